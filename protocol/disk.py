@@ -1,0 +1,107 @@
+"""The few things that the session log asks of a disk, so that a simulation can stand in for it."""
+
+import fcntl
+import os
+import shutil
+from pathlib import Path
+from typing import Protocol
+
+
+class File(Protocol):
+    """Open for appending. Nothing written survives a power loss until `sync` has returned."""
+
+    def write(self, data: bytes) -> None: ...
+    def sync(self) -> None: ...
+    def truncate(self, size: int) -> None: ...
+    def close(self) -> None: ...
+
+
+class Disk(Protocol):
+    """Every method may raise OSError. A new or renamed name is durable once its folder is synced."""
+
+    def read(self, path: Path, offset: int = 0) -> bytes: ...
+    def names(self, folder: Path) -> list[str]:
+        """What is in a folder; nothing if it is missing."""
+
+    def open(self, path: Path) -> File:
+        """Create the file if it is missing, and refuse if another writer has it open."""
+
+    def make_folder(self, folder: Path) -> None: ...
+    def sync_folder(self, folder: Path) -> None: ...
+    def rename(self, source: Path, target: Path) -> None: ...
+    def remove(self, path: Path) -> None:
+        """Remove a file or a tree, if it is there."""
+
+
+class LocalFile:
+    def __init__(self, path: Path) -> None:
+        self._fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            os.close(self._fd)
+            raise OSError(error.errno, f"another process is writing {path}") from error
+
+    def write(self, data: bytes) -> None:
+        while data:
+            data = data[os.write(self._fd, data) :]
+
+    def sync(self) -> None:
+        getattr(os, "fdatasync", os.fsync)(self._fd)
+
+    def truncate(self, size: int) -> None:
+        os.ftruncate(self._fd, size)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+class LocalDisk:
+    def read(self, path: Path, offset: int = 0) -> bytes:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read()
+
+    def names(self, folder: Path) -> list[str]:
+        try:
+            return os.listdir(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def open(self, path: Path) -> File:
+        return LocalFile(path)
+
+    def make_folder(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def sync_folder(self, folder: Path) -> None:
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+
+    def rename(self, source: Path, target: Path) -> None:
+        os.rename(source, target)
+
+    def remove(self, path: Path) -> None:
+        try:
+            os.unlink(path)
+        except FileNotFoundError:
+            pass
+        except (IsADirectoryError, PermissionError):
+            shutil.rmtree(path)
+
+
+def write_whole(disk: Disk, path: Path, data: bytes) -> None:
+    """After any crash, `path` is as it was or holds all of `data`."""
+    draft = path.with_name(f".{path.name}.new")
+    file = disk.open(draft)
+    try:
+        file.truncate(0)
+        file.write(data)
+        file.sync()
+    finally:
+        file.close()
+    disk.rename(draft, path)
+    disk.sync_folder(path.parent)

@@ -1,0 +1,1 @@
+"""The messages that each process answers, one module a process."""

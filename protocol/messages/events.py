@@ -1,0 +1,66 @@
+"""What a follower of a session is sent: its records as they become durable, and text as it streams."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ..frames import Message
+from ..records import AnyRecord, Call, End
+from ..usage import Totals
+
+Lane = Literal["text", "thought"]
+
+
+class Shown(Struct, frozen=True, array_like=True):
+    """How much of a reply a follower has seen, and the CRC-32 of that."""
+
+    characters: int = 0
+    crc: int = 0
+
+
+class Cursor(Struct, frozen=True, array_like=True):
+    """Where a follower stands: the last record that it was sent, and what it has seen of the reply to come."""
+
+    seq: int = 0
+    text: Shown = Shown()
+    thought: Shown = Shown()
+
+
+class Meter(Struct, frozen=True):
+    usage: Totals  # of the whole session
+    fill: int  # tokens in the context
+    window: int
+    model: str
+
+
+class Event(Message, frozen=True):
+    cursor: Cursor  # after this event
+
+
+class Said(Event, frozen=True):
+    """More of the model's words. All of them come this way, so a client prints no `reply` or `partial` record."""
+
+    turn: int
+    text: str
+    lane: Lane = "text"
+    anew: bool = False  # a retry did not repeat what was shown: give a one-line notice and start a new message
+
+
+class Logged(Event, frozen=True):
+    """A record is durable. Neither `start` nor `checkpoint` is sent, and `end` comes as `Ended`."""
+
+    record: AnyRecord
+    call: Call | None = None  # the one that the record is about
+    meter: Meter | None = None  # with each record that ends a request, once the turn has had usage reported
+
+
+class Ended(Event, frozen=True):
+    session: str
+    end: End
+    text: str  # the turn's last reply
+    usage: Totals
+    turn_usage: Totals
+    calls: dict[str, int]
+    census: str  # "Calls it made: ...", if the turn used a machine
+    revision: str
+    meter: Meter | None = None

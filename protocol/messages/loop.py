@@ -1,0 +1,210 @@
+"""Requests to the loop worker. Each that changes state is safe to send twice."""
+
+from typing import Literal, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..errors import PerdureError
+from ..frames import Message
+from ..records import AnyRecord, Question, Task, Verdict
+from ..settings import Approval, Backend, Server
+from .events import Cursor, Event, Meter
+
+MAX_PROMPT_BYTES = 8 * 1024 * 1024
+MAX_SYSTEM_BYTES = 512 * 1024
+MAX_IMAGES, MAX_IMAGE_BYTES = 16, 8 * 1024 * 1024
+MAX_LABEL_CHARACTERS = 1024  # a key or a speaker
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class Picture(Struct, frozen=True):
+    """An image on its way to or from a blob."""
+
+    mime: str
+    data: bytes
+
+
+class SessionInfo(Message, frozen=True):
+    session: str
+    uid: str
+    workspace: str
+    title: str
+    chat: str
+    turns: int
+    revision: str
+    seq: int  # of its last record
+    meter: Meter
+    model: str  # a name under [models], or "" for [model]
+    approval: Approval
+    plan: list[Task]
+    run: str = ""  # of the open turn, whose number is `turns`; "" if there is none
+    question: Question | None = None  # that is waiting for an answer
+
+
+class Describe(Message, frozen=True):
+    """-> SessionInfo"""
+
+    session: str
+
+
+class Open(Message, frozen=True):
+    """Create the session unless it exists. -> SessionInfo
+
+    With `exclusive`, one that exists and was not made under `key` is the error `session_exists`.
+    """
+
+    session: str
+    key: str
+    workspace: str
+    exclusive: bool = False
+    system: str | None = None  # in place of the default prompt
+    title: str = ""
+    chat: str = ""
+    source: str = ""
+    # Earlier turns to start from: user, steer, reply, result, partial and end records. They are numbered afresh,
+    # so `seq` only has to tie a result to its reply; `time` is kept where it is set.
+    past: list[AnyRecord] = []
+
+
+class Configure(Message, frozen=True):
+    """Change a session's choices; None leaves one as it is. -> SessionInfo"""
+
+    session: str
+    key: str
+    model: str | None = None
+    approval: Approval | None = None
+    servers: dict[str, Server] | None = None  # the session's own MCP servers; {} stops them
+
+
+class Following(Message, frozen=True, kw_only=True):
+    """A request that is answered with events. Sent again, it goes on after the last one that arrived."""
+
+    cursor: Cursor | None = None
+
+    def after(self, answer: Message) -> Self:
+        return replace(self, cursor=answer.cursor) if isinstance(answer, Event) else self
+
+
+class Turn(Following, frozen=True):
+    """Start a turn, or join the one that `key` started. -> events from its `user` record on, then Ended
+
+    A turn that failed is still answered with Ended. A Failure means that it never began, or that the log cannot
+    be written.
+    """
+
+    session: str
+    key: str
+    content: str
+    pictures: list[Picture] = []
+    speaker: str | None = None
+    expected_revision: str | None = None
+    approval: Approval | None = None  # holds for this turn if it is stricter than the session's
+    backend: Backend | None = None  # likewise
+
+
+class Follow(Following, frozen=True):
+    """-> the events after `cursor`, less those of rewound turns, then Ok
+
+    Without a cursor it starts at the open turn's `user` record, or else at the end. `Cursor()` replays everything.
+    `until` is "now" (what is durable), "idle" (no turn is open) or "ever".
+    """
+
+    session: str
+    until: Literal["now", "idle", "ever"] = "ever"
+
+
+class SteerTurn(Message, frozen=True):
+    """Add to the open turn, which must be the one with this `run`. -> Ok, or the error `no_such_run`"""
+
+    session: str
+    key: str
+    run: str
+    content: str
+    pictures: list[Picture] = []
+    speaker: str | None = None
+
+
+class CancelTurn(Message, frozen=True):
+    """Stop the turn with this number, or the one that `turn_key` started. -> Ok, also if it has already ended"""
+
+    session: str
+    turn: int = 0
+    turn_key: str = ""
+
+
+class Decide(Message, frozen=True):
+    """Answer the question with this `seq`. The first answer wins. -> Ok, also for a later one"""
+
+    session: str
+    question: int
+    verdict: Verdict
+
+
+class Compact(Message, frozen=True):
+    """Summarise now. -> SessionInfo"""
+
+    session: str
+    key: str
+
+
+class ForkSession(Message, frozen=True):
+    """Copy the active turns (up to `to_turn`, if given) into the new session `target`. -> its SessionInfo"""
+
+    session: str
+    key: str
+    target: str
+    to_turn: int | None = None
+    chat: str = ""
+
+
+class RewindSession(Message, frozen=True):
+    """Keep the turns up to `to_turn`; 0 keeps none. -> SessionInfo"""
+
+    session: str
+    key: str
+    to_turn: int
+    expected_revision: str | None = None
+
+
+class DeleteSession(Message, frozen=True):
+    """Delete the session if it still has this `uid`, since its name may have been used again. -> Ok"""
+
+    session: str
+    uid: str
+
+
+class Survey(Message, frozen=True):
+    """-> Activity"""
+
+
+class OpenTurn(Struct, frozen=True):
+    session: str
+    turn: int
+    since: float
+    doing: str  # "model", "tool <name>", "permission", "retry", "summary" or "resume"
+
+
+class Activity(Message, frozen=True):
+    """The open turns, and what this loop has counted since it started."""
+
+    turns: list[OpenTurn]
+    counts: dict[str, float]  # turns_done, turns_cancelled, turns_failed, resumes, input_tokens, output_tokens, ...
+    sync_seconds: dict[float, int]  # how many syncs took at most each time, and more than the one before
+    sync_seconds_sum: float
+
+
+def check_prompt(content: str, pictures: list[Picture]) -> None:
+    """Clients call this before they create a session for the prompt; the loop calls it again."""
+    if not pictures and not content.strip():
+        raise PerdureError("invalid_request", "The prompt is empty.", "Say what you want done.")
+    if len(content.encode()) > MAX_PROMPT_BYTES:
+        message = f"The prompt is over the limit of {MAX_PROMPT_BYTES >> 20} MiB."
+        raise PerdureError("too_large", message, "Put the text in a file in the workspace, and name the file.")
+    if len(pictures) > MAX_IMAGES or any(len(picture.data) > MAX_IMAGE_BYTES for picture in pictures):
+        message = f"A prompt may hold {MAX_IMAGES} images of up to {MAX_IMAGE_BYTES >> 20} MiB each."
+        raise PerdureError("too_large", message, "Send fewer or smaller ones.")
+    for picture in pictures:
+        if picture.mime not in IMAGE_TYPES:
+            message = f"An image of type {picture.mime[:80]!r} cannot be sent to a model."
+            raise PerdureError("invalid_request", message, f"Use one of {', '.join(IMAGE_TYPES)}.")

@@ -1,0 +1,91 @@
+"""Requests to the vm worker.
+
+A call takes three steps. `Prepare` has no effect but to get a machine ready. The loop then syncs a `dispatch` record
+with the epoch that it was told, and sends `Execute`, as often as it must. `Release` follows the `result` record.
+"""
+
+from msgspec import Struct
+
+from ..frames import Message
+from ..records import Tool
+from ..settings import Backend, Server
+from .calls import Invocation
+
+
+class Owner(Struct, frozen=True):
+    """The session that a machine and a set of MCP servers belong to. A child session's calls name its parent."""
+
+    session: str
+    uid: str
+    workspace: str
+    chat: str = ""
+
+
+class Prepare(Message, frozen=True):
+    """-> Prepared, or a Failure that becomes the call's result"""
+
+    owner: Owner
+    call: Invocation
+    backend: Backend  # only "auto" may fall back
+
+
+class Prepared(Message, frozen=True):
+    epoch: str  # of the machine; for an MCP tool, of this vm worker
+    backend: Backend | None  # never "auto"; None for an MCP tool
+    screen: bool = False
+    ask: str = ""  # why the approval mode "auto" asks about this call; "" if it does not
+    notice: str = ""  # for the user, shown at most once a turn
+
+
+class Execute(Message, frozen=True):
+    """Run the call unless it has been started, and wait for it. -> Outcome, "unknown" in any other epoch
+
+    Abandoning this request does not stop the call.
+    """
+
+    owner: Owner
+    call: Invocation
+    epoch: str
+
+
+class Interrupt(Message, frozen=True):
+    """Stop the call, and see that it never starts if it has not. -> Outcome: its own if it had finished"""
+
+    owner: Owner
+    call: Invocation
+    epoch: str
+
+
+class Release(Message, frozen=True):
+    """A hint: the session's log has moved on, and holds the result of `call`, if that is given. -> Ok
+
+    It follows every result and every ending of a turn in a session that has made a call.
+    """
+
+    owner: Owner
+    session: str
+    call: str = ""
+
+
+class Retire(Message, frozen=True):
+    """A hint: the session was deleted, so its machine and its MCP servers can go. -> Ok"""
+
+    owner: Owner
+
+
+class KeepServers(Message, frozen=True):
+    """Replace the session's own MCP servers. -> Ok once their settings are on disk"""
+
+    owner: Owner
+    servers: dict[str, Server]
+
+
+class ListTools(Message, frozen=True):
+    """The tools of the session's own MCP servers and of those in the settings. -> ToolList"""
+
+    owner: Owner
+
+
+class ToolList(Message, frozen=True):
+    tools: list[Tool]  # sorted by name
+    notices: list[str] = []  # why a server or a tool is missing

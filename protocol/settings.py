@@ -1,0 +1,148 @@
+"""Every setting, with its type, default and meaning. The reference in docs/ is generated from this file."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Approval = Literal["allow", "auto", "ask"]
+Backend = Literal["host", "auto", "sandbox", "qemu"]
+Provider = Literal["openai", "anthropic", "local"]
+
+# Loosest first.
+APPROVALS: tuple[Approval, ...] = ("allow", "auto", "ask")
+BACKENDS: tuple[Backend, ...] = ("host", "auto", "sandbox", "qemu")
+
+
+def _text(description: str) -> Meta:
+    return Meta(description=description)
+
+
+def _secret(description: str) -> Meta:
+    return Meta(description=description, extra={"secret": True})
+
+
+def _path(description: str) -> Meta:
+    return Meta(description=description, extra={"path": True})
+
+
+def _amount(description: str) -> Meta:
+    return Meta(description=description, ge=0)
+
+
+def _positive(description: str) -> Meta:
+    return Meta(description=description, gt=0)
+
+
+class Section(Struct, frozen=True):
+    pass
+
+
+class Model(Section, frozen=True):
+    provider: Annotated[Provider, _text("`openai` is any compatible server; `local` is a supervised one.")] = "local"
+    base_url: Annotated[str, _text("Ends in `/v1`; `unix:///path` names a socket.")] = ""
+    name: Annotated[str, _text("The model, as its server calls it.")] = ""
+    api_key: Annotated[str, _secret("The key itself.")] = ""
+    api_key_file: Annotated[str, _path("A file that holds the key; read again when the key is refused.")] = ""
+    api_key_command: Annotated[str, _text("A shell command that prints the key; likewise.")] = ""
+    context_tokens: Annotated[int, _amount("The window. 0 asks the server.")] = 0
+    probe: Annotated[bool, _text("Whether the server may be asked for anything but completions.")] = True
+    max_output_tokens: Annotated[int, _amount("The longest reply. 0 leaves it to the provider.")] = 0
+    thinking_tokens: Annotated[int, _amount("Anthropic's budget for thinking. 0 asks for none.")] = 0
+    silence_s: Annotated[float, _positive("How long the server may send no byte.")] = 300.0
+    stall_s: Annotated[float, _positive("How long it may send keep-alives and nothing else.")] = 900.0
+    input_usd: Annotated[float | None, _text("The price of a million input tokens, in place of the known one.")] = None
+    output_usd: Annotated[float | None, _text("The price of a million output tokens.")] = None
+    cached_usd: Annotated[float | None, _text("The price of a million tokens read from the cache.")] = None
+    lean: Annotated[bool, _text("Give new sessions a short prompt and few tools, for a very small model.")] = False
+    fallback: Annotated[tuple[str, ...], _text("Names under `[models]` to try in turn when this one fails.")] = ()
+
+
+class Local(Section, frozen=True):
+    path: Annotated[str, _path("A GGUF file to serve, in place of a download.")] = ""
+    repository: Annotated[str, _text("The Hugging Face repository of the model.")] = "Qwen/Qwen3-4B-GGUF"
+    file: Annotated[str, _text("The GGUF file in it.")] = "Qwen3-4B-Q4_K_M.gguf"
+    args: Annotated[tuple[str, ...], _text("More arguments for `llama-server`.")] = ()
+
+
+class Machine(Section, frozen=True):
+    backend: Annotated[Backend, _text("`auto` is `sandbox` where bubblewrap works, otherwise `host`.")] = "auto"
+    desktop: Annotated[bool, _text("Offer the screen tools.")] = False
+    network: Annotated[bool, _text("Give a sandbox or VM a network.")] = False
+    read_paths: Annotated[tuple[str, ...], _path("More folders that a sandbox may read.")] = ()
+    env: Annotated[tuple[str, ...], _text("More environment variables that commands may see, by name.")] = ()
+    idle_s: Annotated[float, _positive("A machine with no call for this long is stopped.")] = 900.0
+    max_running: Annotated[int, _positive("Machines at once; the longest idle one makes room.")] = 32
+    memory_mb: Annotated[int, _positive("Memory of a VM, and of each process in a sandbox.")] = 4096
+    processes: Annotated[int, _positive("Processes in a sandbox or VM.")] = 1024
+
+
+class Server(Section, frozen=True):
+    command: Annotated[str, _path("The program of an MCP server on stdio.")] = ""
+    args: Annotated[tuple[str, ...], _text("Its arguments.")] = ()
+    env: Annotated[dict[str, str], _secret("Its environment, beyond the allowed variables.")] = {}
+    url: Annotated[str, _text("The address of an MCP server on streamable HTTP.")] = ""
+    headers: Annotated[dict[str, str], _secret("Headers to send it.")] = {}
+    start_s: Annotated[float, _positive("How long it may take to start and list its tools.")] = 15.0
+    call_s: Annotated[float, _positive("How long a call may take.")] = 600.0
+
+
+class Tools(Section, frozen=True):
+    approval: Annotated[Approval, _text("`ask` always asks, `allow` never; `auto` goes by the back end.")] = "auto"
+    question_s: Annotated[float, _positive("How long a permission question stays open.")] = 600.0
+
+
+class Limits(Section, frozen=True):
+    max_rounds: Annotated[int, _positive("Rounds in a turn.")] = 200
+    max_repeats: Annotated[int, _amount("Identical calls in a row with identical results. 0 for no limit.")] = 8
+    max_retries: Annotated[int, _amount("Retries of one request on one model.")] = 5
+    max_turns: Annotated[int, _positive("Turns running at once; more are refused.")] = 2000
+    max_line_bytes: Annotated[int, _positive("Bytes in an ACP line.")] = 32 * 1024 * 1024
+    session_tokens: Annotated[int, _amount("Input plus output tokens in a session. 0 for no limit.")] = 0
+    session_usd: Annotated[float, _amount("Dollars in a session. 0 for no limit.")] = 0.0
+    day_tokens: Annotated[int, _amount("Input plus output tokens in a UTC day. 0 for no limit.")] = 0
+    day_usd: Annotated[float, _amount("Dollars in a UTC day. 0 for no limit.")] = 0.0
+
+
+class Memory(Section, frozen=True):
+    scope: Annotated[Literal["profile", "workspace"], _text("What facts and `recall` reach across.")] = "profile"
+    embeddings: Annotated[bool, _text("Rank by meaning too, where the `embeddings` extra is installed.")] = False
+
+
+class Honcho(Section, frozen=True):
+    base_url: Annotated[str, _text("A Honcho server to mirror finished turns to. Needs the `honcho` extra.")] = ""
+    api_key: Annotated[str, _secret("Its key.")] = ""
+    workspace: Annotated[str, _text("The Honcho workspace.")] = "perdure"
+
+
+class Http(Section, frozen=True):
+    port: Annotated[int, Meta(description="The port on 127.0.0.1. 0 turns HTTP off.", ge=0, le=65535)] = 0
+    token: Annotated[str, _secret("The bearer token. If empty, one is generated into a 0600 file.")] = ""
+    workspace: Annotated[str, _path("The workspace of HTTP sessions. If empty, each gets a fresh one.")] = ""
+    hosts: Annotated[tuple[str, ...], _text("Host names to accept besides loopback's, as a proxy sends them.")] = ()
+    max_body_bytes: Annotated[int, _positive("Bytes in a request's body.")] = 32 * 1024 * 1024
+    max_connections: Annotated[int, _positive("Connections at once.")] = 1024
+
+
+class Supervisor(Section, frozen=True):
+    hang_s: Annotated[float, _positive("A worker or guest that is silent for this long is killed.")] = 10.0
+    idle_s: Annotated[float, _positive("A stack that a client started exits after this long unused.")] = 600.0
+
+
+class Logs(Section, frozen=True):
+    max_bytes: Annotated[int, _positive("The size at which the log of the workers is rotated.")] = 10 * 1024 * 1024
+    keep: Annotated[int, _positive("Rotated files to keep.")] = 5
+
+
+class Settings(Section, frozen=True):
+    model: Model = Model()
+    models: dict[str, Model] = {}
+    local: Local = Local()
+    machine: Machine = Machine()
+    mcp: dict[str, Server] = {}
+    tools: Tools = Tools()
+    limits: Limits = Limits()
+    memory: Memory = Memory()
+    honcho: Honcho = Honcho()
+    http: Http = Http()
+    supervisor: Supervisor = Supervisor()
+    logs: Logs = Logs()

@@ -1,0 +1,73 @@
+"""The calls that only Linux has, each with what is done elsewhere."""
+
+import fcntl
+import os
+import resource
+import signal
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+
+LINUX = sys.platform == "linux"
+
+# Environment variables that tie a process, and all that it starts, to a stack.
+OWNER = "PERDURE_OWNED_BY"  # "<worker pid>:<home>": it is killed once that worker is gone
+GUEST = "PERDURE_GUEST_OF"  # "<home>": it outlives the workers, and ends at `perdure down`
+
+_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
+
+
+def adopt_orphans() -> None:
+    """Make this process the parent of every descendant whose own parent dies."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    """Elsewhere a worker ends when its control socket closes, which a hung one does not notice."""
+    _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
+
+def set_process_name(name: str) -> None:
+    _prctl(_PR_SET_NAME, name.encode()[:15])
+
+
+def raise_file_limit() -> None:
+    """A running turn holds three descriptors, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+
+
+def lock_holder(fd: int) -> int | None:
+    if LINUX:
+        query = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0)
+        kind, _, _, _, pid = struct.unpack("hhqqi4x", fcntl.fcntl(fd, fcntl.F_GETLK, query))
+    else:
+        query = struct.pack("qqihh", 0, 0, 0, fcntl.F_WRLCK, 0)
+        _, _, pid, kind, _ = struct.unpack("qqihh", fcntl.fcntl(fd, fcntl.F_GETLK, query))
+    return None if kind == fcntl.F_UNLCK else int(pid)
+
+
+def marked(variable: str) -> Iterator[tuple[int, str]]:
+    """The pid of each live process that was started with `variable` set, and its value."""
+    if not LINUX:
+        import psutil
+
+        for process in psutil.process_iter(["environ"]):
+            if variable in (process.info["environ"] or {}):
+                yield process.pid, process.info["environ"][variable]
+        return
+    prefix = f"\0{variable}=".encode()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+            _, found, rest = (b"\0" + file.read()).partition(prefix)
+            if found:
+                yield int(pid), os.fsdecode(rest.partition(b"\0")[0])
+
+
+def _prctl(option: int, argument: int | bytes) -> None:
+    if LINUX:
+        import ctypes
+
+        ctypes.CDLL(None).prctl(option, argument, 0, 0, 0)

@@ -1,0 +1,41 @@
+"""Text from outside: made storable, kept within a size, kept from driving a terminal."""
+
+import re
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs and replace lone surrogates, which neither UTF-8 nor msgpack can hold."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def decode_saved(data: bytes) -> str:
+    """Read a text file as editors save it: UTF-8 or UTF-16, with or without a mark, with any line ending."""
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep `limit` characters, half from each end, and say how many were left out."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[len(text) - half :]}"
+
+
+def printable(text: str) -> str:
+    """Show control characters as escapes, so that a terminal does not obey them. Newlines and tabs stay."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    """`printable`, for a place where a newline could forge the next line."""
+    return printable(text).replace("\n", "\\n").replace("\t", " ")

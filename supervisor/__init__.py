@@ -1,0 +1,1 @@
+"""Keeps the workers running, and holds what acts on a whole stack."""

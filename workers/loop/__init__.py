@@ -1,0 +1,1 @@
+"""The loop worker: drives turns, and is the only writer of the session logs."""

@@ -1,0 +1,134 @@
+"""What every worker does around its own job: lock its role, bind, report ready, ping, and die of any bug.
+
+A worker is a module `perdure.workers.<role>.service` with an async context manager `serve(worker)`, which recovers
+what it must, yields its handlers, and winds down when the supervisor asks.
+"""
+
+import asyncio
+import faulthandler
+import importlib
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any, NoReturn, TypeVar
+
+from ..protocol import control, locks, system
+from ..protocol.errors import PerdureError
+from ..protocol.paths import Home
+from ..protocol.peer import Peer
+from ..protocol.settings import Settings
+from ..protocol.sockets import Router
+from .server import Server
+
+PINGS_PER_HANG = 4
+MAX_CONTROL_BYTES = 16 * 1024 * 1024
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    """What a worker's own code is given. `settings` is replaced when config.toml changes: read it at each use."""
+
+    def __init__(self, home: Home, settings: Settings) -> None:
+        self.home, self.settings = home, settings
+        self.on_settings: list[Callable[[], None]] = []
+        self.drain_s = 0.0  # how long the wind-down may take; set before `serve` is left
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def peer(self, role: str) -> Peer:
+        return Peer.at(self.home, role)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Start a task that nobody needs to await. If it raises, the worker dies and is replaced."""
+        task = asyncio.get_running_loop().create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: "asyncio.Task[Any]") -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            _die(error)
+
+
+class _Formatter(logging.Formatter):
+    """Name the session and turn of a line with `extra={"session": ..., "turn": ...}`."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        about = {name: getattr(record, name) for name in ("session", "turn") if hasattr(record, name)}
+        return control.STRUCTURED + json.dumps(
+            {"level": record.levelname.lower(), "text": super().format(record), **about}
+        )
+
+
+def main(role: str, home: Home, supervisor: socket.socket) -> NoReturn:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.getLogger("perdure").setLevel(logging.INFO)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # how the supervisor asks a hung worker where it is
+    os.environ[system.OWNER] = f"{os.getpid()}:{home.root}"
+    system.raise_file_limit()
+    locks.take(home.lock(role), wait=True)
+    try:
+        asyncio.new_event_loop().run_until_complete(_run(role, home, supervisor))
+    except Exception as error:
+        _die(error)
+    os._exit(0)
+
+
+async def _run(role: str, home: Home, supervisor: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(_on_stray_error)
+    reader, writer = await asyncio.open_unix_connection(sock=supervisor, limit=MAX_CONTROL_BYTES)
+    first = control.decode(await reader.readline())
+    if not isinstance(first, control.Apply):
+        raise PerdureError("bad_frame", "The supervisor sent no settings.", "Run `perdure down`, then start again.")
+    worker = Worker(home, first.settings)
+    async with importlib.import_module(f"{__package__}.{role}.service").serve(worker) as handlers:
+        router: Router = Router(home.socket(role), loop, lambda caller, frame: server.received(caller, frame))
+        server = Server(handlers, router.send, worker.spawn)
+        worker.spawn(_ping(worker, writer))
+        loop.add_signal_handler(signal.SIGTERM, reader.feed_data, control.encode(control.Stop()))
+        await _obey(worker, reader)
+
+
+async def _ping(worker: Worker, supervisor: asyncio.StreamWriter) -> None:
+    while True:
+        if not supervisor.transport.get_write_buffer_size():
+            supervisor.write(control.encode(control.Ping()))
+        await asyncio.sleep(worker.settings.supervisor.hang_s / PINGS_PER_HANG)
+
+
+async def _obey(worker: Worker, supervisor: asyncio.StreamReader) -> None:
+    while line := await supervisor.readline():
+        match control.decode(line):
+            case control.Apply(settings):
+                worker.settings = settings
+                for callback in worker.on_settings:
+                    callback()
+            case control.Stop(drain_s):
+                worker.drain_s = drain_s
+                return
+    os._exit(1)  # the supervisor is gone, and its successor will want this role's lock
+
+
+def _on_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A callback that raised is a bug like any other. Libraries also report mere mishaps this way."""
+    if "handle" in context and "exception" in context:
+        _die(context["exception"])
+    log.warning("%s", context["message"], exc_info=context.get("exception"))
+
+
+def _die(error: BaseException) -> NoReturn:
+    if isinstance(error, PerdureError):
+        log.critical("%s", error.problem)
+    else:
+        log.critical("Crashed: %r", error, exc_info=error)
+    os._exit(1)
