@@ -59,7 +59,7 @@ VERBS = {verb.tool.name: verb for verb in (
 
 SCREEN_VERBS = tuple(name for name, verb in VERBS.items() if verb.runner == "screen")
 MAX_DEPTH = 64
-_TYPES: dict[str, type | tuple[type, ...]] = {"string": str, "integer": int, "number": (int, float), "array": list}
+_TYPES: dict[str, Any] = {"string": str, "integer": int, "number": (int, float), "array": list}
 
 
 def arguments_of(call: Call) -> dict[str, Any]:

@@ -69,6 +69,7 @@ class Server:
 
     async def _serve(self, message: Message, caller: Caller, request: tuple[bytes, int]) -> None:
         loop, task = asyncio.get_running_loop(), self._open[request]
+        timer: asyncio.TimerHandle
 
         def vouch() -> None:
             nonlocal timer

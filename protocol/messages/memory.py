@@ -5,7 +5,7 @@ from .calls import Invocation
 
 
 class SessionUpdated(Message, frozen=True):
-    """A hint that may repeat or be lost: a turn finished, or (turn 0) the session was made, rewound or deleted. -> Ok"""
+    """A hint that may repeat or be lost: a turn finished, or (turn 0) the log changed in another way. -> Ok"""
 
     session: str
     turn: int
