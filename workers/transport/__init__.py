@@ -1,0 +1,1 @@
+"""The transport worker: translates ACP and HTTP to frames and back, and keeps nothing."""
