@@ -1,0 +1,1 @@
+"""The memory worker: facts, and a search index that follows the logs."""
