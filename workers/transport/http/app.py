@@ -1,0 +1,57 @@
+"""The routes, served on a socket until the task is cancelled."""
+
+import asyncio
+import socket
+from importlib import resources
+
+from aiohttp import web
+
+from ...runtime import Worker
+from . import guards
+from .connections import Gate
+from .door import BACKLOG
+from .site import SITE, Site
+
+IDLE_S = 30.0  # a connection that sends no complete request for this long is closed
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+async def serve(worker: Worker, listener: socket.socket, token: str) -> None:
+    site = Site(worker, token)
+    # A handler is cancelled when its client leaves. The turn that it follows goes on in the loop.
+    runner = web.AppRunner(
+        _application(site), access_log=None, handler_cancellation=True, keepalive_timeout=IDLE_S, auto_decompress=False
+    )
+    await runner.setup()
+    assert runner.server
+    gate = Gate(site, runner.server)
+    server = await asyncio.get_running_loop().create_server(gate, sock=listener.dup(), backlog=BACKLOG)
+    try:
+        await asyncio.Event().wait()
+    finally:
+        server.close()
+        gate.drop_all()
+        await runner.cleanup()
+        site.loop.link.close()
+
+
+def _application(site: Site) -> web.Application:
+    app = web.Application(middlewares=[guards.guard])
+    app[SITE] = site
+    app.on_response_prepare.append(guards.harden)
+    app.add_routes(_console())
+    return app
+
+
+def _console() -> list[web.RouteDef]:
+    """Read once, so that no path from a request meets the disk and an upgrade never serves a mix of versions."""
+    folder = resources.files(__package__) / "static"
+    files = {file.name: file.read_bytes() for file in folder.iterdir() if file.name.rpartition(".")[2] in _TYPES}
+
+    async def static(request: web.Request) -> web.Response:
+        if (name := request.match_info.get("name", "index.html")) not in files:
+            raise web.HTTPNotFound
+        return web.Response(body=files[name], content_type=_TYPES[name.rpartition(".")[2]], charset="utf-8")
+
+    return [web.get("/", static), web.get("/static/{name}", static)]

@@ -1,0 +1,63 @@
+"""Server-sent events: the one way that a response streams."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from aiohttp import web
+
+from ....protocol.errors import PerdureError
+from ....protocol.frames import Message
+from ....protocol.messages.loop import Turn
+from .site import ASK_S, SITE, Site, loop_unavailable
+from .wire import error_body
+
+KEEP_ALIVE_S = 10.0
+
+
+def event(data: bytes, name: str = "", id: str = "") -> bytes:
+    """`data` is JSON. Some readers split lines wherever Unicode does, so those characters are escaped."""
+    for character in "\x85\u2028\u2029":
+        data = data.replace(character.encode(), b"\\u%04x" % ord(character))
+    head = (f"id: {id}\n" if id else "") + (f"event: {name}\n" if name else "")
+    return b"%sdata: %s\n\n" % (head.encode(), data)
+
+
+async def stream(
+    request: web.Request, events: AsyncGenerator[bytes, None], headers: dict[str, str], error_name: str = ""
+) -> web.StreamResponse:
+    """A PerdureError from `events` becomes the last event, since the status has long been sent."""
+    site = request.app[SITE]
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no", **headers})
+    await response.prepare(request)
+    keeping = asyncio.create_task(_keep_alive(response))
+    site.streams += 1
+    try:
+        with suppress(ConnectionError):
+            try:
+                async with aclosing(events):
+                    async for data in events:
+                        await response.write(data)
+            except PerdureError as error:
+                await response.write(event(error_body(error.problem), error_name))
+    finally:
+        site.streams -= 1
+        keeping.cancel()
+    return response
+
+
+async def begin(site: Site, turn: Turn) -> tuple[Message, AsyncGenerator[Message, None]]:
+    """A turn's first event, and the rest, to be closed. Until the first, a refusal can still be an HTTP status."""
+    events = site.loop.stream(turn)
+    try:
+        async with asyncio.timeout(ASK_S):
+            return await anext(events), events
+    except TimeoutError:
+        raise loop_unavailable(ASK_S) from None
+
+
+async def _keep_alive(response: web.StreamResponse) -> None:
+    with suppress(ConnectionError):
+        while True:
+            await asyncio.sleep(KEEP_ALIVE_S)
+            await response.write(b": keep-alive\n\n")
