@@ -1,0 +1,60 @@
+"""A server's tools as the model is offered them."""
+
+from typing import Any, NamedTuple
+
+from ....protocol.records import Tool
+from ....protocol.text import clip, one_line
+from . import names, schemas
+from .masking import Mask
+
+MAX_TOOLS = 512
+MAX_DESCRIPTION = 8000
+MAX_NOTICES = 10
+
+
+class Entry(NamedTuple):
+    tool: Tool
+    name: str  # the server's own
+    arguments: dict[str, str]  # likewise, by alias
+
+
+class Catalog:
+    def __init__(self, server: str, mask: Mask) -> None:
+        self.entries: dict[str, Entry] = {}  # by alias
+        self.notices: list[str] = []
+        self._server, self._mask = server, mask
+
+    def add(self, listed: list[Any]) -> list[dict[str, Any]]:
+        """Take one page of a list. Returns its usable tools, in the protocol's form."""
+        usable = []
+        for item in listed:
+            if len(self.entries) >= MAX_TOOLS:
+                self.note(f"Only its first {MAX_TOOLS} tools are offered.")
+                break
+            if not isinstance(item, dict) or not isinstance(name := item.get("name"), str) or not name:
+                self.note("A tool without a name is left out.")
+            elif names.alias(self._server, name) in self.entries:
+                self.note(f"The tool {name[:100]!r} is listed twice; the first is offered.")
+            else:
+                try:
+                    schema = schemas.adapt(item.get("inputSchema"))
+                except schemas.Unusable as why:
+                    self.note(f"The tool {name[:100]!r} is left out, because its schema {why}.")
+                else:
+                    self._offer(name, item.get("description") or item.get("title"), schema)
+                    usable.append({"name": name, "inputSchema": schema})
+        return usable
+
+    def note(self, text: str) -> None:
+        notice = one_line(self._mask(f"MCP server {self._server!r}: {text}"))
+        if notice not in self.notices and len(self.notices) < MAX_NOTICES:
+            self.notices.append(notice)
+
+    def _offer(self, name: str, description: Any, schema: schemas.Schema) -> None:
+        text = clip(self._mask(description if isinstance(description, str) else name), MAX_DESCRIPTION)
+        arguments = {names.argument_alias(key): key for key in schema["properties"]}
+        parameters = {**schema, "properties": {alias: schema["properties"][key] for alias, key in arguments.items()}}
+        if "required" in schema:
+            parameters["required"] = [names.argument_alias(key) for key in schema["required"]]
+        alias = names.alias(self._server, name)
+        self.entries[alias] = Entry(Tool(alias, text, parameters), name, arguments)

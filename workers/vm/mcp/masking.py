@@ -1,0 +1,42 @@
+"""Keeps a server's own credentials out of what it says."""
+
+import json
+import re
+from urllib.parse import parse_qsl, urlsplit
+
+from ....protocol.settings import Server
+from ....protocol.text import well_formed
+
+MIN_SECRET = 8  # a shorter value, such as "true", would be masked all over ordinary text
+
+_SECRET_NAME = re.compile(r"key|token|secret|pass|auth|credential|cookie|signature|(^|[_-])(pat|pwd|dsn)$", re.I)
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_SCHEME = re.compile(r"^(bearer|basic|token) +", re.I)
+
+
+class Mask:
+    """Call it on any text from the server: the result is well formed, and names each secret in place of its value."""
+
+    def __init__(self, settings: Server) -> None:
+        secrets = [(name, value) for name, value in _named_values(settings) if _SECRET_NAME.search(name)]
+        for text in (settings.url, *settings.args, *settings.env.values()):
+            secrets += [("password", password) for password in _URL_PASSWORD.findall(text)]
+        self._names: dict[str, str] = {}
+        for name, value in secrets:
+            secret = _SCHEME.sub("", value.strip())
+            for form in (secret, json.dumps(secret)[1:-1], *secret.splitlines()):  # stderr is masked line by line
+                if len(form) >= MIN_SECRET:
+                    self._names[form] = name
+        self._pattern = re.compile("|".join(map(re.escape, sorted(self._names, key=len, reverse=True))))
+
+    def __call__(self, text: str) -> str:
+        text = well_formed(text)
+        return self._pattern.sub(lambda match: f"[masked: {self._names[match[0]]}]", text) if self._names else text
+
+
+def _named_values(settings: Server) -> list[tuple[str, str]]:
+    try:
+        query = parse_qsl(urlsplit(settings.url).query)
+    except ValueError:
+        query = []
+    return [*settings.env.items(), *settings.headers.items(), *query]

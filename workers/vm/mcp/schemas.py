@@ -1,0 +1,139 @@
+"""A tool's input schema, in a form that providers accept. One that they refuse would fail every request."""
+
+import json
+import math
+from typing import Any
+from urllib.parse import unquote
+
+from jsonschema import Draft202012Validator, SchemaError
+
+from ....protocol.text import well_formed
+
+MAX_DEPTH = 48
+MAX_CHARACTERS = 64 * 1024
+MAX_MERGES = 256
+
+Schema = dict[str, Any]
+
+_CHOICES = ("anyOf", "oneOf")
+_NOT_AT_THE_TOP = {*_CHOICES, "allOf", "$ref", "$schema", "$id", "enum", "const", "not", "if", "then", "else"}
+_HOLD_A_MAP = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+_HOLD_A_LIST = (*_CHOICES, "allOf", "prefixItems")
+_HOLD_ONE = ("items", "additionalProperties", "contains", "propertyNames", "not", "if", "then", "else")
+_FLAGS_OF_OLD_DRAFTS = ("required", "exclusiveMinimum", "exclusiveMaximum")
+
+
+class Unusable(Exception):
+    """Says why, as the end of a sentence that begins "its schema"."""
+
+
+def adapt(schema: Any) -> Schema:
+    """The result may allow more than the original did: the server still checks its own arguments."""
+    original = _storable({} if schema is None else schema, MAX_DEPTH)
+    if len(json.dumps(original)) > MAX_CHARACTERS:
+        raise Unusable(f"is longer than {MAX_CHARACTERS} characters")
+    _modernise(original)
+    try:
+        Draft202012Validator.check_schema(original, format_checker=None)  # patterns are JavaScript's, not Python's
+    except SchemaError as error:
+        raise Unusable(f"is not valid at {error.json_path}: {error.message[:200]}") from None
+    adapted = _Flattener(original).flatten(original)
+    if "object" not in adapted.get("type", "object"):
+        raise Unusable("does not describe an object")
+    adapted["type"] = "object"
+    for part in _parts(adapted):
+        if "$ref" in part:
+            _resolve(adapted, part["$ref"])
+    return adapted
+
+
+def _storable(value: Any, depth: int) -> Any:
+    if depth == 0:
+        raise Unusable(f"is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, str):
+        return well_formed(value)
+    if isinstance(value, list):
+        return [_storable(item, depth - 1) for item in value]
+    if isinstance(value, dict):
+        return {well_formed(key): _storable(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return math.copysign(1e308, value)
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:  # such as the maximum of an unsigned integer
+        return max(-(2**63), min(value, 2**63 - 1))
+    return value
+
+
+def _parts(schema: Any) -> list[Schema]:
+    """The schema and every schema inside it."""
+    if not isinstance(schema, dict):
+        return []
+    inner = [schema.get(key) for key in _HOLD_ONE]
+    for key in (*_HOLD_A_MAP, *_HOLD_A_LIST, "items"):
+        held = schema.get(key)
+        if isinstance(held, dict) and key in _HOLD_A_MAP:
+            inner += held.values()
+        elif isinstance(held, list):
+            inner += held
+    return [schema, *(part for each in inner for part in _parts(each))]
+
+
+def _modernise(schema: Any) -> None:
+    for part in _parts(schema):
+        for key, value in list(part.items()):
+            if (value is None and key not in ("default", "const")) or (
+                isinstance(value, bool) and key in _FLAGS_OF_OLD_DRAFTS
+            ):
+                del part[key]
+        if isinstance(part.get("items"), list):
+            part["prefixItems"] = part.pop("items")
+        kind = part.get("type")
+        if "array" in (kind if isinstance(kind, list) else [kind]):
+            part.setdefault("items", {})  # OpenAI refuses an array without
+
+
+def _resolve(root: Schema, reference: str) -> Any:
+    start, *steps = unquote(reference).split("/")
+    target: Any = root if start == "#" else None
+    for step in steps:
+        children = {str(i): item for i, item in enumerate(target)} if isinstance(target, list) else target
+        target = children.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(children, dict) else None
+    if target is not True and not any(target is part for part in _parts(root)):
+        raise Unusable(f"refers to {reference[:200]}, which is not a part of it")
+    return target
+
+
+class _Flattener:
+    """Providers want one plain object at the top, so references and alternatives there are merged into one."""
+
+    def __init__(self, root: Schema) -> None:
+        self._root, self._merges = root, 0
+
+    def flatten(self, schema: Any) -> Schema:
+        self._merges += 1
+        if self._merges > MAX_MERGES:
+            raise Unusable("refers to itself, or has too many alternatives, at its top level")
+        if not isinstance(schema, dict):
+            return {"properties": {}}
+        flat = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_TOP}
+        flat["properties"] = dict(flat.get("properties", {}))
+        target = [_resolve(self._root, schema["$ref"])] if "$ref" in schema else []
+        for part in [*target, *schema.get("allOf", [])]:
+            _merge(flat, [self.flatten(part)])
+        for key in _CHOICES:
+            if key in schema:
+                _merge(flat, [self.flatten(part) for part in schema[key]])
+        return flat
+
+
+def _merge(flat: Schema, alternatives: list[Schema]) -> None:
+    """Offer what any alternative offers, and require what all of them require."""
+    forms: dict[str, list[Any]] = {}
+    for alternative in alternatives:
+        for name, form in alternative["properties"].items():
+            if form not in forms.setdefault(name, []):
+                forms[name].append(form)
+    for name, found in forms.items():
+        flat["properties"].setdefault(name, found[0] if len(found) == 1 else {"anyOf": found})
+    first, *others = [alternative.get("required", []) for alternative in alternatives]
+    if common := [name for name in first if all(name in other for other in others)]:
+        flat["required"] = list(dict.fromkeys([*flat.get("required", []), *common]))
