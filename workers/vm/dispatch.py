@@ -1,0 +1,100 @@
+"""Which machine or server a call goes to, and the rule that keeps it from starting twice.
+
+A guest runs a call once however often it is asked, but only for as long as it remembers. So a call is bound to the
+epoch that `prepare` named. In that epoch asking again is safe. In any other, nothing is started, and the outcome is
+unknown. There is no I/O here but through the Protocols.
+"""
+
+from typing import Protocol
+
+from ...protocol.messages.calls import Invocation, Outcome
+from ...protocol.messages.vm import Execute, Interrupt, Owner, Prepare, Prepared, Release
+from ...protocol.settings import Backend
+from ...protocol.tools import VERBS
+
+
+class Lost(Exception):
+    """A guest is dead, frozen or talks nonsense. The message completes "its machine ..."."""
+
+
+class Machine(Protocol):
+    """One guest, from its boot or restore to its end. `execute` and `interrupt` may raise Lost."""
+
+    @property
+    def epoch(self) -> str: ...
+    def prepare(self, call: Invocation, backend: Backend) -> Prepared: ...
+    async def execute(self, call: Invocation) -> Outcome: ...
+    async def interrupt(self, call: Invocation) -> Outcome: ...
+    def release(self, session: str, call: str) -> None: ...
+
+
+class Machines(Protocol):
+    async def provide(self, owner: Owner, backend: Backend) -> Machine:
+        """The owner's machine. If it has none, one is booted, in an epoch that was never used."""
+
+    async def find(self, owner: Owner) -> Machine | None:
+        """The owner's machine if it lives, also one that an earlier vm worker booted."""
+
+    async def discard(self, owner: Owner, epoch: str, why: str) -> None:
+        """End the machine of that epoch and all that runs in it."""
+
+
+class Servers(Protocol):
+    """MCP servers. They die with the vm worker, so their epoch is its own."""
+
+    async def prepare(self, request: Prepare) -> Prepared: ...
+    async def execute(self, request: Execute) -> Outcome: ...
+    async def interrupt(self, request: Interrupt) -> Outcome: ...
+    def release(self, call_id: str) -> None: ...
+
+
+class Dispatcher:
+    def __init__(self, machines: Machines, servers: Servers) -> None:
+        self._machines, self._servers = machines, servers
+
+    async def prepare(self, request: Prepare) -> Prepared:
+        if request.call.name not in VERBS:
+            return await self._servers.prepare(request)
+        machine = await self._machines.provide(request.owner, request.backend)
+        return machine.prepare(request.call, request.backend)
+
+    async def execute(self, request: Execute) -> Outcome:
+        if request.call.name not in VERBS:
+            return await self._servers.execute(request)
+        return await self._ask(request)
+
+    async def interrupt(self, request: Interrupt) -> Outcome:
+        if request.call.name not in VERBS:
+            return await self._servers.interrupt(request)
+        return await self._ask(request)
+
+    async def release(self, request: Release) -> None:
+        if request.call:
+            self._servers.release(request.call)
+        if machine := await self._machines.find(request.owner):
+            machine.release(request.session, request.call)
+
+    def remembers(self, machine: Machine, epoch: str) -> bool:
+        """Whether the machine would know of a call that was dispatched to `epoch`."""
+        return machine.epoch == epoch
+
+    async def _ask(self, request: Execute | Interrupt) -> Outcome:
+        machine = await self._machines.find(request.owner)
+        if machine is None or not self.remembers(machine, request.epoch):
+            return unknown("was stopped or died")
+        ask = machine.execute if isinstance(request, Execute) else machine.interrupt
+        try:
+            return await ask(request.call)
+        except Lost as lost:
+            # First the end, then the news: what the model goes on to inspect must not be changing still.
+            await self._machines.discard(request.owner, machine.epoch, str(lost))
+            return unknown(str(lost))
+
+
+def unknown(why: str) -> Outcome:
+    return Outcome(
+        "unknown",
+        f"The outcome of this call is unknown: its machine {why} before it gave a result. The call may have taken "
+        "effect, in whole or in part, and was not run again. Check what it did before you repeat it. The next call "
+        "gets a new machine with the same workspace; background processes are gone.",
+    )

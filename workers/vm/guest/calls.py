@@ -1,0 +1,97 @@
+"""The guest's calls: each runs once, in a thread of its own, and its result goes to whoever asks for it."""
+
+from __future__ import annotations
+
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from . import files, shell
+from .job import Job, Refusal, Result, failed
+from .ledger import Ledger
+
+Answer = Callable[[Any], None]
+
+NEVER_STARTED = {"status": "cancelled", "text": "The call was cancelled before it started."}
+FORGOTTEN = {"status": "unknown", "text": "The outcome is unknown: the call may have taken effect, but is forgotten."}
+
+TOOLS: dict[str, Callable[..., Result]] = {
+    "run": shell.run,
+    "read_file": files.read_file,
+    "write_file": files.write_file,
+    "edit_file": files.edit_file,
+}
+
+
+class Calls:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._ledger: Ledger[Result] = Ledger(NEVER_STARTED, FORGOTTEN)
+        self._running: dict[str, tuple[Job, list[Answer]]] = {}
+        self._finished_at = time.monotonic()
+
+    def execute(self, request: dict[str, Any], answer: Answer) -> None:
+        id = request["call"]
+        with self._lock:
+            if self._ledger.admit(id):
+                try:
+                    job = Job(request["workspace"], request["limit_s"])
+                    threading.Thread(target=self._work, args=(job, request), daemon=True).start()
+                    self._running[id] = job, []
+                except (OSError, RuntimeError) as error:
+                    self._ledger.finish(id, failed(f"The call did not start: {error}."))
+        self._report(id, answer)
+
+    def interrupt(self, request: dict[str, Any], answer: Answer) -> None:
+        with self._lock:
+            self._ledger.bar(request["call"])
+            self._stop(request["call"])
+        self._report(request["call"], answer)
+
+    def release(self, request: dict[str, Any], answer: Answer) -> None:
+        """It has no answer: nothing waits for one."""
+        with self._lock:
+            self._ledger.release(request["call"])
+            self._stop(request["call"])
+
+    def held(self) -> list[str]:
+        with self._lock:
+            return self._ledger.held()
+
+    def idle_s(self) -> float:
+        return 0.0 if self._running else time.monotonic() - self._finished_at
+
+    def _stop(self, id: str) -> None:
+        if id in self._running:
+            self._running[id][0].interrupted.set()
+
+    def _report(self, id: str, answer: Answer) -> None:
+        with self._lock:
+            if (result := self._ledger.result(id)) is None:
+                self._running[id][1].append(answer)
+                return
+        answer(result)
+
+    def _work(self, job: Job, request: dict[str, Any]) -> None:
+        result = _perform(job, request["name"], request["arguments"])
+        with self._lock:
+            self._ledger.finish(request["call"], result)
+            self._finished_at = time.monotonic()
+            _, waiting = self._running.pop(request["call"])
+        for answer in waiting:
+            answer(result)
+
+
+def _perform(job: Job, name: str, arguments: dict[str, Any]) -> Result:
+    try:
+        return TOOLS[name](job, **arguments)
+    except Refusal as refusal:
+        return failed(str(refusal))
+    except OSError as error:
+        about = str(arguments.get("path") or error.filename or name)
+        return failed(f"{about[:500]}: {error.strerror or error}.")
+    except Exception as error:  # dying of a bug would lose every other call's result, and every process of the machine
+        traceback.print_exc()
+        return failed(f"{name} broke inside the machine, perhaps after it had taken effect: {error!r:.500}")

@@ -1,0 +1,58 @@
+"""What a tool is given, and what it gives back."""
+
+from __future__ import annotations
+
+import base64
+import os
+from typing import Any
+
+Result = dict[str, Any]  # status and text; perhaps facts, diff, picture and overflow
+
+
+class Refusal(Exception):
+    """The call cannot be done, for a reason that the model can act on."""
+
+
+class Flag:
+    """An event that `poll` can wait for, beside a pipe."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._fds: tuple[int, ...] = ()  # for __del__, should there be no descriptor left
+        self._fds = os.pipe()
+
+    def set(self) -> None:
+        if not self.is_set:
+            self.is_set = True
+            os.write(self._fds[1], b"!")
+
+    def fileno(self) -> int:
+        return self._fds[0]
+
+    def __del__(self) -> None:
+        for fd in self._fds:
+            os.close(fd)
+
+
+class Job:
+    """One call in progress."""
+
+    def __init__(self, workspace: str, limit_s: float) -> None:
+        self.workspace, self.limit_s = workspace, limit_s
+        self.interrupted = Flag()
+
+    def check_workspace(self) -> None:
+        if not os.path.isdir(self.workspace) or os.stat(self.workspace).st_nlink == 0:  # a mount outlives its folder
+            raise Refusal(f"The workspace {self.workspace} no longer exists. The user must create it again.")
+
+
+def ok(text: str, **more: Any) -> Result:
+    return {"status": "ok", "text": text, **more}
+
+
+def failed(text: str) -> Result:
+    return {"status": "error", "text": text}
+
+
+def packed(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,114 @@
+"""The guest's ends of the wire: `socket FD`, a listening Unix socket, or `port PATH`, a serial port."""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn
+
+from . import processes, wire
+from .calls import Answer, Calls
+
+FIRST_HELLO_S = 600.0  # how long a guest waits for the vm worker that booted it
+READ_BYTES = 256 * 1024
+REDIAL_S = 0.05  # a port with nobody on its other side reads as ended, and cannot be waited on
+
+
+class Guest:
+    def __init__(self) -> None:
+        self._calls = Calls()
+        self._heard_at = time.monotonic()
+        self._unattended_s = FIRST_HELLO_S
+        self._greeted = threading.Event()
+        self._ops: dict[str, Callable[[dict[str, Any], Answer], None]] = {
+            "hello": self._hello,
+            "ping": lambda request, answer: answer(None),
+            "execute": self._calls.execute,
+            "interrupt": self._calls.interrupt,
+            "release": self._calls.release,
+        }
+
+    def listen(self, listener: socket.socket) -> NoReturn:
+        while True:
+            try:
+                connection = open(listener.accept()[0].detach(), "r+b", buffering=0)  # noqa: SIM115 - see _Stream
+                threading.Thread(target=self._serve, args=(_Stream(connection),), daemon=True).start()
+            except (OSError, RuntimeError):  # out of descriptors or threads, for now
+                time.sleep(REDIAL_S)
+
+    def attend(self, port: str) -> NoReturn:
+        stream = _Stream(open(port, "r+b", buffering=0))  # noqa: SIM115
+        while True:
+            self._serve(stream)
+            time.sleep(REDIAL_S)
+
+    def wait_until_unattended(self) -> None:
+        self._greeted.wait(FIRST_HELLO_S)
+        while (left_s := self._unattended_s - min(self._calls.idle_s(), time.monotonic() - self._heard_at)) > 0:
+            time.sleep(min(left_s, 60))
+
+    def _serve(self, stream: _Stream) -> None:
+        decoder = wire.Decoder()
+        while data := stream.read():
+            self._heard_at = time.monotonic()
+            for request in filter(None, decoder.feed(data)):
+                answer = partial(stream.answer, request["id"])
+                if request.get("op") in self._ops:
+                    self._ops[request["op"]](request, answer)
+                else:  # from a newer vm worker
+                    answer(None)
+
+    def _hello(self, request: dict[str, Any], answer: Answer) -> None:
+        """What is particular to a machine comes here and not in argv, because a VM starts from a shared snapshot."""
+        self._unattended_s = request["unattended_s"]
+        os.environ.update(request["environment"])
+        for name, value in request["limits"].items():
+            with suppress(ValueError, OSError, OverflowError):  # the host's own limit is lower
+                resource.setrlimit(getattr(resource, name), (value, value))
+        self._greeted.set()
+        answer(self._calls.held())
+
+
+class _Stream:
+    """It closes when the last call that may answer on it lets go, so no answer can reach a reused descriptor."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._writing = file, threading.Lock()
+
+    def read(self) -> bytes:
+        try:
+            return os.read(self._file.fileno(), READ_BYTES)
+        except OSError:
+            return b""
+
+    def answer(self, id: str, value: Any) -> None:
+        data = memoryview(wire.encode({"id": id, "value": value}))
+        with self._writing, suppress(OSError):  # the vm worker has died, and the next one will ask again
+            while data:
+                data = data[os.write(self._file.fileno(), data) :]
+
+
+def main() -> NoReturn:
+    kind, where = sys.argv[-2:]
+    # A signal that is ignored or blocked here would be so in every command.
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    threading.stack_size(1024 * 1024)  # stacks count against the limit on memory
+    processes.adopt_and_reap()
+    guest = Guest()
+    if kind == "socket":
+        threading.Thread(target=guest.listen, args=(socket.socket(fileno=int(where)),), daemon=True).start()
+    else:
+        threading.Thread(target=guest.attend, args=(where,), daemon=True).start()
+    guest.wait_until_unattended()
+    processes.end_all()
+    os._exit(0)

@@ -1,0 +1,44 @@
+"""Frames between the vm worker and a guest: one JSON object a line.
+
+A request is `{id, op, ...}` and its one answer `{id, value}`. A serial port is a single stream for every vm worker
+in turn, and may hold half a frame from a dead one. So a frame also *starts* with a newline: whatever came before it
+ends there, is no JSON, and is dropped.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+MAX_FRAME_BYTES = 32 * 1024 * 1024
+
+
+def encode(frame: dict[str, Any]) -> bytes:
+    return b"\n%s\n" % json.dumps(frame, ensure_ascii=False).encode("utf-8", "replace")
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._line = bytearray()
+
+    def feed(self, data: bytes) -> list[dict[str, Any] | None]:
+        """The frames that `data` completes, with None for each stretch that is not one."""
+        first, *rest = data.split(b"\n")
+        self._line += first
+        frames = []
+        for part in rest:
+            if self._line:
+                frames.append(_parse(self._line))
+            self._line = bytearray(part)
+        if len(self._line) > MAX_FRAME_BYTES:
+            frames.append(None)
+            self._line = bytearray(b"!")  # keeps the rest of this line from passing for a frame
+        return frames
+
+
+def _parse(line: bytearray) -> dict[str, Any] | None:
+    try:
+        frame = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return frame if isinstance(frame, dict) and isinstance(frame.get("id"), str) else None

@@ -1,0 +1,139 @@
+"""A running machine as the vm worker holds it: a connection, and the calls that keep it from being stopped."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...protocol.errors import PerdureError, storage_error
+from ...protocol.messages.calls import Invocation, Outcome
+from ...protocol.messages.vm import Prepared
+from ...protocol.settings import Backend
+from ..runtime import Worker
+from . import answers, environment
+from .connection import Connection
+from .dispatch import Lost
+from .driver import Driver, Spec
+
+PREPARED_S = 30.0  # how long a call that was prepared, and is not asked for, holds its machine
+UNATTENDED_IDLES = 4  # a guest that hears nothing for this many times `machine.idle_s` leaves
+LATE_HANGS = 3  # a guest that answers pings may overrun a time limit by this many times `supervisor.hang_s`
+
+FELL_BACK = (
+    "Tools run on this computer with no sandbox, because bubblewrap does not work here. "
+    'See `perdure doctor`, or set machine.backend = "host" to choose this.'
+)
+
+
+class _Claim(NamedTuple):
+    session: str  # "" for a call that an earlier vm worker sent
+    until: float
+    started: bool
+
+
+class Running:
+    def __init__(self, worker: Worker, driver: Driver, spec: Spec, guest: Connection) -> None:
+        self.driver, self.spec, self.guest = driver, spec, guest
+        self.used_at = time.monotonic()
+        self.on_free: Callable[[], None] = lambda: None
+        self._worker = worker
+        self._claims: dict[str, _Claim] = {}
+        self._asking: dict[tuple[str, str], asyncio.Task[Outcome | Exception]] = {}
+
+    @classmethod
+    async def attach(cls, worker: Worker, driver: Driver, spec: Spec, *, booted: bool) -> "Running":
+        hang_s = worker.settings.supervisor.hang_s * driver.slowness
+        machine = cls(worker, driver, spec, guest := await Connection.open(driver.address(spec), hang_s))
+        try:
+            held = await guest.greet(
+                driver.boot_s if booted else hang_s,
+                unattended_s=max(UNATTENDED_IDLES * spec.settings.idle_s, hang_s),
+                environment=environment.UNATTENDED,
+                limits=driver.limits(spec),
+                desktop=spec.settings.desktop,
+            )
+            await driver.greeted(spec, guest, booted)
+        except BaseException:
+            guest.abandon("was given up")
+            raise
+        machine.reserve()  # an earlier vm worker may have prepared a call
+        for id in [] if booted else held:
+            machine._claim(id, "", started=True)
+        return machine
+
+    @property
+    def epoch(self) -> str:
+        return self.spec.epoch
+
+    def open_calls(self) -> int:
+        """Those that are about to run, running, or finished and not yet in the log."""
+        now = time.monotonic()
+        self._claims = {id: claim for id, claim in self._claims.items() if claim.until > now}
+        return len(self._claims.keys() | {id for _, id in self._asking})
+
+    def is_working(self) -> bool:
+        """Whether the guest has a call that stopping it would turn into an unknown outcome."""
+        return bool(self.open_calls() and (self._asking or any(claim.started for claim in self._claims.values())))
+
+    def reserve(self) -> None:
+        """Hold the machine for a call that is on its way."""
+        self._claim("", "", started=False)
+
+    def prepare(self, call: Invocation, backend: Backend) -> Prepared:
+        self._claims.pop("", None)
+        answers.limit_of(call)
+        if call.id not in self._claims or not self._claims[call.id].started:
+            self._claim(call.id, call.session, started=False)
+        notice = FELL_BACK if (backend, self.spec.backend) == ("auto", "host") else ""
+        ask = self.driver.ask(self.spec, call)
+        return Prepared(self.epoch, self.spec.backend, self.spec.settings.desktop, ask, notice)
+
+    async def execute(self, call: Invocation) -> Outcome:
+        return await self._share("execute", call)
+
+    async def interrupt(self, call: Invocation) -> Outcome:
+        return await self._share("interrupt", call)
+
+    def release(self, session: str, call: str) -> None:
+        """With no `call`, the session's turn has ended, and with it every call that it made."""
+        mine = {session, ""} if session == self.spec.owner.session else {session}
+        for id in [call] if call else [id for id, claim in self._claims.items() if claim.session in mine]:
+            if (claim := self._claims.pop(id, None)) and claim.started:
+                self.guest.tell("release", call=id)
+        self.on_free()
+
+    def _claim(self, id: str, session: str, *, started: bool) -> None:
+        self.used_at, idle_s = time.monotonic(), self._worker.settings.machine.idle_s
+        self._claims[id] = _Claim(session, self.used_at + (max(idle_s, PREPARED_S) if started else PREPARED_S), started)
+
+    async def _share(self, op: str, call: Invocation) -> Outcome:
+        """The work is a task of its own: a caller that leaves does not cut it short, and its successor joins it."""
+        if (op, call.id) not in self._asking:
+            self._asking[op, call.id] = self._worker.spawn(self._attempt(op, call))
+        outcome = await asyncio.shield(self._asking[op, call.id])
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    async def _attempt(self, op: str, call: Invocation) -> Outcome | Exception:
+        try:
+            return await self._ask(op, call)
+        except (Lost, PerdureError) as error:
+            return error
+        except OSError as error:
+            return storage_error("reach the machine's files", error)
+        finally:
+            del self._asking[op, call.id]
+            self.used_at = time.monotonic()
+
+    async def _ask(self, op: str, call: Invocation) -> Outcome:
+        if op == "execute" and not (call.id in self._claims and self._claims[call.id].started):
+            await self.driver.before(self.spec, self.guest, call)
+        self._claim(call.id, call.session, started=True)
+        limit_s = answers.limit_of(call)
+        fields = {"name": call.name, "arguments": call.arguments, "workspace": self.spec.owner.workspace}
+        within_s = LATE_HANGS * self.guest.hang_s + (limit_s if op == "execute" else 0)
+        value = await self.guest.ask(op, within_s, call=call.id, limit_s=limit_s, **(fields if op == "execute" else {}))
+        if call.id in self._claims:
+            self._claim(call.id, call.session, started=True)
+        return await self.driver.after(self.spec, self.guest, call, answers.outcome_of(call, value))

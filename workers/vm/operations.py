@@ -1,0 +1,76 @@
+"""What an operator asks of machines, through `perdure machine`."""
+
+import asyncio
+import time
+
+from ...protocol.errors import PerdureError
+from ...protocol.frames import Ok
+from ...protocol.log import Log
+from ...protocol.messages import machines
+from ...protocol.messages.calls import Invocation, Outcome
+from ...protocol.messages.vm import Execute, Owner
+from ...protocol.paths import check_name, new_key
+from ...protocol.records import Start
+from ..runtime import Worker
+from ..server import Caller, Handlers
+from .dispatch import Dispatcher
+from .pool import Pool, no_machine
+
+
+class Operations:
+    def __init__(self, worker: Worker, pool: Pool, dispatcher: Dispatcher) -> None:
+        self._worker, self._pool, self._dispatcher = worker, pool, dispatcher
+        self.handlers: Handlers = {
+            machines.ListMachines: self._list,
+            machines.LookAtMachine: self._look,
+            machines.StopMachine: self._stop,
+            machines.SnapshotMachine: self._snapshot,
+            machines.RestoreMachine: self._restore,
+            machines.EnterMachine: self._enter,
+        }
+
+    async def _list(self, request: machines.ListMachines, caller: Caller) -> machines.MachineList:
+        found = []
+        for spec in sorted(self._pool.specs.values(), key=lambda spec: spec.since):
+            if machine := await self._pool.find(spec.owner):
+                busy = machine.is_working()
+                idle_s = 0.0 if busy else time.monotonic() - machine.used_at
+                about = spec.owner.session, spec.backend, spec.epoch, spec.owner.workspace, spec.since
+                found.append(machines.MachineInfo(*about, idle_s, busy, spec.settings.desktop))
+        return machines.MachineList(found)
+
+    async def _look(self, request: machines.LookAtMachine, caller: Caller) -> Outcome:
+        owner = await self._owner(request.session)
+        if (machine := await self._pool.find(owner)) is None:
+            raise no_machine(request.session)
+        call = Invocation(new_key(), owner.session, 0, owner.workspace, "screenshot", {})
+        try:
+            return await self._dispatcher.execute(Execute(owner, call, machine.epoch))
+        finally:
+            machine.release(call.session, call.id)
+
+    async def _stop(self, request: machines.StopMachine, caller: Caller) -> Ok:
+        await self._pool.discard(await self._owner(request.session), request.epoch, "was stopped by the user")
+        return Ok()
+
+    async def _snapshot(self, request: machines.SnapshotMachine, caller: Caller) -> Ok:
+        await self._pool.snapshot(await self._owner(request.session), check_name(request.name, "snapshot name"))
+        return Ok()
+
+    async def _restore(self, request: machines.RestoreMachine, caller: Caller) -> Ok:
+        await self._pool.restore(await self._owner(request.session), "qemu", check_name(request.name, "snapshot name"))
+        return Ok()
+
+    async def _enter(self, request: machines.EnterMachine, caller: Caller) -> machines.Entrance:
+        owner = await self._owner(request.session)
+        machine = await self._pool.find(owner) or await self._pool.provide(owner, self._worker.settings.machine.backend)
+        await machine.driver.check()
+        return machines.Entrance(*machine.driver.shell(machine.spec), owner.workspace)
+
+    async def _owner(self, session: str) -> Owner:
+        entries = await asyncio.to_thread(lambda: Log(self._worker.home, session).scan(0).entries)
+        if not entries or not isinstance(start := entries[0], Start):
+            raise PerdureError("storage", f"The log of {session!r} has no start.", "Run `perdure sessions verify`.")
+        if start.parent:
+            return Owner(start.parent.session, start.parent.uid, start.workspace)
+        return Owner(session, start.uid, start.workspace, start.chat)

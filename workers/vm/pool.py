@@ -1,0 +1,257 @@
+"""Every machine of a home: booted on demand, attached again after a restart, stopped when idle or in the way.
+
+`machines/running/<uid>.json` holds a machine's Spec from before its boot until its last process has ended, so
+whenever this worker is killed, the next one can attach to what is left or finish stopping it.
+"""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec.structs import replace
+
+from ...protocol.errors import PerdureError, storage_error
+from ...protocol.messages.vm import Owner
+from ...protocol.paths import check_name
+from ...protocol.settings import Backend
+from ..runtime import Worker
+from .dispatch import Lost
+from .driver import Spec
+from .drivers import Drivers
+from .machine import Running
+
+ROOM_S = 120.0  # how long a boot waits for a place under the cap
+SWEEP_S = 5.0
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Pool:
+    def __init__(self, worker: Worker, drivers: Drivers, ended: Callable[[Owner, str], None]) -> None:
+        self.running: dict[str, Running] = {}  # by the owner's uid, as are the others
+        self._worker, self._drivers, self._ended = worker, drivers, ended
+        self._folder = worker.home.machines / "running"
+        self.specs: dict[str, Spec] = {}  # these count against the cap: booting, running and stopping
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._door, self._freed = asyncio.Lock(), asyncio.Event()
+
+    def recover(self) -> None:
+        """Attaching goes on in the background: one frozen guest must not keep the worker from being ready."""
+        for path in self._folder.glob("*.json"):
+            try:
+                spec = msgspec.json.decode(path.read_bytes(), type=Spec)
+            except (OSError, ValueError):  # it was not synced, so the power failed, and took the machine with it
+                _remove(path)
+                continue
+            self.specs[spec.owner.uid] = spec
+            self._worker.spawn(self.find(spec.owner))
+
+    def has(self, owner: Owner) -> bool:
+        return owner.uid in self.specs
+
+    async def find(self, owner: Owner) -> Running | None:
+        if not self.has(owner):
+            return None
+        return self._at_hand(owner) or await self._alone(owner, lambda: self._find(owner))
+
+    async def provide(self, owner: Owner, backend: Backend) -> Running:
+        machine = self._at_hand(owner)
+        if machine and (backend, machine.spec.backend) == ("auto", "sandbox"):
+            backend = "sandbox"
+        backend = await self._drivers.resolve(backend)
+        if (machine := self._at_hand(owner)) and not self._outdated(machine, backend):
+            return machine
+        return await self._alone(owner, lambda: self._provide(owner, backend))
+
+    async def discard(self, owner: Owner, epoch: str, why: str) -> None:
+        async def stop() -> None:
+            if self.has(owner) and self.specs[owner.uid].epoch == epoch:
+                await self._stop(owner, why)
+
+        await self._alone(owner, stop)
+
+    async def stop(self, owner: Owner, why: str) -> None:
+        await self._alone(owner, lambda: self._stop(owner, why))
+
+    async def snapshot(self, owner: Owner, name: str) -> None:
+        async def take() -> None:
+            machine = await self._at_rest(owner)
+            await machine.driver.snapshots(owner)
+            await machine.driver.snapshot(machine.spec, machine.guest, name)
+
+        await self._alone(owner, take)
+
+    async def restore(self, owner: Owner, backend: Backend, name: str) -> Running:
+        """A restored guest has forgotten the calls since its snapshot, so a restore is a boot, with a new epoch."""
+
+        async def restore() -> Running:
+            if name not in (known := await self._drivers[backend].snapshots(owner)):
+                problem = f"The machine of session {owner.session} has no snapshot {name!r}."
+                raise PerdureError("no_such_snapshot", problem, f"It has: {', '.join(known) or 'none'}.")
+            if await self._find(owner):
+                await self._at_rest(owner)
+                await self._stop(owner, f"was restored to {name}")
+            return await self._boot(owner, backend, name)
+
+        return await self._alone(owner, restore)
+
+    async def sweep(self) -> None:
+        """Stop idle machines, and clear away dead ones, for ever."""
+        while True:
+            await asyncio.sleep(min(SWEEP_S, self._worker.settings.machine.idle_s / 2))
+            for machine in list(self.running.values()):
+                if machine.guest.lost:
+                    await self.find(machine.spec.owner)
+                else:
+                    await self._evict(machine, self._worker.settings.machine.idle_s, "was idle")
+
+    def _at_hand(self, owner: Owner) -> Running | None:
+        machine, lock = self.running.get(owner.uid), self._locks.get(owner.uid)
+        return machine if machine and not machine.guest.lost and not (lock and lock.locked()) else None
+
+    async def _alone(self, owner: Owner, change: Callable[[], Awaitable[T]]) -> T:
+        """Change an owner's machine: one change at a time, and each to its end even if its caller leaves."""
+
+        async def attempt() -> T | PerdureError:
+            async with self._locks.setdefault(owner.uid, asyncio.Lock()):
+                try:
+                    return await change()
+                except Lost as lost:
+                    await self._stop(owner, str(lost))
+                    return PerdureError("machine_failed", f"The machine {lost}.", "The next call gets a new one.")
+                except OSError as error:
+                    return storage_error("set up the machine", error)
+                except PerdureError as error:
+                    return error
+
+        result = await asyncio.shield(self._worker.spawn(attempt()))
+        if isinstance(result, PerdureError):
+            raise result
+        return result
+
+    async def _find(self, owner: Owner) -> Running | None:
+        if (spec := self.specs.get(owner.uid)) is None:
+            return None
+        try:
+            machine = self.running.get(owner.uid) or await self._attach(spec, booted=False)
+            if machine.guest.lost:
+                raise Lost(machine.guest.lost)
+        except (Lost, PerdureError, OSError) as error:
+            await self._stop(owner, str(error) if isinstance(error, Lost) else f"could not be attached ({error})")
+            return None
+        return machine
+
+    async def _provide(self, owner: Owner, backend: Backend) -> Running:
+        machine = await self._find(owner)
+        if machine and not self._outdated(machine, backend):
+            machine.reserve()
+            return machine
+        await self._drivers[backend].check()
+        await self._stop(owner, "was replaced, as its settings or its workspace had changed")
+        return await self._boot(owner, backend)
+
+    def _outdated(self, machine: Running, backend: Backend) -> bool:
+        spec, now = machine.spec, self._worker.settings.machine
+        if spec.backend != backend:
+            return True
+        changed = replace(spec.settings, backend=now.backend, idle_s=now.idle_s, max_running=now.max_running) != now
+        moved = bool(spec.pins) and not spec.pins.items() <= machine.driver.pins(spec.owner.workspace).items()
+        return (changed or moved) and not machine.is_working()
+
+    async def _at_rest(self, owner: Owner) -> Running:
+        if (machine := await self._find(owner)) is None:
+            raise no_machine(owner.session)
+        if machine.is_working():
+            problem = f"The machine of session {owner.session} is in the middle of a call."
+            raise PerdureError("session_busy", problem, "Wait for the turn to end, or cancel it.")
+        return machine
+
+    async def _boot(self, owner: Owner, backend: Backend, snapshot: str = "") -> Running:
+        driver, path = self._drivers[backend], self._path(owner)
+        if not os.path.isdir(owner.workspace):
+            problem = f"The workspace {owner.workspace} no longer exists."
+            raise PerdureError("no_workspace", problem, "Create the folder again, or start a new session.")
+        async with self._door:
+            await self._make_room()
+            settings, pins = self._worker.settings.machine, driver.pins(owner.workspace)
+            spec = self.specs[owner.uid] = Spec(owner, backend, os.urandom(8).hex(), settings, time.time(), pins)
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.write_bytes(msgspec.json.encode(spec))
+            await driver.boot(spec, snapshot)
+            return await self._attach(spec, booted=True)
+        except (Lost, PerdureError, OSError) as error:
+            words = driver.last_words(spec)
+            await self._stop(owner, "did not start")
+            if isinstance(error, PerdureError):
+                raise
+            problem = f"The {backend} machine did not start: {words or error}"
+            raise PerdureError("machine_failed", problem, "Nothing was run. See `perdure doctor`.") from error
+
+    async def _attach(self, spec: Spec, *, booted: bool) -> Running:
+        machine = await Running.attach(self._worker, self._drivers[spec.backend], spec, booted=booted)
+        machine.on_free = self._freed.set
+        self.running[spec.owner.uid] = machine
+        return machine
+
+    async def _make_room(self) -> None:
+        deadline = time.monotonic() + ROOM_S
+        while len(self.specs) >= (cap := self._worker.settings.machine.max_running):
+            self._freed.clear()
+            free = [m for m in self.running.values() if self._at_hand(m.spec.owner) and not m.open_calls()]
+            if free:
+                await self._evict(min(free, key=lambda machine: machine.used_at), 0, "made room for another")
+            elif time.monotonic() > deadline:
+                raise PerdureError("overloaded", f"All {cap} machines are busy.", "Raise machine.max_running.")
+            else:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._freed.wait(), 1)
+
+    async def _evict(self, machine: Running, idle_s: float, why: str) -> None:
+        owner = machine.spec.owner
+
+        def idle() -> bool:
+            unused = time.monotonic() - machine.used_at >= idle_s
+            return unused and not machine.open_calls() and self.running.get(owner.uid) is machine
+
+        async def stop() -> None:
+            if idle():
+                await self._stop(owner, why)
+
+        if idle():
+            await self._alone(owner, stop)
+
+    async def _stop(self, owner: Owner, why: str) -> None:
+        if (spec := self.specs.get(owner.uid)) is None:
+            return
+        if machine := self.running.pop(owner.uid, None):
+            machine.guest.abandon(why)
+        with suppress(OSError):  # only files are left over
+            await self._drivers[spec.backend].stop(spec)
+        log.info("The %s machine %s.", spec.backend, why, extra={"session": owner.session})
+        self._ended(spec.owner, why)
+        _remove(self._path(owner))
+        del self.specs[owner.uid]
+        self._freed.set()
+
+    def _path(self, owner: Owner) -> Path:
+        return self._folder / f"{check_name(owner.uid, 'uid')}.json"
+
+
+def no_machine(session: str) -> PerdureError:
+    return PerdureError(
+        "no_such_machine", f"Session {session!r} has no running machine.", "See `perdure machine list`."
+    )
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
