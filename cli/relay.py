@@ -1,0 +1,120 @@
+"""`perdure acp`. It holds the editor's pipe and so cannot be restarted, which is why it does and loads so little."""
+
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+
+from ..protocol import acp
+from ..protocol.client import Client
+from ..protocol.errors import PerdureError
+from ..protocol.paths import Home
+from ..protocol.settings import Limits
+from ..protocol.text import printable
+from ..supervisor.launch import Stack, Terms
+from .stdio import Stdio
+from .switchboard import Switchboard
+
+LAST_WORDS_S = 0.5  # after stdin has closed, for requests that came just before it
+
+
+class Connection:
+    """The relay's side that faces the stack. Making one starts the stack, or raises the reason why not."""
+
+    def __init__(self, profile: str | None, stdio: Stdio) -> None:
+        stack = Stack(Home.find(os.environ, profile), os.environ)
+        stdio.max_line_bytes = stack.settings.limits.max_line_bytes
+        self.terms: Terms = stack.attach(_say, worker="transport")
+        self.client = Client(stack.home, "transport", stack.tend)
+        self.board = Switchboard(self.client.link, stdio.write)
+
+    def wait(self, timeout_s: float) -> None:
+        try:
+            self.client.wait(timeout_s)
+        except PerdureError as error:
+            self.board.give_up(error.problem)
+
+
+class Relay:
+    def __init__(self, profile: str | None, stdio: Stdio) -> None:
+        self._profile, self._stdio = profile, stdio
+        self._connection: Connection | None = None
+        self._readable = False
+
+    def run(self) -> None:
+        with suppress(PerdureError):  # the first request tries again, and has someone to tell
+            self._connect()
+        while not self._stdio.closed:
+            if self._connection:
+                self._connection.wait(self._timeout_s(self._connection))
+            else:
+                self._readable = self._stdio.wait()
+            if self._readable:
+                self._read()
+            self._stdio.flush(self._read)
+        self._finish()
+
+    def _connect(self) -> Connection:
+        if self._connection is None:
+            try:
+                self._connection = Connection(self._profile, self._stdio)
+            except PerdureError as error:
+                _say(str(error.problem))
+                raise
+            # Only noted, so that what `wait` raises is always about the stack.
+            self._connection.client.add_reader(self._stdio.source, self._note_readable)
+        return self._connection
+
+    def _timeout_s(self, connection: Connection) -> float:
+        timeout_s = connection.board.tick()
+        return 0 if self._stdio.unwritten else timeout_s
+
+    def _note_readable(self) -> None:
+        self._readable = True
+
+    def _read(self) -> None:
+        self._readable = False
+        self._stdio.read(self._handle)
+
+    def _handle(self, line: bytes) -> None:
+        try:
+            id, method, body = acp.parse(line)
+        except acp.BadLine as error:
+            self._stdio.write(acp.error(error.id, error.problem))
+            return
+        try:
+            if method is not None:
+                connection = self._connect()
+                connection.board.ask(id, method, body, *connection.terms)
+            elif self._connection:
+                self._connection.board.respond(id, body)
+        except PerdureError as error:
+            self._stdio.write(acp.error(id, error.problem))
+
+    def _finish(self) -> None:
+        """Turns are not waited for: they go on without a client."""
+        deadline = time.monotonic() + LAST_WORDS_S
+        if connection := self._connection:
+            connection.client.remove_reader(self._stdio.source)
+            while connection.board.unanswered and (left_s := deadline - time.monotonic()) > 0:
+                connection.wait(left_s)
+
+
+def main(profile: str | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    stdio, status = Stdio.take(Limits().max_line_bytes), 0
+    try:
+        Relay(profile, stdio).run()
+    except PerdureError as error:
+        _say(str(error.problem))
+        stdio.write(acp.error(acp.NULL, error.problem))
+        status = 1
+    with suppress(PerdureError):
+        stdio.flush(None, LAST_WORDS_S)
+    os._exit(status)  # ZeroMQ's own shutdown may wait, and there is nothing to keep
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):
+        print(f"perdure: {printable(text)}", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""The Agent Client Protocol: requests become messages to the loop, and its events become frames."""

@@ -1,0 +1,207 @@
+"""ACP's methods. Any of them may be cut off anywhere and asked again, so each effect is made under the relay's key."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from ....protocol import acp
+from ....protocol import records as r
+from ....protocol.errors import PerdureError, no_such_session
+from ....protocol.frames import Message, Ok
+from ....protocol.link import expect
+from ....protocol.messages import loop as m
+from ....protocol.messages.events import Cursor, Logged
+from ....protocol.messages.relay import Ask, Choose, Lines, Located, Place, Prompt, Watch
+from ...runtime import Worker
+from ...server import Caller, Handlers
+from . import options
+from . import params as p
+from .content import read_prompt
+from .feed import Feed
+from .listing import list_sessions
+from .narrator import CHOICES, message_id
+from .versions import version_of
+
+STEER = "_goose/unstable/session/steer"
+
+Method = Callable[[Ask, Any, Caller], Awaitable[Lines]]
+SessionMethod = Callable[[Ask, Any, Feed], Awaitable[Lines]]
+
+
+class Agent:
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._loop = worker, worker.peer("loop")
+        self._methods: dict[str, tuple[type[p.Params], Method]] = {
+            "initialize": (p.Params, self._initialize),
+            "session/new": (p.New, self._new),
+            "session/list": (p.Listing, self._list),
+        }
+        self._session_methods: dict[str, tuple[type[p.About | p.Reopen], SessionMethod]] = {
+            "session/load": (p.Reopen, self._reopen),
+            "session/resume": (p.Reopen, self._reopen),
+            "session/prompt": (p.Submit, self._prompt),
+            "session/cancel": (p.About, self._cancel),
+            "session/close": (p.About, self._close),
+            "session/delete": (p.About, self._delete),
+            "session/set_config_option": (p.SetOption, self._set_option),
+            "session/set_mode": (p.SetMode, self._set_mode),
+            STEER: (p.Steer, self._steer),
+        }
+
+    def handlers(self) -> Handlers:
+        return {Ask: self._ask, Watch: self._watch, Choose: self._choose}
+
+    async def _ask(self, ask: Ask, caller: Caller) -> Message:
+        if not ask.id and ask.method != "session/cancel":
+            return Lines()
+        if ask.method in self._methods:
+            kind, method = self._methods[ask.method]
+            return await method(ask, acp.read_params(ask.params, kind), caller)
+        if ask.method not in self._session_methods or (ask.dialect.v2 and ask.method in _ONLY_V1):
+            raise PerdureError("unknown_method", f"There is no method {ask.method[:80]!r}.")
+        try:
+            return await self._ask_of_session(ask, caller)
+        except PerdureError as error:
+            if error.problem.type == "no_such_session" and ask.method in ("session/close", "session/delete"):
+                return Lines(acp.result(ask.id, {}), ask.place and replace(ask.place, attached=False))
+            if error.problem.type == "no_such_session" and ask.method == STEER:  # it has no live run either
+                raise PerdureError.of(replace(error.problem, type="no_such_run")) from error
+            raise
+
+    async def _ask_of_session(self, ask: Ask, caller: Caller) -> Message:
+        kind, method = self._session_methods[ask.method]
+        params: p.About | p.Reopen = acp.read_params(ask.params, kind)
+        if ask.place is None:
+            return Located(_place(await self._describe(params.session_id)))
+        return await method(ask, params, Feed(self._worker, self._loop, caller, ask.dialect, ask.place))
+
+    async def _watch(self, watch: Watch, caller: Caller) -> Lines:
+        if watch.place is None:
+            raise p.invalid("A Watch needs a place.")
+        feed = Feed(self._worker, self._loop, caller, watch.dialect, watch.place)
+        await feed.follow("ever")
+        raise no_such_session(feed.place.session)  # nothing else ends such a stream
+
+    async def _choose(self, choose: Choose, caller: Caller) -> Ok:
+        """Whatever is not one of the choices that were offered is a denial."""
+        session, _, seq = choose.question.rstrip("+").partition(":")
+        verdict: r.Verdict = "deny"
+        with suppress(PerdureError):
+            outcome = acp.read_params(choose.result, p.Permission).outcome
+            verdict = next((v for v in CHOICES if (outcome.outcome, outcome.option_id) == ("selected", v)), verdict)
+        return await self._loop.call(m.Decide(session, int(seq), verdict), Ok)
+
+    async def _initialize(self, ask: Ask, params: p.Params, caller: Caller) -> Lines:
+        return Lines(acp.result(ask.id, {"protocolVersion": ask.dialect.version, **version_of(ask.dialect).hello()}))
+
+    async def _new(self, ask: Ask, params: p.New, caller: Caller) -> Lines:
+        session, servers, (system, appended) = f"ses_{ask.key[:16]}", params.servers(), params.system()
+        opening = m.Open(session, ask.key, params.workspace(), exclusive=True, system=system)
+        if appended:
+            raise p.invalid("A system prompt cannot be appended.", "Use the mode override.")
+        info = await self._loop.call(opening, m.SessionInfo)
+        if servers:  # the place stays before this, so that the client hears of a server that failed
+            await self._loop.call(m.Configure(session, f"{ask.key}.mcp", servers=servers), m.SessionInfo)
+        result = {"sessionId": session, **version_of(ask.dialect).opened(info, self._worker.settings)}
+        return Lines(acp.result(ask.id, result), replace(_place(info), attached=True))
+
+    async def _list(self, ask: Ask, params: p.Listing, caller: Caller) -> Lines:
+        return Lines(acp.result(ask.id, await asyncio.to_thread(list_sessions, self._worker.home, params)))
+
+    async def _reopen(self, ask: Ask, params: p.Reopen, feed: Feed) -> Lines:
+        cwd, servers, session = params.workspace(), params.servers(), feed.place.session
+        info = await self._describe(session)
+        if servers or not info.run:  # one who only joins to look must not take the tools from a running turn
+            await self._loop.call(m.Configure(session, ask.key, servers=servers), m.SessionInfo)
+        data = b""
+        if ask.method == "session/load" or (ask.dialect.v2 and params.replay_from):
+            data += await feed.replay(info)
+        if os.path.realpath(cwd) != os.path.realpath(info.workspace):
+            data += feed.narrator.notice(f"This session works in {info.workspace}, not in {cwd}.")
+        data += feed.present(info) + acp.result(ask.id, feed.narrator.version.opened(info, self._worker.settings))
+        return Lines(data, replace(feed.place, attached=True))
+
+    async def _prompt(self, ask: Ask, params: p.Submit, feed: Feed) -> Lines:
+        place = feed.place
+        if place.prompt and place.prompt.id:
+            hint = "Wait for it, steer it or cancel it."
+            raise PerdureError("session_busy", f"A prompt is already running in session {place.session!r}.", hint)
+        key = f"acp:{params.idempotency_key}" if ask.dialect.v2 and params.idempotency_key else ask.key
+        content, pictures = read_prompt(params.prompt)
+        turn = m.Turn(place.session, key, content, pictures, params.speaker, None, ask.approval, ask.backend)
+        async with aclosing(self._loop.stream(turn)) as events:
+            return await self._begin(ask, feed, expect(await anext(events), Logged), events)
+
+    async def _begin(self, ask: Ask, feed: Feed, first: Logged, events: AsyncIterator[Message]) -> Lines:
+        user, seen = first.record, feed.place.cursor.seq
+        assert isinstance(user, r.User), "a turn's events begin with its user record"
+        accepted = acp.result(ask.id, {"messageId": message_id(user)}) if ask.dialect.v2 else b""
+        if user.seq <= seen:  # a key that the client has used before
+            return Lines(accepted, replace(feed.place, attached=True))
+        feed.move(attached=True, prompt=Prompt(user.turn, user.seq, b"" if ask.dialect.v2 else ask.id))
+        if user.seq > seen + 1:  # the client has missed something, which a Watch will tell first
+            return Lines(accepted, feed.place)
+        await feed.send(accepted + await feed.tell(first), served=True)
+        return await feed.relay(events)
+
+    async def _cancel(self, ask: Ask, params: p.About, feed: Feed) -> Lines:
+        await self._stop_turn(feed)
+        return Lines(acp.result(ask.id, {}), feed.place)
+
+    async def _close(self, ask: Ask, params: p.About, feed: Feed) -> Lines:
+        if feed.place.attached:
+            await self._finish_turn(feed)
+            await self._loop.call(m.Configure(feed.place.session, ask.key, servers={}), m.SessionInfo)
+        return Lines(acp.result(ask.id, {}), replace(feed.place, attached=False))
+
+    async def _delete(self, ask: Ask, params: p.About, feed: Feed) -> Lines:
+        if feed.place.prompt:  # another client's turn is not ours to stop, and the loop refuses
+            await self._finish_turn(feed)
+        await self._loop.call(m.DeleteSession(feed.place.session, feed.place.uid), Ok)
+        return Lines(acp.result(ask.id, {}), replace(feed.place, attached=False))
+
+    async def _set_option(self, ask: Ask, params: p.SetOption, feed: Feed) -> Lines:
+        settings = self._worker.settings
+        choice = options.choice(params.session_id, ask.key, params.config_id, params.value, settings)
+        info = await self._loop.call(choice, m.SessionInfo)
+        return Lines(acp.result(ask.id, feed.narrator.version.config(info, settings)))
+
+    async def _set_mode(self, ask: Ask, params: p.SetMode, feed: Feed) -> Lines:
+        choice = options.choice(params.session_id, ask.key, "approval", params.mode_id, self._worker.settings)
+        await self._loop.call(choice, m.SessionInfo)
+        return Lines(acp.result(ask.id, {}))
+
+    async def _steer(self, ask: Ask, params: p.Steer, feed: Feed) -> Lines:
+        (content, pictures), run = read_prompt(params.prompt), params.expected_run_id
+        if not run:
+            raise PerdureError("no_such_run", "expectedRunId is empty.", "Give the turn's activeRunId.")
+        await self._loop.call(m.SteerTurn(params.session_id, ask.key, run, content, pictures, params.speaker), Ok)
+        id = message_id(r.Steer(content=content, key=ask.key))
+        return Lines(acp.result(ask.id, {"runId": run, "messageId": id}))
+
+    async def _stop_turn(self, feed: Feed) -> int:
+        """Cancel the turn that the client knows of, never a later one, and return its number."""
+        if prompt := feed.place.prompt:
+            feed.move(prompt=replace(prompt, cancelled=True))
+        if turn := prompt.turn if prompt else feed.place.turn:
+            await self._loop.call(m.CancelTurn(feed.place.session, turn), Ok)
+        return turn
+
+    async def _finish_turn(self, feed: Feed) -> None:
+        if await self._stop_turn(feed):
+            await feed.follow("idle")
+
+    async def _describe(self, session: str) -> m.SessionInfo:
+        return await self._loop.call(m.Describe(session), m.SessionInfo)
+
+
+_ONLY_V1 = ("session/load", "session/set_mode")
+
+
+def _place(info: m.SessionInfo) -> Place:
+    turn = info.turns if info.run else 0
+    return Place(info.session, info.uid, info.workspace, Cursor(info.seq), turn=turn, message=info.seq)

@@ -1,0 +1,102 @@
+"""Content blocks: a prompt's on the way in, a record's on the way out."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ....protocol.acp import Json
+from ....protocol.errors import PerdureError
+from ....protocol.messages.loop import IMAGE_TYPES, MAX_IMAGE_BYTES, Picture, check_prompt
+from ....protocol.records import Image
+
+ReadBlob = Callable[[str], bytes]
+
+
+class _Block(Struct, rename="camel", tag_field="type"):
+    pass
+
+
+class TextBlock(_Block, tag="text"):
+    text: str
+
+
+class ImageBlock(_Block, tag="image"):
+    data: bytes
+    mime_type: str
+
+
+class LinkBlock(_Block, tag="resource_link"):
+    uri: str
+    name: str = ""
+
+
+class Resource(Struct, rename="camel"):
+    uri: str
+    text: str | None = None
+    blob: bytes = b""
+    mime_type: str | None = None
+
+
+class ResourceBlock(_Block, tag="resource"):
+    resource: Resource
+
+
+Block = TextBlock | ImageBlock | LinkBlock | ResourceBlock
+
+
+def read_prompt(blocks: list[Block]) -> tuple[str, list[Picture]]:
+    parts = [_read(block) for block in blocks]
+    content = "\n".join(part for part in parts if isinstance(part, str))
+    pictures = [part for part in parts if isinstance(part, Picture)]
+    check_prompt(content, pictures)
+    return content, pictures
+
+
+def text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def blocks(words: str, images: list[Image], read_blob: ReadBlob) -> list[Json]:
+    """An image that is gone, or that would make the frames of one record too large, is only named."""
+    found, room = [text(words)] if words else [], MAX_IMAGE_BYTES
+    for image in images:
+        try:
+            data = read_blob(image.blob)
+        except PerdureError:
+            data = b""
+        if 0 < len(data) <= room:
+            room -= len(data)
+            found.append({"type": "image", "mimeType": image.mime, "data": data})
+        else:
+            found.append(text(f"[An image, {image.mime}, is not shown.]"))
+    return found
+
+
+def _read(block: Block) -> str | Picture:
+    match block:
+        case TextBlock():
+            return block.text
+        case ImageBlock():
+            return Picture(block.mime_type, block.data)
+        case LinkBlock():
+            return f"[{block.name or block.uri}]({block.uri})"
+        case ResourceBlock():
+            return _read_resource(block.resource)
+
+
+def _read_resource(resource: Resource) -> str | Picture:
+    if resource.text is None and resource.mime_type in IMAGE_TYPES:
+        return Picture(resource.mime_type, resource.blob)
+    try:
+        body = resource.blob.decode() if resource.text is None else resource.text
+    except UnicodeDecodeError:
+        return f"[{resource.uri}: {len(resource.blob)} bytes of {resource.mime_type or 'binary data'}, not shown]"
+    return f"Contents of {resource.uri}:\n{fenced(body)}"
+
+
+def fenced(body: str) -> str:
+    """As a Markdown code block that nothing in `body` can close."""
+    fence = "```"
+    while fence in body:
+        fence *= 2
+    return f"{fence}\n{body}\n{fence}"

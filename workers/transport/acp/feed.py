@@ -1,0 +1,108 @@
+"""One request's stream of frames: the loop's events go through a narrator to the relay."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from ....protocol import acp
+from ....protocol import records as r
+from ....protocol.frames import Message
+from ....protocol.log import Log
+from ....protocol.messages.events import Cursor, Ended, Event, Logged, Said
+from ....protocol.messages.loop import Describe, Follow, SessionInfo
+from ....protocol.messages.relay import Dialect, Lines, Place
+from ....protocol.peer import Peer
+from ...runtime import Worker
+from ...server import Caller
+from .narrator import Narrator
+
+REPLAY_BATCH_BYTES = 64 * 1024
+
+
+class Feed:
+    def __init__(self, worker: Worker, loop: Peer, caller: Caller, dialect: Dialect, place: Place) -> None:
+        self.narrator = Narrator(dialect, place, lambda name: Log(worker.home, place.session).blob(name))
+        self._worker, self._loop, self._caller, self._dialect = worker, loop, caller, dialect
+
+    @property
+    def place(self) -> Place:
+        return self.narrator.place
+
+    def move(self, **changes: Any) -> None:
+        self.narrator.place = replace(self.place, **changes)
+
+    async def send(self, data: bytes, *, served: bool = False) -> None:
+        await self._caller.send(Lines(data, self.place, served))
+
+    async def tell(self, event: Event) -> bytes:
+        match event:
+            case Logged(record=r.Change() as change) if (change.model, change.approval) != (None, None):
+                return self.narrator.tell(event) + (b"" if self.place.replay_to else await self._options(change))
+            case Logged(record=r.User() | r.Steer() | r.Result() as record) if _is_heavy(record):
+                return await asyncio.to_thread(self.narrator.tell, event)
+        return self.narrator.tell(event)
+
+    async def relay(self, events: AsyncIterator[Message]) -> Lines:
+        """Pass on the rest of a turn. Its last frames are returned, to be the final answer."""
+        async for event in events:
+            if isinstance(event, Ended):
+                return Lines(await self.tell(event), self.place)
+            await self._pass_on(event)
+        return Lines(place=self.place)
+
+    async def follow(self, until: Literal["idle", "ever"]) -> None:
+        async with aclosing(self._loop.stream(Follow(self.place.session, until, cursor=self.place.cursor))) as events:
+            async for event in events:
+                await self._pass_on(event)
+
+    async def replay(self, info: SessionInfo) -> bytes:
+        """Send the conversation so far, and return the last of it.
+
+        If the client's own turn is open, that means as far as it had been told: the end must come live.
+        """
+        if not self.place.replay_to:
+            last = self.place.cursor.seq if self.place.prompt else info.seq
+            self.move(uid=info.uid, workspace=info.workspace, cursor=Cursor(), turn=0, replay_to=last)
+        last, batch = self.place.replay_to, bytearray()
+        async with aclosing(self._loop.stream(Follow(info.session, "now", cursor=self.place.cursor))) as events:
+            async for event in events:
+                # Words come before the record that holds them.
+                if not isinstance(event, Event) or event.cursor.seq + isinstance(event, Said) > last:
+                    break
+                batch += await self.tell(event)
+                if len(batch) >= REPLAY_BATCH_BYTES:
+                    await self.send(bytes(batch))
+                    batch.clear()
+        self.move(cursor=replace(self.place.cursor, seq=last), replay_to=0)
+        return bytes(batch) + self.narrator.version.replay_complete(info.session)
+
+    def present(self, info: SessionInfo) -> bytes:
+        """What a client that attaches needs to know of the present: the context's fill, the run, its question."""
+        narrator, place = self.narrator, self.place
+        data = narrator.usage(info.meter) if info.meter.usage.input_tokens and not self._dialect.goose else b""
+        if info.run and place.turn == info.turns:
+            data += narrator.run(info.run)
+        if info.question and info.question.seq <= place.cursor.seq:
+            return data + narrator.ask(info.question)
+        return data + narrator.version.state(place.session, "running" if place.turn else "idle")
+
+    async def _pass_on(self, event: Message) -> None:
+        before = self.place
+        if isinstance(event, Event) and ((data := await self.tell(event)) or before.question != self.place.question):
+            await self.send(data)
+
+    async def _options(self, change: r.Change) -> bytes:
+        info = await self._loop.call(Describe(self.place.session), SessionInfo)
+        config = self.narrator.version.config(info, self._worker.settings)
+        data = acp.update(info.session, "config_option_update", **config)
+        if change.approval and not self._dialect.v2:
+            data += acp.update(info.session, "current_mode_update", currentModeId=info.approval)
+        return data
+
+
+def _is_heavy(record: r.User | r.Steer | r.Result) -> bool:
+    """Whether telling it reads blobs or compares files."""
+    return bool(record.images or (isinstance(record, r.Result) and record.diff))

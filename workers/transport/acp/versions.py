@@ -1,0 +1,114 @@
+"""The shapes in which ACP's two versions differ. What is said, and when, is decided in `narrator`."""
+
+from functools import cache
+
+from ....protocol.acp import Json, update
+from ....protocol.messages.loop import SessionInfo
+from ....protocol.messages.relay import Dialect
+from ....protocol.records import Diff, Status, Task
+from ....protocol.settings import Settings
+from . import calls, options
+
+
+class V1:
+    """Also Buzz's dialect."""
+
+    option_id = "id"
+    new_call = "tool_call"
+
+    def hello(self) -> Json:
+        capabilities = {
+            "loadSession": True,
+            "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
+            "mcpCapabilities": {"http": True, "sse": False},
+            "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, **_SESSION},
+        }
+        return {"agentInfo": _agent(), "agentCapabilities": capabilities, "authMethods": []}
+
+    def opened(self, info: SessionInfo, settings: Settings) -> Json:
+        return {**self.config(info, settings), "modes": options.modes(info)}
+
+    def config(self, info: SessionInfo, settings: Settings) -> Json:
+        return {"configOptions": options.options(info, settings, self.option_id)}
+
+    def user(self, session: str, id: str, blocks: list[Json]) -> bytes:
+        return b"".join(update(session, "user_message_chunk", messageId=id, content=block) for block in blocks)
+
+    def state(self, session: str, state: str, **fields: str) -> bytes:
+        return b""
+
+    def replay_complete(self, session: str) -> bytes:
+        return b""
+
+    def plan(self, session: str, tasks: list[Task]) -> bytes:
+        return update(session, "plan", entries=_entries(tasks))
+
+    def status(self, status: Status) -> str:
+        return "completed" if status == "ok" else "failed"
+
+    def diff(self, diff: Diff, workspace: str) -> Json:
+        return {"type": "diff", "path": calls.located(diff.path, workspace), "oldText": diff.old, "newText": diff.new}
+
+    def permission(self, call: Json, description: str, change: Diff | None, workspace: str) -> Json:
+        content = {"type": "content", "content": {"type": "text", "text": description}}
+        return {"toolCall": {**call, "content": [content, self.diff(change, workspace)] if change else [content]}}
+
+
+class V2(V1):
+    option_id = "configId"
+    new_call = "tool_call_update"
+
+    def hello(self) -> Json:
+        session = {"prompt": {"image": {}, "embeddedContext": {}}, "mcp": {"stdio": {}, "http": {}}, **_SESSION}
+        return {"info": _agent(), "capabilities": {"session": session}}
+
+    def opened(self, info: SessionInfo, settings: Settings) -> Json:
+        return self.config(info, settings)
+
+    def user(self, session: str, id: str, blocks: list[Json]) -> bytes:
+        return update(session, "user_message", messageId=id, content=blocks)
+
+    def state(self, session: str, state: str, **fields: str) -> bytes:
+        return update(session, "state_update", state=state, **fields)
+
+    def replay_complete(self, session: str) -> bytes:
+        return update(session, "replay_complete")
+
+    def plan(self, session: str, tasks: list[Task]) -> bytes:
+        return update(session, "plan_update", plan={"type": "items", "planId": "plan", "entries": _entries(tasks)})
+
+    def status(self, status: Status) -> str:
+        return "cancelled" if status == "cancelled" else super().status(status)
+
+    def diff(self, diff: Diff, workspace: str) -> Json:
+        path = calls.located(diff.path, workspace)
+        shown: Json = {
+            "type": "diff",
+            "changes": [{"operation": "add" if diff.old is None else "modify", "path": path}],
+        }
+        if patch := calls.git_patch(path, diff.old, diff.new):
+            shown["patch"] = {"format": "git_patch", "text": patch}
+        return shown
+
+    def permission(self, call: Json, description: str, change: Diff | None, workspace: str) -> Json:
+        """Without the change: a patch needs the file's lines, and the arguments are in the call."""
+        return {"title": call["title"], "description": description, "subject": {"type": "tool_call", "toolCall": call}}
+
+
+_SESSION: Json = {"delete": {}, "systemPrompt": {"mode": {"override": {}}}}
+_VERSIONS = {False: V1(), True: V2()}
+
+
+def version_of(dialect: Dialect) -> V1:
+    return _VERSIONS[dialect.v2]
+
+
+@cache
+def _agent() -> Json:
+    from importlib.metadata import version
+
+    return {"name": "perdure", "title": "Perdure", "version": version("perdure")}
+
+
+def _entries(tasks: list[Task]) -> list[Json]:
+    return [{"content": task.text, "priority": "medium", "status": task.status} for task in tasks]
