@@ -170,7 +170,8 @@ class Connection:
             said = clip(self._mask(error.message), MAX_TEXT)
             if error.code == UNREADABLE:
                 return Outcome("error", f"{server} answered, but too much or not in the protocol's form:\n{said}")
-            if not self._transport.trouble:
+            self.stale |= bool(self._transport.trouble)
+            if not self._transport.trouble or error.code != types.INTERNAL_ERROR:  # that one is a bare HTTP status
                 return Outcome("error", f"{server} answered with error {error.code}: {said}")
         self.stale = True
         late = isinstance(error, TimeoutError)

@@ -5,7 +5,7 @@ import math
 from typing import Any
 from urllib.parse import unquote
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator
 
 from ....protocol.text import well_formed
 
@@ -15,6 +15,8 @@ MAX_MERGES = 256
 
 Schema = dict[str, Any]
 
+# Not `check_schema`, which would take patterns for Python's; they are JavaScript's.
+_METASCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 _CHOICES = ("anyOf", "oneOf")
 _NOT_AT_THE_TOP = {*_CHOICES, "allOf", "$ref", "$schema", "$id", "enum", "const", "not", "if", "then", "else"}
 _HOLD_A_MAP = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
@@ -33,10 +35,8 @@ def adapt(schema: Any) -> Schema:
     if len(json.dumps(original)) > MAX_CHARACTERS:
         raise Unusable(f"is longer than {MAX_CHARACTERS} characters")
     _modernise(original)
-    try:
-        Draft202012Validator.check_schema(original, format_checker=None)  # patterns are JavaScript's, not Python's
-    except SchemaError as error:
-        raise Unusable(f"is not valid at {error.json_path}: {error.message[:200]}") from None
+    if error := next(_METASCHEMA.iter_errors(original), None):
+        raise Unusable(f"is not valid at {error.json_path}: {error.message[:200]}")
     adapted = _Flattener(original).flatten(original)
     if "object" not in adapted.get("type", "object"):
         raise Unusable("does not describe an object")

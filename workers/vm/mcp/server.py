@@ -161,7 +161,9 @@ class Server:
         connection: Connection = module.Connection(self.name, self.settings, self._folder)
         self._connection = connection
         self._worker.spawn(connection.run())
-        return await connection.list_tools(self.settings.start_s)
+        catalog = await connection.list_tools(self.settings.start_s)
+        # Some add tools just after the handshake. Those belong in the first prompt, not the second.
+        return await connection.list_tools(self.settings.start_s) if connection.stale else catalog
 
     def _unavailable(self) -> PerdureError:
         message = f"The MCP server {self.name!r} is not available: {self._failure or 'it has stopped'}."
