@@ -26,8 +26,8 @@ def test_a_server_on_http_gets_its_headers_and_a_refusal_is_explained(vm, remote
     [notice] = vm.list().notices
     assert "'bad'" in notice and "HTTP 401" in notice
     assert vm.call("good__echo", word="open-sesame-123").text == 'echo {"word": "[masked: Authorization]"}'
-    odd = json.dumps({"content": [{"type": "text", "text": "\ud800"}]})
-    assert vm.call("good__raw", result=odd).status == "error"
+    odd = json.dumps({"content": [{"type": "text", "text": "\ud800 \\ud800 \U0001f600"}]})
+    assert vm.call("good__raw", result=odd).text == "\ufffd \\ud800 \U0001f600"
     assert vm.call("good__flood", size=2_000_000).status == "ok"
     giant = vm.call("good__flood", size=34_000_000)
     assert giant.status != "ok" and "33554432" in giant.text

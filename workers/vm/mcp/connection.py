@@ -30,7 +30,10 @@ MAX_PAGES = MAX_TOOLS
 MAX_REASON = 1500
 
 _CLIENT = types.Implementation(name="perdure", version=version("perdure"))
+
+# What passes between a request and `_Lenient`, which runs in the same task.
 _filling: ContextVar[Catalog] = ContextVar("filling")
+_raw_result: ContextVar[dict[str, Any]] = ContextVar("raw_result")
 
 # Its lines quote what servers send, unmasked and without limit. All that matters is reported from here.
 for _logger in ("mcp", "client"):
@@ -48,7 +51,8 @@ class _Lenient(JSONRPCDispatcher[Any]):
             usable = await asyncio.to_thread(_filling.get().add, result["tools"])
             return {key: value for key, value in result.items() if value is not None} | {"tools": usable}
         if method == "tools/call" and result.get("resultType", "complete") == "complete":
-            return {"resultType": "complete", "content": [], "_meta": {"whole": result}}
+            _raw_result.set(result)
+            return {"resultType": "complete", "content": []}
         return result
 
 
@@ -117,7 +121,8 @@ class Connection:
         arguments = {entry.arguments.get(name, name): value for name, value in arguments.items()}
         try:
             async with asyncio.timeout(self._settings.call_s):
-                result = await self._session.call_tool(entry.name, arguments)
+                await self._session.call_tool(entry.name, arguments)
+            result = _raw_result.get()
         except asyncio.CancelledError:
             self.stale = True
             raise
@@ -126,7 +131,7 @@ class Connection:
             raise PerdureError("mcp_unavailable", f"The MCP server {self._name!r} has ended its session.") from None
         except Exception as error:
             return self._failed(error)
-        return await asyncio.to_thread(outcome_of, (result.meta or {})["whole"], self._mask)
+        return await asyncio.to_thread(outcome_of, result, self._mask)
 
     async def _attend(self, session: ClientSession) -> None:
         try:

@@ -1,6 +1,7 @@
 """The streamable HTTP transport, with a bound on each answer and a record of what went wrong."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -14,6 +15,9 @@ from .results import MAX_MESSAGE_BYTES
 
 GOODBYE_S = 1.0
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+# An escaped backslash or a surrogate pair, which stay; or else half of a pair.
+_ESCAPE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
 
 class Http:
@@ -56,21 +60,35 @@ class Http:
             self.trouble = f"it answered HTTP {response.status_code}" if response.is_error else ""
         if response.headers.get("content-encoding", "identity").lower() != "identity":
             raise httpx2.DecodingError("it compressed its answer, although it was asked not to")
-        if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
-            assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _Bounded(response.stream)
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        response.stream = _Body(response.stream, events)
 
 
-class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
-        self._stream = stream
+class _Body(httpx2.AsyncByteStream):
+    """Bounded, whole or by the line, and without the broken characters for which the client would refuse it."""
+
+    def __init__(self, stream: httpx2.AsyncByteStream, events: bool) -> None:
+        self._stream, self._events = stream, events
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
+        pending = bytearray()
         async for chunk in self._stream:
-            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+            if self._events and (end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1):
+                yield await _mended(pending + chunk[:end])
+                pending = bytearray(chunk[end:])
+            else:
+                pending += chunk
+            if len(pending) > MAX_MESSAGE_BYTES:
                 raise httpx2.ReadError(f"its answer is longer than {MAX_MESSAGE_BYTES} bytes")
-            yield chunk
+        yield await _mended(pending)
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+
+async def _mended(data: bytearray) -> bytes:
+    text = data.decode("utf-8", "replace")
+    if "\\ud" in text or "\\uD" in text:
+        text = await asyncio.to_thread(_ESCAPE.sub, lambda match: match[1] or "\ufffd", text)
+    return text.encode()
