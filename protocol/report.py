@@ -15,6 +15,7 @@ from .log import Log
 from .paths import Home
 from .tools import SCREEN_VERBS, subject_of
 
+BRIEF_CHARACTERS = 300
 BOOKKEEPING = ("plan", "task")  # calls that are about the work, and no evidence of it
 
 
@@ -36,6 +37,10 @@ class Deed(Struct, tag="call", tag_field="kind"):
     dispatched: bool = False
     result: r.Result | None = None
     child: "Report | None" = None
+
+    @property
+    def brief(self) -> str:
+        return self.subject[:BRIEF_CHARACTERS] + "…" * (len(self.subject) > BRIEF_CHARACTERS)
 
     @property
     def outcome(self) -> str:

@@ -1,0 +1,163 @@
+"""The commands that change a session. The loop is the only writer, so they start the stack if it is down."""
+
+import re
+import time
+
+import click
+
+from ...protocol import catalog
+from ...protocol.client import Client
+from ...protocol.errors import PerdureError
+from ...protocol.frames import Ok
+from ...protocol.log import Log
+from ...protocol.messages.loop import Compact, DeleteSession, ForkSession, RewindSession, SessionInfo
+from ...protocol.paths import Home, new_key, new_session_id
+from ...protocol.state import State
+from ...protocol.text import one_line
+from ..common import SESSION_ID, connect, emit_json, has_terminal, pass_home, say
+from ..table import counted
+from .read import json_option, session_argument
+
+_UNITS_S = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 7 * 86400, "years": 365 * 86400}
+_yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask. With no terminal, nothing is asked anyway.")
+
+
+@click.command()
+@session_argument
+@json_option
+@pass_home
+def compact(home: Home, session: str, as_json: bool) -> None:
+    """Summarise the model's context now. The transcript stays whole."""
+    before = catalog.open_log(home, session).state().fill
+    info = connect(home).call(Compact(session, new_key()), SessionInfo)
+    _tell(info, as_json, f"Compacted {session}: its context went from about {before:,} to {info.meter.fill:,} tokens.")
+
+
+@click.command()
+@session_argument
+@click.argument("target", metavar="[NEW_ID]", type=SESSION_ID, required=False)
+@click.option("--to-turn", type=click.IntRange(0), metavar="N", help="Copy the turns up to N only.")
+@json_option
+@pass_home
+def fork(home: Home, session: str, target: str | None, to_turn: int | None, as_json: bool) -> None:
+    """Copy a conversation into a new session, and print its id."""
+    catalog.open_log(home, session)
+    info = connect(home).call(ForkSession(session, new_key(), target or new_session_id(), to_turn), SessionInfo)
+    _tell(info, as_json, f"Forked {session} with {counted(info.turns, 'turn')}. The two share a workspace.")
+    if not as_json:
+        click.echo(info.session)
+
+
+@click.command()
+@session_argument
+@click.option(
+    "--to-turn", type=click.IntRange(0), metavar="N", required=True, help="The last turn to keep; 0 for none."
+)
+@click.option("--expected-revision", metavar="REVISION", help="Refuse if the session has changed since.")
+@json_option
+@pass_home
+def rewind(home: Home, session: str, to_turn: int, expected_revision: str | None, as_json: bool) -> None:
+    """Take the later turns out of the conversation. Files and usage stay as they are."""
+    catalog.open_log(home, session)
+    info = connect(home).call(RewindSession(session, new_key(), to_turn, expected_revision), SessionInfo)
+    _tell(info, as_json, f"Rewound {session} to turn {to_turn}. Its next turn is number {info.turns + 1}.")
+
+
+@click.command()
+@click.argument("ids", metavar="ID...", type=SESSION_ID, nargs=-1, required=True)
+@_yes_option
+@json_option
+@pass_home
+def delete(home: Home, ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
+    """Delete sessions for good. Their workspaces stay."""
+    doomed = {session: _uid(catalog.open_log(home, session).state()) for session in ids}
+    _confirm(f"Delete {', '.join(doomed)} for good?", yes)
+    loop = connect(home)
+    for session, uid in doomed.items():
+        loop.call(DeleteSession(session, uid), Ok)
+        say(f"Deleted {session}.")
+    if as_json:
+        emit_json({"deleted": list(doomed)})
+
+
+def _age_s(context: click.Context, parameter: click.Parameter, typed: str) -> float:
+    if found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", typed.strip().lower()):
+        # A bare "m" is refused: whoever means months by it would lose nearly everything.
+        for unit, seconds in _UNITS_S.items():
+            if unit.startswith(found[2].removesuffix("s") or "s") and found[2] not in ("m", "ms"):
+                return float(found[1]) * seconds
+    raise click.BadParameter(f"{typed!r} is not an age. Write a number and one of s, min, h, d, w or y, such as 30d.")
+
+
+@click.command()
+@click.option("--older-than", "age_s", metavar="AGE", required=True, callback=_age_s, help="Such as 12h, 30d or 8w.")
+@click.option("-n", "--dry-run", is_flag=True, help="Only list what would be deleted.")
+@_yes_option
+@json_option
+@pass_home
+def prune(home: Home, age_s: float, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Delete the sessions that were last written longer ago than AGE, and print their ids.
+
+    A session stays if its turn is open, or if it did a task for a session that stays.
+    """
+    old, kept = _prunable(home, time.time() - age_s)
+    if old and not dry_run:
+        _confirm(f"Delete {counted(len(old), 'session')} for good?", yes)
+    loop = connect(home) if old and not dry_run else None
+    deleted = []
+    for session, listed in old.items():
+        if loop and (reason := _delete_unless_used(loop, home, listed)):
+            kept[session] = reason
+            continue
+        deleted.append(session)
+        if not as_json:
+            click.echo(session)
+    for session, reason in kept.items():
+        say(f"Kept {session}: {one_line(reason)}")
+    say(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(deleted), 'session')}.")
+    if as_json:
+        emit_json({"dry_run": dry_run, "deleted": deleted, "kept": kept})
+
+
+def _prunable(home: Home, cutoff: float) -> tuple[dict[str, catalog.Listed], dict[str, str]]:
+    """The old sessions that can go, and why each of the other old ones stays."""
+    old = {listed.id: listed for listed in catalog.listing(home, before=cutoff)}
+    kept = {session: listed.problem.message for session, listed in old.items() if listed.problem}
+    kept |= {session: "its turn is open." for session, listed in old.items() if listed.open}
+    for session, listed in old.items():
+        if listed.parent and (listed.parent in kept if listed.parent in old else home.session(listed.parent).exists()):
+            kept.setdefault(session, f"the report of {listed.parent} needs it.")
+    return {session: listed for session, listed in old.items() if session not in kept}, kept
+
+
+def _delete_unless_used(loop: Client, home: Home, listed: catalog.Listed) -> str | None:
+    """The reason, if it stays. Hours may have passed at the prompt, so it is looked at again."""
+    try:
+        log = Log(home, listed.id)
+        if log.path(log.segments[-1]).stat().st_mtime_ns / 1e9 != listed.updated:
+            return "it was used meanwhile."
+        loop.call(DeleteSession(listed.id, _uid(log.state())), Ok)
+    except FileNotFoundError:
+        pass
+    except PerdureError as error:
+        if error.problem.type == "session_busy":
+            return "its turn is open."
+        if error.problem.type != "no_such_session":
+            raise
+    return None
+
+
+def _uid(state: State) -> str:
+    return state.start.uid if state.start else ""
+
+
+def _confirm(question: str, yes: bool) -> None:
+    if not yes and has_terminal():
+        click.confirm(question, abort=True, err=True)
+
+
+def _tell(info: SessionInfo, as_json: bool, news: str) -> None:
+    if as_json:
+        emit_json({"id": info.session, "turns": info.turns, "revision": info.revision, "usage": info.meter.usage})
+    else:
+        say(news)

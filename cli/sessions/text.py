@@ -1,0 +1,122 @@
+"""Sessions as lines for a terminal. Whatever a session holds is indented under a heading, so it cannot forge one."""
+
+import time
+from collections.abc import Iterator
+
+from click import style
+
+from ...protocol.catalog import Listed
+from ...protocol.report import Deed, Report
+from ...protocol.state import State
+from ...protocol.text import one_line, printable
+from ...protocol.tools import subject_of
+from ...protocol.transcript import Message
+from ...protocol.usage import Totals
+from ..table import counted
+
+RESULT_LINES, RESULT_CHARACTERS = 8, 1000
+_COLOURS = {"user": "cyan", "assistant": "green", "tool": "yellow", "error": "red"}
+
+
+def list_row(listed: Listed) -> tuple[str, ...]:
+    updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(listed.updated))
+    if listed.problem:
+        return listed.id, updated, "?", "unreadable", listed.problem.message
+    title = f"(for {listed.parent}) {listed.title}" if listed.parent else listed.title
+    return listed.id, updated, str(listed.turns), "open" if listed.open else "idle", title
+
+
+def transcript_lines(session: str, state: State, messages: list[Message], *, full: bool) -> Iterator[str]:
+    yield from _header(session, state.title, workspace=state.start.workspace if state.start else "")
+    turn = 0
+    for message in messages:
+        if message.turn != turn:
+            turn = message.turn
+            yield _turn_heading(turn, message.time)
+        yield from _message(message, full)
+    turns = counted(state.turns, "turn") + (", the last still open" if state.open_turn else "")
+    yield f"\n{turns}; {usage_line(state.usage)}"
+    yield style(f"revision {state.revision(session)}", dim=True)
+
+
+def usage_line(usage: Totals) -> str:
+    parts = [f"{usage.input_tokens:,} tokens in", f"{usage.output_tokens:,} out"]
+    if usage.input_tokens or usage.output_tokens:
+        parts.append("cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:,.4f}")
+    if usage.unreported_rounds:
+        parts.append(counted(usage.unreported_rounds, "unreported round"))
+    return ", ".join(parts)
+
+
+def label_of(message: Message) -> str:
+    """Such as "user (Ada)" or "tool (run, error)"."""
+    notes = [message.speaker, "steer" * message.steer, "partial" * message.partial]
+    if message.result:
+        notes += [*(call.name for call in message.calls), message.result.status]
+    return f"{message.role} ({one_line(', '.join(filter(None, notes)))})" if any(notes) else message.role
+
+
+def report_lines(report: Report) -> Iterator[str]:
+    machine = ", ".join(report.backends)
+    yield from _header(report.session, report.title, chat=report.chat, workspace=report.workspace, machine=machine)
+    yield from _steps(report)
+    if report.tasks:
+        yield style("\nTasks marked done", bold=True)
+    for task in report.tasks:
+        yield f"  {one_line(task.text)}"
+        deeds = [deed for place in task.steps if isinstance(deed := report.steps[place], Deed)]
+        yield from [f"    {_deed(deed)}" for deed in deeds] or [style("    No call was made for it.", fg="red")]
+    yield ""
+    yield from (style(one_line(finding), bold=True) for finding in report.findings)
+
+
+def _steps(report: Report, indent: str = "") -> Iterator[str]:
+    turn = 0
+    for step in report.steps:
+        if step.turn != turn and not indent:
+            turn = step.turn
+            yield _turn_heading(turn, step.time, ", rewound" * (turn in report.rewound))
+        if isinstance(step, Deed):
+            yield f"{indent}{style('did   ' if step.dispatched else 'tried ', fg='yellow')} {_deed(step)}"
+            if step.child:
+                yield from _steps(step.child, indent + "     | ")
+        else:
+            label = {"user": "asked", "assistant": "said", "error": "ended"}[step.role]
+            first, *rest = printable(step.text.strip()).split("\n")
+            yield f"{indent}{style(label.ljust(6), fg=_COLOURS[step.role])} {first}"
+            yield from (f"{indent}       {line}" for line in rest)
+
+
+def _deed(deed: Deed) -> str:
+    return f"{one_line(f'{deed.name} {deed.brief}'.strip())}  {style(f'[{one_line(deed.outcome)}]', dim=True)}"
+
+
+def _header(session: str, title: str, **facts: str) -> Iterator[str]:
+    yield style(f"session {session}", bold=True) + (f": {one_line(title)}" if title else "")
+    yield from (style(f"{name} {one_line(value)}", dim=True) for name, value in facts.items() if value)
+
+
+def _turn_heading(turn: int, began: float, note: str = "") -> str:
+    return style(f"\nTurn {turn}, {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(began))}{note}", bold=True)
+
+
+def _message(message: Message, full: bool) -> Iterator[str]:
+    yield style(label_of(message), fg=_COLOURS[message.role])
+    if full:
+        yield from (style(line, dim=True) for line in _indented(message.thought))
+    yield from _indented(_abridged(message.content) if message.result and not full else message.content)
+    yield from (f"  [{one_line(f'{image.mime}: blobs/{image.blob}')}]" for image in message.images)
+    for call in () if message.result else message.calls:
+        about = call.arguments if full else subject_of(call)
+        yield f"  {style('calls', fg='yellow')} {one_line(f'{call.name} {about}')}"
+
+
+def _abridged(result: str) -> str:
+    head = "".join(result[:RESULT_CHARACTERS].splitlines(keepends=True)[:RESULT_LINES])
+    if not (rest := result[len(head) :].strip()):
+        return result
+    return f"{head.rstrip()}\n[{counted(len(rest), 'more character')}; see --full]"
+
+
+def _indented(text: str) -> list[str]:
+    return [f"  {line}" for line in printable(text.rstrip()).split("\n")] if text.strip() else []

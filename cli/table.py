@@ -1,0 +1,42 @@
+"""Plain columns, which suit a terminal, `grep` and `awk` alike."""
+
+import shutil
+import sys
+import unicodedata
+from collections.abc import Collection, Sequence
+
+import click
+
+from ..protocol.text import one_line
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numeric: Collection[str] = ()) -> None:
+    """In a terminal, a last column of text is cut to fit. Nothing else ever is."""
+    cells = [list(header), *([one_line(cell) for cell in row] for row in rows)]
+    widths = [max(_width(row[column]) for row in cells) for column in range(len(header))]
+    if sys.stdout.isatty() and header[-1] not in numeric:
+        room = max(len(header[-1]), shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[:-1]))
+        cells = [[*row[:-1], _cut(row[-1], room)] for row in cells]
+    for row in cells:
+        gaps = (" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        parts = zip(header, row, gaps, strict=True)
+        line = "  ".join(gap + cell if name in numeric else cell + gap for name, cell, gap in parts).rstrip()
+        click.secho(line, bold=row is cells[0] or None)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _cut(text: str, room: int) -> str:
+    if _width(text) <= room:
+        return text
+    while _width(text) >= room:
+        text = text[:-1]
+    return text + "…"

@@ -1,0 +1,103 @@
+"""`perdure usage`: tokens and cost, added up from the session logs."""
+
+import csv
+import sys
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import click
+
+from ..protocol import catalog
+from ..protocol.paths import Home
+from ..protocol.spending import DIMENSIONS, Dimension, Row, spending
+from ..protocol.text import one_line
+from .common import SESSION_ID, emit_json, pass_home, say
+from .table import print_table
+
+# Each figure's name in JSON and CSV, and its heading in the table.
+_FIGURES = {
+    "requests": "REQUESTS",
+    "input_tokens": "INPUT",
+    "cached_tokens": "CACHED",
+    "output_tokens": "OUTPUT",
+    "total_tokens": "TOTAL",
+    "cost_usd": "COST",
+    "unreported_rounds": "UNREPORTED",
+}
+
+
+def _dimensions(context: click.Context, parameter: click.Parameter, typed: tuple[str, ...]) -> list[Dimension]:
+    names = {name.strip().lower() for some in typed for name in some.split(",")}
+    if unknown := names.difference(DIMENSIONS):
+        raise click.BadParameter(f"{min(unknown)!r} is not one of {', '.join(DIMENSIONS)}.")
+    return [name for name in DIMENSIONS if name in names or not names]
+
+
+def _day(context: click.Context, parameter: click.Parameter, typed: str | None) -> str:
+    if typed is None:
+        return ""
+    ago = {"today": "0d", "yesterday": "1d"}.get(typed.lower(), typed.lower())
+    try:
+        if ago.endswith("d"):
+            return (datetime.now(UTC).date() - timedelta(days=abs(int(ago[:-1])))).isoformat()
+        return date.fromisoformat(typed.replace("/", "-")).isoformat()
+    except (ValueError, OverflowError):
+        raise click.BadParameter(f"{typed!r} is not a day. Write 2025-03-09, today, yesterday or 7d.") from None
+
+
+@click.command()
+@click.option(
+    "--by", multiple=True, callback=_dimensions, metavar="WHAT", help="Any of day,session,model. [default: all]"
+)
+@click.option("--since", callback=_day, metavar="DAY", help="The first day: a date, `today`, or `7d` for 7 days ago.")
+@click.option("--until", callback=_day, metavar="DAY", help="The last day.")
+@click.option("-s", "--session", "sessions", multiple=True, type=SESSION_ID, metavar="ID", help="Only this session.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@pass_home
+def usage(
+    home: Home, by: list[Dimension], since: str, until: str, sessions: tuple[str, ...], as_json: bool, as_csv: bool
+) -> None:
+    """Show tokens and cost by day (UTC), session and model.
+
+    INPUT includes CACHED. An unreported round is a request whose usage never arrived: it is in no other figure.
+    """
+    if as_json and as_csv:
+        raise click.UsageError("Choose one of --json and --csv.")
+    chosen = {catalog.open_log(home, session).session for session in sessions}
+    found = spending(home, by, since, until, chosen or None)
+    if as_json:
+        rows = [_fields(row, by) for row in found.rows]
+        emit_json({"rows": rows, "total": _fields(found.total, ()), "unreadable": sorted(found.unreadable)})
+    elif as_csv:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow([*by, *_FIGURES])
+        writer.writerows([_cell(value) for value in _fields(row, by).values()] for row in found.rows)
+    elif found.rows:
+        table = [[*(getattr(row, name) or "?" for name in by), *_figures(row)] for row in found.rows]
+        table.append(["total", *[""] * (len(by) - 1), *_figures(found.total)])
+        print_table([*map(str.upper, by), *_FIGURES.values()], table, numeric=_FIGURES.values())
+    else:
+        say("No model was asked anything" + (" in that selection." if since or until or sessions else " yet."))
+    for session, problem in found.unreadable.items():
+        say(f"{session} is not counted: {one_line(problem.message)}")
+
+
+def _fields(row: Row, by: Sequence[Dimension]) -> dict[str, Any]:
+    return {name: getattr(row if hasattr(row, name) else row.usage, name) for name in (*by, *_FIGURES)}
+
+
+def _figures(row: Row) -> list[str]:
+    figures = _fields(row, ()).items()
+    return ["unknown" if n is None else f"${n:,.4f}" if name == "cost_usd" else f"{n:,}" for name, n in figures]
+
+
+def _cell(value: str | float | None) -> str | int:
+    """A spreadsheet runs a cell that starts like a formula. An unknown figure is a word, so that it is no zero."""
+    if value is None:
+        return "unknown"
+    if isinstance(value, str):
+        text = one_line(value)
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return value if isinstance(value, int) else f"{value:.10f}".rstrip("0").rstrip(".")
