@@ -58,6 +58,10 @@ class Calls:
             if len(self._released) > MAX_RELEASED:
                 self._released.popitem(last=False)
 
+    async def drain(self, timeout_s: float) -> None:
+        if self._running:
+            await asyncio.wait(self._running.values(), timeout=timeout_s)
+
     def _known(self, call: str) -> bool:
         return call in self._running or call in self._kept or call in self._released
 

@@ -18,16 +18,14 @@ import psutil
 from ....protocol import system
 from ....protocol.paths import new_key
 from ....protocol.settings import Server
+from ..environment import allowed
 
 MARK = "PERDURE_MCP_SERVER"
 GRACE_S = 0.5  # after the end of its input, and again after SIGTERM
 MAX_SWEEPS = 5
 
 _KEEPER = "trap '' HUP INT TERM; read _; kill -s KILL 0"
-_INHERITED = {
-    *("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LANG", "LANGUAGE", "TZ", "TMPDIR"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"),
-}
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
 
 
 class Process(asyncio.SubprocessProtocol):
@@ -48,13 +46,12 @@ class Process(asyncio.SubprocessProtocol):
         self._keeper = subprocess.Popen(
             ["/bin/sh", "-c", _KEEPER], stdin=subprocess.PIPE, env={}, cwd=folder, process_group=0
         )
-        inherited = {name: value for name, value in os.environ.items() if name in _INHERITED or name.startswith("LC_")}
         marks = {MARK: self._mark, system.OWNER: os.environ.get(system.OWNER, "")}
         await asyncio.get_running_loop().subprocess_exec(
             lambda: self,
             os.path.expanduser(settings.command),
             *settings.args,
-            env=inherited | settings.env | marks,
+            env=allowed(_CERTIFICATES) | settings.env | marks,
             cwd=folder,
             process_group=self._keeper.pid,
         )

@@ -1,7 +1,6 @@
 """A tool's input schema, in a form that providers accept. One that they refuse would fail every request."""
 
 import json
-import math
 from typing import Any
 from urllib.parse import unquote
 
@@ -31,9 +30,7 @@ class Unusable(Exception):
 
 def adapt(schema: Any) -> Schema:
     """The result may allow more than the original did: the server still checks its own arguments."""
-    original = _storable({} if schema is None else schema, MAX_DEPTH)
-    if len(json.dumps(original)) > MAX_CHARACTERS:
-        raise Unusable(f"is longer than {MAX_CHARACTERS} characters")
+    original = _storable({} if schema is None else schema)
     _modernise(original)
     if error := next(_METASCHEMA.iter_errors(original), None):
         raise Unusable(f"is not valid at {error.json_path}: {error.message[:200]}")
@@ -47,20 +44,20 @@ def adapt(schema: Any) -> Schema:
     return adapted
 
 
-def _storable(value: Any, depth: int) -> Any:
-    if depth == 0:
+def _storable(schema: Any) -> Any:
+    """A copy that fits a frame. Numbers are clamped: the maximum of an unsigned integer is no reason to lose a tool."""
+    level = [schema]
+    for _ in range(MAX_DEPTH):
+        holders = [each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)]
+        level = [item for holder in holders for item in holder]
+    if level:
         raise Unusable(f"is nested more than {MAX_DEPTH} deep")
-    if isinstance(value, str):
-        return well_formed(value)
-    if isinstance(value, list):
-        return [_storable(item, depth - 1) for item in value]
-    if isinstance(value, dict):
-        return {well_formed(key): _storable(item, depth - 1) for key, item in value.items()}
-    if isinstance(value, float) and not math.isfinite(value):
-        return math.copysign(1e308, value)
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:  # such as the maximum of an unsigned integer
-        return max(-(2**63), min(value, 2**63 - 1))
-    return value
+    text = well_formed(json.dumps(schema, ensure_ascii=False))
+    if len(text) > MAX_CHARACTERS:
+        raise Unusable(f"is longer than {MAX_CHARACTERS} characters")
+    return json.loads(
+        text, parse_int=lambda digits: max(-(2**63), min(int(digits), 2**63 - 1)), parse_constant=lambda _: None
+    )
 
 
 def _parts(schema: Any) -> list[Schema]:
