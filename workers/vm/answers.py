@@ -15,6 +15,7 @@ from .dispatch import Lost
 from .guest import files, shell
 
 DEFAULT_LIMIT_S, MAX_LIMIT_S = 120.0, 24 * 3600.0
+TYPING_S = 0.05  # more for each character to type
 
 _Count = Annotated[int, Meta(ge=-(2**53), le=2**53)]
 _Side = Annotated[str, Meta(max_length=files.MAX_DIFF_CHARACTERS)]
@@ -51,7 +52,7 @@ def limit_of(call: Invocation) -> float:
     limit_s = float(call.arguments.get("timeout_s") or DEFAULT_LIMIT_S)
     if limit_s < 0:
         raise PerdureError("invalid_arguments", "timeout_s cannot be negative.", "Nothing was run.")
-    return min(limit_s, MAX_LIMIT_S)
+    return min(limit_s + TYPING_S * len(call.arguments.get("text", "")), MAX_LIMIT_S)
 
 
 def outcome_of(call: Invocation, value: Any) -> Outcome:

@@ -102,7 +102,7 @@ class Driver(ABC):
             path.unlink(missing_ok=True)
 
     async def forget(self, owner: Owner) -> None:  # noqa: B027
-        """The session was deleted: remove what was kept from one of its machines to the next."""
+        """The session was deleted: remove what was kept for it in `machines/<back end>/`."""
 
     def address(self, spec: Spec) -> Path:
         return self.folder / f"{spec.epoch}.sock"

@@ -21,8 +21,8 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix
 # fmt: off
 _ETC = (
     "X11", "alternatives", "ca-certificates", "ca-certificates.conf", "crypto-policies", "debian_version", "fonts",
-    "group", "hosts", "java*", "ld.so.*", "locale.alias", "localtime", "magic", "mime.types", "nsswitch.conf",
-    "os-release", "passwd", "perl", "pki/ca-trust", "pki/tls/cert.pem", "pki/tls/certs", "protocols", "python3*",
+    "hosts", "java*", "ld.so.*", "locale.alias", "localtime", "magic", "mime.types", "nsswitch.conf",
+    "os-release", "perl", "pki/ca-trust", "pki/tls/cert.pem", "pki/tls/certs", "protocols", "python3*",
     "services", "ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf", "terminfo", "timezone",
 )
 # fmt: on

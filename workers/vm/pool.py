@@ -28,7 +28,6 @@ from .drivers import Drivers
 from .machine import Running
 
 ROOM_S = 120.0  # how long a boot waits for a place under the cap
-SWEEP_S = 5.0
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -104,14 +103,12 @@ class Pool:
         return await self._alone(owner, restore)
 
     async def sweep(self) -> None:
-        """Stop idle machines, and clear away dead ones, for ever."""
-        while True:
-            await asyncio.sleep(min(SWEEP_S, self._worker.settings.machine.idle_s / 2))
-            for machine in list(self.running.values()):
-                if machine.guest.lost:
-                    await self.find(machine.spec.owner)
-                else:
-                    await self._evict(machine, self._worker.settings.machine.idle_s, "was idle")
+        """Stop idle machines, and clear away dead ones."""
+        for machine in list(self.running.values()):
+            if machine.guest.lost:
+                await self.find(machine.spec.owner)
+            else:
+                await self._evict(machine, self._worker.settings.machine.idle_s, "was idle")
 
     def _at_hand(self, owner: Owner) -> Running | None:
         machine, lock = self.running.get(owner.uid), self._locks.get(owner.uid)

@@ -18,6 +18,7 @@ from .guest.shell import SHELL
 
 PROBE_S = 20.0
 REPROBE_S = 30.0  # so that installing bubblewrap needs no restart
+STAND_IN = 1000  # the id that root has inside
 CODE = GUEST_CODE.parents[2]
 
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
@@ -96,7 +97,23 @@ class Sandbox(Driver):
         argv = [self._program, *_isolation(self._usage), *(["--share-net"] if spec.settings.network else [])]
         for mount in plan:
             argv += [*mount.options, str(mount.path)]
-        return Program([*argv, "--remount-ro", "/"], variables)
+        return Program([*argv, *self._identity(spec, variables), "--remount-ro", "/"], variables)
+
+    def _identity(self, spec: Spec, variables: dict[str, str]) -> list[str]:
+        """One user and one group exist inside, so no others are named, and the user is never root.
+
+        Programs that see root or a `tty` group try to change owners, fail, and exit: tar and xterm do.
+        """
+        uid, gid, name = os.getuid() or STAND_IN, os.getgid() or STAND_IN, variables.get("USER") or "user"
+        options = ["--uid", str(uid), "--gid", str(gid)]
+        entries = {
+            "passwd": f"{name}:x:{uid}:{gid}::{variables.get('HOME', '/tmp')}:{SHELL}",
+            "group": f"{name}:x:{gid}:",
+        }
+        for table, entry in entries.items():
+            (path := self.folder / f"{spec.epoch}.{table}").write_bytes(os.fsencode(entry + "\n"))
+            options += ["--ro-bind", str(path), f"/etc/{table}"]
+        return options
 
 
 def _isolation(usage: str) -> list[str]:

@@ -1,44 +1,90 @@
 """The vm worker's requests, each handed to the part that does it."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+from ...protocol.errors import PerdureError
 from ...protocol.frames import Ok
 from ...protocol.messages import vm
 from ..runtime import Worker
 from ..server import Caller, Handlers
+from .activity import Recorder
 from .dispatch import Dispatcher
 from .drivers import Drivers
 from .mcp import Servers
 from .operations import Operations
 from .pool import Pool
 
+SWEEP_S = 5.0
+
+
+class Service:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._drivers, self._servers, self._recorder = Drivers(worker.home), Servers(worker), Recorder(worker)
+        self._pool = Pool(worker, self._drivers, self._recorder.end)
+        self._dispatcher = Dispatcher(self._pool, self._servers)
+
+    def start(self) -> Handlers:
+        self._pool.recover()
+        self._worker.spawn(self._sweep())
+        return {
+            vm.Prepare: self._prepare,
+            vm.Execute: lambda request, caller: self._dispatcher.execute(request),
+            vm.Interrupt: lambda request, caller: self._dispatcher.interrupt(request),
+            vm.Release: self._release,
+            vm.Retire: self._retire,
+            vm.KeepServers: lambda request, caller: self._servers.keep(request),
+            vm.ListTools: lambda request, caller: self._servers.list_tools(request),
+            **Operations(self._worker, self._pool, self._dispatcher).handlers,
+        }
+
+    async def stop(self) -> None:
+        """Machines live through a restart. `perdure down`, which allows no time to drain, ends them itself."""
+        if not self._worker.drain_s:
+            for owner in self._recorder.quiet(0):
+                self._recorder.end(owner, "was stopped with the stack")
+        await asyncio.gather(self._recorder.flush(), self._servers.close())
+
+    async def _prepare(self, request: vm.Prepare, caller: Caller) -> vm.Prepared:
+        prepared = await self._dispatcher.prepare(request)
+        await self._record(request.owner, request.call.session)
+        return prepared
+
+    async def _release(self, request: vm.Release, caller: Caller) -> Ok:
+        await self._dispatcher.release(request)
+        if request.call or self._recorder.is_recording(request.owner):
+            await self._record(request.owner, request.session)
+        return Ok()
+
+    async def _retire(self, request: vm.Retire, caller: Caller) -> Ok:
+        await self._pool.stop(request.owner, "was stopped, as its session was deleted")
+        self._recorder.erase(request.owner)
+        await self._drivers.forget(request.owner)
+        await self._servers.retire(request.owner)
+        return Ok()
+
+    async def _record(self, owner: vm.Owner, session: str) -> None:
+        """Calls such as `plan` boot no machine. Their file names the back end that the next call will get."""
+        backend = self._worker.settings.machine.backend
+        if not self._pool.has(owner):
+            with suppress(PerdureError):
+                backend = await self._drivers.resolve(backend)
+        spec = self._pool.specs.get(owner.uid)
+        self._recorder.catch_up(owner, session, spec.backend if spec else backend, running=spec is not None)
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(min(SWEEP_S, self._worker.settings.machine.idle_s / 2))
+            await self._pool.sweep()
+            for owner in self._recorder.quiet(self._worker.settings.machine.idle_s):
+                if not self._pool.has(owner):
+                    self._recorder.end(owner, "was idle")
+
 
 @asynccontextmanager
 async def serve(worker: Worker) -> AsyncIterator[Handlers]:
-    drivers, servers = Drivers(worker.home), Servers(worker)
-    pool = Pool(worker, drivers, lambda owner, why: None)
-    dispatcher = Dispatcher(pool, servers)
-
-    async def release(request: vm.Release, caller: Caller) -> Ok:
-        await dispatcher.release(request)
-        return Ok()
-
-    async def retire(request: vm.Retire, caller: Caller) -> Ok:
-        await pool.stop(request.owner, "was stopped, as its session was deleted")
-        await servers.retire(request.owner)
-        return Ok()
-
-    pool.recover()
-    worker.spawn(pool.sweep())
-    yield {
-        vm.Prepare: lambda request, caller: dispatcher.prepare(request),
-        vm.Execute: lambda request, caller: dispatcher.execute(request),
-        vm.Interrupt: lambda request, caller: dispatcher.interrupt(request),
-        vm.Release: release,
-        vm.Retire: retire,
-        vm.KeepServers: lambda request, caller: servers.keep(request),
-        vm.ListTools: lambda request, caller: servers.list_tools(request),
-        **Operations(worker, pool, dispatcher).handlers,
-    }
-    await servers.close()
+    service = Service(worker)
+    yield service.start()
+    await service.stop()

@@ -23,10 +23,12 @@ TOOLS: dict[str, Callable[..., Result]] = {
     "write_file": files.write_file,
     "edit_file": files.edit_file,
 }
+SCREEN_TOOLS = ("launch_app", "screenshot", "click", "move", "scroll", "key", "type")
 
 
 class Calls:
     def __init__(self) -> None:
+        self.has_screen = False
         self._lock = threading.Lock()
         self._ledger: Ledger[Result] = Ledger(NEVER_STARTED, FORGOTTEN)
         self._running: dict[str, tuple[Job, list[Answer]]] = {}
@@ -75,7 +77,7 @@ class Calls:
         answer(result)
 
     def _work(self, job: Job, request: dict[str, Any]) -> None:
-        result = _perform(job, request["name"], request["arguments"])
+        result = _perform(job, request["name"], request["arguments"], self.has_screen)
         with self._lock:
             self._ledger.finish(request["call"], result)
             self._finished_at = time.monotonic()
@@ -84,9 +86,22 @@ class Calls:
             answer(result)
 
 
-def _perform(job: Job, name: str, arguments: dict[str, Any]) -> Result:
+def _route(job: Job, name: str, arguments: dict[str, Any], has_screen: bool) -> Result:
+    if has_screen:
+        from . import desktop
+
+        if name in SCREEN_TOOLS:
+            return desktop.perform(job, name, arguments)
+        if name == "run":
+            desktop.offer()
+    if name not in TOOLS:
+        raise Refusal(f"This machine cannot do {name}. The screen tools need the setting machine.desktop = true.")
+    return TOOLS[name](job, **arguments)
+
+
+def _perform(job: Job, name: str, arguments: dict[str, Any], has_screen: bool) -> Result:
     try:
-        return TOOLS[name](job, **arguments)
+        return _route(job, name, arguments, has_screen)
     except Refusal as refusal:
         return failed(str(refusal))
     except OSError as error:

@@ -69,6 +69,7 @@ class Guest:
     def _hello(self, request: dict[str, Any], answer: Answer) -> None:
         """What is particular to a machine comes here and not in argv, because a VM starts from a shared snapshot."""
         self._unattended_s = request["unattended_s"]
+        self._calls.has_screen = request["desktop"]
         os.environ.update(request["environment"])
         for name, value in request["limits"].items():
             with suppress(ValueError, OSError, OverflowError):  # the host's own limit is lower

@@ -1,0 +1,79 @@
+"""One session's log as lines of activity: the model's words, and each call with its result."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from ....protocol.errors import PerdureError
+from ....protocol.log import Log
+from ....protocol.paths import Home
+from ....protocol.records import Call, Damage, Dispatch, End, Entry, Reply, Result, User
+from ....protocol.text import clip
+from ....protocol.tools import VERBS, arguments_of
+
+MAX_FIELD_CHARACTERS = 10_000  # the session log has the rest
+
+Line = dict[str, Any]  # an activity record, with `time` in place of `at`
+
+
+class Tail:
+    def __init__(self, home: Home, session: str, seq: int, segment: int) -> None:
+        """It gives what follows record `seq`, which is in `segment` or a later one."""
+        self.session, self.seq, self.segment = session, seq, max(0, segment - 1)  # a result's reply may lie before it
+        self.prompt: User | None = None
+        self.outcome = "unfinished"  # of the last turn
+        self._home, self._offset = home, 0
+        self._calls: dict[tuple[int, int], Call] = {}
+        self._dispatched: dict[tuple[int, int], Dispatch] = {}
+
+    def read(self) -> list[Line]:
+        lines = []
+        for entry in self._entries():
+            if not isinstance(entry, Damage):
+                line = self._take(entry)
+                if entry.seq > self.seq:
+                    self.seq = entry.seq
+                    lines += [line | {"seq": entry.seq, "time": entry.time}] if line else []
+        return lines
+
+    def in_flight(self) -> list[Line]:
+        """The calls that a machine was given and has not answered."""
+        return [self._line(self._calls[place], record, "unknown") for place, record in self._dispatched.items()]
+
+    def _entries(self) -> Iterator[Entry]:
+        log = Log(self._home, self.session)
+        for segment in (number for number in log.segments if number >= self.segment):
+            found = log.scan(segment, offset := self._offset if segment == self.segment else 0)
+            if offset and any(isinstance(entry, Damage) for entry in found.entries):
+                found = log.scan(segment)  # the writer took back a write that failed, so the offset means nothing
+            self.segment, self._offset = segment, found.end
+            yield from found.entries
+
+    def _take(self, entry: Entry) -> Line | None:
+        match entry:
+            case User():
+                self.prompt, self.outcome = entry, "unfinished"
+            case End():
+                self.outcome, self._calls, self._dispatched = entry.outcome, {}, {}
+            case Reply() if entry.request:  # history that was forked or imported did not happen here
+                self._calls |= {(entry.seq, index): call for index, call in enumerate(entry.calls)}
+                if entry.text.strip():
+                    return {"kind": "note", "by": self.session, "turn": entry.turn, "text": entry.text}
+            case Dispatch() if entry.backend and (entry.reply, entry.index) in self._calls:
+                self._dispatched[entry.reply, entry.index] = entry
+            case Result() if call := self._calls.pop((entry.reply, entry.index), None):
+                self._dispatched.pop((entry.reply, entry.index), None)
+                return entry.facts | self._line(call, entry, entry.status)
+        return None
+
+    def _line(self, call: Call, record: Dispatch | Result, result: str) -> Line:
+        """The one hook: no verb is named here, so none can be forgotten."""
+        fields: Line = {"name": call.name[:200], "arguments": call.arguments}
+        if call.name in VERBS:
+            with suppress(PerdureError):
+                fields = arguments_of(call)
+        fields = {name: clip(it, MAX_FIELD_CHARACTERS) if isinstance(it, str) else it for name, it in fields.items()}
+        # A name that the model made up must not pass for `note` or `end`. Those of MCP tools hold "__".
+        kind = call.name[:200] if call.name in VERBS or "__" in call.name else "unknown_tool"
+        call_id = f"{self.session}:{record.reply}:{record.index}"
+        return fields | {"kind": kind, "by": self.session, "turn": record.turn, "call": call_id, "result": result}
