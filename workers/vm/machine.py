@@ -67,9 +67,9 @@ class Running:
 
     def open_calls(self) -> int:
         """Those that are about to run, running, or finished and not yet in the log."""
-        now = time.monotonic()
-        self._claims = {id: claim for id, claim in self._claims.items() if claim.until > now}
-        return len(self._claims.keys() | {id for _, id in self._asking})
+        now, asking = time.monotonic(), {id for _, id in self._asking}
+        self._claims = {id: claim for id, claim in self._claims.items() if claim.until > now or id in asking}
+        return len(self._claims.keys() | asking)
 
     def is_working(self) -> bool:
         """Whether the guest has a call that stopping it would turn into an unknown outcome."""

@@ -86,7 +86,7 @@ class Sandbox(Driver):
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
         # By name alone: looking for the path on the host would tell the model what exists there.
-        shown = (spec.owner.workspace, "/usr/", "/bin/", "/lib", "/proc/", "/dev/", "/tmp/", *spec.settings.read_paths)
+        shown = (spec.owner.workspace, "/usr/", "/bin/", "/lib", "/proc/", "/dev/", *spec.settings.read_paths)
         hidden = any(not path.startswith(shown) for path in hints.missed_paths(outcome.text))
         return hints.explained(spec, call, outcome, hidden)
 

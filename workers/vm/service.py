@@ -22,12 +22,12 @@ SWEEP_S = 5.0
 class Service:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._drivers, self._servers, self._recorder = Drivers(worker.home), Servers(worker), Recorder(worker)
-        self._pool = Pool(worker, self._drivers, self._recorder.end)
-        self._dispatcher = Dispatcher(self._pool, self._servers)
+        self._drivers, self._servers, self.recorder = Drivers(worker.home), Servers(worker), Recorder(worker)
+        self.pool = Pool(worker, self._drivers, self.recorder.end)
+        self._dispatcher = Dispatcher(self.pool, self._servers)
 
     def start(self) -> Handlers:
-        self._pool.recover()
+        self.pool.recover()
         self._worker.spawn(self._sweep())
         return {
             vm.Prepare: self._prepare,
@@ -37,15 +37,15 @@ class Service:
             vm.Retire: self._retire,
             vm.KeepServers: lambda request, caller: self._servers.keep(request),
             vm.ListTools: lambda request, caller: self._servers.list_tools(request),
-            **Operations(self._worker, self._pool, self._dispatcher).handlers,
+            **Operations(self._worker, self.pool, self._dispatcher).handlers,
         }
 
     async def stop(self) -> None:
         """Machines live through a restart. `perdure down`, which allows no time to drain, ends them itself."""
         if not self._worker.drain_s:
-            for owner in self._recorder.quiet(0):
-                self._recorder.end(owner, "was stopped with the stack")
-        await asyncio.gather(self._recorder.flush(), self._servers.close())
+            for owner in self.recorder.quiet(0):
+                self.recorder.end(owner, "was stopped with the stack")
+        await asyncio.gather(self.recorder.flush(), self._servers.close())
 
     async def _prepare(self, request: vm.Prepare, caller: Caller) -> vm.Prepared:
         prepared = await self._dispatcher.prepare(request)
@@ -54,13 +54,13 @@ class Service:
 
     async def _release(self, request: vm.Release, caller: Caller) -> Ok:
         await self._dispatcher.release(request)
-        if request.call or self._recorder.is_recording(request.owner):
+        if request.call or self.recorder.is_recording(request.owner):
             await self._record(request.owner, request.session)
         return Ok()
 
     async def _retire(self, request: vm.Retire, caller: Caller) -> Ok:
-        await self._pool.stop(request.owner, "was stopped, as its session was deleted")
-        self._recorder.erase(request.owner)
+        await self.pool.stop(request.owner, "was stopped, as its session was deleted")
+        self.recorder.erase(request.owner)
         await self._drivers.forget(request.owner)
         await self._servers.retire(request.owner)
         return Ok()
@@ -68,19 +68,19 @@ class Service:
     async def _record(self, owner: vm.Owner, session: str) -> None:
         """Calls such as `plan` boot no machine. Their file names the back end that the next call will get."""
         backend = self._worker.settings.machine.backend
-        if not self._pool.has(owner):
+        if not self.pool.has(owner):
             with suppress(PerdureError):
                 backend = await self._drivers.resolve(backend)
-        spec = self._pool.specs.get(owner.uid)
-        self._recorder.catch_up(owner, session, spec.backend if spec else backend, running=spec is not None)
+        spec = self.pool.specs.get(owner.uid)
+        self.recorder.catch_up(owner, session, spec.backend if spec else backend, running=spec is not None)
 
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(min(SWEEP_S, self._worker.settings.machine.idle_s / 2))
-            await self._pool.sweep()
-            for owner in self._recorder.quiet(self._worker.settings.machine.idle_s):
-                if not self._pool.has(owner):
-                    self._recorder.end(owner, "was idle")
+            await self.pool.sweep()
+            for owner in self.recorder.quiet(self._worker.settings.machine.idle_s):
+                if not self.pool.has(owner):
+                    self.recorder.end(owner, "was idle")
 
 
 @asynccontextmanager

@@ -26,6 +26,7 @@ MAX_CLICKS, MAX_NOTCHES = 3, 100
 _BUTTONS = {"left": 1, "middle": 2, "right": 3}
 _WHEEL = {"up": 4, "down": 5, "left": 6, "right": 7}
 _ANY_HOST = 0xFFFF
+_UNHEARD = "No window is open to take the keys. Start a program with launch_app."
 
 _lock = threading.Lock()  # there is one pointer and one keyboard
 _desktop: Desktop | None = None
@@ -99,20 +100,20 @@ class Desktop:
         return ok(f"Scrolled {direction} by {amount}.")
 
     def key(self, job: Job, keys: str) -> Result:
-        self._aim()
+        heard = self._aim()
         self._keyboard.press(keys)
-        return ok(f"Pressed {keys[:200]}.")
+        return ok(f"Pressed {keys[:200]}.") if heard else failed(_UNHEARD)
 
     def type(self, job: Job, text: str) -> Result:
-        self._aim()
+        heard = self._aim()
         self._keyboard.type(job, text)
-        return ok(f"Typed {len(text)} characters.")
+        return ok(f"Typed {len(text)} characters.") if heard else failed(_UNHEARD)
 
-    def _aim(self) -> None:
-        if not (windows := self._display.windows()):
-            raise Refusal("No window is open to take the keys. Start a program with launch_app.")
-        if not self._display.focused():
+    def _aim(self) -> bool:
+        """See that a window has the focus. False if there is none."""
+        if (windows := self._display.windows()) and not self._display.focused():
             self._display.focus(windows[-1])
+        return bool(windows)
 
     def _point(self, x: int, y: int) -> None:
         _, width, height, _ = self._display.screen
