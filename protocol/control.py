@@ -1,11 +1,13 @@
 """What the supervisor says and is told, as JSON lines on plain Unix sockets. It carries none of the traffic."""
 
+import socket
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
-from .errors import Problem
+from .errors import PerdureError, Problem
+from .paths import Home, socket_address
 from .settings import Settings
 
 # How a stack was started: by a client that needed it, by `perdure up`, or by a service manager.
@@ -13,10 +15,18 @@ Mode = Literal["on_demand", "up", "service"]
 
 # A worker's output line that starts with this is a JSON object with `level`, `text`, `session` and `turn`.
 STRUCTURED = "\x1e"
+ANSWER_S = 5.0
+ROLE_BYTES = 32  # a request to the zygote is a role, padded to this
 
 
 class Control(Struct, frozen=True, tag=True):
     pass
+
+
+class Born(Control, frozen=True):
+    """Zygote to supervisor, on the new worker's own socket."""
+
+    pid: int
 
 
 class Ping(Control, frozen=True):
@@ -30,9 +40,19 @@ class Apply(Control, frozen=True):
 
 
 class Stop(Control, frozen=True):
-    """Supervisor to worker, or client to supervisor. A worker may take `drain_s` to finish what it is doing."""
+    """Supervisor to worker, which may take `drain_s` to finish what it is doing."""
 
     drain_s: float = 0.0
+
+
+class Down(Control, frozen=True):
+    """Client to supervisor. -> Status, which is `leaving` unless `if_unused` kept the stack"""
+
+    if_unused: bool = False
+
+
+class Stay(Control, frozen=True):
+    """Client to supervisor: do not exit when unused. -> Status"""
 
 
 class Inspect(Control, frozen=True):
@@ -60,6 +80,7 @@ class Status(Control, frozen=True):
     pid: int
     mode: Mode
     since: float
+    leaving: bool
     zygote: int | None
     workers: list[WorkerStatus]
     fingerprint: dict[str, str]  # a digest of each setting, to tell a client which of its own differ
@@ -69,7 +90,7 @@ class Refusal(Control, frozen=True):
     problem: Problem
 
 
-AnyControl = Ping | Apply | Stop | Inspect | Restart | Status | Refusal
+AnyControl = Born | Ping | Apply | Stop | Down | Stay | Inspect | Restart | Status | Refusal
 
 
 def encode(control: Control) -> bytes:
@@ -83,3 +104,22 @@ def decode(line: bytes) -> AnyControl | None:
     except ValueError:
         return None
     return control
+
+
+def ask(home: Home, request: Control) -> Status | None:
+    """Blocks for at most ANSWER_S. None if no supervisor is listening."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(ANSWER_S)
+        try:
+            connection.connect(socket_address(home.socket("supervisor")))
+            connection.sendall(encode(request))
+            with connection.makefile("rb") as answers:
+                answer = decode(answers.readline())
+        except (TimeoutError, BlockingIOError) as error:
+            message = f"The supervisor of {home.root} does not answer."
+            raise PerdureError("stack_stuck", message, "`perdure down` ends it; open turns go on later.") from error
+        except OSError:
+            return None
+    if isinstance(answer, Refusal):
+        raise PerdureError.of(answer.problem)
+    return answer if isinstance(answer, Status) else None

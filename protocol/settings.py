@@ -25,12 +25,8 @@ def _path(description: str) -> Meta:
     return Meta(description=description, extra={"path": True})
 
 
-def _amount(description: str) -> Meta:
-    return Meta(description=description, ge=0)
-
-
 def _positive(description: str) -> Meta:
-    return Meta(description=description, gt=0)
+    return Meta(description=description, extra={"above": 0})
 
 
 class Section(Struct, frozen=True):
@@ -44,10 +40,10 @@ class Model(Section, frozen=True):
     api_key: Annotated[str, _secret("The key itself.")] = ""
     api_key_file: Annotated[str, _path("A file that holds the key; read again when the key is refused.")] = ""
     api_key_command: Annotated[str, _text("A shell command that prints the key; likewise.")] = ""
-    context_tokens: Annotated[int, _amount("The window. 0 asks the server.")] = 0
+    context_tokens: Annotated[int, _text("The window. 0 asks the server.")] = 0
     probe: Annotated[bool, _text("Whether the server may be asked for anything but completions.")] = True
-    max_output_tokens: Annotated[int, _amount("The longest reply. 0 leaves it to the provider.")] = 0
-    thinking_tokens: Annotated[int, _amount("Anthropic's budget for thinking. 0 asks for none.")] = 0
+    max_output_tokens: Annotated[int, _text("The longest reply. 0 leaves it to the provider.")] = 0
+    thinking_tokens: Annotated[int, _text("Anthropic's budget for thinking. 0 asks for none.")] = 0
     silence_s: Annotated[float, _positive("How long the server may send no byte.")] = 300.0
     stall_s: Annotated[float, _positive("How long it may send keep-alives and nothing else.")] = 900.0
     input_usd: Annotated[float | None, _text("The price of a million input tokens, in place of the known one.")] = None
@@ -93,14 +89,14 @@ class Tools(Section, frozen=True):
 
 class Limits(Section, frozen=True):
     max_rounds: Annotated[int, _positive("Rounds in a turn.")] = 200
-    max_repeats: Annotated[int, _amount("Identical calls in a row with identical results. 0 for no limit.")] = 8
-    max_retries: Annotated[int, _amount("Retries of one request on one model.")] = 5
+    max_repeats: Annotated[int, _text("Identical calls in a row with identical results. 0 for no limit.")] = 8
+    max_retries: Annotated[int, _text("Retries of one request on one model.")] = 5
     max_turns: Annotated[int, _positive("Turns running at once; more are refused.")] = 2000
     max_line_bytes: Annotated[int, _positive("Bytes in an ACP line.")] = 32 * 1024 * 1024
-    session_tokens: Annotated[int, _amount("Input plus output tokens in a session. 0 for no limit.")] = 0
-    session_usd: Annotated[float, _amount("Dollars in a session. 0 for no limit.")] = 0.0
-    day_tokens: Annotated[int, _amount("Input plus output tokens in a UTC day. 0 for no limit.")] = 0
-    day_usd: Annotated[float, _amount("Dollars in a UTC day. 0 for no limit.")] = 0.0
+    session_tokens: Annotated[int, _text("Input plus output tokens in a session. 0 for no limit.")] = 0
+    session_usd: Annotated[float, _text("Dollars in a session. 0 for no limit.")] = 0.0
+    day_tokens: Annotated[int, _text("Input plus output tokens in a UTC day. 0 for no limit.")] = 0
+    day_usd: Annotated[float, _text("Dollars in a UTC day. 0 for no limit.")] = 0.0
 
 
 class Memory(Section, frozen=True):
@@ -115,7 +111,7 @@ class Honcho(Section, frozen=True):
 
 
 class Http(Section, frozen=True):
-    port: Annotated[int, Meta(description="The port on 127.0.0.1. 0 turns HTTP off.", ge=0, le=65535)] = 0
+    port: Annotated[int, Meta(description="The port on 127.0.0.1. 0 turns HTTP off.", extra={"most": 65535})] = 0
     token: Annotated[str, _secret("The bearer token. If empty, one is generated into a 0600 file.")] = ""
     workspace: Annotated[str, _path("The workspace of HTTP sessions. If empty, each gets a fresh one.")] = ""
     hosts: Annotated[tuple[str, ...], _text("Host names to accept besides loopback's, as a proxy sends them.")] = ()

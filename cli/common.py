@@ -1,0 +1,89 @@
+"""What the commands share: the home, a connection, and the two streams."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Concatenate, ParamSpec
+
+import click
+import msgspec
+
+from ..protocol.errors import PerdureError
+from ..protocol.paths import Home, check_name
+from ..protocol.text import printable
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+    from ..protocol.client import Client
+
+P = ParamSpec("P")
+
+_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029]")
+
+
+def profile() -> str | None:
+    name: str | None = click.get_current_context().find_root().params.get("profile")
+    return name
+
+
+def pass_home(command: Callable[Concatenate[Home, P], None]) -> Callable[P, None]:
+    @wraps(command)
+    def with_home(*args: P.args, **kwargs: P.kwargs) -> None:
+        command(Home.find(os.environ, profile()), *args, **kwargs)
+
+    return with_home
+
+
+def connect(home: Home, worker: str = "loop") -> "Client":
+    """Starts the stack if needed, and again if it dies."""
+    from ..protocol.client import Client
+    from ..supervisor.launch import Stack
+
+    stack = Stack(home, os.environ)
+    stack.connect(worker)
+    return Client(home, worker, stack.tend)
+
+
+def emit_json(value: object) -> None:
+    """Indented for a person, one line for a program. The C1 controls that JSON allows are escaped for both."""
+    data = msgspec.json.encode(value)
+    text = (msgspec.json.format(data) if sys.stdout.isatty() else data).decode()
+    sys.stdout.buffer.write(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode() + b"\n")
+
+
+def say(text: str, *, dim: bool = False) -> None:
+    """To stderr: everything that is not a command's result."""
+    click.secho(printable(text), err=True, dim=dim or None)
+
+
+def confirmer(yes: bool) -> Callable[[str], bool]:
+    """Asks on the terminal. Without one, the answer is no."""
+    return lambda question: yes or (has_terminal() and click.confirm(printable(question), err=True))
+
+
+def has_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+class _SessionId(click.ParamType):
+    name = "id"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            return check_name(value)
+        except PerdureError as error:
+            self.fail(f"{error} {error.problem.hint}", param, ctx)
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        from ..protocol.log import session_ids
+
+        home = Home.find(os.environ, ctx.find_root().params.get("profile"), must_exist=False)
+        return [CompletionItem(name) for name in sorted(session_ids(home)) if name.startswith(incomplete)]
+
+
+SESSION_ID = _SessionId()

@@ -1,0 +1,78 @@
+"""`up`, `down` and `restart`."""
+
+import os
+import sys
+
+import click
+
+from ..protocol.disk import LocalDisk
+from ..protocol.paths import WORKERS, Home
+from ..supervisor.launch import Stack
+from .common import confirmer, pass_home, say
+
+
+@click.command()
+@click.option("--foreground", is_flag=True, help="Be the supervisor, with the log on stderr; fit to be process 1.")
+@click.option("--reload", is_flag=True, help="Restart the workers whenever Perdure's source changes.")
+@click.option("--yes", is_flag=True, help="Download a local model without asking.")
+@pass_home
+def up(home: Home, foreground: bool, reload: bool, yes: bool) -> None:
+    """Start the stack, and return once every worker is ready. It stays until `perdure down`."""
+    stack = Stack(home, os.environ)
+    if not foreground:
+        status = stack.up(say, confirmer(yes), reload=reload)
+        say(f"The stack is up in {home.root} (supervisor {status.pid}).")
+        return
+    from ..supervisor.core import Supervisor
+    from .logs import show
+
+    environ = stack.take_over(say, confirmer(yes))
+    os.environ.clear()
+    os.environ.update(environ)
+    os.chdir(home.run)
+    managed = "NOTIFY_SOCKET" in environ or os.getpid() == 1
+    Supervisor(home, "service" if managed else "up", reload=reload, echo=lambda line: show(line, err=True)).run()
+    sys.stderr.flush()
+    os._exit(0)  # without waiting for the thread that watches files
+
+
+@click.command()
+@click.option("--cancel", is_flag=True, help="End the open turns, which otherwise go on at the next start.")
+@pass_home
+def down(home: Home, cancel: bool) -> None:
+    """Stop the stack and every machine, and return once no process is left."""
+    stack = Stack(home, os.environ)
+    if cancel and (sessions := LocalDisk().names(home.open_turns)):
+        _cancel_all(stack, sessions)
+    running = stack.down()
+    kept = len(LocalDisk().names(home.open_turns))
+    later = f" {kept} open turn{'s' * (kept > 1)} will go on at the next start." if kept else ""
+    say(("The stack is down." if running else "The stack was not running.") + later)
+
+
+@click.command()
+@click.argument("worker", required=False, type=click.Choice([*WORKERS, "model"]))
+@pass_home
+def restart(home: Home, worker: str | None) -> None:
+    """Replace one worker, or all four, with the code that is installed now. Clients and turns go on."""
+    Stack(home, os.environ).restart(worker)
+    say(f"Restarted {worker or 'the workers'}.")
+
+
+def _cancel_all(stack: Stack, sessions: list[str]) -> None:
+    """Only the loop writes the logs, so a dead stack is started for this."""
+    from contextlib import suppress
+
+    from ..protocol.client import Client
+    from ..protocol.errors import PerdureError
+    from ..protocol.frames import Ok
+    from ..protocol.messages.loop import CancelTurn, Describe, Follow, SessionInfo
+
+    stack.connect()
+    client = Client(stack.home, "loop", stack.tend)
+    for session in sessions:
+        with suppress(PerdureError):  # one that cannot be opened has nothing to stop
+            client.call(CancelTurn(session, client.call(Describe(session), SessionInfo).turns), Ok)
+    for session in sessions:
+        with suppress(PerdureError):
+            client.call(Follow(session, "idle"), Ok)

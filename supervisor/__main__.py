@@ -1,0 +1,38 @@
+"""`python -m perdure.supervisor HOME MODE [--reload]`: a detached supervisor, as `launch` starts it.
+
+Its stderr closes once it listens, or once it has found another in its place. A problem is printed there as JSON.
+"""
+
+import os
+import sys
+from pathlib import Path
+from typing import cast
+
+import msgspec
+
+from ..protocol import locks, system
+from ..protocol.control import Mode
+from ..protocol.errors import PerdureError
+from ..protocol.paths import Home
+from .core import Supervisor
+
+
+def main(home: Home, mode: Mode, reload: bool) -> None:
+    if os.fork():
+        os._exit(0)  # no child of the client, which an editor may kill with all its descendants
+    system.set_process_name("perdure")
+    if locks.take(home.lock("supervisor")) is None:
+        return
+    try:
+        supervisor = Supervisor(home, mode, reload=reload)
+    except PerdureError as error:
+        sys.stderr.buffer.write(msgspec.json.encode(error.problem))
+        return
+    os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
+    supervisor.run()
+
+
+if __name__ == "__main__":
+    main(Home(Path(sys.argv[1])), cast(Mode, sys.argv[2]), "--reload" in sys.argv[3:])
+    sys.stderr.flush()
+    os._exit(0)  # without waiting for the thread that watches files

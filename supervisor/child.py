@@ -1,0 +1,78 @@
+"""One supervised process and the policy for it: when it counts as hung, and when it is started again."""
+
+import signal
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from ..protocol.control import WorkerStatus
+
+START_S = 10.0  # to become ready, at least
+FIRST_DELAY_S, MAX_DELAY_S = 0.02, 5.0
+# A life this long ends a run of failures. SIGKILL is somebody else's doing, so it takes less to be forgiven.
+STEADY_S, STEADY_IF_KILLED_S = 10.0, 0.2
+
+
+@dataclass(eq=False)
+class Child:
+    """Times are monotonic, and passed in."""
+
+    name: str
+    pings: bool = True
+    state: Literal["starting", "running", "stopping", "failing", "stopped"] = "stopped"
+    pid: int | None = None
+    due: float | None = 0.0  # when to start it
+    kill_at: float | None = None
+    started: float = 0.0
+    heard: float = 0.0
+    restarts: int = 0
+    failures: int = 0
+    last_exit: str | None = None
+    died: float | None = None
+    recovery_s: float | None = None
+
+    @property
+    def alive(self) -> bool:
+        return self.state in ("starting", "running", "stopping")
+
+    def start(self, now: float) -> None:
+        self.restarts += self.last_exit is not None
+        self.state, self.due, self.started, self.heard = "starting", None, now, now
+
+    def hear(self, now: float) -> None:
+        self.heard = now
+        if self.state == "starting":
+            self.state, self.recovery_s = "running", None if self.died is None else now - self.died
+
+    def stop(self, now: float, within_s: float) -> None:
+        """It was asked to leave. Its exit is then no failure, and it is replaced at once."""
+        self.failures = 0
+        if self.alive:
+            self.state, self.kill_at = "stopping", now + within_s
+        else:
+            self.state, self.due = "stopped", now
+
+    def exited(self, now: float, how: str) -> None:
+        lived_s = now - self.started
+        steady = self.state == "running" and lived_s >= (STEADY_IF_KILLED_S if how == "SIGKILL" else STEADY_S)
+        self.failures = 0 if self.state == "stopping" else 1 if steady else self.failures + 1
+        delay_s = 0.0 if self.failures <= 1 else min(FIRST_DELAY_S * 2 ** min(self.failures - 2, 20), MAX_DELAY_S)
+        self.state, self.due = "failing" if delay_s else "stopped", now + delay_s
+        self.pid, self.kill_at, self.last_exit, self.died = None, None, how, now
+
+    def hung_at(self, hang_s: float) -> float | None:
+        if self.kill_at is not None or not self.alive or not self.pings:
+            return None
+        return self.heard + (hang_s if self.state == "running" else max(hang_s, START_S))
+
+    def status(self, now: float) -> WorkerStatus:
+        since = time.time() - (now - self.started) if self.alive else None
+        return WorkerStatus(
+            self.name, self.pid, self.state, self.restarts, since, self.last_exit, self.failures, self.recovery_s
+        )
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exit {code}"
+    return signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"

@@ -1,0 +1,74 @@
+"""Ending the processes that a stack's workers started. They are known by a mark in their environment, not by pid."""
+
+import os
+import signal
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from ..protocol import system
+from ..protocol.paths import Home
+
+GRACE_S = 2.0
+MAX_SWEEPS = 100  # against a process that forks as fast as it is killed
+
+
+def reap_orphans(home: Home, living: Collection[int | None]) -> int:
+    """Kill what belongs to a worker that is not among the `living`. Guests belong to none."""
+    owners = {f"{pid}:{home.root}" for pid in living}
+    marks = system.marked(system.OWNER)
+    orphans = [pid for pid, mark in marks if mark.partition(":")[2] == str(home.root) and mark not in owners]
+    _signal(_with_descendants(orphans), signal.SIGKILL)
+    return len(orphans)
+
+
+def end_everything(home: Home) -> None:
+    """With no worker left: guests are asked first, so that they can put their machines away."""
+    guests = _guests(home)
+    family = _with_descendants(guests)
+    _signal(guests, signal.SIGTERM)
+    _signal(family, signal.SIGCONT)
+    deadline = time.monotonic() + GRACE_S
+    while guests and set(guests) & set(_guests(home)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    for _ in range(MAX_SWEEPS):
+        family = [pid for pid in family if _is_alive(pid)] + _with_descendants(_guests(home))
+        _signal(family, signal.SIGKILL)
+        if not reap_orphans(home, ()) and not family:
+            return
+        time.sleep(0.01)
+
+
+def _guests(home: Home) -> list[int]:
+    return [pid for pid, mark in system.marked(system.GUEST) if mark == str(home.root)]
+
+
+def _with_descendants(pids: list[int]) -> list[int]:
+    """A child may have cleared its environment."""
+    if not pids:
+        return []
+    import psutil
+
+    children: dict[int, list[int]] = {}
+    for process in psutil.process_iter(["ppid"]):
+        children.setdefault(process.info["ppid"], []).append(process.pid)
+    family = list(pids)
+    for pid in family:
+        family += children.pop(pid, ())
+    return list(dict.fromkeys(family))
+
+
+def _is_alive(pid: int) -> bool:
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _signal(pids: list[int], number: int) -> None:
+    for pid in pids:
+        if pid != os.getpid():
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)

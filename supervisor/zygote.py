@@ -1,0 +1,73 @@
+"""A single-threaded process that has imported every worker, so that starting one is a fork.
+
+It reads a role from its socket with two descriptors, the worker's control socket and its output.
+"""
+
+import gc
+import importlib
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from ..protocol import control, system
+from ..protocol.paths import WORKERS, Home
+
+RUNTIME = "perdure.workers.runtime"
+
+
+def main(home: Home, supervisor: int, requests: socket.socket) -> None:
+    _bind_to(supervisor, "zygote")
+    gc.disable()
+    for module in (RUNTIME, *(f"perdure.workers.{role}.service" for role in WORKERS)):
+        with suppress(Exception):  # that worker will fail by itself, and its own log will say why
+            importlib.import_module(module)
+    gc.freeze()  # or the collector would touch, and so copy, every page in every worker
+    gc.enable()
+    requests.sendall(control.encode(control.Ping()))
+    while True:
+        role, fds, _, _ = socket.recv_fds(requests, control.ROLE_BYTES, 2)
+        if not role:
+            return
+        if (middle := os.fork()) == 0:
+            requests.close()
+            _fork_again(role.decode().strip(), home, supervisor, *fds)
+        for fd in fds:
+            os.close(fd)
+        os.waitpid(middle, 0)
+
+
+def _fork_again(role: str, home: Home, supervisor: int, channel: int, output: int) -> NoReturn:
+    """The worker is orphaned at once, so the supervisor adopts it and learns how it ends."""
+    try:
+        if os.fork() == 0:
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            os.close(output)
+            os.set_inheritable(channel, False)
+            os.write(channel, control.encode(control.Born(os.getpid())))
+            _bind_to(supervisor, role)
+            importlib.import_module(RUNTIME).main(role, home, socket.socket(fileno=channel))
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _bind_to(supervisor: int, name: str) -> None:
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    system.set_process_name(f"perdure-{name}")
+    while system.LINUX and os.getppid() != supervisor:
+        os.kill(supervisor, 0)  # raises if it has died
+        time.sleep(0.0002)
+    system.die_with_parent()
+    os.kill(supervisor, 0)
+
+
+if __name__ == "__main__":
+    main(Home(Path(sys.argv[1])), int(sys.argv[2]), socket.socket(fileno=int(sys.argv[3])))
