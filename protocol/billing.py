@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from .records import Entry, Miss, Reply, Request, Summary
 from .usage import Totals
 
+DAY_S = 86_400
 MAX_UNSETTLED = 8  # a turn and a manual compaction have one each; the rest were cut off and never will be settled
 
 
@@ -35,6 +36,10 @@ def charges(entries: Iterable[Entry]) -> Iterator[tuple[Request, Totals]]:
     """Every charge in a log. What child sessions spent is in their own logs and not among these."""
     unsettled: dict[int, Request] = {}
     return filter(None, (charge(unsettled, entry) for entry in entries))
+
+
+def day_of(time: float) -> int:
+    return int(time // DAY_S)
 
 
 def _unreported(request: Request, rounds: int) -> Totals:

@@ -20,6 +20,7 @@ class Disk(Protocol):
     """Every method may raise OSError. A new or renamed name is durable once its folder is synced."""
 
     def read(self, path: Path, offset: int = 0) -> bytes: ...
+    def modified(self, path: Path) -> float: ...
     def names(self, folder: Path) -> list[str]:
         """What is in a folder; nothing if it is missing."""
 
@@ -62,6 +63,9 @@ class LocalDisk:
             file.seek(offset)
             return file.read()
 
+    def modified(self, path: Path) -> float:
+        return os.stat(path).st_mtime
+
     def names(self, folder: Path) -> list[str]:
         try:
             return os.listdir(folder)
@@ -93,14 +97,17 @@ class LocalDisk:
             shutil.rmtree(path)
 
 
-def write_whole(disk: Disk, path: Path, data: bytes) -> None:
+def write_whole(disk: Disk, path: Path, data: bytes, tag: str = "") -> None:
     """After any crash, `path` is as it was or holds all of `data`."""
-    draft = path.with_name(f".{path.name}.new")
+    draft = path.with_name(f".{path.name}.new{tag}")
     file = disk.open(draft)
     try:
         file.truncate(0)
         file.write(data)
         file.sync()
+    except OSError:
+        disk.remove(draft)  # on a full disk, this is the space that the log needs
+        raise
     finally:
         file.close()
     disk.rename(draft, path)

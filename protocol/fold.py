@@ -9,7 +9,7 @@ from hashlib import blake2b
 import msgspec
 
 from . import records as r
-from .billing import charge
+from .billing import charge, day_of
 from .history import History
 from .state import MAX_CALL_IDS, MAX_KEYS, Round, State, Turn
 from .usage import Totals, estimate_tokens
@@ -37,6 +37,7 @@ def apply(state: State, entry: r.Entry) -> None:
         _remember(state.keys, key, entry.seq, MAX_KEYS)
     if charged := charge(state.unsettled, entry):
         _spend(state, turn, charged[1])
+        _spend_on_day(state, *charged)
     if turn:
         _advance_turn(state, turn, entry)
     _advance_session(state, entry)
@@ -90,6 +91,8 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
                 _read_steers(state, turn)
             turn.round.asked, turn.round.streaming = True, record.seq
         case r.Reply():
+            if not record.request:  # history from elsewhere has no requests to read its steers
+                _read_steers(state, turn)
             turn.rounds += 1
             turn.round, turn.strikes = Round(), 0
             turn.reply, turn.answered = record, 0
@@ -168,6 +171,8 @@ def _miss(turn: Turn, miss: r.Miss) -> None:
         turn.fallbacks += 1
         turn.window_limit = turn.output_limit = 0
         turn.round.misses = []
+    elif miss.remedy == "none":  # a summary was given up, and its attempts do not count against the reply
+        turn.round.misses = [miss]
 
 
 def _change(state: State, change: r.Change) -> None:
@@ -209,6 +214,14 @@ def _spend(state: State, turn: Turn | None, change: Totals) -> None:
     state.usage += change
     if turn:
         turn.usage += change
+
+
+def _spend_on_day(state: State, request: r.Request, change: Totals) -> None:
+    day = day_of(request.time)
+    if day > state.day:
+        state.day, state.day_usage = day, Totals()
+    if day == state.day:
+        state.day_usage += change
 
 
 def _remember(known: dict[str, int], name: str, seq: int, limit: int) -> None:

@@ -55,6 +55,7 @@ class Home:
         self.sessions = root / "sessions"
         self.open_turns = self.sessions / ".open"
         self.staging = self.sessions / ".staging"
+        self.spent = self.sessions / ".spent"
         self.memory = root / "memory"
         self.machines = root / "machines"
         self.logs = root / "logs"

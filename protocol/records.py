@@ -85,6 +85,7 @@ class Start(Record, frozen=True, kw_only=True):
     chat: str = ""  # the id that an HTTP client knows this conversation by
     source: str = ""  # "fork:<session>" or "import:<name>"
     parent: Parent | None = None
+    notices: list[str] = []  # what was left out of the baseline; the user is told in the first turn
 
 
 class Change(Record, frozen=True, kw_only=True):
@@ -146,6 +147,7 @@ class Reply(Record, frozen=True, kw_only=True):
     usage: Usage | None = None
     opaque: dict[str, Any] | None = None  # such as signed thinking; returned only to `model`
     sent_as: str | None = None
+    speaker: str | None = None  # in imported history
 
 
 class Partial(Record, frozen=True, kw_only=True):

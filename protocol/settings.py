@@ -66,7 +66,7 @@ class Machine(Section, frozen=True):
     network: Annotated[bool, _text("Give a sandbox or VM a network.")] = False
     read_paths: Annotated[tuple[str, ...], _path("More folders that a sandbox may read.")] = ()
     env: Annotated[tuple[str, ...], _text("More environment variables that commands may see, by name.")] = ()
-    idle_s: Annotated[float, _positive("A machine with no call for this long is stopped.")] = 900.0
+    idle_s: Annotated[float, _positive("A machine or MCP server with no call for this long is stopped.")] = 900.0
     max_running: Annotated[int, _positive("Machines at once; the longest idle one makes room.")] = 32
     memory_mb: Annotated[int, _positive("Memory of a VM, and of each process in a sandbox.")] = 4096
     processes: Annotated[int, _positive("Processes in a sandbox or VM.")] = 1024
@@ -101,7 +101,11 @@ class Limits(Section, frozen=True):
 
 class Memory(Section, frozen=True):
     scope: Annotated[Literal["profile", "workspace"], _text("What facts and `recall` reach across.")] = "profile"
-    embeddings: Annotated[bool, _text("Rank by meaning too, where the `embeddings` extra is installed.")] = False
+    embeddings: Annotated[
+        Literal["auto", "on", "off"],
+        _text("Rank by meaning too, with the `embeddings` extra. `auto` begins at 200 messages."),
+    ] = "auto"
+    model_path: Annotated[str, _path("A folder with the embedding model, in place of a download.")] = ""
 
 
 class Honcho(Section, frozen=True):

@@ -15,7 +15,7 @@ class Round(Struct, omit_defaults=True):
     """The attempts at one reply, summaries made on the way included. A reply starts a fresh round."""
 
     asked: bool = False  # once true, steers wait for the next round, so that a retry has the same bytes
-    streaming: int = 0  # the request whose text is still only in the spool
+    streaming: int = 0  # the request whose text, if it has any, is still only in the spool
     misses: list[Miss] = []
 
 
@@ -69,6 +69,8 @@ class State(Struct, omit_defaults=True):
     history: History = field(default_factory=History)
 
     usage: Totals = Totals()
+    day: int = 0  # of the latest request, counted from 1970 in UTC
+    day_usage: Totals = Totals()  # of that day's requests, without those of child sessions
     unsettled: dict[int, Request] = {}
     request: Request | None = None  # the latest
     baseline_tokens: int = 0  # an estimate

@@ -46,7 +46,9 @@ def transcript(entries: Iterable[r.Entry]) -> list[Message]:
                 if partial and record.text.startswith(partial.content):
                     messages.remove(partial)
                 partial, reply = None, record
-                messages.append(Message("assistant", record.text, *at, thought=record.thought, calls=record.calls))
+                messages.append(
+                    Message("assistant", reply.text, *at, speaker=reply.speaker, thought=reply.thought, calls=reply.calls)
+                )
             case r.Result():
                 calls = reply.calls[record.index : record.index + 1] if reply and reply.seq == record.reply else []
                 messages.append(Message("tool", record.text, *at, images=record.images, calls=calls, result=record))

@@ -17,7 +17,7 @@ class Writer:
         """Take over a log whose last segment read as `last`, and make all that was read durable."""
         self._log, self._disk = log, log.disk
         self._file = self._disk.open(log.path(log.segments[-1]))
-        self._synced = last.end
+        self._synced, self._closed = last.end, False
         try:
             if last.torn:
                 write_whole(self._disk, log.folder / f"{log.segments[-1]}.torn-at-{last.end}", last.torn)
@@ -46,18 +46,21 @@ class Writer:
 
     def abandon(self) -> None:
         """Cut off what a failed append left. After a failed sync, a later one could succeed without storing it."""
-        self._file.truncate(self._synced)
-        self._file.sync()
-        self.close()
+        if not self._closed:
+            self._file.truncate(self._synced)
+            self._file.sync()
+            self.close()
 
     def close(self) -> None:
+        self._closed = True
         self._file.close()
 
 
-def store_blob(disk: Disk, folder: Path, data: bytes) -> str:
+def store_blob(disk: Disk, folder: Path, data: bytes, tag: str = "") -> str:
+    """`tag` keeps apart two writers of the same bytes."""
     name = sha256(data).hexdigest()
     disk.make_folder(folder / "blobs")
-    write_whole(disk, folder / "blobs" / name, data)
+    write_whole(disk, folder / "blobs" / name, data, tag)
     disk.sync_folder(folder)
     return name
 

@@ -58,6 +58,12 @@ class Stack:
         status = self.status()
         return status if status and not status.leaving else self._start("on_demand", [worker])
 
+    def leave(self) -> None:
+        """Stop counting as a client."""
+        if self._presence is not None:
+            os.close(self._presence)
+        self._presence = None
+
     def attach(self, say: Say, confirm: Confirm = lambda question: False, worker: str = "loop") -> Terms:
         """`connect`, for a client that will run turns and so cares whose settings hold."""
         self._make_way(say, confirm)

@@ -17,6 +17,8 @@ MAX_IMAGES, MAX_IMAGE_BYTES = 16, 8 * 1024 * 1024
 MAX_LABEL_CHARACTERS = 1024  # a key or a speaker
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
+Until = Literal["now", "idle", "ever"]
+
 
 class Picture(Struct, frozen=True):
     """An image on its way to or from a blob."""
@@ -65,6 +67,7 @@ class Open(Message, frozen=True):
     # Earlier turns to start from: user, steer, reply, result, partial and end records. They are numbered afresh,
     # so `seq` only has to tie a result to its reply; `time` is kept where it is set.
     past: list[AnyRecord] = []
+    blobs: list[bytes] = []  # that `past` refers to
 
 
 class Configure(Message, frozen=True):
@@ -111,7 +114,7 @@ class Follow(Following, frozen=True):
     """
 
     session: str
-    until: Literal["now", "idle", "ever"] = "ever"
+    until: Until = "ever"
 
 
 class SteerTurn(Message, frozen=True):
@@ -182,7 +185,7 @@ class OpenTurn(Struct, frozen=True):
     session: str
     turn: int
     since: float
-    doing: str  # "model", "tool <name>", "permission", "retry", "summary" or "resume"
+    doing: str  # "model", "tool <name>", "permission", "retry" or "resume"
 
 
 class Activity(Message, frozen=True):
@@ -192,6 +195,14 @@ class Activity(Message, frozen=True):
     counts: dict[str, float]  # turns_done, turns_cancelled, turns_failed, resumes, input_tokens, output_tokens, ...
     sync_seconds: dict[float, int]  # how many syncs took at most each time, and more than the one before
     sync_seconds_sum: float
+
+
+def check_labels(key: str, *others: str | None) -> None:
+    if not key:
+        raise PerdureError("invalid_request", "A request that changes a session needs a key.")
+    if any(len(label or "") > MAX_LABEL_CHARACTERS for label in (key, *others)):
+        message = f"A key, speaker, title or chat id is over {MAX_LABEL_CHARACTERS} characters."
+        raise PerdureError("too_large", message, "Use a shorter one.")
 
 
 def check_prompt(content: str, pictures: list[Picture]) -> None:

@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m tests.bench [NAME...]` prints each one's figures beside their targets."""

@@ -1,0 +1,207 @@
+"""The requests that act on whole sessions: open, describe, configure, compact, fork, rewind, delete."""
+
+import asyncio
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from ...protocol import records as r
+from ...protocol.errors import PerdureError
+from ...protocol.fold import active, fold
+from ...protocol.frames import Ok
+from ...protocol.log import Log
+from ...protocol.messages import loop as m
+from ...protocol.messages.memory import SessionUpdated
+from ...protocol.messages.vm import KeepServers, Retire
+from ..server import Caller, Handlers
+from .calling import owner_of
+from .compaction import STALE
+from .narration import meter
+from .past import blobs_of, first_records
+from .session import Session, refuse_if_busy
+from .sessions import FirstRecords
+from .summarising import compact_by_hand
+from .turns import Turns
+from .world import World
+
+
+class Managing:
+    def __init__(self, world: World, turns: Turns) -> None:
+        self._world, self._turns, self._use = world, turns, turns.sessions.use
+
+    def handlers(self) -> Handlers:
+        return {
+            m.Open: self._open,
+            m.Describe: self._describe,
+            m.Configure: self._configure,
+            m.Compact: self._compact,
+            m.ForkSession: self._fork,
+            m.RewindSession: self._rewind,
+            m.DeleteSession: self._delete,
+            m.Survey: self._survey,
+        }
+
+    async def _open(self, request: m.Open, caller: Caller) -> m.SessionInfo:
+        m.check_labels(request.key, request.chat, request.title)
+        if len((request.system or "").encode()) > m.MAX_SYSTEM_BYTES:
+            raise PerdureError("too_large", "The system prompt is over the 512KB limit.", "Send a shorter one.")
+        world, settings = self._world, self._world.settings()
+
+        def first() -> tuple[list[r.AnyRecord], list[bytes]]:
+            baseline = world.baseline(world.home, settings, request.workspace, request.system)
+            start = r.Start(
+                format=r.FORMAT,
+                uid=world.token(),
+                workspace=request.workspace,
+                system=baseline.system,
+                tools=baseline.tools,
+                key=request.key,
+                title=request.title,
+                chat=request.chat,
+                source=request.source,
+                notices=baseline.notices,
+            )
+            return first_records(start, request.past), request.blobs
+
+        return await self._create(request.session, request.key if request.exclusive else None, first)
+
+    async def _create(self, id: str, key: str | None, first: FirstRecords) -> m.SessionInfo:
+        await self._turns.sessions.create(id, first)
+        async with self._use(id) as session:
+            if key not in (None, session.start.key):
+                raise PerdureError("session_exists", f"There is already a session {id!r}.", "Choose another id.")
+            if session.state.turns and session.state.request is None:
+                self._world.memory.hint(SessionUpdated(id, 0))
+            return await self._info(session)
+
+    async def _describe(self, request: m.Describe, caller: Caller) -> m.SessionInfo:
+        async with self._use(request.session) as session:
+            return await self._info(session)
+
+    async def _configure(self, request: m.Configure, caller: Caller) -> m.SessionInfo:
+        m.check_labels(request.key)
+        async with self._use(request.session) as session, session.admitting(request.key) as is_new:
+            if is_new:
+                if request.model is not None:
+                    self._world.models.get(request.model)
+                servers = request.servers
+                if servers is not None and (servers or session.state.servers):
+                    await self._world.vm.call(KeepServers(owner_of(session), servers), Ok)
+                has_servers = None if servers is None else bool(servers)
+                change = r.Change(key=request.key, model=request.model, approval=request.approval, servers=has_servers)
+                session.append(change, in_turn=False)
+            return await self._info(session)
+
+    async def _compact(self, request: m.Compact, caller: Caller) -> m.SessionInfo:
+        m.check_labels(request.key)
+        async with self._use(request.session) as session, session.admitting(request.key) as is_new:
+            if is_new:
+                refuse_if_busy(session)
+                if not session.state.history.exchanges:
+                    raise PerdureError("invalid_request", f"Session {session.id!r} has no messages to summarise.")
+                await compact_by_hand(self._world, session, request.key)
+            return await self._info(session)
+
+    async def _fork(self, request: m.ForkSession, caller: Caller) -> m.SessionInfo:
+        m.check_labels(request.key, request.chat)
+        with suppress(PerdureError):  # a repeat finds its fork, whatever has become of the source
+            async with self._use(request.target) as target:
+                if target.start.key == request.key:
+                    return await self._info(target)
+        async with self._use(request.session) as source:
+            refuse_if_busy(source)
+            to_turn = _checked_turn(source, source.state.turns if request.to_turn is None else request.to_turn)
+            state = source.state
+            start = replace(source.start, time=0.0, uid=self._world.token(), tools=state.tools, key=request.key)
+            start = replace(start, chat=request.chat, source=f"fork:{source.id}", parent=None)
+            choices = r.Change(model=state.model, approval=state.approval)
+            await source.synced()
+
+            def first() -> tuple[list[r.AnyRecord], list[bytes]]:
+                records = first_records(start, _kept(source.log, to_turn))
+                return [*records, choices], [blob for name in blobs_of(records) if (blob := _blob(source.log, name))]
+
+            return await self._create(request.target, request.key, first)
+
+    async def _rewind(self, request: m.RewindSession, caller: Caller) -> m.SessionInfo:
+        m.check_labels(request.key)
+        async with self._use(request.session) as session, session.admitting(request.key) as is_new:
+            if is_new:
+                refuse_if_busy(session)
+                state, to_turn = session.state, _checked_turn(session, request.to_turn)
+                revision = request.expected_revision or state.revision(session.id)
+                await session.synced()
+                history = await asyncio.to_thread(lambda: fold(_kept(session.log, to_turn)).history)
+                refuse_if_busy(session)
+                if revision != state.revision(session.id):
+                    raise PerdureError.of(STALE)
+                session.append(r.Rewind(to_turn=to_turn, history=msgspec.to_builtins(history), key=request.key))
+                session.roll()
+            info = await self._info(session)
+            self._world.memory.hint(SessionUpdated(session.id, 0))
+            return info
+
+    async def _delete(self, request: m.DeleteSession, caller: Caller) -> Ok:
+        world = self._world
+        try:
+            async with self._use(request.session) as session:
+                if session.start.uid == request.uid:
+                    await self._turns.sessions.delete(session, lambda: world.day.keep(session.state))
+                    if session.start.parent is None:
+                        world.vm.hint(Retire(owner_of(session)))
+        except PerdureError as error:
+            if error.problem.type == "damaged_start" and not request.uid:
+                await self._turns.sessions.delete_unopened(request.session)
+            elif error.problem.type != "no_such_session":
+                raise
+        world.memory.hint(SessionUpdated(request.session, 0))
+        return Ok()
+
+    async def _survey(self, request: m.Survey, caller: Caller) -> m.Activity:
+        turns = [
+            m.OpenTurn(id, driver.turn.user.turn, driver.turn.user.time, driver.doing)
+            for id, driver in self._turns.drivers.items()
+            if driver.turn.end is None
+        ]
+        tally = self._world.tally
+        return m.Activity(turns, dict(tally.counts), tally.syncs, tally.sync_seconds)
+
+    async def _info(self, session: Session) -> m.SessionInfo:
+        state, start, turn = session.state, session.start, session.state.open_turn
+        info = m.SessionInfo(
+            session=session.id,
+            uid=start.uid,
+            workspace=start.workspace,
+            title=state.title,
+            chat=start.chat,
+            turns=state.turns,
+            revision=state.revision(session.id),
+            seq=state.seq,
+            meter=meter(state),
+            model=state.model,
+            approval=state.approval or self._world.settings().tools.approval,
+            plan=state.history.plan,
+            run=turn.user.run if turn else "",
+            question=turn.open_question if turn else None,
+        )
+        await session.synced()
+        return info
+
+
+def _checked_turn(session: Session, turn: int) -> int:
+    if not 0 <= turn <= session.state.turns:
+        message = f"Session {session.id!r} has no turn {turn}."
+        raise PerdureError("invalid_request", message, f"Name one from 0 to {session.state.turns}.")
+    return turn
+
+
+def _kept(log: Log, to_turn: int) -> list[r.AnyRecord]:
+    return active([*log.entries(), r.Rewind(to_turn=to_turn)])
+
+
+def _blob(log: Log, name: str) -> bytes:
+    try:
+        return log.blob(name)
+    except PerdureError:
+        return b""

@@ -1,0 +1,149 @@
+"""From the log, which is raw, to a request that a strict provider accepts.
+
+Every repair is made here and none is stored, so no record can wedge a session. The same state gives the same bytes.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from ...protocol import records as r
+from ...protocol.errors import PerdureError
+from ...protocol.history import Exchange, text_for_model
+from ...protocol.messages.loop import Picture
+from ...protocol.state import State
+from .model import AssistantMessage, Model, ToolMessage, UserMessage
+
+SUMMARY_HEADING = (
+    "[History, not a new request. This summary stands for earlier messages, and for any work on the latest request "
+    "that is not shown below.]\n\n"
+)
+UNKNOWN = "The call was interrupted and its outcome is unknown. It may have taken effect: check before repeating it."
+BLIND = "[An image was left out: this model does not support image input. Use text-based inspection instead.]"
+STALE = "[An older image was left out.]"
+LOST = "[An image is missing from the session's folder.]"
+NOTHING = "(empty)"
+LARGE_REBUILD = 200  # exchanges
+
+_CONTROL_TAG = re.compile(
+    r"<(?=[|｜][^\s<>]{1,64}>|[^\s<>|]{1,64}\|>|/?<?SYS>>"
+    r"|/?(?:tool_calls?|tool_response|tools|function_calls?|function_results?|think|s|bos|eos|(?:start|end)_of_\w+)>"
+    r"|function=)"
+    r"|\[(?=/?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\])"
+)
+
+ReadBlob = Callable[[str], bytes]
+
+
+def inert(text: str) -> str:
+    """A space in a chat template's control tag keeps a server from reading it as one."""
+    return _CONTROL_TAG.sub(r"\g<0> ", text)
+
+
+def valid_arguments(arguments: str) -> str:
+    """Servers parse the calls in the history, and refuse the whole request for one that a model broke off."""
+    try:
+        json.dumps(parsed := json.loads(arguments), allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        return "{}"
+    return arguments if isinstance(parsed, dict) else "{}"
+
+
+def valid_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
+
+
+def unique_id(id: str, taken: Callable[[str], bool], reply: int, index: int) -> str:
+    """Models leave ids out and repeat them."""
+    while not id or taken(id):
+        id = f"{id or 'call'}_{reply}_{index}"
+    return id
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """The encoded context of a session's last request. The next one encodes only what has been added."""
+
+    made_for: tuple[object, ...] = ()
+    source: list[Exchange] = field(default_factory=list)  # compaction and rewind make a new list
+    count: int = 0
+    parts: list[bytes] = field(default_factory=list)
+    call_ids: frozenset[str] = frozenset()
+    system: str = ""
+
+    def is_slow_to_extend(self, state: State, model: Model) -> bool:
+        added = state.history.exchanges[self._reusable(state, model).count :]
+        return len(added) > LARGE_REBUILD or any(map(has_images, added))
+
+    def extended(self, state: State, model: Model, read: ReadBlob) -> "Prefix":
+        old, exchanges = self._reusable(state, model), state.history.exchanges
+        parts, ids = list(old.parts), old.call_ids
+        for exchange in (added := exchanges[old.count :]):
+            message = _message(exchange, state, model.name, ids, read)
+            if isinstance(message, AssistantMessage):
+                ids = ids.union(result.call.id for result in message.results) if message.results else ids
+                parts = parts or [model.encode(UserMessage(NOTHING))]  # the prompt before it was damaged
+            if message:
+                parts.append(model.encode(message))
+        parts = parts or [model.encode(UserMessage(NOTHING))]
+        return Prefix(old.made_for, exchanges, old.count + len(added), parts, ids, old.system)
+
+    def body(self, state: State, model: Model, max_output_tokens: int) -> bytes:
+        tools = [tool if "<" not in tool.description else _inert_tool(tool) for tool in state.tools]
+        return model.body(self.system, tools, self.parts, max_output_tokens)
+
+    def _reusable(self, state: State, model: Model) -> "Prefix":
+        history = state.history
+        made_for = model, model.name in state.blind, history.pictured[:1]
+        if self.made_for == made_for and self.source is history.exchanges:
+            return self
+        parts = [model.encode(UserMessage(SUMMARY_HEADING + inert(history.summary)))] if history.summary else []
+        return Prefix(made_for, history.exchanges, parts=parts, system=inert(state.start.system if state.start else ""))
+
+
+def has_images(exchange: Exchange) -> bool:
+    return bool(getattr(exchange.message, "images", None)) or any(result.images for result in exchange.results)
+
+
+def _message(
+    exchange: Exchange, state: State, model: str, ids: frozenset[str], read: ReadBlob
+) -> UserMessage | AssistantMessage | None:
+    """None for a reply with nothing in it."""
+    message, instead = exchange.message, BLIND if model in state.blind else ""
+    if not isinstance(message, r.Reply):
+        return UserMessage(*_content(message, instead, read))
+    instead = instead or ("" if message.seq in state.history.pictured else STALE)
+    own = message.model == model
+    results: list[ToolMessage] = []
+    by_index = {result.index: result for result in exchange.results}
+    taken: set[str] = set()
+    for index, call in enumerate(message.calls):
+        taken.add(id := unique_id(call.id, lambda id: id in ids or id in taken, message.seq, index))
+        call = r.Call(id, valid_name(call.name), valid_arguments(call.arguments), call.opaque if own else None)
+        result = by_index.get(index) or r.Result(reply=message.seq, index=index, status="unknown", text=UNKNOWN)
+        text, pictures = _content(result, instead, read)
+        results.append(ToolMessage(call, text, result.status != "ok", pictures))
+    text = text_for_model(message)
+    if not results and not text.strip():
+        return None
+    return AssistantMessage(text if text.strip() else "", results, *((message.thought, message.opaque) if own else ()))
+
+
+def _content(message: r.User | r.Steer | r.Result, instead: str, read: ReadBlob) -> tuple[str, list[Picture]]:
+    """The text and images to send; `instead`, if set, takes the images' place."""
+    text, pictures = inert(text_for_model(message)), []
+    for image in message.images if not instead else ():
+        try:
+            pictures.append(Picture(image.mime, read(image.blob)))
+        except PerdureError:
+            instead = LOST
+    if message.images and instead:
+        text = f"{text}\n{instead}".lstrip()
+    return text if text.strip() else NOTHING, pictures
+
+
+def _inert_tool(tool: r.Tool) -> r.Tool:
+    return replace(tool, description=inert(tool.description))

@@ -1,0 +1,53 @@
+"""The loop worker, put together from the real disk, clock, models and peers."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from ...protocol import config
+from ...protocol.disk import LocalDisk
+from ...protocol.paths import new_key
+from ...protocol.secrets import worth_masking
+from ..runtime import Worker
+from ..server import Handlers
+from . import baseline
+from .budget import Day
+from .conversing import Conversing
+from .managing import Managing
+from .providers import Providers
+from .turns import Turns
+from .world import World
+
+
+def start(world: World) -> tuple[Turns, Handlers]:
+    """Every start is a recovery."""
+    turns = Turns(world)
+    turns.recover()
+    return turns, {**Conversing(turns).handlers(), **Managing(world, turns).handlers()}
+
+
+@asynccontextmanager
+async def serve(worker: Worker) -> AsyncIterator[Handlers]:
+    disk = LocalDisk()
+    world = World(
+        home=worker.home,
+        disk=disk,
+        models=Providers(lambda: worker.settings),
+        vm=worker.peer("vm"),
+        memory=worker.peer("memory"),
+        settings=lambda: worker.settings,
+        now=time.time,
+        token=new_key,
+        baseline=baseline.make,
+        spawn=worker.spawn,
+        day=Day(worker.home, disk, time.time),
+    )
+
+    def learn_secrets() -> None:
+        world.secrets.update(worth_masking(config.secrets(worker.settings)))
+
+    learn_secrets()
+    worker.on_settings.append(learn_secrets)
+    turns, handlers = start(world)
+    yield handlers
+    await turns.pause(worker.drain_s)

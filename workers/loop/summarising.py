@@ -1,0 +1,77 @@
+"""Having a summary written, and committing it only if it is valid and its history still stands."""
+
+import asyncio
+
+from ...protocol import records as r
+from ...protocol.errors import PerdureError, Problem
+from ...protocol.settings import Limits
+from ...protocol.usage import estimate_tokens
+from . import compaction
+from .attempt import Attempt, get_ready
+from .compaction import Plan
+from .model import Model, ModelError, UserMessage
+from .remedies import Situation, decide
+from .session import Session
+from .world import World
+
+MAX_SUMMARY_RETRIES = 2  # where the session can do without the summary
+
+
+def summary_attempt(
+    world: World, limits: Limits, session: Session, model: Model, plan: Plan, window: int, *, in_turn: bool
+) -> Attempt:
+    tokens = min(plan.tokens, plan.room) + estimate_tokens(compaction.SYSTEM)
+    return Attempt(world, limits, session, model, "summary", window, tokens, in_turn=in_turn)
+
+
+async def summarise(session: Session, attempt: Attempt, model: Model, plan: Plan, key: str = "") -> None:
+    """Raises ModelError, for the caller to log with its remedy."""
+    in_turn = bool(attempt.request.turn)
+    turn = session.state.open_turn if in_turn else None
+    output = min(plan.max_output_tokens, (turn and turn.output_limit) or plan.max_output_tokens)
+    completion = await attempt.send(
+        model.body(compaction.SYSTEM, [], [model.encode(UserMessage(plan.prompt()))], output)
+    )
+    if not in_turn:  # a turn's retries must have the same bytes, so its context is not changed under it
+        await session.until(lambda: not session.state.open_turn)
+    if plan.is_stale(session.state.history):
+        raise ModelError("permanent", compaction.STALE, "finished")
+    if fault := compaction.fault(plan, completion, must_shrink=in_turn):
+        hint = "The history is whole. Try again, choose another model, or use `perdure sessions rewind`."
+        raise ModelError("transient", Problem("compaction_failed", fault, hint), "finished")
+    if plan.is_clipped:
+        text = "A message was too large to summarise whole, so its middle was left out. The transcript keeps it."
+        session.append(r.Notice(text=text), in_turn=in_turn)
+    summary = r.Summary(
+        request=attempt.request.seq,
+        text=completion.text.strip(),
+        covers=plan.covers,
+        revision=plan.revision,
+        usage=completion.usage,
+        key=key,
+    )
+    session.append(summary, in_turn=in_turn)
+    session.roll()
+
+
+async def compact_by_hand(world: World, session: Session, key: str) -> None:
+    """Outside any turn. Turns and rewinds may go on meanwhile."""
+    limits, model = world.settings().limits, world.models.get(session.state.model)
+    last, misses = session.state.history.last, list[r.Miss]()
+    window = served = await get_ready(world, limits, session, model)
+    while key not in session.state.keys:
+        plan = compaction.by_hand(session.id, session.state, last, window)
+        attempt = summary_attempt(world, limits, session, model, plan, served, in_turn=False)
+        try:
+            await summarise(session, attempt, model, plan, key if plan.complete else "")
+            misses.clear()
+        except ModelError as error:
+            retries = min(limits.max_retries, MAX_SUMMARY_RETRIES)
+            decision = decide(error, Situation(misses, retries, False, False, False, attempt.request.estimate, 0, 0.5))
+            misses.append(attempt.missed(error, decision))
+            await session.synced()
+            if decision.remedy == "give_up":
+                raise PerdureError.of(decision.problem) from error
+            window = window // 2 if decision.limit else window
+            await asyncio.sleep(decision.wait_s)
+    await session.synced()

@@ -1,0 +1,32 @@
+"""All that the loop knows of the outside. A simulation passes in its own, and runs it on its own event loop."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...protocol.disk import Disk
+from ...protocol.paths import Home
+from ...protocol.peer import Peer
+from ...protocol.settings import Settings
+from .baseline import Baseline
+from .budget import Day
+from .model import Models
+from .tally import Tally
+
+
+@dataclass(frozen=True)
+class World:
+    home: Home
+    disk: Disk
+    models: Models
+    vm: Peer
+    memory: Peer
+    settings: Callable[[], Settings]
+    now: Callable[[], float]  # the time of day; waits go by the event loop's clock
+    token: Callable[[], str]  # random, in hex
+    baseline: Callable[[Home, Settings, str, str | None], Baseline]
+    spawn: Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
+    day: Day
+    secrets: set[str] = field(default_factory=set)  # every one that this process has known
+    tally: Tally = field(default_factory=Tally)
