@@ -16,6 +16,7 @@ Mode = Literal["on_demand", "up", "service"]
 # A worker's output line that starts with this is a JSON object with `level`, `text`, `session` and `turn`.
 STRUCTURED = "\x1e"
 ANSWER_S = 5.0
+DRAIN_S = 2.0  # for a worker that is to be replaced
 ROLE_BYTES = 32  # a request to the zygote is a role, padded to this
 
 
@@ -40,7 +41,7 @@ class Apply(Control, frozen=True):
 
 
 class Stop(Control, frozen=True):
-    """Supervisor to worker, which may take `drain_s` to finish what it is doing."""
+    """Supervisor to worker, which may take `drain_s` to wind down. 0 means that the stack goes down."""
 
     drain_s: float = 0.0
 

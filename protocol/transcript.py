@@ -47,7 +47,9 @@ def transcript(entries: Iterable[r.Entry]) -> list[Message]:
                     messages.remove(partial)
                 partial, reply = None, record
                 messages.append(
-                    Message("assistant", reply.text, *at, speaker=reply.speaker, thought=reply.thought, calls=reply.calls)
+                    Message(
+                        "assistant", reply.text, *at, speaker=reply.speaker, thought=reply.thought, calls=reply.calls
+                    )
                 )
             case r.Result():
                 calls = reply.calls[record.index : record.index + 1] if reply and reply.seq == record.reply else []

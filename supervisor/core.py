@@ -22,7 +22,6 @@ from .leftovers import end_everything
 from .notify import Notifier
 from .pipes import Pipes
 
-DRAIN_S = 2.0
 OVERSLEPT_S = 1.0
 IDLE_CHECKS = 10  # in each `supervisor.idle_s`
 
@@ -179,7 +178,7 @@ class Supervisor:
         if worker != "model":
             self._family.stop(self._family.zygote)  # its successor imports the code as it is now
         for name in [worker] if worker else WORKERS:
-            self._family.stop(self._family.workers[name], DRAIN_S)
+            self._family.stop(self._family.workers[name], control.DRAIN_S)
 
     def _leave(self, why: str) -> None:
         if not self._family.leaving:

@@ -95,7 +95,7 @@ async def _run(role: str, home: Home, supervisor: socket.socket) -> None:
         router: Router = Router(home.socket(role), loop, lambda caller, frame: server.received(caller, frame))
         server = Server(handlers, router.send, worker.spawn)
         worker.spawn(_ping(worker, writer))
-        loop.add_signal_handler(signal.SIGTERM, reader.feed_data, control.encode(control.Stop()))
+        loop.add_signal_handler(signal.SIGTERM, reader.feed_data, control.encode(control.Stop(control.DRAIN_S)))
         await _obey(worker, reader)
 
 

@@ -61,6 +61,7 @@ class Open(Message, frozen=True):
     workspace: str
     exclusive: bool = False
     system: str | None = None  # in place of the default prompt
+    appended: str = ""  # after that prompt
     title: str = ""
     chat: str = ""
     source: str = ""

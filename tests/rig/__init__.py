@@ -4,4 +4,16 @@ from .model import Answer, Hold, ScriptedModel, calls, fails, says, text_of
 from .stack import Stack
 from .waiting import PATIENCE_S, need, wait_for
 
-__all__ = ["PATIENCE_S", "Answer", "Hold", "ScriptedModel", "Stack", "calls", "fails", "need", "says", "text_of", "wait_for"]
+__all__ = [
+    "PATIENCE_S",
+    "Answer",
+    "Hold",
+    "ScriptedModel",
+    "Stack",
+    "calls",
+    "fails",
+    "need",
+    "says",
+    "text_of",
+    "wait_for",
+]

@@ -58,7 +58,9 @@ class Stack:
     def finish(self, child, code=0, input=None):
         """Wait for a spawned command, and return it with `stdout` and `stderr` as text."""
         out, err = (data.decode() if data else "" for data in child.communicate(input, timeout=PATIENCE_S))
-        assert child.returncode == code, f"exit {child.returncode}\n{out[-2000:]}\n{err[-2000:]}\n{self.journal()[-3000:]}"
+        assert child.returncode == code, (
+            f"exit {child.returncode}\n{out[-2000:]}\n{err[-2000:]}\n{self.journal()[-3000:]}"
+        )
         assert "Traceback" not in err, err
         return subprocess.CompletedProcess(child.args, code, out, err)
 

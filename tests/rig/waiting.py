@@ -18,6 +18,6 @@ def wait_for(condition, what="the condition"):
 
 def need(program):
     """The program's path. Without it the test is skipped, except in CI, where it fails."""
-    if path := shutil.which(program):
-        return path
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    if (path := shutil.which(program)) is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return path

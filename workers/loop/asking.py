@@ -65,7 +65,9 @@ class Asker:
             await summarise(self._session, attempt, model, plan)
         except ModelError as error:
             now = self._situation(model, attempt.request.estimate)._replace(sends_images=False)
-            decision = decide(error, now if needed else now._replace(max_retries=min(now.max_retries, MAX_SUMMARY_RETRIES)))
+            decision = decide(
+                error, now if needed else now._replace(max_retries=min(now.max_retries, MAX_SUMMARY_RETRIES))
+            )
             if error.problem is compaction.STALE:
                 decision = Decision("retry", error.problem)
             elif decision.remedy in ("give_up", "fall_back") and not needed:

@@ -31,7 +31,7 @@ class Baseline(NamedTuple):
     notices: list[str]
 
 
-def make(home: Home, settings: Settings, workspace: str, prompt: str | None) -> Baseline:
+def make(home: Home, settings: Settings, workspace: str, prompt: str | None, appended: str) -> Baseline:
     """Reads files, so call it off the event loop."""
     if not Path(workspace).is_absolute() or not _is_folder(Path(workspace)):
         message = f"The workspace {workspace[:200]!r} is not the absolute path of a folder."
@@ -39,7 +39,7 @@ def make(home: Home, settings: Settings, workspace: str, prompt: str | None) -> 
     instructions, notices = _instructions(Path(workspace))
     skill_list, skill_notices = ("", []) if settings.model.lean else skills.baseline_block(home, workspace)
     default = LEAN_PROMPT if settings.model.lean else PROMPT
-    parts = prompt or default, instructions, facts.baseline_block(home, settings, workspace), skill_list
+    parts = prompt or default, appended, instructions, facts.baseline_block(home, settings, workspace), skill_list
     tools = built_in_tools(settings, has_skills=bool(skill_list))
     return Baseline("\n\n".join(filter(None, parts)), tools, notices + skill_notices)
 

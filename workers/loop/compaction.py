@@ -44,7 +44,9 @@ class Plan(NamedTuple):
         story = _fit("\n\n".join(map(_tell, self.read)), self.room - estimate_tokens(earlier))
         before = f"<earlier_summary>\n{earlier}\n</earlier_summary>\n\n" if earlier else ""
         words = self.max_output_tokens // 3
-        return inert(f"{before}<conversation>\n{story}\n</conversation>\n\nSummarise all of this in under {words} words.")
+        return inert(
+            f"{before}<conversation>\n{story}\n</conversation>\n\nSummarise all of this in under {words} words."
+        )
 
     @property
     def tokens(self) -> int:

@@ -91,7 +91,9 @@ class Conversing:
     def _check_run(self, session: Session, run: str) -> None:
         turn = session.state.open_turn
         if turn is None or turn.user.run != run or self._turns.drivers[session.id].is_ending:
-            message = f"Session {session.id!r} has no running turn" + (f" with the run id {run[:80]!r}." if turn else ".")
+            message = f"Session {session.id!r} has no running turn" + (
+                f" with the run id {run[:80]!r}." if turn else "."
+            )
             raise PerdureError("no_such_run", message, "Send the words as a new prompt.")
         if len(turn.unread) >= MAX_UNREAD_STEERS:
             message = f"The turn has {MAX_UNREAD_STEERS} steers that it has not read yet."

@@ -38,7 +38,11 @@ class Delegation:
                 self._begin(
                     child,
                     r.User(
-                        content=task, key=call.id, approval=calling.approval, backend=calling.backend, allowance=allowance
+                        content=task,
+                        key=call.id,
+                        approval=calling.approval,
+                        backend=calling.backend,
+                        allowance=allowance,
                     ),
                 )
             while turn := child.state.open_turn:

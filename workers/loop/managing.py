@@ -44,12 +44,12 @@ class Managing:
 
     async def _open(self, request: m.Open, caller: Caller) -> m.SessionInfo:
         m.check_labels(request.key, request.chat, request.title)
-        if len((request.system or "").encode()) > m.MAX_SYSTEM_BYTES:
+        if len(f"{request.system or ''}{request.appended}".encode()) > m.MAX_SYSTEM_BYTES:
             raise PerdureError("too_large", "The system prompt is over the 512KB limit.", "Send a shorter one.")
         world, settings = self._world, self._world.settings()
 
         def first() -> tuple[list[r.AnyRecord], list[bytes]]:
-            baseline = world.baseline(world.home, settings, request.workspace, request.system)
+            baseline = world.baseline(world.home, settings, request.workspace, request.system, request.appended)
             start = r.Start(
                 format=r.FORMAT,
                 uid=world.token(),

@@ -82,7 +82,9 @@ class Sessions:
     async def delete_unopened(self, id: str) -> None:
         """For a session that is too damaged to open."""
         async with self._locked(id):
-            await self._on_disk(f"delete session {id!r}", lambda: delete_session(self._world.disk, self._world.home, id))
+            await self._on_disk(
+                f"delete session {id!r}", lambda: delete_session(self._world.disk, self._world.home, id)
+            )
 
     async def _load(self, id: str) -> Session:
         try:

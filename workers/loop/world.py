@@ -25,7 +25,7 @@ class World:
     settings: Callable[[], Settings]
     now: Callable[[], float]  # the time of day; waits go by the event loop's clock
     token: Callable[[], str]  # random, in hex
-    baseline: Callable[[Home, Settings, str, str | None], Baseline]
+    baseline: Callable[[Home, Settings, str, str | None, str], Baseline]
     spawn: Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
     day: Day
     secrets: set[str] = field(default_factory=set)  # every one that this process has known
