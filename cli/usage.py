@@ -1,7 +1,7 @@
 """`perdure usage`: tokens and cost, added up from the session logs."""
 
 import csv
-import sys
+import io
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
@@ -71,9 +71,10 @@ def usage(
         rows = [_fields(row, by) for row in found.rows]
         emit_json({"rows": rows, "total": _fields(found.total, ()), "unreadable": sorted(found.unreadable)})
     elif as_csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
         writer.writerow([*by, *_FIGURES])
         writer.writerows([_cell(value) for value in _fields(row, by).values()] for row in found.rows)
+        click.echo(text.getvalue().encode(), nl=False)
     elif found.rows:
         table = [[*(getattr(row, name) or "?" for name in by), *_figures(row)] for row in found.rows]
         table.append(["total", *[""] * (len(by) - 1), *_figures(found.total)])

@@ -44,16 +44,16 @@ class Deed(Struct, tag="call", tag_field="kind"):
 
     @property
     def outcome(self) -> str:
-        """Such as "ok, exit 0, 0.2 s"."""
+        """Such as "exit 0, 0.2 s" or "denied, not run"."""
         if self.result is None:
             return "no result yet"
         facts, parts = self.result.facts, [str(self.result.status)]
         if not self.dispatched:
             parts.append("not run in this session" if self.result.status == "ok" else "not run")
-        if facts.get("exit_code") is not None:
-            parts.append(f"exit {facts['exit_code']}")
+        if facts.get("exit_code") is not None:  # beside it, "ok" would read as a verdict on the command
+            parts = [*(part for part in parts if part != "ok"), f"exit {facts['exit_code']}"]
         if "bytes" in facts:
-            parts.append(f"{facts['bytes']} bytes")
+            parts.append(f"{facts['bytes']} B")
         if "width" in facts and "height" in facts:
             parts.append(f"{facts['width']}x{facts['height']}")
         if isinstance(facts.get("seconds"), int | float):

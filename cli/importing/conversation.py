@@ -21,6 +21,7 @@ class Conversation:
         self.system: list[str] = []
         self.past: list[r.AnyRecord] = []
         self.blobs: dict[str, bytes] = {}
+        self._time = 0.0
         self._in_turn = False
         self._reply = 0
         self._waiting: dict[int, r.Call] = {}  # the calls of that reply without a result, by their place in it
@@ -32,13 +33,14 @@ class Conversation:
 
     def add(self, line: Line) -> None:
         self.title = self.title or line.title
+        self._time = line.time or self._time  # nearer the truth, for a line without one, than the time of the import
         if line.role == "system":
             self.system += [line.text] * (line.text not in self.system)
         elif line.role == "user" and line.steer and self._in_turn:
-            self._append(r.Steer(content=line.text, speaker=line.name, images=self._images(line)), line)
+            self._append(r.Steer(content=line.text, speaker=line.name, images=self._images(line)))
         elif line.role == "user":
             user = r.User(content=line.text, speaker=line.name, images=self._images(line), sent_as=line.sent_as)
-            self._append(user, line)
+            self._append(user)
             self._in_turn, self._waiting = True, {}
         else:
             if not self._in_turn:
@@ -50,27 +52,27 @@ class Conversation:
             self._add_result(line)
         elif line.role == "error":
             message, _, hint = line.text.partition("\n")
-            self._append(r.End(outcome="failed", problem=Problem(line.error_type or "imported", message, hint)), line)
+            self._append(r.End(outcome="failed", problem=Problem(line.error_type or "imported", message, hint)))
             self._in_turn, self._waiting = False, {}
         elif line.partial:
-            self._append(r.Partial(text=line.text, thought=line.thought), line)
+            self._append(r.Partial(text=line.text, thought=line.thought))
         else:
             reply = r.Reply(text=line.text, thought=line.thought, calls=line.calls, sent_as=line.sent_as)
-            self._add_reply(replace(reply, speaker=line.name), line)
+            self._add_reply(replace(reply, speaker=line.name))
 
-    def _add_reply(self, reply: r.Reply, line: Line) -> None:
-        self._append(reply, line)
+    def _add_reply(self, reply: r.Reply) -> None:
+        self._append(reply)
         self._reply, self._waiting = len(self.past), dict(enumerate(reply.calls))
 
     def _add_result(self, line: Line) -> None:
         if (index := self._answered_by(line)) is None:  # the source lost the call, which is no reason to lose this
-            self._add_reply(r.Reply(calls=[r.Call(line.call_id, line.name or "tool", "{}")]), line)
+            self._add_reply(r.Reply(calls=[r.Call(line.call_id, line.name or "tool", "{}")]))
             index = 0
         del self._waiting[index]
         result = r.Result(reply=self._reply, index=index, status=line.status, text=line.text, images=self._images(line))
         # Calls that ran side by side finish in any order, and a log has their results in the order of the calls.
         later = (n for n in range(self._reply, len(self.past)) if getattr(self.past[n], "index", -1) > index)
-        self.past.insert(next(later, len(self.past)), replace(result, time=line.time))
+        self.past.insert(next(later, len(self.past)), replace(result, time=self._time))
 
     def _answered_by(self, line: Line) -> int | None:
         waiting = self._waiting.items()
@@ -79,8 +81,8 @@ class Conversation:
         by_tool = [index for index, call in unnamed if call.name == line.name]
         return next(iter(by_id + by_tool + [index for index, _ in unnamed]), None)
 
-    def _append(self, record: r.AnyRecord, line: Line) -> None:
-        self.past.append(replace(record, seq=len(self.past) + 1, time=line.time))
+    def _append(self, record: r.AnyRecord) -> None:
+        self.past.append(replace(record, seq=len(self.past) + 1, time=self._time))
 
     def _images(self, line: Line) -> list[r.Image]:
         images = [r.Image(sha256(picture.data).hexdigest(), picture.mime) for picture in line.pictures]

@@ -54,6 +54,7 @@ def _json_rows(name: str, data: bytes) -> Iterator[Row]:
         data = decode_saved(data).encode()
     # Line by line, so that one stray byte does not decide the encoding of the whole file.
     lines = [decode_saved(line).strip(" \t\0\x1a\xa0\ufeff") for line in data.splitlines()]
+    lines = ["" if line.startswith(("#", "//", "```")) else line for line in lines]  # no JSON starts so
     for where, value in _values(name, lines):
         for place, item in enumerate(value if isinstance(value, list) else [value], 1):
             yield from _unfold(f"{where}, item {place}" if isinstance(value, list) else where, item)

@@ -13,7 +13,7 @@ from ...protocol import catalog
 from ...protocol import verify as checks
 from ...protocol.errors import PerdureError
 from ...protocol.fold import fold
-from ...protocol.log import Log
+from ...protocol.log import Log, restore
 from ...protocol.paths import Home
 from ...protocol.records import Damage, Entry
 from ...protocol.report import report as report_of
@@ -158,6 +158,10 @@ def _entries(log: Log) -> list[Entry]:
 def _conversation(entries: list[Entry]) -> tuple[State, list[Message]]:
     """The revision and the messages come from one read, so they agree even while a turn is running."""
     messages = [one for one in transcript(entries) if one.role != "user" or one.content or one.images]
+    # From the last checkpoint, like the loop: damage before it must not make our revision differ from the loop's.
+    for place in reversed(range(len(entries))):
+        if state := restore(entries[place]):
+            return fold(entries[place:], state), messages
     return fold(entries), messages
 
 
