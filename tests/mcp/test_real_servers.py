@@ -1,14 +1,37 @@
+import asyncio
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from perdure.protocol.messages.vm import Interrupt
 from perdure.protocol.settings import Server
+from tests.acp.npm import installed
+from tests.rig import need
 
 pytestmark = pytest.mark.slow
 
 OFFICIAL = ("-I", str(Path(__file__).with_name("official.py")))
+EVERYTHING = "@modelcontextprotocol/server-everything@2026.8.31"
+
+
+def test_the_tools_of_the_reference_server_can_be_called_and_cancelled(vm):
+    need("node")
+    program = str(installed(EVERYTHING) / ".bin" / "mcp-server-everything")
+    vm.keep(all=Server(command=program, env={"API_TOKEN": "hush-hush-1234"}, start_s=60))
+    first = vm.list()
+    assert len(first.tools) == 13 and first.notices == []
+    assert vm.call("all__get-sum", a=1, b=2).text == "The sum of 1 and 2 is 3."
+    assert [picture.mime for picture in vm.call("all__get-tiny-image").pictures] == ["image/png"]
+    assert "[link demo://" in vm.call("all__get-resource-links", count=1).text
+    assert "plaintext resource" in vm.call("all__get-resource-reference").text
+    assert vm.call("all__get-structured-content", location="Chicago").text.count("temperature") == 1
+    assert "[masked: API_TOKEN]" in vm.call("all__get-env").text
+    vm.begin(long := vm.prepare("all__trigger-long-running-operation", duration=3600))
+    vm.run(asyncio.sleep(0.2))  # it gives no sign of having begun
+    assert vm.run(vm.servers.interrupt(Interrupt(long.owner, long.call, long.epoch))).status == "cancelled"
+    assert vm.call("all__echo", message="hi").text == "Echo: hi" and vm.list() == first
 
 
 def adds(vm, server):
