@@ -1,17 +1,19 @@
 """Anthropic's Messages, with cache breakpoints and signed thinking."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ....protocol import settings
 from ....protocol.messages.loop import Picture
 from ....protocol.records import Tool
 from ....protocol.usage import Usage
 from ..model import AssistantMessage, Listener, ToolMessage, UserMessage
 from . import failures
 from .draft import Draft, DraftCall, Stop
+from .format import Format, base64, join, members, safe_name
 from .loose import Json, count, dumps, loads, mapping, mappings, storable, string
-from .requests import Format, base64, join, members, object_schema, safe_name
 
 DEFAULT_OUTPUT_TOKENS = 16_384  # the format has no way to leave it to the provider
 MIN_THINKING_TOKENS = 1024
@@ -23,6 +25,13 @@ _STOPS: dict[str, Stop] = {
 }
 _SIGNED = ("thinking", "redacted_thinking")
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
+
+# Claude takes no budget for thinking from the first of these versions. From the second it thinks unasked, and refuses
+# thinking whose history has changed, as every compaction changes it, unless it is allowed to drop that.
+_ADAPTIVE_FROM, _BOUND_FROM = (4, 7), (5, 1)
+_VERSION = re.compile(r"claude-[a-z]+-(\d{1,2})(?:[-.](\d{1,2}))?\b")
+_BINDING_BETA = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
+_BOUND_THINKING = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 
 # A message is encoded with its role last and a block with its type first, so a part's ends tell what it holds.
 _USER_END = b'}],"role":"user"}'
@@ -142,8 +151,15 @@ class Messages(Format):
     path = "messages"
     draft = MessageDraft
 
+    def __init__(self, config: settings.Model, origin: str) -> None:
+        super().__init__(config, origin)
+        found = _VERSION.search(config.name)
+        self._version = (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+        self._bound = self._version >= _BOUND_FROM and origin == "api.anthropic.com"  # a gateway may refuse the beta
+
     def headers(self, key: str) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        beta = _BINDING_BETA if self._bound else {}
+        return {"anthropic-version": "2023-06-01"} | beta | ({"x-api-key": key} if key else {})
 
     def encode(self, message: UserMessage | AssistantMessage) -> bytes:
         if isinstance(message, UserMessage):
@@ -159,11 +175,21 @@ class Messages(Format):
         configured = config.max_output_tokens or usual + config.thinking_tokens
         cap = min(configured, max_output_tokens or configured)
         fields: Json = {"max_tokens": cap}
-        budget = max(config.thinking_tokens, MIN_THINKING_TOKENS)
-        budget = budget if budget < cap else cap // 2  # it counts towards the cap, and must leave room for an answer
-        if config.thinking_tokens and budget >= MIN_THINKING_TOKENS and _may_think(parts):
-            fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        if thinking := self._thinking(cap, parts):
+            fields["thinking"] = thinking
         return join(self._baseline(system, tools), _with_breakpoints(parts), b"]," + dumps(fields)[1:])
+
+    def _thinking(self, cap: int, parts: Sequence[bytes]) -> Json | None:
+        if self._bound:
+            return _BOUND_THINKING
+        if not self._config.thinking_tokens:
+            return None
+        if self._version >= _ADAPTIVE_FROM:
+            return {"type": "adaptive"}
+        budget = max(self._config.thinking_tokens, MIN_THINKING_TOKENS)
+        budget = budget if budget < cap else cap // 2  # it counts towards the cap, and must leave room for an answer
+        fits = budget >= MIN_THINKING_TOKENS
+        return {"type": "enabled", "budget_tokens": budget} if fits and _may_think(parts) else None
 
     def _encode_baseline(self, system: str, tools: Sequence[Tool]) -> bytes:
         fields: Json = {"model": self._config.name, "stream": True}
@@ -248,4 +274,4 @@ def _result(result: ToolMessage) -> Json:
 
 
 def _tool(tool: Tool) -> Json:
-    return {"name": tool.name, "description": tool.description, "input_schema": object_schema(tool.parameters)}
+    return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}

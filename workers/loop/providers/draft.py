@@ -72,14 +72,14 @@ class Draft(ABC):
             self._dispatch(event)
 
     def completion(self) -> Completion:
-        if not self._recognised and self._events.head and not self._events.head.startswith((b":", b"data", b"event")):
+        if not self._recognised and not self._events.is_stream():
             raise failures.not_a_completion(self._events.head)
         if self.stop is None and not (self._recognised and (self.closed or self._events.plain)):
             raise failures.cut("The model's answer ended before the reply was complete.")
         for lane in list(self._halves):
             self._say(lane, "", last=True)
         text, thought = ("".join(pieces) for pieces in self._said.values())
-        calls = [self._finish(call) for call in self._calls]
+        calls = [self._finish(call) for call in self._calls if call.name or call.arguments]
         return Completion(text, thought, calls, self.stop or "end_turn", self._usage, self._opaque(self._own_fields()))
 
     def _dispatch(self, event: Any) -> None:

@@ -46,6 +46,12 @@ class Events:
         else:
             yield from self._read([rest, b""])
 
+    def is_stream(self) -> bool:
+        """Whether what came so far is, or could be the start of, a stream of events."""
+        return any(
+            field.startswith(self.head[: len(field)]) for field in (b":", b"data:", b"event:", b"id:", b"retry:")
+        )
+
     def _sniff(self, chunk: bytes) -> bytes:
         start = bytes(self._held) + chunk
         if _MARK.startswith(start) and start != _MARK:

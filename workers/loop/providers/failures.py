@@ -121,7 +121,6 @@ _SIGNATURES: tuple[tuple[Kind, str], ...] = (
     ("missing", r"model_not_found|not_found_error|model.{0,80}(?:not found|does not exist)|not a valid model"),
     # llama.cpp answers these with 500, and would for ever.
     ("refused", r"failed to parse tool call arguments|requires --jinja|roles must alternate|jinja exception"),
-    ("refused", r"invalid_request_error|badrequesterror|invalid_argument"),
 )
 
 _BY_STATUS: dict[int, Kind] = {
@@ -139,6 +138,7 @@ _BY_STATUS: dict[int, Kind] = {
     501: "missing",
 }
 
+_STATUS = (r"(?:^|\b(?:http|status|code|error)\W{1,3})([45]\d\d)\b",)
 _WINDOW = (
     r'"n_ctx":(\d+)',
     r"(?:context|prompt|model) (?:length|size|window|limit)(?: is| of)?(?: only)? \(?(\d+)",
@@ -171,10 +171,9 @@ def classify(status: int, body: Any, headers: Mapping[str, str] | None = None) -
     error = _innermost(storable(body))
     message = _message(error)
     text = f"{message[:_SEARCHED_CHARS]} {dumps(_labels(error)).decode()[:_SEARCHED_CHARS]}".lower()
-    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
-    inner = count(error.get("code")) or count(error.get("status")) or 0
+    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", " ".join(text.split()))
     wait_s = _retry_after(headers or {}, text)
-    kind, limit = _with_limit(_kind(inner if status == 200 and 400 <= inner < 600 else status, text, wait_s), text)
+    kind, limit = _with_limit(_kind(_meant(status, error, text), text, wait_s), text)
     cause, type, what, hint = _KINDS[kind]
     where = "" if status == 200 else f" (HTTP {status})"
     problem = Problem(type, f"{what}{where}: {quote(message) or 'it gave no reason.'}", hint)
@@ -228,15 +227,33 @@ def _innermost(body: Any) -> dict[str, Any]:
 
 def _message(error: dict[str, Any]) -> str:
     said = [error.get(key) for key in ("message", "error", "detail", "msg")]
+    said = [_without_input(part) for part in said]
     said.append(mapping(error.get("metadata")).get("raw"))  # OpenRouter passes on what its own provider said
     texts = [part if type(part) is str else dumps(part).decode() for part in said if part]
     return ": ".join(texts) if texts or not any(error.values()) else dumps(error).decode()
+
+
+def _without_input(part: Any) -> Any:
+    """FastAPI's list of complaints echoes the request."""
+    if type(part) is not list:
+        return part
+    return [{key: value for key, value in item.items() if key != "input"} for item in mappings(part)] or part
 
 
 def _labels(error: dict[str, Any]) -> dict[str, Any]:
     """The fields that name an error. Others can echo the conversation, whose words must not decide anything."""
     labels = {key: error[key] for key in ("type", "code", "status", "n_ctx", "details") if key in error}
     return labels | {"source": error.get("limit_source") or mapping(error.get("metadata")).get("limit_source")}
+
+
+def _meant(status: int, error: dict[str, Any], text: str) -> int:
+    """The status that an error inside an answer would have had, were it not too late for one."""
+    if status != 200:
+        return status
+    named = count(error.get("code")) or count(error.get("status")) or _number(_STATUS, text)
+    if 400 <= named < 600:
+        return named
+    return 400 if re.search(r"invalid_request_error|badrequesterror|invalid_argument", text) else 200
 
 
 def _kind(status: int, text: str, wait_s: float) -> Kind:
@@ -248,8 +265,6 @@ def _kind(status: int, text: str, wait_s: float) -> Kind:
         return "quota"
     if status == 429 and kind != "quota" and not re.search(r"request too large|single request", text):
         return "busy" if kind == "busy" else "rate"
-    if kind == "refused" and status in (402, 404, 413, 502, 503, 504, 529):
-        return by_status  # many servers give every error the type `invalid_request_error`
     return kind
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import tempfile
 from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Mapping
 
@@ -50,11 +51,14 @@ class Key:
         if source is None:
             return ""
         try:
-            if source == "api_key_file":
-                text = await asyncio.wait_for(asyncio.to_thread(_read_file, config.api_key_file), self._command_s)
+            if source == "api_key":
+                key = _checked(config.api_key.strip())
+            elif source == "api_key_file":
+                key = _first(
+                    await asyncio.wait_for(asyncio.to_thread(_read_file, config.api_key_file), self._command_s)
+                )
             else:
-                text = config.api_key or await self._run(config.api_key_command)
-            key = _only_key(text)
+                key = _first(await self._run(config.api_key_command))
         except TimeoutError:
             return _problem(source, f"it took over {self._command_s:g} s")
         except OSError as error:
@@ -66,22 +70,24 @@ class Key:
         return key
 
     async def _run(self, command: str) -> str:
-        process = await asyncio.create_subprocess_shell(
-            command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=self._environ, start_new_session=True
-        )
-        assert process.stdout and process.stderr
-        complaint = asyncio.create_task(_tail(process.stderr))
-        try:
-            async with asyncio.timeout(self._command_s):
-                printed = await _tail(process.stdout)
-                if status := await process.wait():
-                    raise ValueError(f"it exited with status {status}: {quote(await complaint) or 'no message'}")
-        except (TimeoutError, asyncio.CancelledError):
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise
-        finally:
-            complaint.cancel()
+        # Not a pipe, which an agent that the command leaves running (gpg's, ssh's) would hold open.
+        with tempfile.TemporaryFile() as complaints:
+            process = await asyncio.create_subprocess_shell(
+                command, stdin=DEVNULL, stdout=PIPE, stderr=complaints, env=self._environ, start_new_session=True
+            )
+            assert process.stdout
+            try:
+                async with asyncio.timeout(self._command_s):
+                    printed, status = await _tail(process.stdout), await process.wait()
+            except (TimeoutError, asyncio.CancelledError):
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                    await asyncio.wait_for(process.wait(), 1)
+                raise
+            if status:
+                complaints.seek(0)
+                reason = quote(complaints.read(MAX_KEY_BYTES)) or "no message"
+                raise ValueError(f"it exited with status {status}: {reason}")
         return decode_saved(printed)
 
 
@@ -97,12 +103,16 @@ async def _tail(stream: asyncio.StreamReader) -> bytes:
     return data
 
 
-def _only_key(text: str) -> str:
-    """The first line that is not blank or a comment, as `pass` prints it. No error may quote it."""
+def _first(text: str) -> str:
+    """The first line that is not blank or a comment, as `pass` prints it."""
     if len(text) > MAX_KEY_BYTES:
         raise ValueError(f"it gives over {MAX_KEY_BYTES // 1024} KiB")
     lines = (line.strip().strip("\"'") for line in text.split("\n"))
-    key = next((line for line in lines if line and not line.startswith("#")), "")
+    return _checked(next((line for line in lines if line and not line.startswith("#")), ""))
+
+
+def _checked(key: str) -> str:
+    """No error may quote it."""
     if not key:
         raise ValueError("it is empty")
     if not (key.isascii() and key.isprintable()):

@@ -9,8 +9,8 @@ from ....protocol.usage import Usage
 from ..model import AssistantMessage, Listener, UserMessage
 from . import failures
 from .draft import Draft, DraftCall, Stop
+from .format import Format, base64, join, members, safe_name
 from .loose import Json, dumps, loads, mapping, mappings, string
-from .requests import Format, base64, join, members, object_schema, safe_name
 
 _STOPS: dict[str, Stop] = {
     "length": "max_tokens",
@@ -26,7 +26,7 @@ _MAX_USD = 1e6
 
 _OPENAI = ("api.openai.com", ".openai.azure.com", ".cognitiveservices.azure.com")
 _OPENROUTER = "openrouter.ai"
-# What these two ask for on a call that another model made, in place of the reasoning that led to it.
+# What these two ask for on a reply that another model made, in place of the reasoning that led to it.
 _DEEPSEEK, _NO_REASONING = "api.deepseek.com", {"reasoning_content": ""}
 _GEMINI = "generativelanguage.googleapis.com"
 _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
@@ -86,7 +86,7 @@ class ChatDraft(Draft):
                 self._fields["thought_in"] = name
             self._say("thought", delta[name])
         for detail in mappings(delta.get("reasoning_details")):
-            self._take_detail(self._keep(detail))
+            self._take_detail(detail)
         if extra := delta.get("extra_content"):
             self._fields["extra_content"] = self._keep(extra)
 
@@ -96,8 +96,11 @@ class ChatDraft(Draft):
         word = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(string(detail.get("type")))
         if word and not last.get("signature") and all(last.get(key) == detail.get(key) for key in ("type", "index")):
             text = string(last.get(word)) + string(detail.get(word))
-            last |= {key: value for key, value in detail.items() if value} | {word: text}
+            self._grow(len(string(detail.get(word))))
+            new = {key: value for key, value in detail.items() if value and key != word and value != last.get(key)}
+            last |= (new and self._keep(new)) | {word: text}
         else:
+            self._keep(detail)
             self._append(self._details, detail)
 
     def _take_call(self, piece: Json, *, whole: bool) -> None:
@@ -124,7 +127,9 @@ class ChatDraft(Draft):
         if name and name != call.name:  # either repeated on every piece, or itself in pieces
             self._grow(len(name))
             call.name = name if name.startswith(call.name) else call.name + name
-        if arguments:
+        if call.arguments == ["{}"] and arguments.startswith("{"):
+            call.arguments.clear()  # that was a placeholder
+        if arguments and not (name and call.arguments == [arguments] and _is_whole(call)):  # or the call again
             call.arguments.append(arguments)
         if extra:
             call.fields |= self._keep(extra)
@@ -136,13 +141,16 @@ class ChatDraft(Draft):
             known = next((other for other in reversed(self._calls) if other.id == id), None)
             if known and (call or not name):
                 call = known
-            elif call and call.id and name:
-                return None  # only with a name: some servers make up an id for every piece
+            elif call and call.id and (name or not arguments or _is_whole(call)):
+                return None  # and not otherwise, since some servers make up an id for every piece
         if call is None:
             return self._calls[-1] if self._calls and not (id or name) else None
-        if name and call.name and (name != call.name or arguments or not id) and _is_whole(call):
+        if not (name and call.name and call.arguments):
+            return call
+        if name != call.name:
             return None
-        return call
+        repeated = id and (not arguments or call.arguments in ([arguments], ["{}"]))
+        return call if repeated or not _is_whole(call) else None
 
     def _take_usage(self, usage: Json) -> None:
         details = mapping(usage.get("prompt_tokens_details"))
@@ -208,8 +216,8 @@ class ChatCompletions(Format):
         encoded: Json = {"role": "assistant", "content": message.text or None}
         if message.results:
             encoded["tool_calls"] = [self._call(result.call, n) for n, result in enumerate(message.results)]
-            if self._origin == _DEEPSEEK:
-                encoded |= _NO_REASONING
+        if self._origin == _DEEPSEEK:
+            encoded |= _NO_REASONING
         own = dict(self._own(message.opaque))
         if (name := own.pop("thought_in", None)) in _THOUGHT_FIELDS:
             encoded[name] = message.thought
@@ -226,7 +234,7 @@ class ChatCompletions(Format):
 
 
 def _tool(tool: Tool) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": object_schema(tool.parameters)}
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
 
 

@@ -4,8 +4,6 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
 from ....protocol import settings
 from ....protocol.errors import PerdureError, Problem
@@ -13,13 +11,15 @@ from ....protocol.records import Tool
 from ....protocol.usage import Usage
 from ..model import AssistantMessage, Completion, Listener, Model, ModelError, UserMessage
 from . import prices, window
+from .amendments import Amendments
 from .anthropic import Messages
 from .keys import Key
 from .openai import ChatCompletions
 from .route import Route
 from .server import Server
 
-LOADING_S = 300.0  # how long the supervised server may take to start and load its model
+STARTING_S = 30.0  # how long the supervised server may take to listen
+LOADING_S = 600.0  # and to load its model
 ASK_AGAIN_S = 60.0  # about a window that the server could not tell yet
 
 _FREE = prices.Listing((prices.Rates(0, 0, 0, 0),))
@@ -27,14 +27,15 @@ _MASKED_CHARS = 8  # a shorter key is a placeholder such as "none", and masking 
 
 
 class Remote:
-    def __init__(self, config: settings.Model, name: str, environ: Mapping[str, str]) -> None:
+    def __init__(self, config: settings.Model, environ: Mapping[str, str]) -> None:
         self.config = config
-        self.name = name
+        self.name = config.name or config.provider
         route = Route.to(config.base_url)
         self._format = (Messages if config.provider == "anthropic" else ChatCompletions)(config, route.origin)
         self._origin = route.origin
         self._url = route.url(self._format.path)
         self._server = Server(route, config, environ)
+        self._amendments = Amendments()
         self._key = Key(config, environ)
         self._listing = prices.with_settings(_FREE if config.provider == "local" else prices.Listing(), config)
         self._lookup: asyncio.Task[None] | None = None
@@ -62,7 +63,7 @@ class Remote:
     async def priced(self) -> bool:
         if not self._listing.tiers:
             await self._look_up()
-        return bool(self._listing.tiers) or self._origin == "openrouter.ai"
+        return bool(self._listing.tiers)
 
     def price(self, usage: Usage) -> float | None:
         return self._listing.price(usage)
@@ -71,14 +72,14 @@ class Remote:
         self._key.forget()
 
     async def send(self, body: bytes, listener: Listener) -> Completion:
+        body = self._amendments.apply(body)
         try:
-            completion = await self._attempt(body, listener)
+            return await self._attempt(body, listener)
         except ModelError as error:
             error.problem = self._masked(error.problem)
+            if error.problem.type == "model_refused" and self._amendments.learn(error.problem.message, body):
+                error.cause = "transient"
             raise
-        if self._window_until < float("inf") and self._window == window.OLLAMA_TOKENS:
-            self._window_until = 0.0  # the model is loaded now
-        return completion
 
     async def close(self) -> None:
         if running := [task for task in (self._lookup, self._asking) if task and task.cancel()]:
@@ -88,34 +89,30 @@ class Remote:
 
     async def _attempt(self, body: bytes, listener: Listener) -> Completion:
         headers = self._format.headers(await self._key.get())
-        if self.config.provider == "local" and not await self._loaded():
-            message = f"The local model's server was not ready within {LOADING_S:g} s."
-            raise ModelError("permanent", Problem("model_unreachable", message, "See `perdure logs` for the reason."))
+        if self.config.provider == "local":
+            await self._wait_until_loaded()
         draft = self._format.draft(self._origin, listener, self.price)
         await self._server.post(self._url, headers, body, draft)
         return draft.completion()
 
-    async def _loaded(self) -> bool:
-        """Wait for the supervised server, which may be starting, loading, or coming back after a kill."""
-        deadline = time.monotonic() + LOADING_S
-        while (await self._server.ask("/health", {}))[0] in (0, 503):
-            if time.monotonic() > deadline:
-                return False
+    async def _wait_until_loaded(self) -> None:
+        """The supervised server may be starting, loading, or coming back after a kill."""
+        began = heard = time.monotonic()
+        while (status := (await self._server.ask("/health", {}))[0]) in (0, 503):
+            now = time.monotonic()
+            heard = now if status else heard
+            if now > min(heard + STARTING_S, began + LOADING_S):
+                message = f"The local model's server was not ready after {now - began:.0f} s."
+                raise ModelError("permanent", Problem("model_unreachable", message, "See `perdure logs` for why."))
             await asyncio.sleep(0.1)
-        return True
-
-    async def _ask(self, path: str) -> tuple[int, Any]:
-        try:
-            return await self._server.ask(path, self._format.headers(await self._key.get()))
-        except ModelError:
-            return 0, None  # the request that follows reports what is wrong with the key
 
     async def _find_window(self) -> None:
-        found = window.Window(0, True)
-        if self.config.provider == "local":
-            await self._loaded()
+        found = window.Window(0)
         if self.config.probe:
-            found = await window.served(self._ask, self.config.name, hosted=False)
+            try:
+                found = await window.served(self._server, self._format.headers(await self._key.get()), self.config.name)
+            except ModelError:
+                found = window.Window(0, settled=False)  # the request that follows reports what is wrong with the key
         if not found.tokens:
             await self._look_up()
         self._window = found.tokens or self._listing.window or window.DEFAULT_TOKENS
@@ -157,8 +154,7 @@ class Providers:
             raise PerdureError("no_such_model", f"There is no model {choice[:80]!r} in the settings.", hint)
         model = self._current.get(choice)
         if model is None or model.config != config:
-            name = config.name or (Path(now.local.path or now.local.file).stem if config.provider == "local" else "")
-            self._current[choice] = Remote(config, name or config.provider, self._environ)
+            self._current[choice] = Remote(config, self._environ)
             if model:
                 self._replaced.append(model)
         return self._current[choice]

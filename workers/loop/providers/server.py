@@ -15,7 +15,6 @@ from ..model import ModelError
 from . import failures
 from .draft import Draft
 from .events import MAX_STREAM_BYTES
-from .loose import loads
 from .route import Route, authorities
 
 CONNECT_S = 10.0
@@ -27,6 +26,8 @@ KEEP_ALIVE_S = 4.0  # below the 5 s after which uvicorn, Node and llama.cpp clos
 
 _HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "perdure"}
 _MAX_HEADER_BYTES = 64 * 1024
+_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_PROXY_HINT = "Check the proxy variables. A user and password go in the address: http://user:password@host:port."
 
 
 class _Watch:
@@ -83,24 +84,23 @@ class Server:
         self._config = config
         self._environ = environ
         self._proxy = route.proxy(environ)
-        self._session: aiohttp.ClientSession | None = None
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}  # by whether they reuse connections
         self._reuse = route.socket is None
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        for session in self._sessions.values():
+            await session.close()
 
-    async def ask(self, path: str, headers: dict[str, str]) -> tuple[int, Any]:
-        """The status and JSON of a GET. The status is 0 if nothing answered."""
+    async def ask(
+        self, path: str, headers: dict[str, str], body: bytes | None = None, timeout_s: float = PROBE_S
+    ) -> tuple[int, Any]:
+        """The status of a small request, 0 if nothing answered, and its JSON if it succeeded."""
         try:
-            async with asyncio.timeout(PROBE_S), await self._request(self.route.url(path), headers) as response:
+            async with asyncio.timeout(timeout_s), await self._request(self.route.url(path), headers, body) as response:
                 data = await _read(response, MAX_PROBE_BYTES)
         except (aiohttp.ClientError, OSError, ValueError, PerdureError):
             return 0, None
-        try:
-            return response.status, loads(data)
-        except ValueError:
-            return response.status, None
+        return response.status, failures.parse(data) if response.status == 200 else None
 
     async def post(self, url: URL, headers: dict[str, str], body: bytes, draft: Draft) -> None:
         """Feed the answer to `draft`. Once the reply is whole, no trouble with the connection can spoil it."""
@@ -119,36 +119,33 @@ class Server:
             watch.stop()
 
     async def _request(self, url: URL, headers: dict[str, str], body: bytes | None = None) -> aiohttp.ClientResponse:
-        session = self._session or await self._open()
-        if not self._reuse:
-            headers = headers | {"Connection": "close"}
+        session = self._sessions.get(self._reuse) or await self._open(self._reuse)
         method = "GET" if body is None else "POST"
         response = await session.request(
             method, url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
         )
         if response.headers.get("Server") == "llama.cpp":  # it closes a connection after a stream, and does not say so
             self._reuse = False
-        if not self._reuse and response.connection and response.connection.protocol:
-            response.connection.protocol.force_close()
         return response
 
-    async def _open(self) -> aiohttp.ClientSession:
+    async def _open(self, reuse: bool) -> aiohttp.ClientSession:
         secure = "https" in (self.route.base.scheme, self._proxy and self._proxy.scheme)
         context = await asyncio.to_thread(authorities, self._environ) if secure else None
-        if self._session is None:  # another request may have opened it meanwhile
+        if reuse not in self._sessions:  # another request may have opened it meanwhile
+            pool: dict[str, Any] = {"keepalive_timeout": KEEP_ALIVE_S} if reuse else {"force_close": True}
             connector: aiohttp.BaseConnector
             if self.route.socket:
-                connector = aiohttp.UnixConnector(socket_address(self.route.socket), force_close=True, limit=0)
+                connector = aiohttp.UnixConnector(socket_address(self.route.socket), limit=0, **pool)
             else:
-                connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S, ssl=context or True)
-            self._session = aiohttp.ClientSession(
+                connector = aiohttp.TCPConnector(limit=0, ssl=context or True, **pool)
+            self._sessions[reuse] = aiohttp.ClientSession(
                 connector=connector,
                 headers=_HEADERS,
-                timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_S),
+                timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_S),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 max_field_size=_MAX_HEADER_BYTES,
             )
-        return self._session
+        return self._sessions[reuse]
 
     async def _start(self, url: URL, headers: dict[str, str], body: bytes) -> aiohttp.ClientResponse:
         try:
@@ -176,7 +173,7 @@ class Server:
                 return ModelError("unreachable" if error.status >= 500 else "permanent", problem)
             case aiohttp.ConnectionTimeoutError():
                 return ModelError("unreachable", _unreachable(where, f"no connection in {CONNECT_S:g} s", hint))
-            case OSError() if isinstance(error, aiohttp.ClientConnectorError) or self._session is None:
+            case OSError() if isinstance(error, aiohttp.ClientConnectorError) or not self._sessions:
                 reason = os.strerror(error.errno) if (error.errno or 0) > 0 and error.errno else error.strerror
                 return ModelError("unreachable", _unreachable(where, reason or "the connection failed", hint))
             case ValueError():
@@ -216,10 +213,6 @@ class Server:
             draft.feed(chunk)
             watch.heard(draft)
         draft.end()
-
-
-_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-_PROXY_HINT = "Check the proxy variables. A user and password go in the address: http://user:password@host:port."
 
 
 async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:

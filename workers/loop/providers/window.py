@@ -1,45 +1,45 @@
 """How many tokens a server will really take, which is often fewer than its model could."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from .loose import Json, count, mapping, mappings, string
+from .loose import Json, count, dumps, mapping, mappings, string
+from .server import Server
 
 DEFAULT_TOKENS = 128_000
 OLLAMA_TOKENS = 4096  # its smallest default; it cuts a longer prompt and reports no error
+OLLAMA_LOAD_S = 300.0
 
 # In a list of models: vLLM, Anthropic, OpenRouter and Together, Groq, Mistral.
 _FIELDS = ("max_model_len", "max_input_tokens", "context_length", "context_window", "max_context_length")
-
-Ask = Callable[[str], Awaitable[tuple[int, Any]]]
+_NOT_NOW = (0, 401, 429, 502, 503, 504, 529)
 
 
 class Window(NamedTuple):
     tokens: int  # 0 if the server does not say
-    settled: bool  # or else it is worth asking again
+    settled: bool = True  # or else it is worth asking again
 
 
-async def served(ask: Ask, name: str, *, hosted: bool) -> Window:
-    """`hosted` services have only the list of models; anything else may be llama.cpp or Ollama."""
-    paths = ["models"] if hosted else ["models", "/props", "/api/ps"]
-    answers = await asyncio.gather(*map(ask, paths))
-    models, props, running = (*(mapping(body) if status == 200 else {} for status, body in answers), {}, {})[:3]
-    if tokens := count(mapping(props.get("default_generation_settings")).get("n_ctx")):
-        return Window(tokens, True)
-    if isinstance(running.get("models"), list):
-        return _ollama(mappings(running["models"]), name)
-    if tokens := _listed(mappings(models.get("data")), name):
-        return Window(tokens, True)
-    return Window(0, all(200 <= status < 500 and status != 429 for status, _ in answers))
+async def served(server: Server, headers: dict[str, str], name: str) -> Window:
+    """llama.cpp's and Ollama's own pages come first: a list of models tells what a model was trained for."""
+    (status, models), (_, props), (_, running) = await asyncio.gather(
+        *(server.ask(path, headers) for path in ("models", "/props", "/api/ps"))
+    )
+    if tokens := count(mapping(mapping(props).get("default_generation_settings")).get("n_ctx")):
+        return Window(tokens)
+    if isinstance(mapping(running).get("models"), list) and not name.endswith("cloud"):
+        if not _loaded(running, name):  # Ollama chooses the window when it loads a model, which no prompt makes it do
+            await server.ask("/api/generate", headers, dumps({"model": name}), OLLAMA_LOAD_S)
+            _, running = await server.ask("/api/ps", headers)
+        model = _loaded(running, name)
+        return Window(count(model.get("context_length")) or OLLAMA_TOKENS, settled=bool(model))
+    return Window(_listed(mappings(mapping(models).get("data")), name), settled=status not in _NOT_NOW)
 
 
-def _ollama(running: list[Json], name: str) -> Window:
-    """It names the window only of a model that is loaded, which the first request brings about."""
-    for model in running:
-        if string(model.get("name")).lower() in (name.lower(), f"{name.lower()}:latest"):
-            return Window(count(model.get("context_length")) or OLLAMA_TOKENS, True)
-    return Window(0, False) if name.endswith("cloud") else Window(OLLAMA_TOKENS, False)
+def _loaded(running: Any, name: str) -> Json:
+    names = (name.lower(), f"{name.lower()}:latest")
+    models = mappings(mapping(running).get("models"))
+    return next((model for model in models if string(model.get("name")).lower() in names), {})
 
 
 def _listed(models: list[Json], name: str) -> int:

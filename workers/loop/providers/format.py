@@ -11,10 +11,9 @@ from ....protocol.messages.loop import Picture
 from ....protocol.records import Tool
 from ..model import AssistantMessage, UserMessage
 from .draft import Draft
-from .loose import Json, dumps, mapping, mappings
+from .loose import Json, dumps, mapping
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
-_COMBINATORS = ("anyOf", "oneOf", "allOf")
 
 
 class Format(ABC):
@@ -56,16 +55,6 @@ def safe_name(name: str, limit: int = 64) -> str:
     if 0 < len(name) <= limit and not _UNSAFE.search(name):
         return name
     return f"{_UNSAFE.sub('_', name)[: limit - 9]}_{zlib.crc32(name.encode()):08x}"
-
-
-def object_schema(schema: Json) -> Json:
-    """Providers want a plain object at the top. Its branches' properties are offered, and the tool checks the rest."""
-    branches = [branch for word in _COMBINATORS for branch in mappings(schema.get(word))]
-    properties: Json = {}
-    for part in (*branches, schema):
-        properties |= mapping(part.get("properties"))
-    kept = {word: value for word, value in schema.items() if word not in (*_COMBINATORS, "enum", "not")}
-    return kept | {"type": "object", "properties": properties}
 
 
 def base64(picture: Picture) -> str:
