@@ -20,7 +20,6 @@ from .store import Store
 MAX_SERVERS = 64  # of one session
 MAX_RUNNING = 64  # of all sessions; a busy one is never stopped to keep to this
 MAX_SESSIONS = 4096  # held in memory; the others are read again when they are needed
-STOP_S = 2.0  # what stopping a server may take
 OPENAI_TOOLS = 128  # it refuses a request with more
 
 Group = dict[str, Server]  # by the prefix of their tools' aliases
@@ -88,7 +87,7 @@ class Servers:
 
     async def close(self) -> None:
         """Calls in flight get the time that the wind-down allows, since no later worker can learn their outcome."""
-        await self._calls.drain(max(0.0, self._worker.drain_s - STOP_S))
+        await self._calls.drain(self._worker.drain_s)
         groups = [self._shared, *self._own.values()]
         await asyncio.gather(*(server.close() for group in groups for server in group.values()))
 
