@@ -1,7 +1,13 @@
 """Requests to the memory worker."""
 
+from typing import Literal
+
+from msgspec import Struct
+
 from ..frames import Message
 from .calls import Invocation
+
+MAX_HITS = 1000
 
 
 class SessionUpdated(Message, frozen=True):
@@ -15,3 +21,72 @@ class Consult(Message, frozen=True):
     """Run `remember`, `forget`, `recall` or `skill`. The call's id is its key. -> Outcome"""
 
     call: Invocation
+
+
+class SearchMemory(Message, frozen=True):
+    """The operator's search, which unlike `recall` knows who spoke. -> MemoryNotice..., Hits"""
+
+    query: str
+    limit: int = 10
+    speaker: str | None = None
+    session: str | None = None
+    workspace: str | None = None
+
+
+class MemoryNotice(Message, frozen=True):
+    """Why an answer is slow or may be incomplete."""
+
+    text: str
+
+
+class Hit(Struct, frozen=True):
+    session: str
+    turn: int
+    role: Literal["user", "assistant"]
+    speaker: str | None
+    time: float
+    text: str  # one message, or the passage that matched if the message is long
+    before: str  # the end of the message before it
+    after: str  # the start of the message after it
+    score: float  # comparable within one search only
+
+
+class Hits(Message, frozen=True):
+    hits: list[Hit]
+    complete: bool = True  # false if the index had not caught up with the logs
+
+
+class Reindex(Message, frozen=True):
+    """Build the index anew from the logs. -> MemoryNotice..., Indexed"""
+
+
+class Indexed(Message, frozen=True):
+    sessions: int
+    passages: int
+
+
+class AddFact(Message, frozen=True):
+    """-> FactChanged"""
+
+    key: str
+    text: str
+    workspace: str  # "" for every workspace
+
+
+class ForgetFact(Message, frozen=True):
+    """-> FactChanged"""
+
+    key: str
+    id: str
+
+
+class TrustFact(Message, frozen=True):
+    """Let a held fact reach the model. -> FactChanged"""
+
+    key: str
+    id: str
+
+
+class FactChanged(Message, frozen=True):
+    id: str
+    effect: str

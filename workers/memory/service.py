@@ -1,17 +1,114 @@
-"""The memory worker's requests."""
+"""The memory worker: its parts put together, and its requests."""
 
+import asyncio
+import logging
+import os
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+from ...protocol import facts
+from ...protocol.config import secrets
+from ...protocol.disk import LocalDisk
+from ...protocol.errors import PerdureError
 from ...protocol.frames import Ok
-from ...protocol.messages.memory import SessionUpdated
+from ...protocol.messages import memory as m
+from ...protocol.messages.calls import Outcome
+from ...protocol.paths import check_name
+from ...protocol.secrets import mask
+from ...protocol.settings import Settings
 from ..runtime import Worker
 from ..server import Caller, Handlers
+from .courier import Courier
+from .finder import Finder
+from .follower import Follower
+from .index import Index
+from .keeper import Keeper
+from .meaning import Meaning, Tell
+from .search import Scope
+from .tools import Tools
+
+PATIENCE_S = 20.0  # how long the operator's search waits for the index, and again for vectors
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self, worker: Worker) -> None:
+        def settings() -> Settings:
+            return worker.settings
+
+        home, disk = worker.home, LocalDisk()
+        self._settings = settings
+        self.follower = Follower(home)
+        self.meaning = Meaning(home, settings, self.follower)
+        self.courier = Courier(home, settings)
+        self._finder = Finder(self.follower, self.meaning)
+        self._keeper = Keeper(home, disk, time.time)
+        self._tools = Tools(home, disk, settings, self._keeper, self._finder)
+
+    async def updated(self, message: m.SessionUpdated, caller: Caller) -> Ok:
+        self.follower.hint(check_name(message.session))
+        self.courier.hint(message.session)
+        return Ok()
+
+    async def consult(self, message: m.Consult, caller: Caller) -> Outcome:
+        return await self._tools.run(message.call)
+
+    async def search(self, message: m.SearchMemory, caller: Caller) -> m.Hits:
+        scope = Scope(message.workspace, message.session, message.speaker)
+        limit = max(1, min(message.limit, m.MAX_HITS))
+        return await self._finder.find(message.query, scope, limit, PATIENCE_S, _teller(caller))
+
+    async def reindex(self, message: m.Reindex, caller: Caller) -> m.Indexed:
+        await self.follower.rebuild()
+        self.meaning.reconsider()
+        if self._settings().memory.embeddings == "on":
+            await self.meaning.prepare(None, _teller(caller))
+        return await self.follower.use(_size)
+
+    async def add(self, message: m.AddFact, caller: Caller) -> m.FactChanged:
+        text = mask(message.text, secrets(self._settings()))
+        workspace = message.workspace and os.path.realpath(message.workspace)
+        reach = facts.reach(self._settings(), workspace) if workspace else None
+        return _changed(await asyncio.to_thread(self._keeper.remember, message.key, text, "operator", workspace, reach))
+
+    async def forget(self, message: m.ForgetFact, caller: Caller) -> m.FactChanged:
+        return _changed(await asyncio.to_thread(self._keeper.forget, message.key, message.id))
+
+    async def trust(self, message: m.TrustFact, caller: Caller) -> m.FactChanged:
+        return _changed(await asyncio.to_thread(self._keeper.trust, message.key, message.id))
 
 
 @asynccontextmanager
 async def serve(worker: Worker) -> AsyncIterator[Handlers]:
-    async def updated(message: SessionUpdated, caller: Caller) -> Ok:
-        return Ok()
+    service = Service(worker)
+    for part in (service.follower, service.meaning, service.courier):
+        worker.spawn(part.run())
+    worker.on_settings += service.meaning.reconsider, service.courier.reconsider
+    with suppress(PerdureError):
+        if notice := facts.damage_notice(worker.home, facts.read(worker.home)):
+            log.warning("%s", notice)
+    yield {
+        m.SessionUpdated: service.updated,
+        m.Consult: service.consult,
+        m.SearchMemory: service.search,
+        m.Reindex: service.reindex,
+        m.AddFact: service.add,
+        m.ForgetFact: service.forget,
+        m.TrustFact: service.trust,
+    }
+    await service.meaning.stop()
+    await service.follower.close()
 
-    yield {SessionUpdated: updated}
+
+def _teller(caller: Caller) -> Tell:
+    return lambda text: caller.send(m.MemoryNotice(text))
+
+
+def _changed(receipt: facts.Receipt) -> m.FactChanged:
+    return m.FactChanged(receipt.id, receipt.effect)
+
+
+def _size(index: Index) -> m.Indexed:
+    return m.Indexed(index.value("SELECT count(*) FROM sessions"), index.value("SELECT count(*) FROM passages"))
