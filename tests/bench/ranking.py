@@ -1,0 +1,84 @@
+"""How much of the evidence a search finds in conversations.txt, with each idea of the ranking turned off in turn."""
+
+import asyncio
+import re
+import sqlite3
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import mean
+
+from perdure.protocol.paths import Home
+from perdure.workers.memory.ranking import Weights
+from tests.memory.finding import searching
+from tests.memory.logs import Writer
+
+DEPTHS = (1, 3, 10)
+WITHOUT = {
+    "neighbours": Weights(nearby=()),
+    "questions set apart": Weights(asking=1, answering=0.4),
+    "the sitting": Weights(sitting=0),
+    "related words": Weights(related=0),
+    "word pairs": Weights(pair=0),
+    "speakers": Weights(other_speaker=1),
+    "dates": Weights(date=0),
+    "length": Weights(length=0),
+    "the other priors": Weights(personal=1, opening=1, timely=1),
+}
+
+
+def load(home):
+    """Write the conversations as logs. Gives every message, and each question with the messages that answer it."""
+    messages, labelled, questions = [], {}, []
+    for line in Path(__file__).with_name("conversations.txt").read_text().splitlines():
+        if line.startswith("="):
+            _, name, day = line.split()
+            log = Writer(home, name, time=datetime.fromisoformat(f"{day}T12:00").replace(tzinfo=UTC).timestamp())
+        elif line.startswith("?"):
+            question, labels = line[2:].split(" | ")
+            questions.append((question, {labelled[label] for label in labels.split()}))
+        elif found := re.fullmatch(r"(\w+): (?:\[(\w+)\] )?(.*)", line):
+            speaker, label, text = found.groups()
+            log.say(text, "", speaker)
+            messages.append(text)
+            labelled[label] = text
+    return messages, questions
+
+
+def report(name, questions, results):
+    pairs = list(zip(questions, results, strict=True))
+    shares = (mean(len(wanted & set(found[:depth])) / len(wanted) for (_, wanted), found in pairs) for depth in DEPTHS)
+    print(f"{name:32}" + "".join(f"{share:8.0%}" for share in shares))
+
+
+def plain_fts5(messages, questions):
+    db = sqlite3.connect(":memory:")
+    db.execute("CREATE VIRTUAL TABLE m USING fts5 (text, tokenize=porter)")
+    db.executemany("INSERT INTO m VALUES (?)", zip(messages))
+    matches = (" OR ".join(f'"{word}"' for word in re.findall(r"\w+", question)) for question, _ in questions)
+    return [[text for (text,) in db.execute("SELECT text FROM m(?) ORDER BY rank", (match,))] for match in matches]
+
+
+async def compare(home, questions):
+    async def measure(name, weights=None):
+        report(name, questions, [await searcher.texts(question, weights=weights) for question, _ in questions])
+
+    async with searching(home) as searcher:
+        await measure("Perdure")
+        for idea, weights in WITHOUT.items():
+            await measure(f"  without {idea}", weights)
+    async with searching(home, "on") as searcher:
+        await measure("Perdure with embeddings")
+        for notice in dict.fromkeys(searcher.notices):
+            print(f"({notice})")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        home = Home(Path(folder))
+        messages, questions = load(home)
+        print(f"Evidence found for {len(questions)} model-labelled questions over {len(messages)} messages.")
+        print("The targets (70% in the top 10, 75% with embeddings) are for a larger, public set, not measured here.")
+        print(" " * 32 + "".join(f"{f'top {depth}':>8}" for depth in DEPTHS))
+        report("plain FTS5", questions, plain_fts5(messages, questions))
+        asyncio.run(compare(home, questions))

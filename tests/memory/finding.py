@@ -1,0 +1,44 @@
+"""The memory worker's search, put together in this process."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from perdure.protocol.settings import Memory, Settings
+from perdure.workers.memory.finder import Finder
+from perdure.workers.memory.follower import Follower
+from perdure.workers.memory.meaning import Meaning
+from perdure.workers.memory.ranking import Weights
+from perdure.workers.memory.search import Scope
+
+
+class Searcher:
+    def __init__(self, home, memory):
+        self.follower = Follower(home)
+        self.meaning = Meaning(home, lambda: Settings(memory=memory), self.follower)
+        self.notices = []
+
+    async def hits(self, query, weights=None, limit=10, **scope):
+        async def tell(notice):
+            self.notices.append(notice)
+
+        finder = Finder(self.follower, self.meaning, weights or Weights())
+        return (await finder.find(query, Scope(**scope), limit, 600, tell)).hits
+
+    async def texts(self, query, **options):
+        return [hit.text for hit in await self.hits(query, **options)]
+
+
+@asynccontextmanager
+async def searching(home, embeddings="off", **memory):
+    searcher = Searcher(home, Memory(embeddings=embeddings, **memory))
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(part.run()) for part in (searcher.follower, searcher.meaning)]
+            yield searcher
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    finally:
+        await searcher.meaning.stop()
+        await searcher.follower.close()
