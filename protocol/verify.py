@@ -20,6 +20,7 @@ from .paths import Home
 from .state import State
 
 RESTORE = "Restore the file from a backup. Without one, the session goes on with the records that can be read."
+UNOPENED = "Restore the file from a backup. Without one, export the session as jsonl and import it under a new id."
 FORK = "Keep the file for a bug report. `perdure sessions fork` copies the conversation into a new session."
 REFOLD = "Keep the file for a bug report. `perdure sessions fork` rebuilds the session from its records alone."
 REPLACE = "Restore the blob from a backup. Without one, only this image or output is lost."
@@ -94,7 +95,8 @@ class _Audit:
             yield self._lost(segment, 0, "the segment holds no record")
         for place, entry in enumerate(found.entries):
             if isinstance(entry, r.Damage):
-                yield self._lost(segment, entry.offset, entry.reason)
+                start_lost = segment == place == 0 and len(self._log.segments) == 1
+                yield self._lost(segment, entry.offset, entry.reason, UNOPENED if start_lost else RESTORE)
             else:
                 for message, remedy in self._record(entry, segment, first=place == 0):
                     yield self._fault(segment, self._offsets(segment).get(entry.seq, 0), message, remedy)

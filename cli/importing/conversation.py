@@ -54,7 +54,12 @@ class Conversation:
             message, _, hint = line.text.partition("\n")
             self._append(r.End(outcome="failed", problem=Problem(line.error_type or "imported", message, hint)))
             self._in_turn, self._waiting = False, {}
-        elif line.partial:
+        else:
+            self._add_round(line)
+
+    def _add_round(self, line: Line) -> None:
+        self._append(r.Request(model=""))  # not kept: it shows the loop where the steers so far were read
+        if line.partial:
             self._append(r.Partial(text=line.text, thought=line.thought))
         else:
             reply = r.Reply(text=line.text, thought=line.thought, calls=line.calls, sent_as=line.sent_as)

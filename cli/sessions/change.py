@@ -98,7 +98,8 @@ def _age_s(context: click.Context, parameter: click.Parameter, typed: str) -> fl
 def prune(home: Home, age_s: float, dry_run: bool, yes: bool, as_json: bool) -> None:
     """Delete old sessions, and print their ids.
 
-    A session's age runs from its last record. It stays if its turn is open, or if it did a task for a session that stays.
+    A session's age runs from its last record. It stays if its turn is open, or if it did a task for a session
+    that stays.
     """
     old, kept = _prunable(home, time.time() - age_s)
     if old and not dry_run:

@@ -1,0 +1,80 @@
+import csv
+import json
+
+from perdure.protocol import records as r
+from perdure.protocol.errors import Problem
+from perdure.protocol.usage import Totals, Usage
+
+from .logs import Written, read, write_newer_format
+
+DAY_S = 86400
+
+
+def usage(home, *args):
+    return json.loads(read(home, "usage", "--json", *args).stdout)
+
+
+def test_usage_is_split_by_day_session_and_model_and_adds_up_to_the_sessions(home):
+    a = Written(home, "a").turn(usage=Usage(100, 10, 110, cache_read=40, usd=0.25)).roll()
+    a.now += DAY_S
+    a.turn().turn(model="n")
+    b = Written(home, "b").turn()
+    found = usage(home)
+    assert [(row["day"], row["session"], row["model"], row["input_tokens"]) for row in found["rows"]] == [
+        ("2023-11-15", "a", "m", 100),
+        ("2023-11-15", "b", "m", 10),
+        ("2023-11-16", "a", "m", 10),
+        ("2023-11-16", "a", "n", 10),
+    ]
+    total = found["total"]
+    assert total["total_tokens"] == (a.state.usage + b.state.usage).total_tokens == 146
+    assert (total["requests"], total["cached_tokens"], total["cost_usd"]) == (4, 40, 1.75)
+    assert [(row["model"], row["requests"]) for row in usage(home, "--by", "model")["rows"]] == [("m", 3), ("n", 1)]
+    assert usage(home, "--since", "2023-11-16")["total"]["requests"] == 2
+    assert usage(home, "--until", "2023-11-15", "--session", "a")["total"]["input_tokens"] == 100
+
+
+def test_a_cut_request_is_unreported_a_refusal_is_free_and_a_reply_after_midnight_counts_once(home):
+    log = Written(home)
+    log.ask()
+    log.add(r.Request(model="m"))
+    refused = log.add(r.Request(model="m"))
+    log.add(r.Miss(request=refused, problem=Problem("rate_limit", ""), remedy="retry", reached="refused"))
+    request = log.add(r.Request(model="m"))
+    log.now += DAY_S
+    log.add(r.Reply(request=request, usage=Usage(7, 1, 8)))
+    (row,) = usage(home)["rows"]
+    assert (row["day"], row["requests"], row["unreported_rounds"], row["total_tokens"]) == ("2023-11-15", 3, 1, 8)
+
+
+def test_an_unknown_price_or_total_stays_unknown_in_every_form(home):
+    Written(home).turn().turn(model="unpriced", usage=Usage(5, 5))
+    total = usage(home)["total"]
+    assert (total["cost_usd"], total["total_tokens"], total["input_tokens"]) == (None, None, 15)
+    _, priced, unpriced, last = read(home, "usage").stdout.splitlines()
+    assert "$0.5000" in priced and unpriced.count("unknown") == last.count("unknown") == 2
+    assert [row["cost_usd"] for row in csv.DictReader(read(home, "usage", "--csv").stdout.splitlines())] == [
+        "0.5",
+        "unknown",
+    ]
+
+
+def test_what_a_child_spent_is_counted_once(home):
+    Written(home, "kid", parent=r.Parent("a", "uid-a")).turn()
+    parent = Written(home)
+    parent.ask()
+    parent.call("delegate", spent=Totals(10, 2, 12))
+    assert usage(home)["total"]["input_tokens"] == parent.state.usage.input_tokens == 20
+
+
+def test_a_models_name_stays_text_in_a_spreadsheet(home):
+    Written(home).turn(model='=SUM(1,"2")\n@x')
+    (row,) = csv.DictReader(read(home, "usage", "--csv").stdout.splitlines())
+    assert row["model"] == '\'=SUM(1,"2")\\n@x'
+
+
+def test_a_session_that_cannot_be_read_is_named_and_the_rest_are_counted(home):
+    Written(home).turn()
+    write_newer_format(home, "newer")
+    result = read(home, "usage", "--json")
+    assert json.loads(result.stdout)["total"]["requests"] == 1 and "newer is not counted" in result.stderr
