@@ -12,6 +12,7 @@ import pytest
 from perdure.protocol.settings import Settings
 from perdure.supervisor import local
 from perdure.supervisor.local import program
+from tests.rig import need
 
 LOAD_S = 300
 
@@ -20,8 +21,6 @@ LOAD_S = 300
 def local_model():
     """Settings under which the provider `local` is ready."""
     if program.find() is None and not any(map(shutil.which, program.INSTALLERS)):
-        from tests.rig import need
-
         need("llama-server")
     local.prepare(Settings(), lambda question: True, print)
     return Settings()
