@@ -7,7 +7,8 @@ from importlib import resources
 from aiohttp import web
 
 from ...runtime import Worker
-from . import guards
+from . import api, guards, metrics
+from .chat import routes as chat
 from .connections import Gate
 from .door import BACKLOG
 from .site import SITE, Site
@@ -40,7 +41,7 @@ def _application(site: Site) -> web.Application:
     app = web.Application(middlewares=[guards.guard])
     app[SITE] = site
     app.on_response_prepare.append(guards.harden)
-    app.add_routes(_console())
+    app.add_routes([*chat.routes, *api.routes(), *metrics.routes, *_console()])
     return app
 
 

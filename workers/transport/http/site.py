@@ -1,14 +1,22 @@
 """What every handler is given."""
 
 import asyncio
+import os
 import tempfile
+from collections import Counter
+from hashlib import blake2b
 from pathlib import Path
 
+import msgspec
 from aiohttp import web
+from msgspec.structs import replace
 
+from ....protocol import control
 from ....protocol.errors import PerdureError, storage_error
 from ....protocol.frames import Message
 from ....protocol.link import M
+from ....protocol.messages.loop import Activity, Open, SessionInfo, Survey
+from ....protocol.paths import check_name
 from ....protocol.settings import Settings
 from ...runtime import Worker
 
@@ -22,6 +30,7 @@ class Site:
         self.home, self.token = worker.home, token
         self.loop = worker.peer("loop")
         self.connections = self.streams = 0
+        self.waiting: Counter[str] = Counter()  # OpenAI clients that are waiting for a turn, by session
 
     @property
     def settings(self) -> Settings:
@@ -35,17 +44,55 @@ class Site:
         except TimeoutError:
             raise loop_unavailable(timeout_s) from None
 
-    def workspace(self, session: str) -> str:
-        """For a session that is about to be made. The suffix keeps it fresh when a deleted one's id is used again."""
-        if named := self.settings.http.workspace:
-            if not Path(named).is_dir():
-                raise PerdureError("invalid_settings", f"http.workspace, {named}, is not a folder.", "Create it.")
-            return named
+    async def status(self) -> control.Status:
+        if (status := await asyncio.to_thread(control.ask, self.home, control.Inspect())) is None:
+            raise PerdureError("unavailable", "The supervisor does not answer.", "See `perdure status`.")
+        return status
+
+    async def activity(self) -> Activity | None:
+        """None while the loop does not answer."""
+        try:
+            return await self.ask(Survey(), Activity, PROBE_S)
+        except PerdureError:
+            return None
+
+    async def open(self, request: Open) -> SessionInfo:
+        """A request that names no workspace gets the configured one, or else a fresh one."""
+        if workspace := request.workspace or self._configured_workspace():
+            return await self.ask(replace(request, workspace=workspace), SessionInfo)
+        workspace = self._fresh_workspace(check_name(request.session))
+        try:
+            info = await self.ask(replace(request, workspace=workspace), SessionInfo)
+        except PerdureError as error:
+            if error.problem.type != "unavailable":  # or else the loop may yet make the session
+                os.rmdir(workspace)
+            raise
+        if not info.workspace.endswith(Path(workspace).name):
+            os.rmdir(workspace)
+        return info
+
+    def _configured_workspace(self) -> str:
+        if (named := self.settings.http.workspace) and not os.path.isdir(named):
+            raise PerdureError("invalid_settings", f"http.workspace, {named}, is not a folder.", "Create it.")
+        return named
+
+    def _fresh_workspace(self, session: str) -> str:
+        """The suffix keeps it fresh when the id of a deleted session is used again."""
         try:
             (parent := self.home.root / "workspaces").mkdir(mode=0o700, exist_ok=True)
             return tempfile.mkdtemp(prefix=f"{session}.", dir=parent)
         except OSError as error:
             raise storage_error("create a workspace", error) from error
+
+
+def derived_id(*parts: str) -> str:
+    """The same parts always name the same session, so no table of them has to be kept."""
+    return f"ses_{derived_key(*parts)[:16]}"
+
+
+def derived_key(*parts: str) -> str:
+    """A session's keys share one namespace, and a client's own belongs to its turn: any other step derives one."""
+    return blake2b(msgspec.json.encode(parts), digest_size=12).hexdigest()
 
 
 def loop_unavailable(waited_s: float) -> PerdureError:

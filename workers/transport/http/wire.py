@@ -30,7 +30,7 @@ _STATUSES = {
     409: "session_busy session_exists no_such_run no_such_question compression_snapshot_stale",
     413: "too_large",
     500: "internal invalid_settings newer_format crash_loop",
-    503: "overloaded unavailable",
+    503: "overloaded unavailable stack_stuck",
     507: "storage",
 }
 STATUS_OF = {type: status for status, types in _STATUSES.items() for type in types.split()}

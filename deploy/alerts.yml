@@ -1,0 +1,84 @@
+# Alert rules for a Perdure stack that Prometheus scrapes as the job "perdure". docs/http.md has the scrape settings.
+groups:
+  - name: perdure
+    rules:
+      - alert: PerdureDown
+        expr: up{job="perdure"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Perdure on {{ $labels.instance }} cannot be scraped
+          description: The stack is down, its transport keeps failing, or the token changed. Run `perdure status`.
+
+      - alert: PerdureWorkerDown
+        expr: perdure_worker_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The {{ $labels.worker }} worker does not stay up
+          description: Open turns are kept and wait for it. Run `perdure logs {{ $labels.worker }}`.
+
+      - alert: PerdureLoopSilent
+        expr: perdure_loop_answering == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The loop does not answer, so no turn makes progress
+          description: Run `perdure logs loop`, and look at the host's load and disk.
+
+      - alert: PerdureWorkerRestarting
+        expr: increase(perdure_worker_restarts_total[15m]) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.worker }} worker restarted more than five times in 15 minutes
+          description: No work is lost, but something is killing it. `perdure logs` names the signal of each death.
+
+      - alert: PerdureTurnsFailing
+        expr: |
+          sum without (outcome) (increase(perdure_turns_total{outcome="failed"}[15m])) >= 3
+          and
+          sum without (outcome) (increase(perdure_turns_total{outcome="failed"}[15m]))
+            > 0.25 * sum without (outcome) (increase(perdure_turns_total[15m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: More than a quarter of turns fail
+          description: Most often the model's key, quota or server. Run `perdure doctor`.
+
+      - alert: PerdureTurnStuck
+        expr: perdure_oldest_open_turn_seconds > 7200
+        labels: {severity: warning}
+        annotations:
+          summary: A turn has been open for {{ $value | humanizeDuration }}
+          description: Run `perdure status` to see what it is doing, and `perdure cancel ID` to stop it.
+
+      - alert: PerdurePermissionWaiting
+        expr: perdure_open_questions > 0
+        for: 3m
+        labels: {severity: info}
+        annotations:
+          summary: A turn is waiting for a permission
+          description: Answer it in the console (`perdure web`) before it expires.
+
+      - alert: PerdureSlowSyncs
+        expr: histogram_quantile(0.99, rate(perdure_sync_seconds_bucket[10m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Syncs of the session logs take {{ $value | humanizeDuration }}
+          description: Every turn waits for them. Look at the disk that holds Perdure's home.
+
+      - alert: PerdureSpendingFast
+        expr: increase(perdure_cost_usd_total[1h]) > 20
+        labels: {severity: warning}
+        annotations:
+          summary: ${{ $value | printf "%.0f" }} was spent on models in the last hour
+          description: Run `perdure usage` to find the session. `limits.day_usd` sets a hard limit.
+
+      - alert: PerdureConnectionsNearLimit
+        expr: perdure_http_connections / perdure_http_connections_limit > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: More than 90% of the HTTP connections are in use
+          description: Further ones get 503. Raise `http.max_connections`; no restart is needed.

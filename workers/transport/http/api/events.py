@@ -1,0 +1,103 @@
+"""A session's events as a stream. An event's id is the loop's cursor, so any transport can go on from it."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, Any, Literal
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from .....protocol import records as r
+from .....protocol.fold import active
+from .....protocol.log import Log
+from .....protocol.messages.events import Cursor, Ended, Event, Logged, Said, Shown
+from .....protocol.messages.loop import Describe, Follow, SessionInfo
+from .....protocol.paths import Home
+from .....protocol.text import printable
+from .....protocol.tools import subject_of
+from .. import sse
+from ..site import SITE, Site
+from ..wire import invalid, read_label
+from .endpoints import Endpoints
+from .sessions import Outcome
+
+RETRY_MS = 500  # how soon an EventSource comes back
+
+_ID = re.compile(r"[0-9]{1,15}(?:\.[0-9]{1,10}){4}")
+_INTERNAL = ("opaque", "history", "tools")  # large, or for the provider's eyes only
+
+endpoints = Endpoints()
+
+
+class Span(Struct):
+    turns: Annotated[int, Meta(ge=0, description="Without Last-Event-ID, replay only so many turns. 0 for all.")] = 0
+    until: Annotated[Literal["now", "idle", "ever"], Meta(description="`idle` ends once no turn is open.")] = "ever"
+
+
+@endpoints.on("GET", "/sessions/{session}/events", media="text/event-stream", header="Last-Event-ID")
+async def follow(request: web.Request, session: str, query: Span) -> web.StreamResponse:
+    """Follow a session, from its beginning or from after Last-Event-ID.
+
+    `said` is more of the model's words, `record` a record that is on disk, `ended` the end of a turn, and `error`
+    the end of the stream. Each event comes once, through any restart.
+    """
+    site, last = request.app[SITE], read_label(request, "Last-Event-ID")
+    info = await site.ask(Describe(session), SessionInfo)
+    if last:
+        cursor = _cursor(last, info)
+    elif 0 < query.turns < info.turns:
+        cursor = await asyncio.to_thread(_before_last, site.home, session, query.turns)
+    else:
+        cursor = Cursor()
+    return await sse.stream(request, _events(site, Follow(session, query.until, cursor=cursor)), {}, "error")
+
+
+async def _events(site: Site, follow: Follow) -> AsyncGenerator[bytes, None]:
+    yield b"retry: %d\n\n" % RETRY_MS
+    async with aclosing(site.loop.stream(follow)) as events:
+        async for event in events:
+            if isinstance(event, Event) and (shown := _show(event)):
+                yield sse.event(msgspec.json.encode(shown[1]), shown[0], _id(event.cursor))
+
+
+def _show(event: Event) -> tuple[str, dict[str, Any]] | None:
+    match event:
+        case Said():
+            return "said", {"turn": event.turn, "text": event.text, "lane": event.lane, "anew": event.anew}
+        case Logged(record=record):
+            shown = {name: value for name, value in msgspec.to_builtins(record).items() if name not in _INTERNAL}
+            if isinstance(record, r.Reply):
+                shown["calls"] = [_call(call) for call in record.calls]
+            elif isinstance(record, r.Question):
+                shown["about"] = _call(record.about)
+            more = {"call": event.call and _call(event.call), "meter": event.meter}
+            return "record", shown | {name: value for name, value in more.items() if value}
+        case Ended(end=end):
+            closing = {"turn": end.turn, "time": end.time, "census": event.census, "meter": event.meter}
+            return "ended", msgspec.structs.asdict(Outcome.of(event)) | closing
+    return None
+
+
+def _call(call: r.Call) -> dict[str, str]:
+    """The subject is what a person approves, so characters that reorder or hide text are spelled out."""
+    return {"id": call.id, "name": call.name, "arguments": call.arguments, "subject": printable(subject_of(call))}
+
+
+def _id(cursor: Cursor) -> str:
+    return f"{cursor.seq}.{cursor.text.characters}.{cursor.text.crc}.{cursor.thought.characters}.{cursor.thought.crc}"
+
+
+def _cursor(id: str, info: SessionInfo) -> Cursor:
+    numbers = [int(number) for number in id.split(".")] if _ID.fullmatch(id) else []
+    if not numbers or numbers[0] > info.seq:
+        hint = "Send the id of the last event that arrived, or none to start again."
+        raise invalid(f"{id[:80]!r} is not the id of an event of session {info.session!r}.", hint)
+    return Cursor(numbers[0], Shown(*numbers[1:3]), Shown(*numbers[3:]))
+
+
+def _before_last(home: Home, session: str, turns: int) -> Cursor:
+    starts = [record.seq for record in active(Log(home, session).entries()) if isinstance(record, r.User)]
+    return Cursor(starts[-turns] - 1) if len(starts) > turns else Cursor()

@@ -1,0 +1,227 @@
+"""Listing, reading, creating and driving sessions."""
+
+import asyncio
+from contextlib import aclosing
+from typing import Annotated, Literal
+
+from aiohttp import web
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from .....protocol import catalog
+from .....protocol import records as r
+from .....protocol.errors import PerdureError, Problem
+from .....protocol.fold import fold
+from .....protocol.frames import Ok
+from .....protocol.log import Log
+from .....protocol.messages import loop
+from .....protocol.messages.events import Ended, Logged
+from .....protocol.paths import Home, new_key, new_session_id
+from .....protocol.transcript import Message, transcript
+from .....protocol.usage import Totals
+from .. import sse
+from ..site import SITE, derived_id, derived_key
+from ..wire import read_label, read_picture
+from .endpoints import Endpoints
+
+KEY = "Idempotency-Key"
+MAX_PAGE_SESSIONS = 200
+
+Number = Annotated[int, Meta(ge=1, le=2**53)]
+Label = Annotated[str, Meta(max_length=loop.MAX_LABEL_CHARACTERS)]
+
+_SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
+
+endpoints = Endpoints()
+
+
+class Body(Struct, forbid_unknown_fields=True):
+    """A misspelt `expected_revision` must not pass for none."""
+
+
+class Paging(Struct):
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_SESSIONS)] = catalog.PAGE_SESSIONS
+    cursor: str = ""
+
+
+class Detail(Struct):
+    messages: bool = True
+
+
+class Session(Struct, kw_only=True):
+    id: str
+    title: str
+    chat: str
+    parent: str
+    workspace: str
+    turns: int
+    revision: str
+    usage: Totals
+    run: str | None  # of the open turn
+    question: r.Question | None  # that is waiting for an answer
+    messages: list[Message]
+
+
+class NewSession(Body):
+    id: str | None = None
+    title: Label = ""
+    system: str | None = None
+
+
+class Words(Body):
+    content: str
+    images: Annotated[list[str], Meta(description="Base64 `data:` URLs.")] = []
+    speaker: Label | None = None
+
+    def pictures(self) -> list[loop.Picture]:
+        pictures = [read_picture(url) for url in self.images]
+        loop.check_prompt(self.content, pictures)
+        return pictures
+
+
+class Prompt(Words):
+    expected_revision: Label | None = None
+    wait: Annotated[bool, Meta(description="Answer when the turn has ended, not when it has begun.")] = False
+
+
+class Steering(Words):
+    run: Annotated[Label | None, Meta(description="Refuse unless this is the open turn's.")] = None
+
+
+class Cancelling(Body):
+    turn: Annotated[Number | None, Meta(description="By default, the open one.")] = None
+
+
+class Decision(Body):
+    question: Annotated[Number, Meta(description="The `seq` of the question.")]
+    verdict: Literal["allow", "allow_always", "deny", "deny_always"]
+
+
+class Outcome(Struct):
+    outcome: Literal["done", "cancelled", "failed"]
+    stop_reason: r.StopReason | None
+    problem: Problem | None
+    text: str
+    usage: Totals
+    turn_usage: Totals
+    calls: dict[str, int]
+    revision: str
+
+    @classmethod
+    def of(cls, ended: Ended) -> "Outcome":
+        how = ended.end.outcome, ended.end.stop_reason, ended.end.problem
+        return cls(*how, ended.text, ended.usage, ended.turn_usage, ended.calls, ended.revision)
+
+
+class Started(Struct):
+    session: str
+    turn: int
+    run: str
+    key: str
+    result: Outcome | None = None
+
+
+class Accepted(Struct):
+    ok: bool = True
+
+
+@endpoints.on("GET", "/sessions")
+async def list_sessions(request: web.Request, query: Paging) -> catalog.Page:
+    """List sessions, the last written first."""
+    return await asyncio.to_thread(catalog.page, request.app[SITE].home, limit=query.limit, cursor=query.cursor)
+
+
+@endpoints.on("POST", "/sessions", status=201, header=KEY)
+async def create_session(request: web.Request, body: NewSession) -> Session:
+    """Create a session."""
+    site, key = request.app[SITE], read_label(request, KEY)
+    session = body.id if body.id is not None else derived_id("api", key) if key else new_session_id()
+    key = derived_key(key or new_key(), "open")
+    await site.open(loop.Open(session, key, "", exclusive=True, system=body.system, title=body.title))
+    return await asyncio.to_thread(_read, site.home, session, messages=True)
+
+
+@endpoints.on("GET", "/sessions/{session}")
+async def read_session(request: web.Request, session: str, query: Detail) -> Session:
+    """Read a session: its messages and their revision come from one read of the log."""
+    return await asyncio.to_thread(_read, request.app[SITE].home, session, messages=query.messages)
+
+
+@endpoints.on("POST", "/sessions/{session}/prompt", header=KEY)
+async def prompt(request: web.Request, session: str, body: Prompt) -> Started:
+    """Start a turn, or join the one that the key started.
+
+    The message is on disk when this answers. The turn goes on whether or not anybody follows it.
+    """
+    key = read_label(request, KEY) or new_key()
+    turn = loop.Turn(session, key, body.content, body.pictures(), body.speaker, body.expected_revision)
+    event, events = await sse.begin(request.app[SITE], turn)
+    async with aclosing(events):
+        user = event.record if isinstance(event, Logged) and isinstance(event.record, r.User) else r.User(content="")
+        started = Started(session, user.turn, user.run, key)
+        while body.wait and not isinstance(event, Ended):
+            event = await anext(events)
+    return replace(started, turn=event.end.turn, result=Outcome.of(event)) if isinstance(event, Ended) else started
+
+
+@endpoints.on("POST", "/sessions/{session}/steer", header=KEY)
+async def steer(request: web.Request, session: str, body: Steering) -> Accepted:
+    """Add words to the open turn. The model reads them at its next round."""
+    site, key = request.app[SITE], derived_key(read_label(request, KEY) or new_key(), "steer")
+    run = body.run or (await site.ask(loop.Describe(session), loop.SessionInfo)).run
+    await site.ask(loop.SteerTurn(session, key, run, body.content, body.pictures(), body.speaker), Ok)
+    return Accepted()
+
+
+@endpoints.on("POST", "/sessions/{session}/cancel")
+async def cancel(request: web.Request, session: str, body: Cancelling) -> Accepted:
+    """Stop a turn. One that has already ended is left as it is."""
+    site = request.app[SITE]
+    if turn := body.turn or (await site.ask(loop.Describe(session), loop.SessionInfo)).turns:
+        await site.ask(loop.CancelTurn(session, turn), Ok)
+    return Accepted()
+
+
+@endpoints.on("POST", "/sessions/{session}/answer")
+async def answer(request: web.Request, session: str, body: Decision) -> Accepted:
+    """Answer a permission question. The first answer wins; the `answer` event says which that was."""
+    await request.app[SITE].ask(loop.Decide(session, body.question, body.verdict), Ok)
+    return Accepted()
+
+
+@endpoints.on("GET", "/sessions/{session}/blobs/{name}", media="*/*")
+async def read_blob(request: web.Request, session: str, name: str) -> web.Response:
+    """Read an image, or the whole of a long output."""
+    data = await asyncio.to_thread(_blob, request.app[SITE].home, session, name)
+    # Its bytes decide, not the type that a tool claimed: nothing is served as a type that can hold a script.
+    kind = next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), "text/plain")
+    return web.Response(body=data, content_type=kind)
+
+
+def _read(home: Home, session: str, *, messages: bool) -> Session:
+    log = Log(home, session)
+    entries = list(log.entries()) if messages else []
+    state = fold(entries) if messages else log.state()
+    start, turn = state.start, state.open_turn
+    return Session(
+        id=session,
+        title=state.title,
+        chat=start.chat if start else "",
+        parent=start.parent.session if start and start.parent else "",
+        workspace=start.workspace if start else "",
+        turns=state.turns,
+        revision=state.revision(session),
+        usage=state.usage,
+        run=turn.user.run if turn else None,
+        question=turn.open_question if turn else None,
+        messages=transcript(entries),
+    )
+
+
+def _blob(home: Home, session: str, name: str) -> bytes:
+    try:
+        return Log(home, session).blob(name)
+    except PerdureError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            raise PerdureError("not_found", f"Session {session!r} has no blob {name}.") from error
+        raise

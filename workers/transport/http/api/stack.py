@@ -1,0 +1,119 @@
+"""The stack as a whole: its workers, what it has used, and what it has printed."""
+
+import asyncio
+import time
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from .....protocol import journal
+from .....protocol.control import Mode, WorkerStatus
+from .....protocol.errors import storage_error
+from .....protocol.messages.loop import OpenTurn
+from .....protocol.paths import Home
+from .....protocol.spending import Row, spending
+from .....protocol.usage import Totals
+from ..site import SITE
+from .endpoints import Endpoints
+
+TOP_SESSIONS = 10
+
+endpoints = Endpoints()
+
+
+class Overview(Struct):
+    time: float
+    mode: Mode
+    since: float
+    workers: list[WorkerStatus]
+    turns: list[OpenTurn] | None  # None while the loop does not answer
+
+
+class Period(Struct):
+    days: Annotated[int, Meta(ge=1, le=366, description="UTC days, ending with today.")] = 30
+
+
+class Used(Struct):
+    name: str
+    requests: int = 0
+    usage: Totals = Totals()
+
+
+class UsageReport(Struct):
+    total: Used
+    days: list[Used]
+    models: list[Used]
+    sessions: list[Used]  # those that used most
+    unreadable: list[str]
+
+
+class LogFilter(Struct):
+    limit: Annotated[int, Meta(ge=1, le=2000)] = 200
+    worker: str = ""
+    session: str = ""
+    text: str = ""
+    problems: Annotated[bool, Meta(description="Only warnings and errors.")] = False
+
+    def admits(self, line: journal.Line) -> bool:
+        return (
+            self.worker in ("", line.worker)
+            and self.session in ("", line.session)
+            and (not self.problems or line.level in ("warning", "error", "critical"))
+            and self.text.lower() in f"{line.text} {line.session or ''}".lower()
+        )
+
+
+class Lines(Struct):
+    lines: list[journal.Line]
+
+
+@endpoints.on("GET", "/status")
+async def read_status(request: web.Request) -> Overview:
+    """The workers and the open turns."""
+    site = request.app[SITE]
+    status, activity = await asyncio.gather(site.status(), site.activity())
+    return Overview(time.time(), status.mode, status.since, status.workers, activity.turns if activity else None)
+
+
+@endpoints.on("GET", "/usage")
+async def read_usage(request: web.Request, query: Period) -> UsageReport:
+    """Tokens and cost by day, model and session, added up from the logs."""
+    today = datetime.now(UTC).date()
+    days = [str(today - timedelta(back)) for back in reversed(range(query.days))]
+    return await asyncio.to_thread(_usage, request.app[SITE].home, days)
+
+
+@endpoints.on("GET", "/logs")
+async def read_logs(request: web.Request, query: LogFilter) -> Lines:
+    """The last lines that the workers printed, oldest first."""
+    try:
+        return Lines(await asyncio.to_thread(list, journal.read(request.app[SITE].home, query.admits, query.limit)))
+    except OSError as error:
+        raise storage_error("read the workers' log", error) from error
+
+
+def _usage(home: Home, days: list[str]) -> UsageReport:
+    spent = spending(home, since=days[0], until=days[-1])
+    by_day = {used.name: used for used in _sums(spent.rows, "day")}
+    return UsageReport(
+        Used("total", spent.total.requests, spent.total.usage),
+        [by_day.get(day, Used(day)) for day in days],
+        _sums(spent.rows, "model"),
+        _sums(spent.rows, "session")[:TOP_SESSIONS],
+        sorted(spent.unreadable),
+    )
+
+
+def _sums(rows: list[Row], dimension: str) -> list[Used]:
+    """The largest first."""
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[getattr(row, dimension)].append(row)
+    sums = [
+        Used(name, sum(row.requests for row in group), sum((row.usage for row in group), Totals()))
+        for name, group in groups.items()
+    ]
+    return sorted(sums, key=lambda used: -used.usage.input_tokens - used.usage.output_tokens)

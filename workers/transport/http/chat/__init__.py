@@ -1,0 +1,1 @@
+"""The OpenAI-compatible endpoint: a client that sends its whole history each time, mapped onto sessions."""

@@ -1,0 +1,103 @@
+"""`/metrics` and `/healthz`. The supervisor and the loop count, so a restart of this worker resets nothing."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from math import inf
+
+from aiohttp import web
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.exposition import generate_latest
+from prometheus_client.utils import floatToGoString
+
+from ....protocol.control import Status
+from ....protocol.errors import PerdureError
+from ....protocol.messages.loop import Activity
+from .site import SITE, Site
+from .wire import json_response
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/healthz")
+async def healthz(request: web.Request) -> web.Response:
+    """It needs no token, so it tells no more than whether every worker is running."""
+    try:
+        healthy = all(worker.state == "running" for worker in (await request.app[SITE].status()).workers)
+    except PerdureError:
+        healthy = False
+    return json_response({"status": "ok" if healthy else "degraded"}, 200 if healthy else 503)
+
+
+@routes.get("/metrics")
+async def metrics(request: web.Request) -> web.Response:
+    site = request.app[SITE]
+    status, activity = await asyncio.gather(site.status(), site.activity())
+    return web.Response(body=generate_latest(Scrape(site, status, activity)), headers={"Content-Type": CONTENT_TYPE})
+
+
+class Scrape:
+    """A collector of one moment's figures."""
+
+    def __init__(self, site: Site, status: Status, activity: Activity | None) -> None:
+        self._site, self._status, self._activity = site, status, activity
+
+    def collect(self) -> Iterable[Metric]:
+        yield from _of_workers(self._status)
+        yield _gauge("loop_answering", "Whether the loop answered this scrape.", self._activity is not None)
+        if self._activity:
+            yield from _of_turns(self._activity)
+            yield _syncs(self._activity)
+        yield _gauge("http_connections", "Open connections.", self._site.connections)
+        yield _gauge("http_connections_limit", "http.max_connections.", self._site.settings.http.max_connections)
+        yield _gauge("http_streams", "Open event streams.", self._site.streams)
+
+
+def _of_workers(status: Status) -> Iterator[Metric]:
+    up = {worker.name: float(worker.state == "running") for worker in status.workers}
+    restarts = {worker.name: float(worker.restarts) for worker in status.workers}
+    recovery = {worker.name: worker.recovery_s for worker in status.workers if worker.recovery_s is not None}
+    yield _gauge("start_time_seconds", "When the supervisor started.", status.since)
+    yield _by(GaugeMetricFamily, "worker_up", "Whether the worker is running.", "worker", up)
+    yield _by(CounterMetricFamily, "worker_restarts", "Restarts under this supervisor.", "worker", restarts)
+    yield _by(GaugeMetricFamily, "worker_recovery_seconds", "From its last death to being ready.", "worker", recovery)
+
+
+def _of_turns(activity: Activity) -> Iterator[Metric]:
+    def count(name: str) -> float:
+        return activity.counts.get(name, 0)
+
+    ended = {outcome: count(f"turns_{outcome}") for outcome in ("done", "cancelled", "failed")}
+    tokens = {kind: count(f"{kind}_tokens") for kind in ("input", "output")}
+    yield _by(CounterMetricFamily, "turns", "Turns that ended.", "outcome", ended)
+    yield _by(CounterMetricFamily, "tokens", "Tokens that providers reported.", "kind", tokens)
+    yield CounterMetricFamily("perdure_cost_usd", "Dollars spent on models whose price is known.", count("cost_usd"))
+    yield CounterMetricFamily("perdure_resumes", "Turns taken up again after a restart.", count("resumes"))
+    oldest = max((time.time() - turn.since for turn in activity.turns), default=0)
+    asking = sum(turn.doing == "permission" for turn in activity.turns)
+    yield _gauge("open_turns", "Turns that have begun and not ended.", len(activity.turns))
+    yield _gauge("open_questions", "Turns that are waiting for a permission.", asking)
+    yield _gauge("oldest_open_turn_seconds", "The age of the oldest open turn.", oldest)
+
+
+def _syncs(activity: Activity) -> Metric:
+    counts = dict(sorted(({inf: 0} | activity.sync_seconds).items()))
+    buckets = list(zip(map(floatToGoString, counts), accumulate(counts.values()), strict=True))
+    about = "How long a sync of a session log took."
+    return HistogramMetricFamily("perdure_sync_seconds", about, buckets, activity.sync_seconds_sum)
+
+
+def _gauge(name: str, about: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"perdure_{name}", about, float(value))
+
+
+def _by(
+    kind: type[GaugeMetricFamily | CounterMetricFamily], name: str, about: str, label: str, values: dict[str, float]
+) -> Metric:
+    family = kind(f"perdure_{name}", about, labels=[label])
+    for labelled, value in values.items():
+        family.add_metric([labelled], value)
+    return family
