@@ -52,10 +52,7 @@ def test_keys_are_pressed_by_name_and_in_chords(vm):
 
 
 def test_clicks_and_the_wheel_reach_the_window_at_their_place(vm):
-    terminal(
-        vm,
-        r'printf "\033[?1000h\033[c"; head -c 3 > /dev/null; touch ready; while read -r x; do break; done; echo "$x" > got',
-    )
+    terminal(vm, r'printf "\033[?1000h\033[c"; head -c 3 > /dev/null; touch ready; head -n 1 > got')
     vm.call("click", x=5, y=5)
     vm.call("move", x=5, y=20)
     vm.call("scroll", direction="up", amount=1)

@@ -2,11 +2,15 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 
-from perdure.protocol.messages.machines import ListMachines
+from perdure.protocol import lines
+from perdure.protocol.errors import PerdureError
+from perdure.protocol.messages.machines import EnterMachine, ListMachines
 from perdure.protocol.messages.vm import Prepare, Retire
+from perdure.protocol.records import Start
 
 
 def sessions(vm):
@@ -83,3 +87,22 @@ def test_a_deleted_session_loses_its_machine(make_vm):
     vm.run("sleep 600 &")
     vm.ask(Retire(vm.owner))
     assert not vm.processes() and not sessions(vm)
+
+
+@pytest.mark.parametrize("backend", ["host", "sandbox"])
+def test_an_operator_gets_a_shell_in_the_workspace(make_vm, backend):
+    vm = make_vm(backend)
+    vm.home.session(vm.owner.session).mkdir()
+    start = Start(seq=1, format=1, uid=vm.owner.uid, workspace=vm.owner.workspace, system="", tools=[])
+    (vm.home.session(vm.owner.session) / "0.jsonl").write_bytes(lines.encode(start))
+    entrance = vm.ask(EnterMachine(vm.owner.session))
+    options = {"env": entrance.environment | {"HOME": str(vm.folder)}, "cwd": entrance.workspace}
+    shell = subprocess.run(entrance.argv, input=b"touch made; exit 7\n", start_new_session=True, **options)
+    assert shell.returncode == 7 and (vm.work / "made").exists()
+
+
+def test_only_a_vm_has_snapshots(make_vm):
+    vm = make_vm("host")
+    vm.run("true")
+    with pytest.raises(PerdureError, match="Only a VM"):
+        vm.loop.run_until_complete(vm.service.pool.snapshot(vm.owner, "one"))

@@ -15,7 +15,7 @@ from ...protocol import settings
 from .driver import GUEST_CODE, own_python
 from .toolchains import toolchains
 
-GUEST_PARENT = Path("/run/perdure")
+GUEST_PARENT = Path("/dev/.perdure")  # in /dev, the one writable place that no workspace can cover
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/var/cache/fontconfig")
 # fmt: off
@@ -42,15 +42,17 @@ def plan(
     mounts = [Mount(Path("/proc"), ("--proc",)), Mount(Path("/dev"), ("--dev",))]
     private = {Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"), user} - {Path("/"), Path()}
     mounts += [Mount(path, scratch) for path in sorted(private) if not path.is_relative_to(real)]
-    mounts += [*_system(machine.network), _read_only(GUEST_CODE, GUEST_PARENT / GUEST_CODE.name)]
-    wanted = {Path(sys.base_prefix), Path(own_python()), *toolchains(environment, real, machine.network)}
-    wanted = {path for path in wanted if not user.is_relative_to(path)} | set(map(Path, machine.read_paths))
-    mounts += _readable(wanted, [real, *map(Path, _SYSTEM)])
+    mounts += [mount for mount in _system(machine.network) if not mount.path.is_relative_to(real)]
+    mounts += [_read_only(GUEST_CODE, GUEST_PARENT / GUEST_CODE.name)]
+    wanted = {Path(sys.base_prefix), Path(own_python()), *toolchains(environment, workspace, machine.network)}
+    wanted = {path for path in wanted if not any(folder.is_relative_to(path) for folder in private)}
+    mounts += _readable(wanted | set(map(Path, machine.read_paths)), [real, *map(Path, _SYSTEM)])
     for view in dict.fromkeys([real, workspace]):
         if view == real or not any(_shows(mount, view) for mount in mounts):
             mounts += [Mount(view, ("--bind", str(real))), *_git(real, view)]
     mounts += _masks(home.resolve(), mounts)
-    return sorted(mounts, key=lambda mount: len(mount.path.parts))
+    sealed = [] if real == Path("/") else [Mount(Path("/"), ("--remount-ro",))]  # or a stray write would seem to work
+    return sorted(mounts, key=lambda mount: len(mount.path.parts)) + sealed
 
 
 def pins(workspace: Path) -> dict[str, int]:

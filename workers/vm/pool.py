@@ -210,7 +210,8 @@ class Pool:
                 raise PerdureError("overloaded", f"All {cap} machines are busy.", "Raise machine.max_running.")
             else:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._freed.wait(), 1)
+                    async with asyncio.timeout(1):  # a claim that runs out frees a machine without a word
+                        await self._freed.wait()
 
     async def _evict(self, machine: Running, idle_s: float, why: str) -> None:
         owner = machine.spec.owner

@@ -59,7 +59,9 @@ class Sandbox(Driver):
         """A second sandbox built to the same plan: it shares the workspace, not /tmp or the processes."""
         argv, variables = self._bubblewrap(spec)
         inside = ["--chdir", os.path.realpath(spec.owner.workspace), "--die-with-parent", "--new-session"]
-        return Program([*argv, *inside, "--", SHELL, "-i"], variables)
+        return Program(
+            [*argv, *inside, "--", *guest_argv(own_python(), mounts.GUEST_PARENT, "shell", SHELL)], variables
+        )
 
     def ask(self, spec: Spec, call: Invocation) -> str:
         workspace = Path(os.path.realpath(spec.owner.workspace))
@@ -95,9 +97,10 @@ class Sandbox(Driver):
         size = ("--size", str(spec.settings.memory_mb * 2**20)) if "--size" in self._usage else ()
         plan = mounts.plan(Path(spec.owner.workspace), self.home.root, spec.settings, variables, (*size, "--tmpfs"))
         argv = [self._program, *_isolation(self._usage), *(["--share-net"] if spec.settings.network else [])]
+        argv += self._identity(spec, variables)
         for mount in plan:
             argv += [*mount.options, str(mount.path)]
-        return Program([*argv, *self._identity(spec, variables), "--remount-ro", "/"], variables)
+        return Program(argv, variables)
 
     def _identity(self, spec: Spec, variables: dict[str, str]) -> list[str]:
         """One user and one group exist inside, so no others are named, and the user is never root.

@@ -55,7 +55,7 @@ class Service:
     async def _release(self, request: vm.Release, caller: Caller) -> Ok:
         await self._dispatcher.release(request)
         if request.call or self.recorder.is_recording(request.owner):
-            await self._record(request.owner, request.session)
+            await self._record(request.owner, request.session, urgent=not request.call)
         return Ok()
 
     async def _retire(self, request: vm.Retire, caller: Caller) -> Ok:
@@ -65,14 +65,14 @@ class Service:
         await self._servers.retire(request.owner)
         return Ok()
 
-    async def _record(self, owner: vm.Owner, session: str) -> None:
+    async def _record(self, owner: vm.Owner, session: str, *, urgent: bool = False) -> None:
         """Calls such as `plan` boot no machine. Their file names the back end that the next call will get."""
         backend = self._worker.settings.machine.backend
         if not self.pool.has(owner):
             with suppress(PerdureError):
                 backend = await self._drivers.resolve(backend)
         spec = self.pool.specs.get(owner.uid)
-        self.recorder.catch_up(owner, session, spec.backend if spec else backend, running=spec is not None)
+        self.recorder.catch_up(owner, session, spec.backend if spec else backend, running=bool(spec), urgent=urgent)
 
     async def _sweep(self) -> None:
         while True:

@@ -28,7 +28,8 @@ def toolchains(environment: Mapping[str, str], workspace: Path, network: bool) -
     folders = [Path(os.path.normpath(entry)) for entry in environment["PATH"].split(":") if entry.startswith("/")]
     for folder in dict.fromkeys(folders):
         with suppress(OSError, RuntimeError):
-            if not folder.is_relative_to(workspace) and not folder.resolve().is_relative_to("/usr"):
+            agents_own = folder.is_relative_to(workspace) or folder.is_relative_to(workspace.resolve())
+            if not agents_own and not folder.resolve().is_relative_to("/usr"):
                 yield from _on_path(folder, user)
     for name in (".venv", "venv"):
         with suppress(OSError):

@@ -82,6 +82,7 @@ class Recording:
     def erase(self) -> None:
         for path in (*(self._folder / name for name in self._mark.files), self._open_mark, self._closed_mark):
             path.unlink(missing_ok=True)
+        self.is_open = False
 
     def _read(self, hinted: str) -> list[Line]:
         lines: list[Line] = []

@@ -18,7 +18,7 @@ MAX_READ_CHARACTERS = 50_000  # in one result
 MAX_FILE_BYTES = 16 * 1024 * 1024  # to edit, or to read without naming lines
 MAX_IMAGE_BYTES = 5 * 1024 * 1024  # what the strictest provider takes
 MAX_DIFF_CHARACTERS = 200_000  # of each side
-SNIFF_BYTES = 8192
+SNIFF_BYTES = 256 * 1024
 
 _IMAGES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -65,7 +65,7 @@ def edit_file(job: Job, path: str, old: str, new: str) -> Result:
     target = locate(job.workspace, path)
     with _open(target, path) as file:
         data = _whole(file, path, MAX_FILE_BYTES, "Change it with run.")
-    encoding = _encoding(data, path)
+    encoding = _encoding(data[:SNIFF_BYTES], path)
     errors = "surrogatepass" if encoding in _MARKS.values() else "surrogateescape"
     try:
         before = data.decode(encoding, errors)
@@ -111,13 +111,13 @@ def _whole(file: BinaryIO, path: str, limit: int, remedy: str) -> bytes:
 
 
 def _encoding(start: bytes, path: str) -> str:
-    if start[:2] in _MARKS:
-        return _MARKS[start[:2]]
-    if b"\0" in start[:SNIFF_BYTES]:
+    """Windows-1252 is assumed only where nothing beyond ASCII reads as UTF-8."""
+    encoding = _MARKS.get(start[:2], "utf-8")
+    text = codecs.getincrementaldecoder(encoding)("replace").decode(start, final=len(start) < SNIFF_BYTES)
+    if "\0" in text or (encoding != "utf-8" and "\ufffd" in text):
         raise Refusal(f"{path} is a binary file, not text. Look into it with run (file, xxd, strings).")
-    text = start.decode("utf-8", "replace")[:-1]  # the last character may be cut
-    broken = text.count("\ufffd")
-    return "cp1252" if broken and broken == len(text) - len(text.encode("ascii", "ignore")) else "utf-8"
+    mangled = b"\xef\xbf\xbd" not in start and "\ufffd" in text and text.replace("\ufffd", "").isascii()
+    return "cp1252" if mangled else encoding
 
 
 def _lines(job: Job, file: io.TextIOWrapper, first: int, limit: int | None) -> str:

@@ -1,4 +1,7 @@
-"""The guest's ends of the wire: `socket FD`, a listening Unix socket, or `port PATH`, a serial port."""
+"""The guest's end of the wire: `socket FD`, a listening Unix socket, or `port PATH`, a serial port.
+
+`shell PROGRAM` is no guest at all, but an interactive shell for the user.
+"""
 
 from __future__ import annotations
 
@@ -97,8 +100,20 @@ class _Stream:
                 data = data[os.write(self._file.fileno(), data) :]
 
 
+def _interact(shell: str) -> NoReturn:
+    """A sandbox must not control the user's terminal, so job control and Ctrl-C need a terminal of its own."""
+    import pty
+
+    if not (os.isatty(0) and os.isatty(1)):
+        os.execv(shell, [shell])
+    columns, rows = os.get_terminal_size()
+    sys.exit(os.waitstatus_to_exitcode(pty.spawn([shell, "-c", f"stty rows {rows} cols {columns}; exec {shell} -i"])))
+
+
 def main() -> NoReturn:
     kind, where = sys.argv[-2:]
+    if kind == "shell":
+        _interact(where)
     # A signal that is ignored or blocked here would be so in every command.
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
