@@ -9,7 +9,7 @@ import pytest
 from perdure.protocol import lines
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages.machines import EnterMachine, ListMachines
-from perdure.protocol.messages.vm import Prepare, Retire
+from perdure.protocol.messages.vm import Prepare, Release, Retire
 from perdure.protocol.records import Start
 
 
@@ -53,6 +53,17 @@ def test_at_the_cap_the_longest_idle_machine_makes_room(make_vm):
     first, second, third = vm.owner, vm.session(), vm.session()
     for owner in first, second, first, third:
         vm.run("true", owner=owner)
+        vm.ask(Release(owner, owner.session))
+    assert sessions(vm) == [first.session, third.session]
+
+
+def test_at_the_cap_a_machine_whose_turn_goes_on_is_the_last_to_make_room(make_vm):
+    vm = make_vm("host", max_running=2)
+    first, second, third = vm.owner, vm.session(), vm.session()
+    vm.run("true", owner=first)
+    vm.run("true", owner=second)
+    vm.ask(Release(second, second.session))
+    vm.run("true", owner=third)
     assert sessions(vm) == [first.session, third.session]
 
 
@@ -61,7 +72,7 @@ def test_at_the_cap_a_boot_waits_until_a_result_is_in_the_log(make_vm):
     request, other = vm.prepare("run", command="echo real"), vm.session()
     waiting = vm.begin(Prepare(other, vm.invocation("run", {"command": ""}, other), "host"))
     assert vm.ask(request).text == vm.ask(request).text == "real\n" and not waiting.done()
-    vm.release(request)
+    vm.ask(Release(vm.owner, vm.owner.session))
     vm.finish(waiting)
     assert sessions(vm) == [other.session]
 

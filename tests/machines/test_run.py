@@ -28,6 +28,7 @@ def test_a_command_runs_in_the_workspace_and_gives_both_streams_and_its_exit_cod
         ("yes | head -n 1", "ok", "y\n"),
         ("exec >&- 2>&-; sleep 0.1; exit 4", "error", "[exit code 4]"),
         ("echo a\0b", "error", "NUL"),
+        ("cat /proc/$PPID/comm", "ok", "perdure-guest"),
         ("--version", "error", "command not found"),
         ("", "ok", "[exit code 0]"),
     ],

@@ -16,6 +16,7 @@ from .dispatch import Lost
 from .driver import Driver, Spec
 
 PREPARED_S = 30.0  # how long a call that was prepared, and is not asked for, holds its machine
+RESERVED_S = 5.0  # and one that is only expected
 UNATTENDED_IDLES = 4  # a guest that hears nothing for this many times `machine.idle_s` leaves
 LATE_HANGS = 3  # a guest that answers pings may overrun a time limit by this many times `supervisor.hang_s`
 
@@ -35,6 +36,7 @@ class Running:
     def __init__(self, worker: Worker, driver: Driver, spec: Spec, guest: Connection) -> None:
         self.driver, self.spec, self.guest = driver, spec, guest
         self.used_at = time.monotonic()
+        self.in_turn = False
         self.on_free: Callable[[], None] = lambda: None
         self._worker = worker
         self._claims: dict[str, _Claim] = {}
@@ -77,10 +79,11 @@ class Running:
 
     def reserve(self) -> None:
         """Hold the machine for a call that is on its way."""
-        self._claim("", "", started=False)
+        self._claims[""] = _Claim("", time.monotonic() + RESERVED_S, started=False)
 
     def prepare(self, call: Invocation, backend: Backend) -> Prepared:
         self._claims.pop("", None)
+        self.in_turn = True
         answers.limit_of(call)
         if call.id not in self._claims or not self._claims[call.id].started:
             self._claim(call.id, call.session, started=False)
@@ -96,7 +99,9 @@ class Running:
 
     def release(self, session: str, call: str) -> None:
         """With no `call`, the session's turn has ended, and with it every call that it made."""
-        mine = {session, ""} if session == self.spec.owner.session else {session}
+        mine = {session}
+        if session == self.spec.owner.session and not call:
+            mine, self.in_turn = {session, ""}, False
         for id in [call] if call else [id for id, claim in self._claims.items() if claim.session in mine]:
             if (claim := self._claims.pop(id, None)) and claim.started:
                 self.guest.tell("release", call=id)

@@ -28,6 +28,7 @@ from .drivers import Drivers
 from .machine import Running
 
 ROOM_S = 120.0  # how long a boot waits for a place under the cap
+COURTESY_S = 5.0  # and how long before it takes the place of a machine whose turn goes on
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -176,8 +177,9 @@ class Pool:
         if not os.path.isdir(owner.workspace):
             problem = f"The workspace {owner.workspace} no longer exists."
             raise PerdureError("no_workspace", problem, "Create the folder again, or start a new session.")
+        since = time.monotonic()
         async with self._door:
-            await self._make_room()
+            await self._make_room(since)
             settings, pins = self._worker.settings.machine, driver.pins(owner.workspace)
             spec = self.specs[owner.uid] = Spec(owner, backend, os.urandom(8).hex(), settings, time.time(), pins)
         try:
@@ -199,19 +201,22 @@ class Pool:
         self.running[spec.owner.uid] = machine
         return machine
 
-    async def _make_room(self) -> None:
-        deadline = time.monotonic() + ROOM_S
+    async def _make_room(self, since: float) -> None:
         while len(self.specs) >= (cap := self._worker.settings.machine.max_running):
             self._freed.clear()
-            free = [m for m in self.running.values() if self._at_hand(m.spec.owner) and not m.open_calls()]
-            if free:
-                await self._evict(min(free, key=lambda machine: machine.used_at), 0, "made room for another")
-            elif time.monotonic() > deadline:
+            waited_s = time.monotonic() - since
+            if not (spare := self._spare(mid_turn=waited_s >= COURTESY_S)) and waited_s > ROOM_S:
                 raise PerdureError("overloaded", f"All {cap} machines are busy.", "Raise machine.max_running.")
-            else:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(1):  # a claim that runs out frees a machine without a word
-                        await self._freed.wait()
+            # A claim runs out without a word, and the spare's owner may just have joined the queue behind this boot.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(COURTESY_S):
+                    await (self._evict(spare, 0, "made room for another") if spare else self._freed.wait())
+
+    def _spare(self, *, mid_turn: bool) -> Running | None:
+        """The longest idle machine. One between two calls of a turn comes last: the next may need what it started."""
+        free = [machine for machine in self.running.values() if self._at_hand(machine.spec.owner)]
+        free = [machine for machine in free if not machine.open_calls() and (mid_turn or not machine.in_turn)]
+        return min(free, key=lambda machine: (machine.in_turn, machine.used_at), default=None)
 
     async def _evict(self, machine: Running, idle_s: float, why: str) -> None:
         owner = machine.spec.owner

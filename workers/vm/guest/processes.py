@@ -15,7 +15,7 @@ from typing import Any
 from .job import Flag
 
 GRACE_S = 0.5  # between SIGTERM and SIGKILL
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 
 _changed = threading.Condition()
 _children: dict[int, Child] = {}
@@ -53,7 +53,9 @@ def adopt_and_reap() -> None:
         with suppress(ImportError):
             import ctypes
 
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            prctl = ctypes.CDLL(None).prctl
+            prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            prctl(_PR_SET_NAME, b"perdure-guest", 0, 0, 0)  # agents end their own servers by the name "python"
     threading.Thread(target=_reap, daemon=True).start()
 
 
