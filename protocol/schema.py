@@ -75,7 +75,7 @@ class Key(NamedTuple):
 def sections() -> Iterator[tuple[str, type[Section], bool]]:
     """Each section's name and type, and whether it holds named tables of that type, as `[mcp.NAME]` does."""
     for name, kind in Settings.__annotations__.items():
-        yield (name, get_args(kind)[1], True) if get_origin(kind) is dict else (name, kind, False)
+        yield (name, get_args(kind)[1], True) if get_args(kind) else (name, kind, False)
 
 
 def keys(section: type[Section]) -> dict[str, Key]:

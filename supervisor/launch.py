@@ -20,6 +20,7 @@ from ..protocol.settings import Approval, Backend, Settings
 from . import saved
 
 PATIENCE_S = 60.0  # for a worker to answer, or for a service manager to start the stack
+LOAD_S = 30.0
 STOP_S = 10.0
 POLL_S = 0.01
 GIVE_UP_FAILURES = 3
@@ -50,13 +51,13 @@ class Stack:
     def status(self) -> Status | None:
         return control.ask(self.home, control.Inspect())
 
-    def connect(self, worker: str = "loop") -> Status:
+    def connect(self, *workers: str) -> Status:
         """Start the stack if need be, and count as its client until this process ends."""
         self.home.create()
         if self._presence is None:
             self._presence = locks.take(self.home.lock("clients"), shared=True, wait=True)
         status = self.status()
-        return status if status and not status.leaving else self._start("on_demand", [worker])
+        return status if status and not status.leaving else self._start("on_demand", workers or ["loop"])
 
     def leave(self) -> None:
         """Stop counting as a client."""
@@ -67,7 +68,7 @@ class Stack:
     def attach(self, say: Say, confirm: Confirm = lambda question: False, worker: str = "loop") -> Terms:
         """`connect`, for a client that will run turns and so cares whose settings hold."""
         self._make_way(say, confirm)
-        different = self._differences(self.connect(worker), say)
+        different = self._differences(self.connect(worker, "model"), say)
         return Terms(
             self.settings.tools.approval if "tools.approval" in different else None,
             self.settings.machine.backend if "machine.backend" in different else None,
@@ -99,7 +100,7 @@ class Stack:
             self._drop_saved_if_free()
         elif reload:
             say("The stack is already up; `perdure down` first if it was started without --reload.")
-        status = self._start("up", WORKERS, reload=reload)
+        status = self._start("up", [*WORKERS, "model"], reload=reload)
         self._differences(status, say)
         return control.ask(self.home, control.Stay()) or status
 
@@ -183,7 +184,7 @@ class Stack:
                 elif crashed.mode != "service" or mode == "up":
                     self._spawn(mode if mode == "up" else crashed.mode, crashed.restore(self._environ), reload=reload)
             if (status := self.status()) and not status.leaving:
-                waiting = [worker for worker in status.workers if worker.name in workers and worker.state != "running"]
+                waiting = [worker for worker in status.workers if worker.name in workers and not self._is_ready(worker)]
                 if not waiting:
                     return status
                 if failing := [worker for worker in waiting if worker.failures >= GIVE_UP_FAILURES]:
@@ -191,6 +192,14 @@ class Stack:
             time.sleep(POLL_S)
         hint = "See `perdure logs`. If a service manager should start it and will not, run `perdure up`."
         raise PerdureError("stack_stuck", f"The stack in {self.home.root} did not start in {PATIENCE_S:g} s.", hint)
+
+    def _is_ready(self, worker: WorkerStatus) -> bool:
+        """The model server has no way to tell the supervisor. Past LOAD_S, the loop waits for it instead."""
+        if worker.name != "model" or worker.state != "running":
+            return worker.state == "running"
+        from .local.health import is_loaded
+
+        return is_loaded(self.home.socket("model")) or time.time() > (worker.since or 0) + LOAD_S
 
     def _spawn(self, mode: Mode, environ: Mapping[str, str], *, reload: bool = False) -> None:
         import subprocess

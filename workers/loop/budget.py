@@ -100,7 +100,7 @@ class Day:
                 self._set(uid, usage)
 
     def _scan(self, today: int) -> dict[str, Totals]:
-        home, disk, found = self._home, self._disk, {}
+        home, disk, found = self._home, self._disk, dict[str, Totals]()
         with suppress(OSError):
             for session in session_ids(home, disk):
                 with suppress(PerdureError, OSError):

@@ -25,7 +25,7 @@ UNKNOWN = "The call was interrupted and its outcome is unknown. It may have take
 BLIND = "[An image was left out: this model does not support image input. Use text-based inspection instead.]"
 STALE = "[An older image was left out.]"
 LOST = "[An image is missing from the session's folder.]"
-NOTHING = "(empty)"
+NOTHING, NO_REPLY = "(empty)", "(no reply)"
 LARGE_REBUILD = 200  # exchanges
 
 _CONTROL_TAG = re.compile(
@@ -73,6 +73,7 @@ class Prefix:
     parts: list[bytes] = field(default_factory=list)
     call_ids: frozenset[str] = frozenset()
     system: str = ""
+    users_turn: bool = True  # whether a user message may come next
 
     def is_slow_to_extend(self, state: State, model: Model) -> bool:
         added = state.history.exchanges[self._reusable(state, model).count :]
@@ -80,16 +81,19 @@ class Prefix:
 
     def extended(self, state: State, model: Model, read: ReadBlob) -> "Prefix":
         old, exchanges = self._reusable(state, model), state.history.exchanges
-        parts, ids = list(old.parts), old.call_ids
+        parts, ids, users_turn = list(old.parts), old.call_ids, old.users_turn
         for exchange in (added := exchanges[old.count :]):
             message = _message(exchange, state, model.name, ids, read)
-            if isinstance(message, AssistantMessage):
+            if isinstance(message, UserMessage) and not users_turn:
+                parts.append(model.encode(AssistantMessage(NO_REPLY)))  # some chat templates insist on alternation
+            elif isinstance(message, AssistantMessage):
                 ids = ids.union(result.call.id for result in message.results) if message.results else ids
                 parts = parts or [model.encode(UserMessage(NOTHING))]  # the prompt before it was damaged
             if message:
                 parts.append(model.encode(message))
+                users_turn = isinstance(message, AssistantMessage)
         parts = parts or [model.encode(UserMessage(NOTHING))]
-        return Prefix(old.made_for, exchanges, old.count + len(added), parts, ids, old.system)
+        return Prefix(old.made_for, exchanges, old.count + len(added), parts, ids, old.system, users_turn)
 
     def body(self, state: State, model: Model, max_output_tokens: int) -> bytes:
         tools = [tool if "<" not in tool.description else _inert_tool(tool) for tool in state.tools]
@@ -101,7 +105,8 @@ class Prefix:
         if self.made_for == made_for and self.source is history.exchanges:
             return self
         parts = [model.encode(UserMessage(SUMMARY_HEADING + inert(history.summary)))] if history.summary else []
-        return Prefix(made_for, history.exchanges, parts=parts, system=inert(state.start.system if state.start else ""))
+        system = inert(state.start.system if state.start else "")
+        return Prefix(made_for, history.exchanges, parts=parts, system=system, users_turn=not parts)
 
 
 def has_images(exchange: Exchange) -> bool:

@@ -96,7 +96,7 @@ class Sessions:
         self._open[id], self._idle[id] = session, None
         if session.state.open_turn:
             # The clients of a turn that was open when the log failed have been told that it failed.
-            self._on_open_turn(session, broken and broken.problem)
+            self._on_open_turn(session, broken.problem if broken else None)
         return session
 
     def _create(self, id: str, first: FirstRecords) -> None:

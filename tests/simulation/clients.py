@@ -1,0 +1,108 @@
+"""The workload: clients that prompt, steer, cancel, answer, compact, fork, rewind, delete and walk away.
+
+They use the real Link, are never killed, and write down all that they were told.
+"""
+
+import asyncio
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from random import Random
+
+from perdure.protocol import records as r
+from perdure.protocol.errors import PerdureError
+from perdure.protocol.frames import Message
+from perdure.protocol.messages import loop as m
+from perdure.protocol.messages.events import Cursor, Ended, Logged
+
+ROUNDS = ("", "", "run", "run", "run,run", "run bogus", "plan,remember", "remember run", "delegate")
+WHIMS = ("", "", "", "steer", "cancel", "leave")
+CHORES = ("", "", "", "compact", "fork", "rewind", "configure", "import")
+VERDICTS = ("allow", "allow", "allow", "allow_always", "deny", None)
+EXCUSES = {"storage", "session_busy", "no_such_run", "simulated", "compression_snapshot_stale", "invalid_request"}
+
+
+@dataclass
+class Seen:
+    """One request for events, and what came of it."""
+
+    session: str
+    prompt: str | None  # None for a replay
+    events: list = field(default_factory=list)
+
+
+class Client:
+    def __init__(self, world, process, session):
+        self.session, self.seen, self.done = session, [], []  # `done` has each request that was acknowledged
+        self._world, self._process = world, process
+        self._random = Random(f"{world.schedule.seed} {session}")  # the workload does not depend on the fault
+        self._peer, self._errands = world.network.peer(process, "loop"), []
+
+    async def work(self):
+        random = self._random
+        while not await self._ask(m.Open(self.session, "open", "/work", exclusive=True)):
+            await asyncio.sleep(5)
+        for number in range(random.choice((1, 2, 2, 3))):
+            padding = "x" * random.choice((0, 0, 1200))
+            await self._take_turn(f"{self.session}{number} {random.choice(ROUNDS)};{padding}", random.choice(WHIMS))
+            await asyncio.gather(*self._errands)
+            await self._do(random.choice(CHORES), f"chore{number}")
+
+    async def replay(self):
+        """Once all is calm. Opening the session also resumes a turn whose marker a power loss took."""
+        self.seen.append(seen := Seen(self.session, None))
+        seen.events += [event async for event in self._peer.stream(m.Follow(self.session, "idle", cursor=Cursor()))]
+
+    async def _take_turn(self, prompt, whim):
+        self.seen.append(seen := Seen(self.session, prompt))
+        key, after = prompt.split()[0], self._random.randrange(1, 6)
+        pictures = [m.Picture("image/png", b"png")] * (self._random.random() < 0.1)
+        try:
+            async with aclosing(self._peer.stream(m.Turn(self.session, key, prompt, pictures))) as events:
+                async for event in events:
+                    seen.events.append(event)
+                    record = event.record if isinstance(event, Logged) else None
+                    if isinstance(record, r.Question) and (verdict := self._world.random.choice(VERDICTS)):
+                        self._run_errand(m.Decide(self.session, record.seq, verdict))
+                    if len(seen.events) != after or isinstance(event, Ended):
+                        continue
+                    if whim == "leave":
+                        break
+                    if whim == "steer":
+                        self._run_errand(m.SteerTurn(self.session, f"{key}+", seen.events[0].record.run, f"{key}+"))
+                    elif whim == "cancel":
+                        self._run_errand(m.CancelTurn(self.session, turn_key=key))
+        except PerdureError as error:
+            self._excuse(error)
+
+    async def _do(self, chore, key):
+        copy = f"{self.session}-{key}"
+        if chore == "compact":
+            await self._ask(m.Compact(self.session, key))
+        elif chore == "rewind":
+            await self._ask(m.RewindSession(self.session, key, self._random.randrange(2)))
+        elif chore == "configure":
+            await self._ask(m.Configure(self.session, key, approval="ask"))
+        elif chore == "import":
+            past = [r.User(seq=1, content="old"), r.Reply(seq=2, calls=[r.Call("", "run", "{")])]
+            await self._ask(m.Open(copy, key, "/work", exclusive=True, past=past))
+        elif chore == "fork" and (info := await self._ask(m.ForkSession(self.session, key, copy))):
+            if self._random.random() < 0.5:
+                self.done.pop()  # a repeated frame may make the fork again, and the delete may fail half told
+                await self._ask(m.DeleteSession(copy, info.uid))
+
+    def _run_errand(self, request):
+        self._errands.append(self._process.spawn(self._ask(request)))
+
+    async def _ask(self, request):
+        try:
+            answer = await self._peer.call(request, Message)
+        except PerdureError as error:
+            self._excuse(error)
+            return None
+        self.done.append((request, answer))
+        return answer
+
+    def _excuse(self, error):
+        world, kind = self._world, error.problem.type
+        world.require(kind in EXCUSES, f"P6: a client was refused with {kind}: {error}")
+        world.require(kind != "storage" or world.disk_failed or world.medium.zeroed, f"P6: on a sound disk: {error}")

@@ -1,0 +1,104 @@
+"""A model that does what each prompt spells out, fails now and then, and keeps a ledger of what it was sent.
+
+A prompt is "<name> <tool>,<tool> <tool> ...": each word after the first is one round's calls.
+"""
+
+import asyncio
+import json
+from dataclasses import dataclass
+
+from perdure.protocol import lines
+from perdure.protocol.errors import Problem
+from perdure.protocol.records import Call
+from perdure.protocol.usage import Usage
+from perdure.workers.loop.model import Completion, ModelError, UserMessage
+
+WINDOW = 1500
+FAILURES = (
+    ("transient", "refused"),
+    ("transient", "cut"),
+    ("auth", "refused"),
+    ("overflow", "refused"),
+    ("permanent", "cut"),
+)
+ARGUMENTS = {
+    "run": lambda name: {"command": name},
+    "remember": lambda name: {"text": f"fact {name}"},
+    "plan": lambda name: {"tasks": [name]},
+    "delegate": lambda name: {"task": f"child-of-{name} run"},
+    "bogus": lambda name: {},
+}
+
+
+@dataclass
+class Sent:
+    session: str
+    request: int
+    body: bytes
+    refused: bool = False
+    usage: Usage | None = None  # once the answer is whole
+
+
+class Model:
+    name, secrets = "simulated", ()
+
+    def __init__(self, world, process):
+        self._world, self._process = world, process
+
+    def get(self, choice):
+        return self
+
+    def encode(self, message):
+        if isinstance(message, UserMessage):
+            return json.dumps(["user", message.text, len(message.pictures)]).encode()
+        return json.dumps(
+            ["model", message.text, [(result.call.id, result.text) for result in message.results]]
+        ).encode()
+
+    def body(self, system, tools, parts, max_output_tokens=0):
+        return b"[%s]" % b",".join(parts)
+
+    async def window(self):
+        return WINDOW
+
+    async def priced(self):
+        return False
+
+    def price(self, usage):
+        return None
+
+    def forget_key(self):
+        pass
+
+    async def send(self, body, attempt):
+        world, random, session = self._world, self._world.random, attempt._session
+        world.point(self._process, "send")
+        durable = world.medium.durable_log(session.log.folder)
+        world.require(lines.encode(attempt.request) in durable, "P4: a request was sent before it was durable")
+        world.sent.append(sent := Sent(session.id, attempt.request.seq, body))
+        cause, reached = random.choice(FAILURES) if random.random() < world.unreliability else (None, None)
+        await asyncio.sleep(random.uniform(0, 0.01))
+        if reached == "refused":
+            sent.refused = True
+            raise ModelError(cause, Problem("simulated", cause))
+        summary = attempt.request.purpose == "summary"
+        text, calls = ("gist", []) if summary else self._answer(session.state.turn, random)
+        for start in range(0, len(text), 14):
+            attempt.said("text", text[start : start + 14])
+            await asyncio.sleep(random.uniform(0, 0.01))
+            if cause:
+                attempt.counted(Usage(input=1, total=1))
+                raise ModelError(cause, Problem("simulated", cause), reached)
+        self._process.check()
+        sent.usage = Usage(input=(tokens := random.randrange(2, 100)), output=len(text), total=tokens + len(text))
+        return Completion(text, calls=calls, usage=sent.usage)
+
+    def _answer(self, turn, random):
+        name, *rounds = turn.user.content.partition(";")[0].split()
+        wording = "answer" if random.random() < 0.8 else "réponse"  # so that a retry does not always repeat itself
+        tools = rounds[turn.rounds].split(",") if turn.rounds < len(rounds) else []
+        calls = [
+            Call("same", tool, json.dumps(ARGUMENTS[tool](f"{name}.{turn.rounds}.{index}")))
+            for index, tool in enumerate(tools)
+        ]
+        return f"{wording} {turn.rounds} to {name}", calls

@@ -1,0 +1,72 @@
+"""Running one schedule, and listing the schedules of a seed."""
+
+import asyncio
+import logging
+import traceback
+from contextlib import closing
+from itertools import count
+
+from .audit import audit, unattended
+from .clients import Client
+from .clock import Process
+from .world import CRASHES, DISK_FAILURES, OUTAGE_S, Schedule, World
+
+PATIENCE_S = 600.0
+
+
+def run(schedule):
+    """Returns the world, whose `breaches` are empty if every promise held."""
+    world = World(schedule)
+    logging.disable()
+    try:
+        with closing(world.loop):
+            world.loop.run_until_complete(_live(world))
+    finally:
+        logging.disable(logging.NOTSET)
+    world.breaches += [f"a worker crashed:\n{''.join(traceback.format_exception(e))}" for e in world.loop.errors]
+    return world
+
+
+def schedules(seed):
+    """A crash at each point of the seed's workload, of each kind in turn, and a failure at each write and sync."""
+    yield Schedule(seed)
+    for point, kind in enumerate(run(Schedule(seed)).points, 1):
+        yield Schedule(seed, point, CRASHES[(seed + point) % len(CRASHES)])
+        if kind != "send":
+            yield Schedule(seed, point, DISK_FAILURES[(seed + point) % len(DISK_FAILURES)])
+
+
+def all_schedules(first_seed=0, step=1):
+    return (schedule for seed in count(first_seed, step) for schedule in schedules(seed))
+
+
+def report(world):
+    replay = f"Replay it with: python -m tests.simulation --replay {world.schedule}"
+    return "\n".join([f"Schedule {world.schedule} broke a promise:", *world.breaches[:5], replay])
+
+
+async def _live(world):
+    for role in ("loop", "vm", "memory"):
+        world.start(role)
+    people = Process("clients")
+    clients = [Client(world, people, name) for name in "ab"[: 1 + (world.schedule.seed % 4 == 3)]]
+    try:
+        async with asyncio.timeout(PATIENCE_S):
+            await asyncio.gather(*(people.spawn(client.work()) for client in clients))
+            await asyncio.sleep(2 * OUTAGE_S)  # turns whose clients left must end with nobody asking
+            world.calm()
+            await asyncio.sleep(2 * OUTAGE_S)
+            if not world.lost_power:
+                world.breaches += unattended(world)
+            await asyncio.gather(*(people.spawn(client.replay()) for client in clients))
+    except TimeoutError:
+        world.breaches.append("P2: a client is still waiting")
+    else:
+        await asyncio.sleep(1)
+        if world.schedule.fault != "fail_and_kill":  # that with a power loss too is beyond the promises
+            world.medium.lose_power(world.random)  # all that anybody was told must be durable by now
+        world.breaches += audit(world, clients)
+    for process in (people, *world.workers.values()):
+        process.on_death.clear()
+        process.kill()
+    await asyncio.sleep(1)

@@ -1,0 +1,51 @@
+from contextlib import asynccontextmanager
+from itertools import islice
+
+import pytest
+
+from perdure.protocol.writer import Writer
+from perdure.workers.loop.session import Session
+from perdure.workers.vm.dispatch import Dispatcher
+
+from .run import all_schedules, report, run
+from .world import Schedule
+
+SHARES, SCHEDULES = 8, 2400
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+def test_every_promise_holds_whatever_fails_and_whenever(share):
+    for schedule in islice(all_schedules(share, SHARES), SCHEDULES // SHARES):
+        world = run(schedule)
+        assert not world.breaches, report(world)
+
+
+def test_a_schedule_replays_exactly():
+    first, second = (run(Schedule(3, 60, "power_again")) for _ in range(2))
+    assert (first.points, first.sent) == (second.points, second.sent)
+    assert first.lost_power
+
+
+def first_breach(fault, promise):
+    chosen = (schedule._replace(fault=fault) for schedule in all_schedules() if schedule.point % 3 == 1)
+    breaches = (breach for schedule in islice(chosen, 1000) for breach in run(schedule).breaches)
+    return next((breach for breach in breaches if breach.startswith(promise)), None)
+
+
+def test_a_missing_sync_is_caught(monkeypatch):
+    monkeypatch.setattr(Writer, "append", lambda self, lines: self._file.write(lines))
+    assert first_breach("kill", "P1")
+
+
+def test_a_missing_key_check_is_caught(monkeypatch):
+    @asynccontextmanager
+    async def always_new(self, key):
+        yield True
+
+    monkeypatch.setattr(Session, "admitting", always_new)
+    assert first_breach("kill", "P1")
+
+
+def test_a_missing_epoch_check_is_caught(monkeypatch):
+    monkeypatch.setattr(Dispatcher, "remembers", lambda self, machine, epoch: True)
+    assert "started 2 times" in first_breach("guest", "P3")

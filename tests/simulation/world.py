@@ -1,0 +1,182 @@
+"""One simulated host: the workers' real code on the fakes, a supervisor, and the fault that a schedule names."""
+
+import asyncio
+import errno
+from collections import Counter
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from perdure.protocol.frames import Ok
+from perdure.protocol.messages import memory, vm
+from perdure.protocol.messages.calls import Outcome
+from perdure.protocol.paths import Home
+from perdure.protocol.settings import Limits, Settings, Tools
+from perdure.workers.loop import service
+from perdure.workers.loop.baseline import Baseline, built_in_tools
+from perdure.workers.loop.budget import Day
+from perdure.workers.loop.world import World as LoopWorld
+from perdure.workers.server import Server
+from perdure.workers.vm.dispatch import Dispatcher
+
+from .clock import Loop, Process
+from .disk import Disk, Medium
+from .machines import Guest, Machines
+from .model import Model
+from .network import Network
+
+CRASHES = ("kill", "kill_again", "kill_all", "power", "power_again", "guest")
+DISK_FAILURES = ("fail_once", "fail_for_good", "fail_and_kill")
+OUTAGE_S = 20.0  # "for good": longer than anything waits. The disk comes back so that the endings can be audited.
+EPOCH = 1_800_000_000
+HOME = Home(Path("/home"))
+
+
+class Schedule(NamedTuple):
+    seed: int
+    point: int = 0  # which write, sync or send, counted from 1; 0 for none
+    fault: str = "none"
+
+    def __str__(self):
+        return f"{self.seed}:{self.point}:{self.fault}"
+
+
+class World:
+    def __init__(self, schedule):
+        self.schedule, self.random, self.home = schedule, Random(schedule.seed), HOME
+        self.loop = Loop(self.random)
+        self.medium = Medium(HOME.sessions, HOME.memory)
+        self.network = Network(self.loop, self.random, self.point)
+        self.settings = Settings(
+            tools=Tools(approval=self.random.choice(("allow", "allow", "auto")), question_s=2.0),
+            limits=Limits(day_tokens=self.random.choice((0, 10**6))),
+        )
+        self.unreliability = self.random.choice((0.0, 0.0, 0.15))
+        self.points, self.breaches, self.sent, self.effects = [], [], [], Counter()
+        self.guests, self.workers, self.facts = {}, {}, {}
+        self.lost_power = self.lost_guest = self.disk_failed = False
+        self._faults = {schedule.point: schedule.fault}
+        self._outage_ends = 0.0
+
+    def token(self):
+        return f"{self.random.getrandbits(64):016x}"
+
+    def require(self, condition, breach):
+        if not condition:
+            self.breaches.append(breach)
+
+    def point(self, process, kind):
+        """Called before each write, sync and send."""
+        process.check()
+        if process.name not in self.workers:
+            return
+        self.points.append(kind)
+        if fault := self._faults.pop(len(self.points), None):
+            self._inject(fault, process, kind)
+        process.check()
+        if kind != "send" and self.loop.time() < self._outage_ends:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def start(self, role):
+        process = self.workers[role] = Process(role)
+        process.on_death.append(lambda: self.loop.call_later(self.random.uniform(0.001, 0.02), self.start, role))
+        self.loop.call_soon(self._serve, process, context=process.context)
+
+    def calm(self):
+        self._faults.clear()
+
+    def lose_power(self):
+        self.lost_power = True
+        self._kill_guests()
+        for process in self.workers.values():
+            process.kill()
+        self.medium.lose_power(self.random)
+
+    def _inject(self, fault, process, kind):
+        if fault.endswith("_again") or fault == "fail_and_kill":  # the second blow lands in the recovery
+            self._faults[len(self.points) + self.random.randrange(1, 25)] = "power" if "power" in fault else "kill"
+        if fault in DISK_FAILURES:
+            self.disk_failed = True
+            self._outage_ends = self.loop.time() + OUTAGE_S * (fault == "fail_for_good")
+            raise OSError(errno.EIO, "Input/output error")
+        if fault.startswith("power"):
+            self.lose_power()
+        elif fault == "guest":  # as when machines are restored: new guests that remember nothing
+            self._kill_guests()
+            self.guests = {uid: Guest(self) for uid in self.guests}
+            self.workers["vm"].kill()
+        else:
+            for victim in self.workers.values() if fault == "kill_all" else [process]:
+                victim.kill()
+
+    def _kill_guests(self):
+        self.lost_guest = True
+        for guest in self.guests.values():
+            guest.kill()
+
+    def _serve(self, process):
+        def spawn(work):
+            task = process.spawn(work)
+            task.add_done_callback(lambda _: task.cancelled() or not task.exception() or died(task.exception()))
+            return task
+
+        def died(error):
+            if process.alive:
+                self.loop.errors.append(error)
+
+        if process.alive:
+            disk = Disk(self.medium, lambda kind: self.point(process, kind))
+            handlers = getattr(self, f"_{process.name}")(process, disk, spawn)
+            send = self.network.listen(process, lambda address, frame: server.received(address, frame))
+            server = Server(handlers, send, spawn)
+
+    def _now(self):
+        return EPOCH + self.loop.time()
+
+    def _loop(self, process, disk, spawn):
+        world = LoopWorld(
+            home=HOME,
+            disk=disk,
+            models=Model(self, process),
+            vm=self.network.peer(process, "vm"),
+            memory=self.network.peer(process, "memory"),
+            settings=lambda: self.settings,
+            now=self._now,
+            token=self.token,
+            baseline=lambda home, settings, *_: Baseline("system", built_in_tools(settings, has_skills=False), []),
+            spawn=spawn,
+            day=Day(HOME, disk, self._now),
+        )
+        return service.start(world)[1]
+
+    def _vm(self, process, disk, spawn):
+        dispatcher = Dispatcher(Machines(self, process), _NoServers())
+
+        async def release(request, caller):
+            await dispatcher.release(request)
+            return Ok()
+
+        return {
+            vm.Prepare: lambda request, caller: dispatcher.prepare(request),
+            vm.Execute: lambda request, caller: dispatcher.execute(request),
+            vm.Interrupt: lambda request, caller: dispatcher.interrupt(request),
+            vm.Release: release,
+            vm.Retire: _ok,
+        }
+
+    def _memory(self, process, disk, spawn):
+        async def consult(request, caller):
+            self.facts[request.call.id] = request.call.arguments
+            return Outcome("ok", "kept")
+
+        return {memory.Consult: consult, memory.SessionUpdated: _ok}
+
+
+class _NoServers:
+    def release(self, call_id):
+        pass
+
+
+async def _ok(request, caller):
+    await asyncio.sleep(0)
+    return Ok()
