@@ -2,11 +2,11 @@
 
 import re
 import time
+from typing import TYPE_CHECKING
 
 import click
 
 from ...protocol import catalog
-from ...protocol.client import Client
 from ...protocol.errors import PerdureError
 from ...protocol.frames import Ok
 from ...protocol.log import Log
@@ -17,6 +17,9 @@ from ...protocol.text import one_line
 from ..common import SESSION_ID, connect, emit_json, has_terminal, pass_home, say
 from ..table import counted
 from .read import json_option, session_argument
+
+if TYPE_CHECKING:  # the commands that only read should not pay for importing ZeroMQ
+    from ...protocol.client import Client
 
 _UNITS_S = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 7 * 86400, "years": 365 * 86400}
 _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask. With no terminal, nothing is asked anyway.")
@@ -131,7 +134,7 @@ def _prunable(home: Home, cutoff: float) -> tuple[dict[str, catalog.Listed], dic
     return {session: listed for session, listed in old.items() if session not in kept}, kept
 
 
-def _delete_unless_used(loop: Client, home: Home, listed: catalog.Listed) -> str | None:
+def _delete_unless_used(loop: "Client", home: Home, listed: catalog.Listed) -> str | None:
     """The reason, if it stays. Hours may have passed at the prompt, so it is looked at again."""
     try:
         log = Log(home, listed.id)
