@@ -123,3 +123,10 @@ def test_a_client_that_never_finishes_its_request_is_not_waited_for(web):
         headless.sendall(b"GET / HTTP/1.1\r\nHost: ")
         assert web.request("/api/sessions", b"{", Content_Length="2").refusal == (408, "too_slow")
         assert headless.recv(1) == b""
+
+
+def test_what_is_not_http_is_refused_and_kept_out_of_the_log(web):
+    with socket.create_connection(("127.0.0.1", web.port), timeout=60) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\0\r\n\r\n" % TOKEN.encode())
+        assert b" 400 " in connection.recv(100)
+    assert web.request("/healthz").status == 200 and TOKEN not in web.stack.journal()

@@ -1,10 +1,12 @@
 """The routes, served on a socket until the task is cancelled."""
 
 import asyncio
+import logging
 import socket
 from importlib import resources
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from ...runtime import Worker
 from . import api, guards, metrics
@@ -16,6 +18,11 @@ from .site import SITE, Site
 IDLE_S = 30.0  # a connection that sends no complete request for this long is closed
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+# What is not HTTP gets its 400. A traceback for it would flood the log, and could quote a line with the token.
+logging.getLogger("aiohttp.server").addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+)
 
 
 async def serve(worker: Worker, listener: socket.socket, token: str) -> None:

@@ -42,6 +42,8 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         return await handler(request)
     except PerdureError as error:
         return error_response(error.problem)
+    except OSError as error:
+        return error_response(Problem("storage", f"Could not read {error.filename}: {error.strerror}."))
     except web.HTTPMethodNotAllowed as error:
         allowed = ", ".join(sorted(error.allowed_methods))
         response = error_response(Problem("method_not_allowed", f"This path takes {allowed}."))

@@ -64,7 +64,7 @@ class Site:
         try:
             info = await self.ask(replace(request, workspace=workspace), SessionInfo)
         except PerdureError as error:
-            if error.problem.type != "unavailable":  # or else the loop may yet make the session
+            if error.problem.type in ("session_exists", "too_large", "invalid_request"):  # so nothing was made
                 os.rmdir(workspace)
             raise
         if not info.workspace.endswith(Path(workspace).name):

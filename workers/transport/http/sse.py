@@ -29,11 +29,11 @@ async def stream(
     """A PerdureError from `events` becomes the last event, since the status has long been sent."""
     site = request.app[SITE]
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no", **headers})
-    await response.prepare(request)
     keeping = asyncio.create_task(_keep_alive(response))
     site.streams += 1
     try:
         with suppress(ConnectionError):
+            await response.prepare(request)
             try:
                 async with aclosing(events):
                     async for data in events:

@@ -11,7 +11,6 @@ from msgspec import Meta, Struct
 
 from .....protocol import journal
 from .....protocol.control import Mode, WorkerStatus
-from .....protocol.errors import storage_error
 from .....protocol.messages.loop import OpenTurn
 from .....protocol.paths import Home
 from .....protocol.spending import Row, spending
@@ -89,10 +88,7 @@ async def read_usage(request: web.Request, query: Period) -> UsageReport:
 @endpoints.on("GET", "/logs")
 async def read_logs(request: web.Request, query: LogFilter) -> Lines:
     """The last lines that the workers printed, oldest first."""
-    try:
-        return Lines(await asyncio.to_thread(list, journal.read(request.app[SITE].home, query.admits, query.limit)))
-    except OSError as error:
-        raise storage_error("read the workers' log", error) from error
+    return Lines(await asyncio.to_thread(list, journal.read(request.app[SITE].home, query.admits, query.limit)))
 
 
 def _usage(home: Home, days: list[str]) -> UsageReport:

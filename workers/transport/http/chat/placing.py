@@ -47,7 +47,7 @@ async def place(site: Site, chat: Chat, model: str | None) -> Turn:
     family = _family(chat)
     size, branches = await asyncio.to_thread(_read, site.home, family, chat)
     for branch in branches:
-        if known := _known_key(chat, branch):
+        if known := _known_key(chat, model, branch):
             return _turn(chat, branch.session, known)
     if not chat.id:
         info = await _open_alone(site, chat, key, family, size)
@@ -96,11 +96,11 @@ def _size(home: Home, family: str) -> int:
     return taken
 
 
-def _known_key(chat: Chat, branch: Branch) -> str:
+def _known_key(chat: Chat, model: str | None, branch: Branch) -> str:
     """The key of the turn that this request has already started here, if it has."""
     if chat.key:
         return chat.key if chat.key in branch.state.keys else ""
-    if not len(branch.turns) - 1 == branch.agreed == len(chat.history):
+    if model not in (None, branch.state.model) or not len(branch.turns) - 1 == branch.agreed == len(chat.history):
         return ""
     last = branch.turns[-1]
     images = [sha256(picture.data).hexdigest() for picture in chat.pictures]

@@ -34,14 +34,15 @@ const tell = (what) => connection.dispatchEvent(new Event(what));
 export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 async function send(path, { headers, ...options } = {}) {
+  const used = token.get();
   let response;
   try {
-    response = await fetch(`/api${path}`, { ...options, headers: { Authorization: `Bearer ${token.get()}`, ...headers } });
+    response = await fetch(`/api${path}`, { ...options, headers: { Authorization: `Bearer ${used}`, ...headers } });
   } catch (error) {
     if (!options.signal?.aborted) tell("offline");
     throw error;
   }
-  tell(response.status === 401 ? "unauthorized" : "online");
+  tell(response.status === 401 && used === (token.get() ?? used) ? "unauthorized" : "online");
   if (response.ok) return response;
   throw new Refusal((await response.json()).error);
 }
@@ -100,7 +101,11 @@ export async function follow(path, signal, show) {
       for await (const { id, event, data } of events(response.body, drop)) {
         if (event === "error") throw new Refusal(JSON.parse(data).error);
         last = id;
-        show(event, JSON.parse(data));
+        try {
+          show(event, JSON.parse(data));
+        } catch (error) {
+          reportError(error); // a bug in drawing one event must not pass for a broken connection
+        }
       }
     } catch (error) {
       if (isFinal(error)) throw error;

@@ -9,7 +9,12 @@ import { Stack } from "./stack.js";
 import { usageView } from "./usage.js";
 import { workersView } from "./workers.js";
 
-const VIEWS = new Map([["sessions", sessionsView], ["workers", workersView], ["usage", usageView], ["logs", logsView]]);
+const VIEWS = new Map([
+  ["sessions", sessionsView],
+  ["workers", workersView],
+  ["usage", usageView],
+  ["logs", logsView],
+]);
 const THEME = "perdure.theme";
 
 let signedIn = new AbortController();
@@ -20,10 +25,15 @@ const logo = () => h("img", { src: "/static/icon.svg", alt: "", width: 26, heigh
 function place() {
   const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
   const [name, id] = path.split("/");
-  return { path, name: VIEWS.has(name) ? name : "sessions", id: /^[\w-]+$/.test(id ?? "") && id, query: new URLSearchParams(query) };
+  return {
+    path,
+    name: VIEWS.has(name) ? name : "sessions",
+    id: /^[\w-]+$/.test(id ?? "") && id,
+    query: new URLSearchParams(query),
+  };
 }
 
-/** The link from `perdure web` carries the token. It is taken out of the address, and so out of the history. */
+/** The link from `perdure web` carries the token. It is taken out of the address, where it would be seen and shared. */
 function takeToken() {
   const { path, query } = place();
   if (!query.has("token")) return false;
@@ -45,14 +55,27 @@ function signOut(complaint) {
 }
 
 function showSignIn(complaint) {
-  const field = h("input", { type: "password", "aria-label": "Token", placeholder: "Token", required: true, autocomplete: "off" });
+  const field = h("input", {
+    type: "password",
+    "aria-label": "Token",
+    placeholder: "Token",
+    required: true,
+    autocomplete: "off",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     token.set(field.value.trim());
     start("A token holds only ASCII characters.");
   };
   const advice = h("p", "Run ", h("code", "perdure web"), " for a link that signs you in, or paste the token here.");
-  const form = h("form.card.sign-in", { onsubmit }, logo(), h("h1", "Perdure"), advice, complaint && problem(complaint));
+  const form = h(
+    "form.card.sign-in",
+    { onsubmit },
+    logo(),
+    h("h1", "Perdure"),
+    advice,
+    complaint && problem(complaint),
+  );
   form.append(field, h("button.primary", "Sign in"));
   fill(document.body, h("main.alone", form));
   field.focus();
@@ -62,7 +85,9 @@ function showConsole(signal) {
   const stack = new Stack(signal);
   const main = h("main", { tabindex: -1 });
   const offline = h(".offline", { role: "status", hidden: true }, icon("ring"), "Reconnecting. Nothing is lost.");
-  const links = [...VIEWS.keys()].map((name, n) => h("a", { href: `#/${name}` }, icon(name), capital(name), h("kbd", n + 1)));
+  const links = [...VIEWS.keys()].map((name, n) =>
+    h("a", { href: `#/${name}` }, icon(name), capital(name), h("kbd", n + 1)),
+  );
   const [recent, health] = [h("nav.recent", { "aria-label": "Recent sessions" }), h("a.health", { href: "#/workers" })];
   const tool = (name, label, onclick) => h("button.quiet", { title: label, "aria-label": label, onclick }, icon(name));
   const sidebar = h(
@@ -70,7 +95,12 @@ function showConsole(signal) {
     h("a.brand", { href: "#/sessions" }, logo(), "Perdure"),
     h("nav.views", { "aria-label": "Views" }, links),
     recent,
-    h("footer", health, tool("moon", "Switch between light and dark", switchTheme), tool("leave", "Sign out", () => signOut())),
+    h(
+      "footer",
+      health,
+      tool("moon", "Switch between light and dark", switchTheme),
+      tool("leave", "Sign out", () => signOut()),
+    ),
   );
   fill(document.body, h("button.skip", { onclick: () => main.focus() }, "Skip to the page"), sidebar, main, offline);
 
@@ -81,6 +111,7 @@ function showConsole(signal) {
     view = new AbortController();
     const { name, id, query } = place();
     links.forEach((link) => (link.ariaCurrent = link.hash === `#/${name}` ? "page" : null));
+    if (id) stack.refresh();
     const draw = name === "sessions" && id ? sessionView : VIEWS.get(name);
     fill(main, draw({ id, query, stack, signal: view.signal }));
     stack.watch(view.signal, () => drawSidebar(stack, recent, health));
@@ -99,7 +130,11 @@ function drawSidebar(stack, recent, health) {
   const rows = stack.sessions.filter(({ parent }) => !parent).map(({ id, title }) => [id, title, stack.stateOf(id)]);
   refill(recent, [rows, current], () =>
     rows.map(([id, title, state]) => {
-      const link = sessionLink(id, h("span", title || "New session"), state && h(`i.dot.${state[0]}`, { title: state[1] }));
+      const link = sessionLink(
+        id,
+        h("span", title || "New session"),
+        state && h(`i.dot.${state[0]}`, { title: state[1] }),
+      );
       link.ariaCurrent = id === current ? "page" : null;
       return link;
     }),

@@ -27,6 +27,16 @@ function argumentsOf(call) {
   }
 }
 
+/** One line for the card's head. The plan's tools take lists and numbers, which read badly as JSON. */
+function brief(call) {
+  const { tasks, number, status } = argumentsOf(call);
+  if (call.name === "plan" && Array.isArray(tasks)) return tasks.filter((task) => typeof task === "string").join(" · ");
+  if (call.name === "task" && Number.isInteger(number) && typeof status === "string") {
+    return `${number}: ${status.replace("_", " ")}`;
+  }
+  return call.subject;
+}
+
 /** An image needs the token too, so it is fetched and not linked. */
 export function picture(session, { blob }, signal) {
   const link = h("a.picture", { target: "_blank" });
@@ -48,7 +58,7 @@ export class CallCard {
 
   constructor(call, session, signal) {
     Object.assign(this, { call, session, signal });
-    const summary = h("summary", this.#mark, h("b", call.name), h("code", call.subject.slice(0, 300)), this.#facts);
+    const summary = h("summary", this.#mark, h("b", call.name), h("code", brief(call).slice(0, 300)), this.#facts);
     this.node = h("details.call", summary, this.#body);
     fill(this.#body, output(call.subject || "No arguments."));
     this.set("pending");
@@ -92,7 +102,9 @@ export class CallCard {
 export function questionCard({ about, reason, expires }, answer) {
   const given = argumentsOf(about);
   const change = { write_file: ["", given.content], edit_file: [given.old, given.new] }[about.name];
-  const button = (style, verdict, label) => h(`button${style}`, { onclick: () => answer(verdict) }, label);
+  // The second half of a double click would land on the next question, unread.
+  const button = (style, verdict, label) =>
+    h(`button${style}`, { onclick: ({ detail }) => detail < 2 && answer(verdict) }, label);
   return h(
     "section.question",
     { role: "group", "aria-label": "Permission" },

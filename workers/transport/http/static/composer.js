@@ -32,7 +32,7 @@ export class Composer {
   set running(running) {
     if (!running && document.activeElement === this.#stop) this.#field.focus();
     this.#stop.hidden = !running;
-    this.#field.placeholder = running ? "Steer the running turn…" : this.placeholder;
+    this.#field.placeholder = running ? "Steer this turn…" : this.placeholder;
     fill(this.#send, icon("send"), running ? "Steer" : "Send");
   }
 

@@ -10,7 +10,8 @@ const linesOf = (text) => (text ? text.replace(/\n$/, "").split("\n") : []);
 
 export function diff(before, after) {
   const rows = align(linesOf(before), linesOf(after));
-  const near = (at) => rows.slice(Math.max(0, at - CONTEXT_LINES), at + CONTEXT_LINES + 1).some(([sign]) => sign !== " ");
+  const near = (at) =>
+    rows.slice(Math.max(0, at - CONTEXT_LINES), at + CONTEXT_LINES + 1).some(([sign]) => sign !== " ");
   const shown = [];
   for (let at = 0; at < rows.length && shown.length < MAX_ROWS; at++) {
     const [sign, text] = rows[at];
@@ -43,7 +44,7 @@ function longestCommon(a, b) {
     }
   }
   const rows = [];
-  for (let i = 0, j = 0; i < a.length || j < b.length; ) {
+  for (let i = 0, j = 0; i < a.length || j < b.length;) {
     if (a[i] === b[j]) rows.push([" ", a[i++], j++]);
     else if (j === b.length || (i < a.length && at(i + 1, j) >= at(i, j + 1))) rows.push(["-", a[i++]]);
     else rows.push(["+", b[j++]]);

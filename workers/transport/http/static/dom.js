@@ -72,7 +72,15 @@ export function page(title, tools, ...content) {
 /** A heading that starts with ">" is of a column of numbers. */
 export function table(headings, rows) {
   const cell = (tag, index, content) => h(headings[index].startsWith(">") ? `${tag}.number` : tag, content);
-  const head = h("tr", headings.map((text, index) => cell("th", index, text.replace(">", ""))));
-  const body = rows.map((row) => h("tr", row.map((content, index) => cell("td", index, content))));
+  const head = h(
+    "tr",
+    headings.map((text, index) => cell("th", index, text.replace(">", ""))),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      row.map((content, index) => cell("td", index, content)),
+    ),
+  );
   return h(".card.scrolls", h("table", h("thead", head), h("tbody", body)));
 }

@@ -11,7 +11,12 @@ export function logsView({ query, signal, stack }) {
   const session = query.get("session") ?? "";
   const worker = h("select", { "aria-label": "Worker", onchange: watch });
   const problems = h("input", { type: "checkbox", onchange: watch });
-  const text = h("input", { type: "search", placeholder: "Search", "aria-label": "Search the log", "data-main-field": true });
+  const text = h("input", {
+    type: "search",
+    placeholder: "Search",
+    "aria-label": "Search the log",
+    "data-main-field": true,
+  });
   const lines = h(".card.lines", { tabindex: 0, role: "log", "aria-live": "off", "aria-label": "The workers' log" });
   let [polling, typing] = [null, 0];
 
@@ -25,12 +30,19 @@ export function logsView({ query, signal, stack }) {
   function watch() {
     polling?.abort();
     polling = new AbortController();
-    const filter = new URLSearchParams({ limit: LINES, session, worker: worker.value, text: text.value, problems: problems.checked });
+    const filter = new URLSearchParams({
+      limit: LINES,
+      session,
+      worker: worker.value,
+      text: text.value,
+      problems: problems.checked,
+    });
     const failed = (error) => refill(lines, error.message, () => problem(error.message));
     poll(`/logs?${filter}`, 2000, AbortSignal.any([signal, polling.signal]), show, failed);
   }
 
-  const offer = (name) => [...worker.options].some(({ value }) => value === name) || worker.add(new Option(name || "All workers", name));
+  const offer = (name) =>
+    [...worker.options].some(({ value }) => value === name) || worker.add(new Option(name || "All workers", name));
   ["", "supervisor", query.get("worker") ?? ""].forEach(offer);
   stack.watch(signal, ({ status }) => status?.workers.forEach(({ name }) => offer(name)));
   worker.value = query.get("worker") ?? "";
@@ -47,5 +59,11 @@ export function logsView({ query, signal, stack }) {
 
 function line({ time, worker, level, text, session }) {
   const when = h("time", { title: new Date(time * 1000).toLocaleString() }, clock(time));
-  return h(".line", { "data-level": level }, when, h("b", worker), h("span", text, session && [" ", sessionLink(session, session)]));
+  return h(
+    ".line",
+    { "data-level": level },
+    when,
+    h("b", worker),
+    h("span", text, session && [" ", sessionLink(session, session)]),
+  );
 }

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 const MAX_DEPTH = 8;
 const MAX_STYLED_CHARACTERS = 20_000; // in a paragraph; a longer one is plain, since styling it may take long
 
-const FENCE = /^\s*(`{3,}|~{3,})[^`]*$/;
+const FENCE = /^\s*(`{3,20}|~{3,20})[^`]*$/;
 const HEADING = /^(#{1,6}) +(.*)/;
 const RULE = /^ {0,3}(-{3,}|\*{3,}|_{3,}) *$/;
 const QUOTE = /^ {0,3}> ?/;
@@ -32,7 +32,7 @@ export const markdown = (text) => blocks(text.split(/\r?\n/), 0);
 function blocks(lines, depth) {
   if (depth > MAX_DEPTH) return [h("p", lines.join("\n"))];
   const nodes = [];
-  for (let at = 0; at < lines.length; ) {
+  for (let at = 0; at < lines.length;) {
     if (!lines[at].trim()) {
       at++;
       continue;
@@ -60,13 +60,36 @@ function block(lines, at, depth) {
   if (RULE.test(line)) return [h("hr"), at + 1];
   if (QUOTE.test(line)) {
     const end = until((other) => !QUOTE.test(other));
-    return [h("blockquote", blocks(lines.slice(at, end).map((other) => other.replace(QUOTE, "")), depth + 1)), end];
+    return [
+      h(
+        "blockquote",
+        blocks(
+          lines.slice(at, end).map((other) => other.replace(QUOTE, "")),
+          depth + 1,
+        ),
+      ),
+      end,
+    ];
   }
   if (ITEM.test(line)) return list(lines, at, depth, until);
   if (startsTable(lines, at)) {
     const end = until((other) => !other.includes("|"));
-    const row = (text, tag) => h("tr", cells(text).map((cell) => h(tag, spans(cell))));
-    return [h(".scrolls", h("table", row(line, "th"), lines.slice(at + 2, end).map((text) => row(text, "td")))), end];
+    const row = (text, tag) =>
+      h(
+        "tr",
+        cells(text).map((cell) => h(tag, spans(cell))),
+      );
+    return [
+      h(
+        ".scrolls",
+        h(
+          "table",
+          row(line, "th"),
+          lines.slice(at + 2, end).map((text) => row(text, "td")),
+        ),
+      ),
+      end,
+    ];
   }
   const starts = (other) => [FENCE, HEADING, RULE, QUOTE, ITEM].some((pattern) => pattern.test(other));
   const end = until((other, index) => !other.trim() || starts(other) || startsTable(lines, index));
@@ -74,16 +97,23 @@ function block(lines, at, depth) {
 }
 
 const startsTable = (lines, at) => lines[at].includes("|") && TABLE_RULE.test(lines[at + 1]?.slice(0, 1000) ?? "");
-const cells = (row) => row.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/).map((cell) => cell.trim());
+const cells = (row) =>
+  row
+    .trim()
+    .replace(/^\||\|$/g, "")
+    .split(/(?<!\\)\|/)
+    .map((cell) => cell.trim());
 
 function list(lines, at, depth, until) {
   const [, { length: indent }, first] = ITEM.exec(lines[at]);
   const numbered = /\d/.test(first);
   const items = [];
-  for (let found; (found = ITEM.exec(lines[at] ?? "")) && /\d/.test(found[2]) === numbered; ) {
+  for (let found; (found = ITEM.exec(lines[at] ?? "")) && /\d/.test(found[2]) === numbered;) {
     const end = until((other) => other.trim() && other.search(/\S/) <= indent, at + 1);
     const width = found[0].length;
-    const inner = lines.slice(at + 1, end).map((other) => other.slice(Math.min(width, Math.max(other.search(/\S/), 0))));
+    const inner = lines
+      .slice(at + 1, end)
+      .map((other) => other.slice(Math.min(width, Math.max(other.search(/\S/), 0))));
     items.push(h("li", blocks([lines[at].slice(width), ...inner], depth + 1)));
     at = end;
   }

@@ -103,7 +103,8 @@ class SessionPage {
 
   /** The focus is left where it is: an Enter that was meant for a message must never allow a command. */
   #ask(question) {
-    const answer = (verdict) => this.composer.attempt(() => post(`${this.path}/answer`, { question: question.seq, verdict }));
+    const answer = (verdict) =>
+      this.composer.attempt(() => post(`${this.path}/answer`, { question: question.seq, verdict }));
     if (this.#question.contains(document.activeElement)) this.composer.focus();
     fill(this.#question, question && questionCard(question, answer));
     this.#doing("");
@@ -112,7 +113,9 @@ class SessionPage {
   #drawPlan(tasks) {
     const done = tasks.filter((task) => task.status === "completed").length;
     const now = tasks.find((task) => task.status === "in_progress");
-    const items = tasks.map(({ text, status = "pending" }) => h("li", { "data-status": status }, icon(TASK_ICONS[status]), text));
+    const items = tasks.map(({ text, status = "pending" }) =>
+      h("li", { "data-status": status }, icon(TASK_ICONS[status]), text),
+    );
     const summary = h("summary", h("b", `Plan ${done}/${tasks.length}`), now?.text);
     const open = this.#plan.firstChild?.open ?? false;
     fill(this.#plan, tasks.length > 0 && h("details.plan", { open }, summary, h("ol", items)));
@@ -122,7 +125,11 @@ class SessionPage {
     const { id, title, chat, parent, workspace } = this.session;
     const meter = this.#meter;
     const usage = meter?.usage ?? this.session.usage;
-    const [tone, state] = this.#question.firstChild ? ["warn", "needs you"] : this.#open ? ["live", "running"] : ["idle", "idle"];
+    const [tone, state] = this.#question.firstChild
+      ? ["warn", "needs you"]
+      : this.#open
+        ? ["live", "running"]
+        : ["idle", "idle"];
     const figure = (value, name) => h("span.figure", h("b", value), name);
     refill(this.#head, [title, state, meter], () => [
       h(

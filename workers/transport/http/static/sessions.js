@@ -17,8 +17,14 @@ export function sessionsView({ signal, stack }) {
     const known = [...newest, ...older.filter(({ id }) => !newest.some((other) => other.id === id))];
     const wanted = search.value.trim().toLowerCase();
     const shown = known.filter(({ id, title, chat }) => `${id} ${title} ${chat}`.toLowerCase().includes(wanted));
-    const rows = shown.map((session) => ({ ...session, updated: ago(session.updated), state: stack.stateOf(session.id) }));
-    const nothing = known.length ? "No session here matches." : "No sessions yet. Those from an editor or a terminal appear here too.";
+    const rows = shown.map((session) => ({
+      ...session,
+      updated: ago(session.updated),
+      state: stack.stateOf(session.id),
+    }));
+    const nothing = known.length
+      ? "No session here matches."
+      : "No sessions yet. Those from an editor or a terminal appear here too.";
     refill(list, [rows, nothing], () => (rows.length ? rows.map(row) : h("p.empty", nothing)));
     more.hidden = !cursor;
   }
@@ -35,7 +41,14 @@ export function sessionsView({ signal, stack }) {
   };
   poll("/sessions", 3000, signal, show, (error) => refill(list, error.message, () => problem(error.message)));
   requestAnimationFrame(() => composer.focus());
-  return page("Sessions", null, h(".starter", composer.node), h(".section-head", h("h2", "Recent"), search), list, more);
+  return page(
+    "Sessions",
+    null,
+    h(".starter", composer.node),
+    h(".section-head", h("h2", "Recent"), search),
+    list,
+    more,
+  );
 }
 
 async function start(content, key) {

@@ -1,6 +1,8 @@
 // What every view may want to know of the stack, polled once for all of them.
 
-import { poll } from "./api.js";
+import { get, poll } from "./api.js";
+
+const RECENT = "/sessions?limit=20";
 
 export class Stack extends EventTarget {
   status = null;
@@ -8,9 +10,16 @@ export class Stack extends EventTarget {
 
   constructor(signal) {
     super();
-    const keep = (news) => Object.assign(this, news).dispatchEvent(new Event("change"));
-    poll("/status", 1500, signal, (status) => keep({ status }));
-    poll("/sessions?limit=20", 3000, signal, ({ sessions }) => keep({ sessions }));
+    poll("/status", 1500, signal, (status) => this.#keep({ status }));
+    poll(RECENT, 3000, signal, ({ sessions }) => this.#keep({ sessions }));
+  }
+
+  /** Ahead of the next poll, which also makes up for a failure here. */
+  refresh() {
+    get(RECENT).then(
+      ({ sessions }) => this.#keep({ sessions }),
+      () => {},
+    );
   }
 
   watch(signal, draw) {
@@ -26,5 +35,9 @@ export class Stack extends EventTarget {
 
   titleOf(id) {
     return this.sessions.find((session) => session.id === id)?.title || id;
+  }
+
+  #keep(news) {
+    Object.assign(this, news).dispatchEvent(new Event("change"));
   }
 }

@@ -91,7 +91,9 @@ export class Transcript {
       case "resume":
         return this.#mark(".survived", "shield", `Survived a restart at ${clock(record.time)} and went on`);
       case "miss":
-        return REMEDIES[record.remedy] && this.#mark("", "again", `${REMEDIES[record.remedy]}: ${record.problem.message}`);
+        return (
+          REMEDIES[record.remedy] && this.#mark("", "again", `${REMEDIES[record.remedy]}: ${record.problem.message}`)
+        );
       case "notice":
         return this.#mark("", "alert", record.text);
       case "summary":
@@ -109,7 +111,13 @@ export class Transcript {
     this.#calls.clear();
     if (failure) this.#add(problem(`${failure.message} ${failure.hint ?? ""}`));
     const used = tokens(usage) > 0 && [`${count(tokens(usage))} tokens`, usage.cost_usd > 0 && cost(usage)];
-    const facts = [`Turn ${turn}`, STOPS[stop_reason], time > this.#began && duration(time - this.#began), used, census];
+    const facts = [
+      `Turn ${turn}`,
+      STOPS[stop_reason],
+      time > this.#began && duration(time - this.#began),
+      used,
+      census,
+    ];
     this.#add(h("footer", facts.flat().filter(Boolean).join(" · ")));
     this.#turn = null;
   }

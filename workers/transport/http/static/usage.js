@@ -12,10 +12,13 @@ const spent = (usage) => usage.cost_usd ?? usage.budget_usd;
 
 export function usageView({ query, signal, stack }) {
   const days = PERIODS.find((period) => period === Number(query.get("days"))) ?? 30;
-  const choice = (period) => h("a", { href: `#/usage?days=${period}`, "aria-current": period === days && "true" }, `${period} days`);
+  const choice = (period) =>
+    h("a", { href: `#/usage?days=${period}`, "aria-current": period === days && "true" }, `${period} days`);
   const body = h(".stack", h("p.empty", "Adding up the logs…"));
   const show = (report) => refill(body, report, () => draw(report, stack));
-  poll(`/usage?days=${days}`, REFRESH_MS, signal, show, (error) => refill(body, error.message, () => problem(error.message)));
+  poll(`/usage?days=${days}`, REFRESH_MS, signal, show, (error) =>
+    refill(body, error.message, () => problem(error.message)),
+  );
   return page("Usage", h("nav.segments", { "aria-label": "Period" }, PERIODS.map(choice)), body);
 }
 
@@ -26,7 +29,8 @@ function draw({ total, days, models, sessions, unreadable }, stack) {
   const figures = (used) => [used.requests, count(tokens(used.usage)), cost(used.usage)];
   const columns = [">Requests", ">Tokens", ">Cost"];
   return [
-    unreadable.length > 0 && problem(`${plural(unreadable.length, "session")} could not be read. Run \`perdure sessions verify\`.`),
+    unreadable.length > 0 &&
+      problem(`${plural(unreadable.length, "session")} could not be read. Run \`perdure sessions verify\`.`),
     h(
       ".tiles",
       tile("Cost", cost(usage), usage.cost_usd === null ? "a model has no known price" : "at known prices"),
@@ -39,9 +43,16 @@ function draw({ total, days, models, sessions, unreadable }, stack) {
       chart("Tokens a day", days, count, { input: (of) => of.input_tokens, output: (of) => of.output_tokens }),
       chart("Cost a day", days, dollars, { cost: spent }),
     ),
-    models.length > 0 && table(["Model", ...columns], models.map((used) => [used.name || "unknown", ...figures(used)])),
+    models.length > 0 &&
+      table(
+        ["Model", ...columns],
+        models.map((used) => [used.name || "unknown", ...figures(used)]),
+      ),
     sessions.length > 0 &&
-      table(["Session", ...columns], sessions.map((used) => [sessionLink(used.name, stack.titleOf(used.name)), ...figures(used)])),
+      table(
+        ["Session", ...columns],
+        sessions.map((used) => [sessionLink(used.name, stack.titleOf(used.name)), ...figures(used)]),
+      ),
   ];
 }
 
@@ -63,7 +74,9 @@ function chart(title, days, format, series) {
     bars[chosen].classList.remove("chosen");
     chosen = Math.max(0, Math.min(days.length - 1, index));
     bars[chosen].classList.add("chosen");
-    const parts = names.map((name, n) => h(`span.key.${name}`, `${format(values[chosen][n])} ${names.length > 1 ? name : ""}`));
+    const parts = names.map((name, n) =>
+      h(`span.key.${name}`, `${format(values[chosen][n])} ${names.length > 1 ? name : ""}`),
+    );
     fill(readout, h("b", dayName(days[chosen].name)), parts);
   };
   const segment = (value, n) => {
@@ -77,8 +90,14 @@ function chart(title, days, format, series) {
   return h(
     "figure.card.chart",
     h("figcaption", h("h2", title), readout),
-    h(".scale", [top, top / 2, 0].map((value) => h("small", format(value)))),
+    h(
+      ".scale",
+      [top, top / 2, 0].map((value) => h("small", format(value))),
+    ),
     h(".bars", { tabindex: 0, role: "group", "aria-label": `${title}; the arrow keys choose a day`, onkeydown }, bars),
-    h(".days", [0, days.length >> 1, days.length - 1].map((index) => h("small", dayName(days[index].name)))),
+    h(
+      ".days",
+      [0, days.length >> 1, days.length - 1].map((index) => h("small", dayName(days[index].name))),
+    ),
   );
 }

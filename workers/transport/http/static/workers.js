@@ -15,7 +15,8 @@ export function workersView({ signal, stack }) {
   const [summary, cards, turns] = [h("small"), h(".grid"), h("")];
   stack.watch(signal, ({ status }) => {
     if (!status) return;
-    const age = (since) => (status.time - since < 60 ? `${Math.floor(status.time - since)} s` : duration(status.time - since));
+    const age = (since) =>
+      status.time - since < 60 ? `${Math.floor(status.time - since)} s` : duration(status.time - since);
     const restarts = status.workers.reduce((sum, worker) => sum + worker.restarts, 0);
     summary.textContent = `Up for ${age(status.since)} · ${plural(restarts, "restart")}`;
     refill(cards, status, () => status.workers.map((worker) => card(worker, age)));
