@@ -6,6 +6,7 @@ import os
 import pytest
 
 from perdure.protocol import settings
+from perdure.protocol.secrets import PLACEHOLDER
 from perdure.workers.loop.model import ModelError
 from perdure.workers.loop.providers.keys import Key
 from tests.providers.wire import attempt, http, model_at, ok, on_a_loop, once, serving
@@ -73,4 +74,4 @@ async def test_a_command_that_hangs_is_ended_with_its_children(tmp_path):
 @on_a_loop
 async def test_a_key_that_the_server_quotes_is_masked():
     error = await once(http(401, {"error": f"Incorrect API key provided: {KEY}."}), api_key=KEY)
-    assert error.problem.message.endswith("Incorrect API key provided: [the key].")
+    assert error.problem.message.endswith(f"Incorrect API key provided: {PLACEHOLDER}.")

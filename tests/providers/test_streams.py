@@ -78,6 +78,7 @@ def test_either_terminal_signal_ends_a_reply(ending):
         ("openai", b""),
         ("openai", b": keepalive\n\n"),
         ("openai", sse(HELLO)),
+        ("openai", sse(delta("null", content="hello"))),
         ("openai", sse(HELLO) + b'data: {"choi'),
         ("openai", sse(HELLO, '{"choices": [{"delta": {"content": "lost', HELLO, DONE)),
         ("openai", sse(HELLO, delta("error"), DONE)),

@@ -57,7 +57,7 @@ class ChatDraft(Draft):
             self._take_delta(mapping(delta))
         elif not self.size:  # some streams end by repeating the whole message
             self._take_delta(mapping(choice.get("message")), whole=True)
-        if reason := string(choice.get("finish_reason")).lower():
+        if (reason := string(choice.get("finish_reason")).lower()) not in ("", "null", "none"):
             if reason in _ABORTS:
                 raise failures.cut(f"The model's server gave up on the reply ({reason}).")
             self.stop = "refusal" if self._refused else _STOPS.get(reason, self.stop or "end_turn")

@@ -5,9 +5,12 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from ....protocol import settings
 from ....protocol.errors import PerdureError, Problem
 from ....protocol.records import Tool
+from ....protocol.secrets import mask
 from ....protocol.usage import Usage
 from ..model import AssistantMessage, Completion, Listener, Model, ModelError, UserMessage
 from . import prices, window
@@ -23,7 +26,6 @@ LOADING_S = 600.0  # and to load its model
 ASK_AGAIN_S = 60.0  # about a window that the server could not tell yet
 
 _FREE = prices.Listing((prices.Rates(0, 0, 0, 0),))
-_MASKED_CHARS = 8  # a shorter key is a placeholder such as "none", and masking it would garble words
 
 
 class Remote:
@@ -76,8 +78,9 @@ class Remote:
         try:
             return await self._attempt(body, listener)
         except ModelError as error:
-            error.problem = self._masked(error.problem)
-            if error.problem.type == "model_refused" and self._amendments.learn(error.problem.message, body):
+            said = mask(error.problem.message, self.secrets)  # servers quote the key that they refuse
+            error.problem = replace(error.problem, message=said)
+            if error.problem.type == "model_refused" and self._amendments.learn(said, body):
                 error.cause = "transient"
             raise
 
@@ -128,14 +131,6 @@ class Remote:
     async def _read_catalogue(self) -> None:
         listing = await prices.look_up(str(self._server.route), self.config.name)
         self._listing = prices.with_settings(listing, self.config)
-
-    def _masked(self, problem: Problem) -> Problem:
-        """Servers quote the key that they refuse."""
-        message = problem.message
-        for secret in self.secrets:
-            if len(secret) >= _MASKED_CHARS:
-                message = message.replace(secret, "[the key]")
-        return Problem(problem.type, message, problem.hint)
 
 
 class Providers:
