@@ -100,9 +100,7 @@ class Agent:
 
     async def _new(self, ask: Ask, params: p.New, caller: Caller) -> Lines:
         session, servers, (system, appended) = f"ses_{ask.key[:16]}", params.servers(), params.system()
-        opening = m.Open(session, ask.key, params.workspace(), exclusive=True, system=system)
-        if appended:
-            raise p.invalid("A system prompt cannot be appended.", "Use the mode override.")
+        opening = m.Open(session, ask.key, params.workspace(), exclusive=True, system=system, appended=appended)
         info = await self._loop.call(opening, m.SessionInfo)
         if servers:  # the place stays before this, so that the client hears of a server that failed
             await self._loop.call(m.Configure(session, f"{ask.key}.mcp", servers=servers), m.SessionInfo)

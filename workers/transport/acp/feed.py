@@ -57,6 +57,8 @@ class Feed:
         async with aclosing(self._loop.stream(Follow(self.place.session, until, cursor=self.place.cursor))) as events:
             async for event in events:
                 await self._pass_on(event)
+                if until == "idle" and not (self.place.prompt or self.place.turn):
+                    return  # without waiting for a turn that another client has begun since
 
     async def replay(self, info: SessionInfo) -> bytes:
         """Send the conversation so far, and return the last of it.

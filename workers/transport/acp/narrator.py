@@ -53,7 +53,7 @@ class Narrator:
         if self._dialect.goose:
             return acp.notification("_goose/unstable/session/update", {"sessionId": self._session, **_goose(meter)})
         cost = {"cost": {"amount": meter.usage.cost_usd, "currency": "USD"}} if meter.usage.cost_usd else {}
-        return self._update("usage_update", used=max(meter.fill, 0), size=meter.window, **cost)
+        return self._update("usage_update", used=meter.fill, size=meter.window, **cost)
 
     def notice(self, text: str, severity: str = "warning") -> bytes:
         """For a client without notices it is a thought, which is shown but not taken for the answer."""
@@ -199,7 +199,7 @@ def _goose(meter: Meter) -> Json:
         "accumulatedOutputTokens": usage.output_tokens,
         "accumulatedTotalTokens": usage.total_tokens,
         "accumulatedCachedInputTokens": usage.cached_tokens or None,
-        "used": max(meter.fill, 0),
+        "used": meter.fill,
         "contextLimit": meter.window or None,
         "model": meter.model or None,
     }
