@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError
 
 from ...protocol.errors import PerdureError
@@ -24,13 +24,15 @@ class Refused(PerdureError):
 
 def fetch(repository: str, files: Iterable[str]) -> Path:
     """Download what is missing of `files`, and return their folder. The caller is the cache's only writer."""
-    folder = models.folder_of(repository)
+    folder, endpoint = models.folder_of(repository), os.environ.get("HF_ENDPOINT") or None
     for leftover in folder.glob(".cache/**/*.incomplete"):  # of a download that was killed
         leftover.unlink()
     for file in files:
         if not (folder / file).is_file():
             try:
-                hf_hub_download(repository, file, local_dir=folder, endpoint=os.environ.get("HF_ENDPOINT") or None)
+                # Asked first, since a download retries an unreachable hub for half a minute before it says so.
+                get_hf_file_metadata(hf_hub_url(repository, file, endpoint=endpoint), endpoint=endpoint)
+                hf_hub_download(repository, file, local_dir=folder, endpoint=endpoint)
             except Exception as error:  # its transports (HTTP, and Xet in Rust) have no error class in common
                 if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
                     raise

@@ -69,9 +69,17 @@ ROWS = np.arange(32, dtype=np.float32)[:, None].repeat(32, axis=1)
 def tiny_model():
     """The three files of a Llama with one layer, as Transformers saves them."""
     config = {
-        "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "max_position_embeddings": 2048,
-        "num_attention_heads": 4, "num_key_value_heads": 2, "rope_theta": 1000, "rms_norm_eps": 1e-5,
-        "vocab_size": 4, "bos_token_id": 0, "eos_token_id": 0,
+        "hidden_size": 32,
+        "intermediate_size": 32,
+        "num_hidden_layers": 1,
+        "max_position_embeddings": 2048,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "rope_theta": 1000,
+        "rms_norm_eps": 1e-5,
+        "vocab_size": 4,
+        "bos_token_id": 0,
+        "eos_token_id": 0,
     }
     tokenizer = {
         "model": {"vocab": {"ab": 3, "b": 1, "a": 2}, "merges": ["a b"]},

@@ -32,7 +32,7 @@ def test_a_question_is_answered_and_a_tool_is_called(user):
     answer = json.loads(output_of(user.start("What is the capital of France?")))
     assert "Paris" in answer["text"] and answer["usage"]["output_tokens"] > 0
     answer = json.loads(output_of(user.start("Run the command `touch made.txt`.", session="b")))
-    assert answer["calls"].get("run") and (user.workspace / "made.txt").exists()
+    assert "run" in answer["calls"] and (user.workspace / "made.txt").exists()
 
 
 def test_a_turn_outlives_the_model_server(user):

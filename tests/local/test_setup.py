@@ -1,6 +1,7 @@
 """Getting the program and the model, against a stand-in hub and installer."""
 
 import os
+import socket
 import subprocess
 import sys
 
@@ -169,6 +170,13 @@ def test_a_hub_that_fails_without_refusing_is_no_reason_to_fall_back(computer):
     computer.hub.files[DEFAULT] = 400
     assert "Could not download" in computer.failure()
     assert computer.hub.downloads() == []
+
+
+def test_a_hub_that_cannot_be_reached_is_explained(computer, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        assert "Connection refused" in computer.failure()
 
 
 def test_every_part_of_a_split_model_is_fetched(computer):
