@@ -1,4 +1,4 @@
-"""Checks a frame against ACP's published schema, by the type of its method: the schema's root accepts nearly anything."""
+"""Checks a frame against ACP's published schema: by its method's type, since the root accepts nearly anything."""
 
 import json
 from functools import cache
@@ -32,7 +32,9 @@ def checker(version):
     def check(frame, method):
         (body,) = {"params", "result", "error"} & set(frame)
         assert frame["jsonrpc"] == "2.0" and set(frame) <= {"jsonrpc", "id", "method", body}
-        if body == "error" or not method.startswith("_"):
+        if (method, body) == ("session/cancel", "result"):  # the schema knows it only as a notification
+            assert frame[body] == {}
+        elif body == "error" or not method.startswith("_"):
             validator = _validator(version, None if body == "error" else method, body == "result")
             fault = best_match(validator.iter_errors(frame[body]))
             assert fault is None, f"{fault.message} in {frame}"

@@ -4,7 +4,8 @@ import json
 
 from hypothesis import strategies as st
 
-FIELDS = """sessionId cwd mcpServers prompt type text data mimeType uri resource blob name command args env url value
+# Without `command` and `url`: no made-up MCP server may be started or called.
+FIELDS = """sessionId cwd mcpServers prompt type text data mimeType uri resource blob name args env value
     systemPrompt mode content _meta append configId modeId expectedRunId cursor replayFrom idempotencyKey
     protocolVersion info speaker goose customNotifications session notices"""
 WORDS = "text image resource resource_link http stdio start append override approval model ask image/png / ../x"
