@@ -23,16 +23,27 @@ class Connection:
     """The relay's side that faces the stack. Making one starts the stack, or raises the reason why not."""
 
     def __init__(self, profile: str | None, stdio: Stdio) -> None:
-        stack = Stack(Home.find(os.environ, profile), os.environ)
+        self._stack = stack = Stack(Home.find(os.environ, profile), os.environ)
         stdio.max_line_bytes = stack.settings.limits.max_line_bytes
-        self.terms: Terms = stack.attach(_say, worker="transport")
+        try:
+            self._terms, self._stopped = stack.attach(_say, worker="transport"), False
+        except PerdureError:
+            stack.leave()
+            raise
         self.client = Client(stack.home, "transport", stack.tend)
         self.board = Switchboard(self.client.link, stdio.write)
+
+    def terms(self) -> Terms:
+        """After a stop, somebody else may have started the stack, with looser settings than this client's."""
+        if self._stopped and self._stack.status():
+            self._terms, self._stopped = self._stack.attach(_say, worker="transport"), False
+        return self._terms
 
     def wait(self, timeout_s: float) -> None:
         try:
             self.client.wait(timeout_s)
         except PerdureError as error:
+            self._stopped = True
             self.board.give_up(error.problem)
 
 
@@ -42,9 +53,12 @@ class Relay:
         self._connection: Connection | None = None
         self._readable = False
 
-    def run(self) -> None:
-        with suppress(PerdureError):  # the first request tries again, and has someone to tell
+    def run(self) -> bool:
+        """Serve until the client leaves, and return whether there ever was a stack to serve it from."""
+        try:
             self._connect()
+        except PerdureError as error:  # the first request tries again, and has someone to tell
+            _say(str(error.problem))
         while not self._stdio.closed:
             if self._connection:
                 self._connection.wait(self._timeout_s(self._connection))
@@ -54,14 +68,11 @@ class Relay:
                 self._read()
             self._stdio.flush(self._read)
         self._finish()
+        return self._connection is not None
 
     def _connect(self) -> Connection:
         if self._connection is None:
-            try:
-                self._connection = Connection(self._profile, self._stdio)
-            except PerdureError as error:
-                _say(str(error.problem))
-                raise
+            self._connection = Connection(self._profile, self._stdio)
             # Only noted, so that what `wait` raises is always about the stack.
             self._connection.client.add_reader(self._stdio.source, self._note_readable)
         return self._connection
@@ -86,7 +97,7 @@ class Relay:
         try:
             if method is not None:
                 connection = self._connect()
-                connection.board.ask(id, method, body, *connection.terms)
+                connection.board.ask(id, method, body, *connection.terms())
             elif self._connection:
                 self._connection.board.respond(id, body)
         except PerdureError as error:
@@ -103,9 +114,9 @@ class Relay:
 
 def main(profile: str | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    stdio, status = Stdio.take(Limits().max_line_bytes), 0
+    stdio = Stdio.take(Limits().max_line_bytes)
     try:
-        Relay(profile, stdio).run()
+        status = 0 if Relay(profile, stdio).run() else 1
     except PerdureError as error:
         _say(str(error.problem))
         stdio.write(acp.error(acp.NULL, error.problem))

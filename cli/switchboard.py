@@ -131,8 +131,7 @@ class Switchboard:
                 self._next(seat)
             case Lines(data, place, served):
                 seat.heard = True
-                # A request that fails half-way must leave the place as it found it.
-                if place and (final or served or not seat.asks):
+                if place and not place.replay_to:  # a replay that fails half-way leaves the place as it was
                     self._move(seat, place)
                 self._write(data)
                 if final or served:

@@ -116,6 +116,12 @@ def test_a_last_line_without_a_newline_is_answered_before_the_exit(stack):
     assert json.loads(stack.cli("acp", input=line).stdout)["error"]["code"] == -32600
 
 
+def test_a_missing_profile_is_an_error_for_the_editor_and_the_shell(stack):
+    line = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": V1}).encode()
+    ended = stack.cli("--profile", "nope", "acp", input=line, code=1)
+    assert json.loads(ended.stdout)["error"]["data"]["type"] == "no_such_profile" and "nope" in ended.stderr
+
+
 def test_the_relay_loads_neither_click_nor_asyncio():
     code = "import sys, perdure.cli.relay; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-Pc", code], capture_output=True, text=True, check=True).stdout.split()

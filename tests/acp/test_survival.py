@@ -81,6 +81,18 @@ def test_a_deliberate_stop_is_reported_and_the_connection_works_again_after_up(c
     assert acp.text() == "resumed"
 
 
+def test_a_clients_stricter_approval_holds_on_a_stack_that_was_started_after_it(connect, own_stack, model):
+    model.script(calls("run", {"command": "true"}), says("done"))
+    own_stack.set(tools_approval="ask")
+    acp = connect(V1, own_stack, stderr=subprocess.DEVNULL)
+    session = acp.new()
+    own_stack.cli("down")
+    assert "error" in acp.prompt(session)
+    own_stack.set(tools_approval="allow")
+    own_stack.cli("up")
+    assert "result" in acp.prompt(session) and len(acp.frames(PERMISSION)) == 1
+
+
 def test_a_start_that_fails_reaches_the_editor_and_is_tried_again(connect, own_stack):
     own_stack.configure("[tools]\naproval = 'ask'\n")
     acp = connect(None, own_stack, stderr=subprocess.DEVNULL)
