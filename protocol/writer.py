@@ -1,6 +1,7 @@
 """Writing a session's folder. Only the loop does, and every call here blocks until its work is durable."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -31,8 +32,13 @@ class Writer:
             raise
 
     def append(self, lines: bytes) -> None:
-        self._file.write(lines)
-        self._file.sync()
+        try:
+            self._file.write(lines)
+            self._file.sync()
+        except OSError:
+            with suppress(OSError):  # at once, or a loop that starts after a kill now would trust these bytes
+                self._file.truncate(self._synced)
+            raise
         self._synced += len(lines)
 
     def roll(self, checkpoint: bytes) -> None:

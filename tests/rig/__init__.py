@@ -2,6 +2,7 @@
 
 from .model import Answer, Hold, ScriptedModel, calls, fails, says, text_of
 from .stack import Stack
+from .talk import Talk
 from .waiting import PATIENCE_S, need, wait_for
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "Hold",
     "ScriptedModel",
     "Stack",
+    "Talk",
     "calls",
     "fails",
     "need",

@@ -84,9 +84,8 @@ class ScriptedModel:
     """`script` queues answers, the last of which repeats. Or set `respond` to a function of the request."""
 
     def __init__(self, socket_path=None):
-        self.bodies, self.requests, self.headers, self.objections = [], [], [], []
         self._lock = threading.Lock()
-        self.script(says("ok"))
+        self.reset()
         kind = socketserver.ThreadingUnixStreamServer if socket_path else socketserver.ThreadingTCPServer
         options = {"daemon_threads": True, "request_queue_size": 1024, "handle_error": lambda *_: None}
         self._server = type("Server", (kind,), options)(str(socket_path) if socket_path else ("127.0.0.1", 0), _Handler)
@@ -94,6 +93,10 @@ class ScriptedModel:
         self.port = None if socket_path else self._server.server_address[1]
         self.url = f"unix://{socket_path}" if socket_path else f"http://127.0.0.1:{self.port}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def reset(self):
+        self.bodies, self.requests, self.headers, self.objections = [], [], [], []
+        self.script(says("ok"))
 
     def script(self, *answers):
         queue = deque(answers)

@@ -4,18 +4,30 @@ from collections import Counter
 from itertools import pairwise
 
 from perdure.protocol import records as r
-from perdure.protocol.fold import fold
+from perdure.protocol.fold import apply
 from perdure.protocol.log import Log, session_ids
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Ended, Logged, Said
+from perdure.protocol.state import State
 from perdure.protocol.verify import verify
 
 from .disk import Disk
 
 
+class Folded(list):
+    """A log's entries, with its state and the usage after each record."""
+
+    def __init__(self, entries):
+        super().__init__(entries)
+        self.state, self.usage_at = State(), {}
+        for entry in self:
+            apply(self.state, entry)
+            self.usage_at[self.state.seq] = self.state.usage
+
+
 def audit(world, clients):
     disk = Disk(world.medium)
-    logs = {id: list(Log(world.home, id, disk).entries()) for id in session_ids(world.home, disk)}
+    logs = {id: Folded(Log(world.home, id, disk).entries()) for id in session_ids(world.home, disk)}
     for id, log in logs.items():
         if not any(isinstance(entry, r.Damage) for entry in log) or not world.medium.zeroed:
             for fault in verify(world.home, id, disk):
@@ -67,7 +79,7 @@ def _acknowledged_once(client, logs):
 
 
 def _every_turn_ended(world, id, log):
-    if fold(log).open_turn:
+    if log.state.open_turn:
         yield f"P2: the last turn of {id} never ended"
     for end in _of(log, r.End):
         excused = world.disk_failed or world.medium.zeroed
@@ -100,7 +112,7 @@ def _usage_is_counted(world, id, log):
             unreported += 1
         elif not one.refused and record.usage != one.usage:
             yield f"P4: request {one.request} of {id} cost {one.usage}, and the log has {record.usage}"
-    totals = fold(log).usage
+    totals = log.state.usage
     children = [result.spent for result in _of(log, r.Result) if result.spent]
     tokens = sum(record.usage.input for record in settled.values() if record.usage)
     if totals.unreported_rounds < unreported or totals.input_tokens != tokens + sum(c.input_tokens for c in children):
@@ -127,7 +139,7 @@ def _each_event_once(seen, log):
         for event in seen.events
         if isinstance(event, Logged | Ended)
     ]
-    state = fold(log)
+    state = log.state
     due = [record for record in log if not isinstance(record, r.Start | r.Checkpoint | r.Damage)]
     if seen.prompt is None:
         due = [record for record in due if state.is_active(record.turn)]
@@ -136,10 +148,8 @@ def _each_event_once(seen, log):
     if [(record.seq, record.time) for record in told] != [(record.seq, record.time) for record in due]:
         yield f"P6: a client of {seen.session} got records {[one.seq for one in told]} for {[one.seq for one in due]}"
     for event in seen.events:
-        if meter := getattr(event, "meter", None):
-            upto = next(place for place, entry in enumerate(log) if getattr(entry, "seq", 0) >= event.cursor.seq)
-            if meter.usage != fold(log[: upto + 1]).usage:
-                yield f"P4: a client was told {meter.usage}, which the log does not bear out"
+        if (meter := getattr(event, "meter", None)) and meter.usage != log.usage_at.get(event.cursor.seq):
+            yield f"P4: a client was told {meter.usage}, which the log does not bear out"
 
 
 def _shown_text_is_kept(world, seen, log):

@@ -22,8 +22,9 @@ class Folder:
 class Medium:
     """What outlasts the processes."""
 
-    def __init__(self, *folders):
+    def __init__(self, *folders, forgetful):
         self.root, self.zeroed = Folder(), False
+        self.forgetful = forgetful  # whether a failed sync drops the pages that it did not store, as Linux may
         for path in folders:
             folder = self.root
             for name in _parts(path):
@@ -96,7 +97,7 @@ class Disk:
         if name not in entries:
             self.point("write")
             entries[name] = Inode()
-        return File(entries[name], self.point)
+        return File(entries[name], self.point, self.medium.forgetful)
 
     def make_folder(self, folder):
         node = self.medium.root
@@ -124,8 +125,8 @@ class Disk:
 
 
 class File:
-    def __init__(self, inode, point):
-        self._inode, self._point = inode, point
+    def __init__(self, inode, point, forgetful):
+        self._inode, self._point, self._forgetful = inode, point, forgetful
 
     def write(self, data):
         """In two halves, as the system may take only a part."""
@@ -138,7 +139,8 @@ class File:
         try:
             self._point("sync")
         except OSError:
-            inode.lost = range(inode.lost.start if inode.lost else len(inode.synced), len(inode.data))
+            if self._forgetful:
+                inode.lost = range(inode.lost.start if inode.lost else len(inode.synced), len(inode.data))
             raise
         inode.sync()
 

@@ -5,6 +5,7 @@ import logging
 import traceback
 from contextlib import closing
 from itertools import count
+from random import Random
 
 from .audit import audit, unattended
 from .clients import Client
@@ -37,7 +38,12 @@ def schedules(seed):
 
 
 def all_schedules(first_seed=0, step=1):
-    return (schedule for seed in count(first_seed, step) for schedule in schedules(seed))
+    """Each seed's sweep, mixed with as many other workloads that get one fault at a random point."""
+    for seed in count(first_seed, step):
+        random = Random(seed)
+        for schedule in schedules(seed):
+            yield schedule
+            yield Schedule(random.getrandbits(32), random.randrange(1, 200), random.choice(CRASHES + DISK_FAILURES))
 
 
 def report(world):
@@ -63,8 +69,7 @@ async def _live(world):
         world.breaches.append("P2: a client is still waiting")
     else:
         await asyncio.sleep(1)
-        if world.schedule.fault != "fail_and_kill":  # that with a power loss too is beyond the promises
-            world.medium.lose_power(world.random)  # all that anybody was told must be durable by now
+        world.medium.lose_power(world.random)  # all that anybody was told must be durable by now
         world.breaches += audit(world, clients)
     for process in (people, *world.workers.values()):
         process.on_death.clear()

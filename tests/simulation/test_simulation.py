@@ -10,7 +10,7 @@ from perdure.workers.vm.dispatch import Dispatcher
 from .run import all_schedules, report, run
 from .world import Schedule
 
-SHARES, SCHEDULES = 8, 2400
+SHARES, SCHEDULES = 4, 2000
 
 
 @pytest.mark.parametrize("share", range(SHARES))

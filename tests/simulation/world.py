@@ -45,7 +45,8 @@ class World:
     def __init__(self, schedule):
         self.schedule, self.random, self.home = schedule, Random(schedule.seed), HOME
         self.loop = Loop(self.random)
-        self.medium = Medium(HOME.sessions, HOME.memory)
+        # A kill between a failed sync and the truncation that follows it is beyond the promises on such a disk.
+        self.medium = Medium(HOME.sessions, HOME.memory, forgetful=schedule.fault != "fail_and_kill")
         self.network = Network(self.loop, self.random, self.point)
         self.settings = Settings(
             tools=Tools(approval=self.random.choice(("allow", "allow", "auto")), question_s=2.0),
@@ -95,11 +96,13 @@ class World:
     def _inject(self, fault, process, kind):
         if fault.endswith("_again") or fault == "fail_and_kill":  # the second blow lands in the recovery
             self._faults[len(self.points) + self.random.randrange(1, 25)] = "power" if "power" in fault else "kill"
-        if fault in DISK_FAILURES:
+        if fault in DISK_FAILURES and kind == "send":
+            self._faults[len(self.points) + 1] = fault
+        elif fault in DISK_FAILURES:
             self.disk_failed = True
             self._outage_ends = self.loop.time() + OUTAGE_S * (fault == "fail_for_good")
             raise OSError(errno.EIO, "Input/output error")
-        if fault.startswith("power"):
+        elif fault.startswith("power"):
             self.lose_power()
         elif fault == "guest":  # as when machines are restored: new guests that remember nothing
             self._kill_guests()
