@@ -76,7 +76,7 @@ def _advance_session(state: State, record: r.AnyRecord) -> None:
             state.history.compact(record)
             state.surplus_tokens = 0
         case r.Start():
-            state.start, state.title = record, record.title
+            state.start, state.title = record, record.title or state.title
             _set_tools(state, record.tools)
         case r.Change():
             _change(state, record)

@@ -113,7 +113,7 @@ class _Audit:
         if first and not isinstance(record, opener):
             self._lose_track()
             yield f"the segment does not open with a {opener.__name__.lower()} record", RESTORE
-        elif not first and isinstance(record, r.Start | r.Checkpoint):
+        elif not first and isinstance(record, r.Start | r.Checkpoint if self._state.start else r.Checkpoint):
             yield f"record {record.seq} belongs at the head of a segment", FORK
         elif isinstance(record, r.Checkpoint):
             yield from self._checkpoint(record)

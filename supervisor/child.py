@@ -63,7 +63,8 @@ class Child:
     def hung_at(self, hang_s: float) -> float | None:
         if self.kill_at is not None or not self.alive or not self.pings:
             return None
-        return self.heard + (hang_s if self.state == "running" else max(hang_s, START_S))
+        loading = self.state != "running" and self.pid is not None
+        return self.heard + (max(hang_s, START_S) if loading else hang_s)
 
     def status(self, now: float) -> WorkerStatus:
         since = time.time() - (now - self.started) if self.alive else None

@@ -208,9 +208,18 @@ def test_a_log_that_an_editor_saved_again_loses_nothing(talk, resave):
 def test_damage_is_read_past_and_its_turn_number_is_not_used_again(talk):
     for prompt in ("first", "second", "third"):
         talk.turn(prompt)
-    edit_log(talk, lambda data: data.replace(b'"turn":3', b'"turn":3 ').replace(b"first", b"fIrst"))
+    edit_log(talk, lambda data: data.replace(b'"turn":3', b'"turn":3 ').replace(b'"first"', b'"fIrst"'))
     assert talk.turn("fourth").end.turn == 4
     assert [text for text, _ in said(talk) if text in ("first", "fIrst", "second", "fourth")] == ["second", "fourth"]
+
+
+def test_a_session_whose_baseline_is_damaged_gets_a_new_one(talk):
+    talk.turn("first")
+    edit_log(talk, lambda data: data.replace(b"You are", b"Yo\xff are"))
+    assert talk.turn().end.turn == 2
+    system, first, *_ = map(text_of, talk.model.requests[-1]["messages"])
+    assert system.startswith("You are Perdure") and first == "first"
+    assert [fault.offset for fault in verify(talk.stack.home, talk.session)] == [0]
 
 
 def test_an_open_turn_that_holds_damage_fails_and_dispatches_nothing(talk):

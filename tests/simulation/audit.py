@@ -1,8 +1,10 @@
 """The promises, checked against the logs, the model's ledger, the commands' effects and what the clients saw."""
 
+import json
 from collections import Counter
 from itertools import pairwise
 
+from perdure.protocol import facts
 from perdure.protocol import records as r
 from perdure.protocol.fold import apply
 from perdure.protocol.log import Log, session_ids
@@ -34,6 +36,7 @@ def audit(world, clients):
                 yield f"P2: {fault}"
         for check in (_every_turn_ended, _no_call_started_twice, _usage_is_counted, _retries_are_identical):
             yield from check(world, id, log)
+    yield from _facts_are_stored_once(world, logs, facts.read(world.home, disk))
     for client in clients:
         yield from _acknowledged_once(client, logs)
         for seen in client.seen:
@@ -82,6 +85,11 @@ def _every_turn_ended(world, id, log):
     if log.state.open_turn:
         yield f"P2: the last turn of {id} never ended"
     for end in _of(log, r.End):
+        told = (id, end.turn) in world.updates
+        if told != (end.outcome == "done") and (
+            told or (world.schedule.fault == "none" and not log[0].source and log.state.request)
+        ):
+            yield f"turn {end.turn} of {id} is {end.outcome}, and the memory worker was {'' if told else 'not '}told"
         excused = world.disk_failed or world.medium.zeroed
         if end.problem and end.problem.type not in ("simulated", "context_overflow", *["storage"] * excused):
             yield f"P2: turn {end.turn} of {id} failed for no good reason: {end.problem}"
@@ -100,6 +108,17 @@ def _no_call_started_twice(world, id, log):
             yield f"P3: call {call} ran, and the model was told that it did not"
         if result.status == "unknown" and not (world.lost_guest or world.disk_failed):
             yield f"P3: call {call} is unknown although its machine survived"
+
+
+def _facts_are_stored_once(world, logs, ledger):
+    stored = Counter(fact.text for fact in ledger.facts)
+    yield from (f"P1: the fact {text!r} is stored {count} times" for text, count in stored.items() if count > 1)
+    for log in logs.values():
+        replies = {reply.seq: reply for reply in _of(log, r.Reply)}
+        for result in (result for result in _of(log, r.Result) if result.status == "ok" and result.reply in replies):
+            call = replies[result.reply].calls[result.index]
+            if call.name == "remember" and not stored[json.loads(call.arguments)["text"]]:
+                yield f"P1: {call.arguments} was remembered, and is lost"
 
 
 def _usage_is_counted(world, id, log):

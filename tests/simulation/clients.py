@@ -16,7 +16,7 @@ from perdure.protocol.messages.events import Cursor, Ended, Logged
 
 ROUNDS = ("", "", "run", "run", "run,run", "run bogus", "plan,remember", "remember run", "delegate")
 WHIMS = ("", "", "", "steer", "cancel", "leave")
-CHORES = ("", "", "", "compact", "fork", "rewind", "configure", "import")
+CHORES = ("", "", "", "compact", "fork", "fork and delete", "rewind", "configure", "import")
 VERDICTS = ("allow", "allow", "allow", "allow_always", "deny", None)
 EXCUSES = {"storage", "session_busy", "no_such_run", "simulated", "compression_snapshot_stale", "invalid_request"}
 
@@ -85,8 +85,8 @@ class Client:
         elif chore == "import":
             past = [r.User(seq=1, content="old"), r.Reply(seq=2, calls=[r.Call("", "run", "{")])]
             await self._ask(m.Open(copy, key, "/work", exclusive=True, past=past))
-        elif chore == "fork" and (info := await self._ask(m.ForkSession(self.session, key, copy))):
-            if self._random.random() < 0.5:
+        elif chore in ("fork", "fork and delete"):
+            if (info := await self._ask(m.ForkSession(self.session, key, copy))) and chore != "fork":
                 self.done.pop()  # a repeated frame may make the fork again, and the delete may fail half told
                 await self._ask(m.DeleteSession(copy, info.uid))
 

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from perdure.protocol.frames import Ok
 from perdure.protocol.messages import memory, vm
-from perdure.protocol.messages.calls import Outcome
 from perdure.protocol.paths import Home
 from perdure.protocol.settings import Limits, Settings, Tools
 from perdure.workers.loop import service
 from perdure.workers.loop.baseline import Baseline, built_in_tools
 from perdure.workers.loop.budget import Day
 from perdure.workers.loop.world import World as LoopWorld
+from perdure.workers.memory.keeper import Keeper
+from perdure.workers.memory.tools import Tools as MemoryTools
 from perdure.workers.server import Server
 from perdure.workers.vm.dispatch import Dispatcher
 
@@ -54,7 +55,7 @@ class World:
         )
         self.unreliability = self.random.choice((0.0, 0.0, 0.15))
         self.points, self.breaches, self.sent, self.effects = [], [], [], Counter()
-        self.guests, self.workers, self.facts = {}, {}, {}
+        self.guests, self.workers, self.updates = {}, {}, set()
         self.lost_power = self.lost_guest = self.disk_failed = False
         self._faults = {schedule.point: schedule.fault}
         self._outage_ends = 0.0
@@ -168,11 +169,13 @@ class World:
         }
 
     def _memory(self, process, disk, spawn):
-        async def consult(request, caller):
-            self.facts[request.call.id] = request.call.arguments
-            return Outcome("ok", "kept")
+        tools = MemoryTools(HOME, disk, lambda: self.settings, Keeper(HOME, disk, self._now), None)
 
-        return {memory.Consult: consult, memory.SessionUpdated: _ok}
+        def updated(request, caller):
+            self.updates.add((request.session, request.turn))
+            return _ok(request, caller)
+
+        return {memory.Consult: lambda request, caller: tools.run(request.call), memory.SessionUpdated: updated}
 
 
 class _NoServers:

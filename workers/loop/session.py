@@ -5,7 +5,6 @@ told on the strength of a record until `synced` has returned, and records that f
 """
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -22,8 +21,8 @@ from ...protocol.log import Log, snapshot
 from ...protocol.messages.events import Lane
 from ...protocol.messages.loop import Picture
 from ...protocol.secrets import mask
-from ...protocol.state import State
 from ...protocol.writer import Writer, store_blob
+from .damage import new_start, report_damage
 from .narration import Told, narrate, retell
 from .request import Prefix
 from .spool import Spool, Stream
@@ -33,7 +32,6 @@ STRAGGLER_S = 0.05
 RECENT = 64  # events kept for followers; one that is further behind reads the log
 
 R = TypeVar("R", bound=r.AnyRecord)
-log = logging.getLogger(__name__)
 
 
 class Session:
@@ -45,7 +43,8 @@ class Session:
         newest = max((entry.seq for entry in entries[-RECENT:] if not isinstance(entry, r.Damage)), default=0)
         self.recent = deque(retell(id, self.state, entries, newest - RECENT), RECENT)
         self.recent_after = max(newest - RECENT, getattr(entries[0], "seq", 1) - 1) if entries else 0
-        self.start = _usable_start(self.log, self.state, entries)
+        report_damage(id, entries)
+        self.start = self.state.start or new_start(world, self.log)
         self.durable = self.state.seq
         self.problem: Problem | None = None  # why this object can no longer be used
         self.prefix = Prefix()
@@ -243,13 +242,3 @@ def _masked(value: Any, secrets: set[str]) -> Any:
     if isinstance(value, list | tuple):
         return [_masked(item, secrets) for item in value]
     return mask(value, secrets) if isinstance(value, str) else value
-
-
-def _usable_start(session: Log, state: State, entries: list[r.Entry]) -> r.Start:
-    for damage in [entry for entry in entries if isinstance(entry, r.Damage)][:10]:
-        log.warning("damage at offset %d: %s", damage.offset, damage.reason, extra={"session": session.session})
-    if state.start is None:
-        message = f"The first record of {session.path(0)} is damaged, and with it the session's workspace and prompt."
-        hint = "`perdure sessions export` and `perdure import` carry its messages into a new session."
-        raise PerdureError("damaged_start", message, hint)
-    return state.start

@@ -94,6 +94,8 @@ class Sessions:
         except OSError as error:
             raise storage_error(f"open the log of session {id!r}", error) from error
         self._open[id], self._idle[id] = session, None
+        if session.state.start is None:
+            session.append(session.start, in_turn=False)
         if session.state.open_turn:
             # The clients of a turn that was open when the log failed have been told that it failed.
             self._on_open_turn(session, broken.problem if broken else None)

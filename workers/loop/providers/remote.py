@@ -32,6 +32,9 @@ class Remote:
     def __init__(self, config: settings.Model, environ: Mapping[str, str]) -> None:
         self.config = config
         self.name = config.name or config.provider
+        if config.provider == "local" and not config.base_url:
+            hint = "Run `perdure up` in a terminal to download it, or choose a provider with `perdure init`."
+            raise PerdureError("no_model", "No provider is configured, and the local model is not installed.", hint)
         route = Route.to(config.base_url)
         self._format = (Messages if config.provider == "anthropic" else ChatCompletions)(config, route.origin)
         self._origin = route.origin
