@@ -4,12 +4,15 @@ import importlib
 import keyword
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..protocol.errors import PerdureError
 from ..protocol.text import printable
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # Section, then for each command: its module and its line in `perdure --help`.
 COMMANDS = {
@@ -71,6 +74,13 @@ class Root(click.Group):
 
             ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest(args[0], _ALL)!r}?")
         return super().resolve_command(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """From the table: click's own way imports every command, at each press of Tab."""
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name, help=line) for name, (_, line) in _ALL.items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _ALL))
