@@ -1,13 +1,14 @@
 """Settings from config.toml and the environment, with an error that names the place for each mistake."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
+from .concealing import SECRET_NAME, conceal, url_secrets
 from .endpoints import FAMILY_VARIABLES, choose_endpoints
 from .errors import PerdureError
 from .paths import Home
@@ -16,7 +17,11 @@ from .settings import Settings
 from .text import decode_saved
 
 MAX_CONFIG_BYTES = 1024 * 1024
-_SECRET_NAME = re.compile("key|token|secret|pass|auth|credential|cookie", re.IGNORECASE)
+MISSPELT = 0.9  # how like a setting's variable another must be to count as a slip, since PERDURE_ has other uses
+
+_NOT_SETTINGS = ("PERDURE_HOME", "PERDURE_MCP_SERVER")  # the second marks an MCP server, which may run `perdure`
+_PART = r"""[\w-]+|"[^"]*"|'[^']*'"""
+_STATEMENT = re.compile(rf"\s*(\[*)\s*((?:{_PART})(?:\s*\.\s*(?:{_PART}))*)\s*[=\]]")
 
 
 class _Given(NamedTuple):
@@ -34,7 +39,8 @@ def explain(home: Home, environ: Mapping[str, str]) -> tuple[Settings, dict[str,
     """The settings, and for each dotted name that is not at its default, where its value came from."""
     tree: dict[str, Any] = {}
     sources: dict[str, str] = {}
-    for given in (*_from_file(home), *_from_environment(environ)):
+    written = list(_from_file(home))
+    for given in (*written, *_from_environment(environ, [given.path for given in written])):
         table = tree
         for part in given.path[:-1]:
             table = table.setdefault(part, {})
@@ -59,9 +65,11 @@ def secrets(settings: Settings) -> list[str]:
     found: list[str] = []
     for _, key, value in flatten(settings):
         if key.secret and isinstance(value, dict):
-            found += [item.removeprefix("Bearer ") for name, item in value.items() if _SECRET_NAME.search(name)]
+            found += [item.removeprefix("Bearer ") for name, item in value.items() if SECRET_NAME.search(name)]
         elif key.secret and value:
             found.append(value)
+        elif key.name.endswith("url"):
+            found += url_secrets(value)
     return found
 
 
@@ -70,14 +78,22 @@ def fingerprint(settings: Settings) -> dict[str, str]:
     return {name: blake2b(repr(value).encode(), digest_size=6).hexdigest() for name, _, value in flatten(settings)}
 
 
+def differences(settings: Settings, other: Mapping[str, str]) -> list[str]:
+    """The names at which these settings differ from those with the `other` fingerprint."""
+    own = fingerprint(settings)
+    return [name for name in {**own, **other} if own.get(name) != other.get(name)]
+
+
 def _from_file(home: Home) -> Iterator[_Given]:
     text, tables = _read(home.config)
     known = {name: (keys(kind), named) for name, kind, named in sections()}
+    lines = _lines(text)
 
     def walk(table: dict[str, Any], path: tuple[str, ...]) -> Iterator[_Given]:
         for name, value in table.items():
             here = (*path, name)
-            source = f"{home.config}, line {_line_of(text, here)}"
+            line = next((lines[here[:end]] for end in range(len(here), 0, -1) if here[:end] in lines), 1)
+            source = f"{home.config}, line {line}"
             fields, named = known.get(here[0], ({}, False))
             if fields and len(here) < 2 + named and isinstance(value, dict):
                 yield from walk(value, here)
@@ -85,24 +101,39 @@ def _from_file(home: Home) -> Iterator[_Given]:
                 yield _parse(_Given(here, fields[name], value, source), home.root)
             else:
                 dotted = ".".join(here if not isinstance(value, dict) else (*here, *list(value)[:1]))
-                raise _unknown(dotted, source, _dotted_names())
+                raise _unknown(dotted, source, _meant(dotted))
 
     return walk(tables, ())
 
 
-def _from_environment(environ: Mapping[str, str]) -> Iterator[_Given]:
+def _from_environment(environ: Mapping[str, str], written: Iterable[tuple[str, ...]] = ()) -> Iterator[_Given]:
+    """A variable cannot spell `[mcp.My-Server]`, so it means a table that was `written` wherever it can."""
+    tables = {variable(".".join(path[:-1])): path[:-1] for path in written}
+    for name in sorted(name for name in environ if name.startswith("PERDURE_") and environ[name].strip()):
+        if found := _setting_of(name):
+            table, key = found
+            table = tables.get(variable(".".join(table)), table)
+            yield _parse(_Given((*table, key.name), key, environ[name], name), Path())
+
+
+def _setting_of(name: str) -> tuple[tuple[str, ...], Key] | None:
+    """The table and the key that a variable sets. None for one that has nothing to do with the settings."""
+    if name in _NOT_SETTINGS:
+        return None
+    in_section = False
     for section, kind, named in sections():
-        prefix = f"{variable(section)}_"
-        for name in sorted(name for name in environ if name.startswith(prefix) and environ[name].strip()):
-            rest = name.removeprefix(prefix).lower()
+        if name.startswith(prefix := f"{variable(section)}_"):
+            in_section, rest = True, name.removeprefix(prefix).lower()
             for key in sorted(keys(kind).values(), key=lambda key: -len(key.name)):
                 label = rest.removesuffix(f"_{key.name}")
                 if label != rest if named else rest == key.name:
-                    path = (section, label, key.name) if named else (section, key.name)
-                    yield _parse(_Given(path, key, environ[name], name), Path.cwd() if key.is_path else Path())
-                    break
-            else:
-                raise _unknown(name, "the environment", [variable(dotted) for dotted in _dotted_names()])
+                    return (section, label) if named else (section,), key
+    from difflib import get_close_matches
+
+    known = [variable(dotted) for dotted in _dotted_names()]
+    if meant := get_close_matches(name, known, n=1, cutoff=0 if in_section else MISSPELT):
+        raise _unknown(name, "the environment", meant[0])
+    return None
 
 
 def _read(path: Path) -> tuple[str, dict[str, Any]]:
@@ -110,6 +141,8 @@ def _read(path: Path) -> tuple[str, dict[str, Any]]:
         with path.open("rb") as file:
             data = file.read(MAX_CONFIG_BYTES + 1)
     except (FileNotFoundError, NotADirectoryError):
+        if path.is_symlink():
+            raise _invalid(f"{path} is a link to a file that is missing.", "Mend the link, or remove it.") from None
         return "", {}
     except OSError as error:
         raise _invalid(f"Could not read {path}: {error.strerror}.", "Make it a readable file.") from error
@@ -122,15 +155,21 @@ def _read(path: Path) -> tuple[str, dict[str, Any]]:
         return text, tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = 'Correct that line. Text needs straight quotes, as in name = "value"; true and false are lower case.'
-        raise _invalid(f"{path} is not valid TOML: {error}.", hint) from error
+        reason = str(error).replace("end of document", f"line {len(text.rstrip().splitlines())}, the end")
+        if reason.startswith(("Cannot overwrite", "Cannot declare")):
+            hint = "A key or a [section] may stand only once. Remove one of the two."
+        raise _invalid(f"{path} is not valid TOML: {reason}.", hint) from error
 
 
 def _parse(given: _Given, folder: Path) -> _Given:
     try:
         value = given.key.parse(given.value, folder)
         msgspec.json.encode(value)  # refuses text that is not Unicode
-    except (ValueError, TypeError) as error:
-        shown = "its value" if given.key.secret else repr(given.value)[:80]
+    except OSError as error:
+        message = f"{given.source} is a relative path, and the current folder no longer exists."
+        raise _invalid(message, "Change to another folder.") from error
+    except (ValueError, TypeError, RecursionError) as error:
+        shown = "its value" if given.key.secret else conceal(repr(given.value)[:1000])[:80]
         message = f"{'.'.join(given.path)} ({given.source}) must be {given.key.expected()}, and {shown} is not."
         raise _invalid(message, "Correct it, or remove it for the default.") from error
     return given._replace(value=value)
@@ -146,21 +185,37 @@ def _check_references(settings: Settings, sources: dict[str, str], home: Home) -
             raise _invalid(f"[mcp.{name}] in {home.config} needs either command or url.", "Set exactly one of them.")
 
 
-def _line_of(text: str, path: tuple[str, ...]) -> int:
-    """tomllib keeps no positions, so look for each part of the name after the one before."""
-    position = 0
-    for part in path:
-        if found := re.compile(rf"^[^#\n]*?(?<![\w-]){re.escape(part)}[\"']?\s*[=.\]]", re.M).search(text, position):
-            position = found.start()
-    return text.count("\n", 0, position) + 1
+def _lines(text: str) -> dict[tuple[str, ...], int]:
+    """The line on which each table and key of valid TOML first stands. tomllib keeps no positions."""
+    found: dict[tuple[str, ...], int] = {}
+    table: tuple[str, ...] = ()
+    in_text = False
+    for number, line in enumerate(text.split("\n"), 1):
+        if not in_text and (statement := _STATEMENT.match(line)):
+            path = tuple(part.strip("\"'") for part in re.findall(_PART, statement[2]))
+            if statement[1]:
+                table = path
+            elif statement[0].endswith("="):
+                path = table + path
+            for end in range(1, len(path) + 1):
+                found.setdefault(path[:end], number)
+        if in_text or not line.lstrip().startswith("#"):
+            in_text ^= (line.count('"""') + line.count("'''")) % 2 == 1
+    return found
 
 
 def _dotted_names() -> list[str]:
     return [f"{name}{'.NAME' * named}.{key}" for name, kind, named in sections() for key in keys(kind)]
 
 
-def _unknown(name: str, source: str, known: list[str]) -> PerdureError:
-    return _invalid(f"{name} ({source}) is not a setting.", f"Did you mean {nearest(name, known)}?")
+def _meant(dotted: str) -> str:
+    """A real key in the wrong section is likelier than a slip of the finger in the right one."""
+    dotted, known = dotted.lower().replace("-", "_"), _dotted_names()
+    return nearest(dotted, [name for name in known if name.split(".")[-1] == dotted.split(".")[-1]] or known)
+
+
+def _unknown(name: str, source: str, meant: str) -> PerdureError:
+    return _invalid(f"{name[:200]} ({source}) is not a setting.", f"Did you mean {meant}?")
 
 
 def _invalid(message: str, hint: str) -> PerdureError:

@@ -1,10 +1,12 @@
 """Which model server the settings mean. A family of settings wins whole, so a key goes only to its own URL."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+from .concealing import conceal
 from .errors import PerdureError
 
 # The families after `model.*`, in order: the prefix of their variables, and their provider.
@@ -13,7 +15,7 @@ _FIELDS = {"BASE_URL": "base_url", "API_KEY": "api_key"}
 FAMILY_VARIABLES = (*(f"{prefix}_{field}" for prefix, _ in _FAMILIES for field in _FIELDS), "OPENAI_COMPAT_MODEL")
 
 _OWN = ("base_url", "api_key", "api_key_file", "api_key_command")
-_DEFAULTS = {
+DEFAULTS = {  # each provider's URL and model
     "openai": ("https://api.openai.com/v1", "gpt-5-mini"),
     "anthropic": ("https://api.anthropic.com/v1", "claude-sonnet-4-5"),
 }
@@ -24,16 +26,17 @@ def choose_endpoints(tree: dict[str, Any], sources: dict[str, str], environ: Map
     tables = {"model": tree.setdefault("model", {})}
     tables |= {f"models.{name}": table for name, table in tree.get("models", {}).items()}
     for where, model in tables.items():
-        if any(model.get(field) for field in _OWN):
+        if own := next((field for field in _OWN if model.get(field)), None):
             model.setdefault("provider", "openai")
+            sources.setdefault(f"{where}.provider", f"implied by {where}.{own}")
         else:
             _take_family(model, where, sources, environ)
         if model.get("provider", "local") == "local":
             if where != "model":
                 raise PerdureError("invalid_settings", f"[{where}] names no server.", "Give it a base_url or a key.")
             continue
-        url, name = _DEFAULTS[model["provider"]]
-        model["base_url"] = _tidy(model.get("base_url") or url, sources.get(f"{where}.base_url", where))
+        url, name = DEFAULTS[model["provider"]]
+        model["base_url"] = tidy_url(model.get("base_url") or url, sources.get(f"{where}.base_url", where))
         model["name"] = model.get("name") or (name if model["base_url"] == url else "default")
 
 
@@ -47,17 +50,21 @@ def _take_family(model: dict[str, Any], where: str, sources: dict[str, str], env
             message = "OPENAI_COMPAT_API_KEY is set and OPENAI_COMPAT_BASE_URL is not, so the key has nowhere to go."
             raise PerdureError("invalid_settings", message, "Set the URL too, or unset the key.")
         for field, name in given.items():
+            if not environ[name].strip().isprintable():
+                raise PerdureError("invalid_settings", f"{name} holds characters that are not text.", "Set it again.")
             model[field], sources[f"{where}.{field}"] = environ[name].strip(), name
         model["provider"] = provider
-        model.setdefault("probe", prefix != "OPENAI_COMPAT")
+        sources.setdefault(f"{where}.provider", implied := f"implied by {next(iter(given.values()))}")
+        if prefix == "OPENAI_COMPAT" and "probe" not in model:
+            model["probe"], sources[f"{where}.probe"] = False, implied
         return
 
 
-def _tidy(url: str, source: str) -> str:
+def tidy_url(url: str, source: str) -> str:
     """Take a URL as people paste it: with a trailing slash, the whole route, no `/v1`, or a bare host and port."""
-    if url.startswith("unix:///"):
-        return url
-    if re.match(r"(localhost|127\.[\d.]+|\[::1\])(:|/|$)", url):
+    if url.startswith(("unix:///", "unix://~/")):
+        return f"unix://{os.path.expanduser(url.removeprefix('unix://'))}"
+    if re.match(r"(localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\])(:|/|$)", url):
         url = f"http://{url}"
     try:
         parts = urlsplit(url)
@@ -65,7 +72,7 @@ def _tidy(url: str, source: str) -> str:
     except ValueError:
         valid = False
     if not valid:
-        message = f"The model's URL {url[:200]!r} ({source}) cannot be used."
+        message = f"The model's URL {conceal(url[:1000])[:200]!r} ({source}) cannot be used."
         raise PerdureError("invalid_settings", message, "Write it as https://host/v1 or unix:///path/to/socket.")
-    path = re.sub(r"(/chat/completions|/messages)?/*$", "", parts.path, count=1)
+    path = re.sub(r"(/chat/completions|/messages|/models)?/*$", "", parts.path, count=1)
     return parts._replace(path=path if re.search(r"/v\d", path) else f"{path}/v1").geturl()

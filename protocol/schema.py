@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args, get_origin
@@ -37,13 +38,17 @@ class Key(NamedTuple):
         """
         if isinstance(value, str):
             value = self._from_text(value.strip())
-        elif self.type is str and type(value) is int:
+        if self.type is str and type(value) is int:
             value = str(value)
+        elif isinstance(value, list):
+            value = [str(item) if type(item) in (int, float) else item for item in value]
         elif get_origin(self.type) is dict and isinstance(value, dict):
             value = {name: item if isinstance(item, str) else json.dumps(item) for name, item in value.items()}
         value = msgspec.convert(value, self.type, strict=False)
         if type(value) in (int, float) and not self._in_range(value):
             raise ValueError("out of range")
+        if any("\0" in text for text in _texts(value)):
+            raise ValueError("no path, argument or variable can hold a NUL")
         if not self.is_path:
             return value
         if isinstance(value, tuple):
@@ -55,13 +60,18 @@ class Key(NamedTuple):
             return f"one of {', '.join(get_args(self.type))}"
         most = self.traits.get("most")
         least = "above 0" if "above" in self.traits else f"from 0 to {most}" if most else "from 0 up"
-        names = {bool: "true or false", int: f"a whole number {least}", str: "text", tuple: "a list", dict: "a table"}
+        names = {bool: "true or false", int: f"a whole number {least}", str: "text"}
+        names |= {tuple: "a list of texts", dict: "a table of texts"}
         return names.get(get_origin(self.type) or self.type, f"a number {least}")
 
     def _from_text(self, text: str) -> Any:
         container = get_origin(self.type)
         if container is dict or (container is tuple and text.startswith("[")):
             return json.loads(text)
+        if self.name == "args":
+            import shlex
+
+            return shlex.split(text)
         if container is tuple:
             return [item.strip() for item in text.replace(":" if self.is_path else ",", ",").split(",") if item.strip()]
         if self.type is bool:
@@ -92,7 +102,7 @@ def flatten(settings: Settings) -> Iterator[tuple[str, Key, Any]]:
 
 
 def variable(dotted: str) -> str:
-    return f"PERDURE_{dotted.replace('.', '_').upper()}"
+    return f"PERDURE_{re.sub('[^A-Z0-9]', '_', dotted.upper())}"
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -102,4 +112,10 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 
 def _absolute(path: str, folder: Path) -> str:
-    return os.path.normpath(folder / os.path.expanduser(path))
+    return os.path.abspath(folder / os.path.expanduser(re.sub(r"^\$(HOME|\{HOME\})(?=/|$)", "~", path)))
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    return list(value) if isinstance(value, tuple) else [value] if isinstance(value, str) else []

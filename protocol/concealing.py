@@ -1,0 +1,35 @@
+"""Secrets inside settings that are not themselves secret: a URL, a command, a list of arguments."""
+
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+HIDDEN = "********"
+SECRET_NAME = re.compile("key|token|secret|pass|auth|credential|cookie", re.IGNORECASE)
+
+_NAMED = re.compile(
+    rf"""((?:{SECRET_NAME.pattern}|\bsig)[\w-]{{0,40}}(?:=|: ))((?:Bearer |Basic )?[^\s&"']+)""", re.IGNORECASE
+)
+_RANDOM = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]*[A-Za-z0-9]{20}[\w-]*")
+
+
+def conceal(text: str) -> str:
+    """Hide a URL's user and password, a value whose name says that it is secret, and whatever looks like a key."""
+    text = re.sub(r"(?<=://)\S+@|^[^/\s]+:[^/\s]+@", f"{HIDDEN}@", text)
+    return _RANDOM.sub(HIDDEN, _NAMED.sub(rf"\1{HIDDEN}", text))
+
+
+def conceal_arguments(arguments: Sequence[str]) -> list[str]:
+    """Also the argument after an option such as `--api-key`."""
+    return [
+        HIDDEN if re.fullmatch(r"-[\w-]+", before) and SECRET_NAME.search(before) else conceal(argument)
+        for before, argument in zip(("", *arguments), arguments, strict=False)
+    ]
+
+
+def url_secrets(url: str) -> list[str]:
+    """Its password, or its user if it has no password, and the secret values of its query."""
+    user = re.search(r"://([^/]+)@", url)
+    found = [user[1].split(":", 1)[-1]] if user else []
+    found += [value for _, value in _NAMED.findall(url)]
+    return list(dict.fromkeys([*found, *map(unquote, found)]))
