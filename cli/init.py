@@ -1,0 +1,192 @@
+"""`init`."""
+
+import os
+import re
+import sys
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import Struct
+
+from ..protocol import config
+from ..protocol.disk import LocalDisk, write_whole
+from ..protocol.endpoints import tidy_url
+from ..protocol.errors import PerdureError
+from ..protocol.paths import Home
+from ..protocol.text import decode_saved
+from ..supervisor import local
+from ..supervisor.doctor.trial import one_request
+from .common import confirmer, has_terminal, profile, say
+from .doctor import timeout_option
+from .presets import PRESETS, Preset, config_text
+
+KEY_FILE = "model.key"
+MAX_KEY_BYTES = 16 * 1024
+
+
+class Choices(Struct):
+    """What the options say, and then the answers to what they left open."""
+
+    provider: str | None
+    model: str | None
+    base_url: str | None
+    key_env: str | None
+    key_file: str | None
+    key_command: str | None
+    key: str | None
+
+    @property
+    def preset(self) -> Preset:
+        return PRESETS[self.provider or ""]
+
+    @property
+    def keys(self) -> list[str]:
+        return [source for source in (self.key_env, self.key_file, self.key_command, self.key) if source]
+
+    @property
+    def url(self) -> str:
+        return tidy_url(self.base_url or self.preset.base_url, "--base-url")
+
+    @property
+    def usual_variable(self) -> str:
+        """A provider's key is never assumed for a URL that is not the provider's."""
+        return self.preset.key_variable if self.url == self.preset.base_url else ""
+
+
+@click.command()
+@click.option("--provider", type=click.Choice(list(PRESETS), case_sensitive=False), help="With it, nothing is asked.")
+@click.option("--model", metavar="NAME", help="The model, in place of the provider's usual one.")
+@click.option("--base-url", metavar="URL", help="The server, in place of the provider's usual one.")
+@click.option("--key-env", metavar="VARIABLE", help="Read the key from this variable. Default: the provider's own.")
+@click.option("--key-file", type=click.Path(dir_okay=False), help="Read the key from this file.")
+@click.option("--key-command", metavar="COMMAND", help="Get the key from this shell command.")
+@click.option("--key-stdin", is_flag=True, help=f"Take the key from stdin, and keep it in {KEY_FILE} in the home.")
+@click.option("--force", is_flag=True, help="Replace an existing config.toml, and keep it as a numbered copy.")
+@click.option("--no-test", is_flag=True, help="Send no test request, and download nothing.")
+@click.option("--yes", is_flag=True, help="Download a local model without asking.")
+@timeout_option
+def init(key_stdin: bool, force: bool, no_test: bool, yes: bool, timeout_s: int, **options: Any) -> None:
+    """Write a commented config.toml for a provider, and try it with one request.
+
+    On a terminal it asks what it needs; in a script, give --provider. The key itself is never written to config.toml.
+    `perdure --profile NAME init` creates a profile. If the request fails, the file stays and the exit code is 1.
+    """
+    home = Home.find(os.environ, profile(), must_exist=False)
+    choices = Choices(**options, key=None)
+    asking = choices.provider is None
+    if asking and not has_terminal():
+        raise click.UsageError(f"There is no terminal to ask on. Add --provider with one of {', '.join(PRESETS)}.")
+    if os.path.lexists(home.config) and not force and not (asking and confirmer(False)(f"Replace {home.config}?")):
+        raise PerdureError("config_exists", f"{home.config} exists, and was left as it is.", "Edit it, or add --force.")
+    if key_stdin:
+        choices.key = _key_from_stdin()
+    if asking:
+        _ask(choices)
+    _write(home, config_text(_model_table(choices)), choices.key)
+    settings, sources = config.explain(home, os.environ)
+    if overriding := sorted(source for source in sources.values() if source.startswith("PERDURE_MODEL_")):
+        say(f"In this shell, the file is overridden by {', '.join(overriding)}.")
+    command = f"perdure{f' --profile {profile()}' if profile() else ''}"
+    if not no_test:
+        if settings.model.provider == "local" and not local.is_ready(settings):
+            local.prepare(settings, confirmer(yes), say)
+        say("Sending one request.", dim=True)
+        if (finding := one_request(settings, timeout_s)).status != "ok":
+            hint = f"{finding.remedy}\nThe settings are kept. `{command} doctor` tries them again."
+            raise PerdureError("test_failed", finding.message, hint)
+        say(finding.message)
+    say(f"Next: `{command} chat` to talk to it, or `{command} doctor` to check tool calling and the sandbox.")
+
+
+def _ask(choices: Choices) -> None:
+    for number, (name, preset) in enumerate(PRESETS.items(), 1):
+        say(f"{number:2}  {name:11} {preset.title}")
+    at_hand = next((name for name, preset in PRESETS.items() if os.environ.get(preset.key_variable)), None)
+    choices.provider = click.prompt("Provider", at_hand, value_proc=_provider, err=True)
+    preset = choices.preset
+    if preset.provider == "local":
+        return
+    if not (choices.base_url or preset.key_variable):
+        choices.base_url = click.prompt("URL", preset.base_url, value_proc=_url, err=True)
+    choices.model = choices.model or click.prompt("Model", preset.model or None, err=True)
+    variable = choices.usual_variable
+    if choices.keys or (os.environ.get(variable) and click.confirm(f"Use the key in ${variable}?", True, err=True)):
+        return
+    otherwise = f"to use ${variable}" if variable else "for none"
+    say(f"Paste the key to keep it in a private file, or press Enter {otherwise}.")
+    choices.key = click.prompt("Key (not shown)", "", hide_input=True, show_default=False, err=True).strip()
+
+
+def _provider(answer: str) -> str:
+    answers = {name: name for name in PRESETS} | {str(number): name for number, name in enumerate(PRESETS, 1)}
+    if name := answers.get(answer.strip().lower()):
+        return name
+    raise click.BadParameter(f"Type a number from 1 to {len(PRESETS)}, or a name.")
+
+
+def _url(answer: str) -> str:
+    try:
+        return tidy_url(answer.strip(), "as typed")
+    except PerdureError as error:
+        raise click.BadParameter(f"{error} {error.problem.hint}") from error
+
+
+def _key_from_stdin() -> str:
+    if has_terminal():
+        return str(click.prompt("Key (not shown)", hide_input=True, err=True)).strip()
+    data = sys.stdin.buffer.read(MAX_KEY_BYTES + 1) if sys.stdin else b""
+    if len(data) > MAX_KEY_BYTES or not (key := decode_saved(data).strip()):
+        raise click.UsageError(f"--key-stdin needs the key alone on stdin, in at most {MAX_KEY_BYTES >> 10} KiB.")
+    return key
+
+
+def _model_table(choices: Choices) -> dict[str, str]:
+    preset = choices.preset
+    if not all(text.isprintable() for text in (choices.model or "", choices.base_url or "", *choices.keys)):
+        raise click.UsageError("The model, the URL and the key must each be one line of text.")
+    if preset.provider == "local":
+        if choices.model or choices.base_url or choices.keys:
+            raise click.UsageError("The local provider takes no model, URL or key. [local] in config.toml has its own.")
+        return {"provider": "local"}
+    if not (name := choices.model or preset.model):
+        raise click.UsageError(f"{choices.provider} has no usual model. Add --model with the name that it serves.")
+    return {"provider": preset.provider, "base_url": choices.url, "name": name} | _key_source(choices)
+
+
+def _key_source(choices: Choices) -> dict[str, str]:
+    if len(choices.keys) > 1:
+        raise click.UsageError("Give only one of --key-env, --key-file, --key-command and --key-stdin.")
+    if choices.key or choices.key_file:
+        return {"api_key_file": os.path.abspath(os.path.expanduser(choices.key_file)) if choices.key_file else KEY_FILE}
+    if choices.key_command:
+        return {"api_key_command": choices.key_command}
+    variable = choices.key_env or choices.usual_variable
+    if not re.fullmatch(r"([A-Z_][A-Z0-9_]*)?", variable):
+        raise click.UsageError("--key-env takes the name of a variable, such as OPENAI_API_KEY, and not its value.")
+    # A command, and not the variable's own family, so that the file alone says where this key goes.
+    return {"api_key_command": variable and f'echo "${{{variable}:?is not set}}"'}
+
+
+def _write(home: Home, text: str, key: str | None) -> None:
+    try:
+        for folder in (*(home.root.parents[1::-1] if profile() else ()), home.root):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if key:
+            _replace(home.root / KEY_FILE, f"{key}\n")
+        _replace(home.config, text)
+    except OSError as error:
+        message = f"Could not write {error.filename or home.config}: {error.strerror}."
+        raise PerdureError("storage", message, "Set PERDURE_HOME to a folder that you can write.") from error
+
+
+def _replace(path: Path, text: str) -> None:
+    """Private from its first byte. What it replaces is kept, and a link stays a link."""
+    disk, data = LocalDisk(), text.encode()
+    if path.exists() and (old := path.read_bytes()) != data:
+        copy = next(copy for number in count(1) if not os.path.lexists(copy := Path(f"{path}.{number}")))
+        write_whole(disk, copy, old)
+        say(f"Kept the old {path.name} as {copy.name}.")
+    write_whole(disk, Path(os.path.realpath(path)), data)
+    say(f"Wrote {path}.")

@@ -1,0 +1,127 @@
+import os
+import pty
+import re
+import select
+import stat
+
+import pytest
+
+from perdure.cli.presets import PRESETS, config_text
+from perdure.protocol import config
+from perdure.protocol.paths import Home
+from tests.rig import PATIENCE_S, fails
+
+KEY = "sk-mine-0123456789"
+
+
+@pytest.fixture
+def stack(stack):
+    stack.env = {name: value for name, value in stack.env.items() if not name.startswith("PERDURE_MODEL_")}
+    return stack
+
+
+@pytest.fixture
+def init(stack, model):
+    return lambda *more, **options: stack.cli("init", "--provider", "openai", "--base-url", model.url, *more, **options)
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def test_init_writes_private_files_sends_one_request_and_leaves_nothing_else(stack, model, init):
+    result = init("--model", "mine", "--key-stdin", input=f"{KEY}\r\n".encode())
+    assert "mine at" in result.stderr
+    assert [headers["Authorization"] for headers in model.headers] == [f"Bearer {KEY}"]
+    assert {path.name: mode(path) for path in stack.home.root.iterdir()} == {"config.toml": 0o600, "model.key": 0o600}
+    assert KEY not in stack.home.config.read_text() + result.stderr
+    assert stack.processes() == []
+
+
+def test_a_refused_key_from_a_variable_fails_the_command_and_keeps_the_file(stack, model, init):
+    model.script(fails(401, "Incorrect API key"))
+    stack.env["MY_KEY"] = KEY
+    assert "Incorrect API key" in init("--key-env", "MY_KEY", code=1).stderr
+    assert model.headers[0]["Authorization"] == f"Bearer {KEY}"
+    assert "MY_KEY" in stack.home.config.read_text()
+
+
+def test_a_provider_s_usual_key_is_used_for_its_own_url_alone(stack, init):
+    stack.env["OPENAI_API_KEY"] = KEY
+    init("--no-test")
+    model = config.load(stack.home, stack.env).model
+    assert (model.api_key, model.api_key_command) == ("", "")
+    stack.cli("init", "--provider", "openrouter", "--force", "--no-test")
+    model = config.load(stack.home, stack.env).model
+    assert (model.api_key, "OPENROUTER_API_KEY" in model.api_key_command) == ("", True)
+
+
+def test_an_existing_file_is_replaced_only_when_told_and_is_kept(stack, init):
+    stack.configure("# mine")
+    assert "--force" in init("--no-test", code=1).stderr
+    assert stack.home.config.read_text() == "# mine"
+    init("--no-test", "--force")
+    assert (stack.home.root / "config.toml.1").read_text() == "# mine"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("", "--provider"),
+        ("--provider vllm", "--model"),
+        ("--provider openai --key-env sk-123", "not its value"),
+        ("--provider openai --key-env A --key-file b", "only one"),
+    ],
+)
+def test_misuse_names_the_remedy_and_creates_no_profile(stack, options, words):
+    assert words in stack.cli("--profile", "p", "init", "--no-test", *options.split(), code=2).stderr
+    assert list(stack.home.root.iterdir()) == []
+
+
+def test_the_local_provider_downloads_nothing_unasked(stack):
+    result = stack.cli("init", "--provider", "local", code=1)
+    assert re.search("download was not allowed|no micromamba", result.stderr)
+    assert list(stack.user_home.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_each_preset_is_valid_as_written_and_with_its_comments_taken_up(tmp_path, name):
+    preset, home = PRESETS[name], Home(tmp_path)
+    chosen = {"provider": preset.provider, "base_url": preset.base_url, "name": "a \"b\" \\ 'c' 😀"}
+    home.config.write_text(text := config_text(chosen))
+    written = config.load(home, {})
+    assert {key: getattr(written.model, key) for key in chosen} == chosen
+    home.config.write_text(re.sub(r"^# (\w+ = |\[)", r"\1", text, flags=re.MULTILINE))
+    uncommented = config.load(home, {})
+    assert (uncommented.model, uncommented.limits, list(uncommented.mcp)) == (written.model, written.limits, ["NAME"])
+
+
+def test_on_a_terminal_it_asks_again_after_a_bad_answer_and_does_not_show_the_key(stack, model):
+    ours, theirs = pty.openpty()
+    child = stack.spawn("init", "--no-test", stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True)
+    screen = b""
+
+    def wait_for_text(text):
+        nonlocal screen
+        start = len(screen)
+        while text.encode() not in screen[start:]:
+            assert select.select([ours], [], [], PATIENCE_S)[0], screen
+            screen += os.read(ours, 4096)
+
+    for question, answer in [
+        ("Provider", "99"),
+        ("Provider", "ollama"),
+        ("URL", model.url),
+        ("Model", ""),
+        ("Key", KEY),
+    ]:
+        wait_for_text(question)
+        os.write(ours, f"{answer}\n".encode())
+    wait_for_text("Next:")
+    assert child.wait(PATIENCE_S) == 0
+    os.close(ours)
+    os.close(theirs)
+    found = config.load(stack.home, {}).model
+    assert (found.base_url, found.name) == (model.url, "qwen3")
+    assert (stack.home.root / "model.key").read_text() == f"{KEY}\n"
+    assert KEY.encode() not in screen
