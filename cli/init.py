@@ -11,6 +11,7 @@ import click
 from msgspec import Struct
 
 from ..protocol import config
+from ..protocol.config import MAX_KEY_BYTES
 from ..protocol.disk import LocalDisk, write_whole
 from ..protocol.endpoints import tidy_url
 from ..protocol.errors import PerdureError
@@ -23,7 +24,6 @@ from .doctor import timeout_option
 from .presets import PRESETS, Preset, config_text
 
 KEY_FILE = "model.key"
-MAX_KEY_BYTES = 16 * 1024
 
 
 class Choices(Struct):

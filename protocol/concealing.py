@@ -1,4 +1,4 @@
-"""Secrets inside settings that are not themselves secret: a URL, a command, a list of arguments."""
+"""Secrets inside other text: a URL, a command, a list of arguments, a key file."""
 
 import re
 from collections.abc import Sequence
@@ -33,3 +33,9 @@ def url_secrets(url: str) -> list[str]:
     found = [user[1].split(":", 1)[-1]] if user else []
     found += [value for _, value in _NAMED.findall(url)]
     return list(dict.fromkeys([*found, *map(unquote, found)]))
+
+
+def key_line(text: str) -> str:
+    """The key in a file or a command's output: the first line that is not blank or a comment, as `pass` prints it."""
+    lines = (line.strip().strip("\"'") for line in text.split("\n"))
+    return next((line for line in lines if line and not line.startswith("#")), "")

@@ -1,14 +1,16 @@
 """Settings from config.toml and the environment, with an error that names the place for each mistake."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
-from .concealing import SECRET_NAME, conceal, url_secrets
+from .concealing import SECRET_NAME, conceal, key_line, url_secrets
 from .endpoints import FAMILY_VARIABLES, choose_endpoints
 from .errors import PerdureError
 from .paths import Home
@@ -17,6 +19,7 @@ from .settings import Settings
 from .text import decode_saved
 
 MAX_CONFIG_BYTES = 1024 * 1024
+MAX_KEY_BYTES = 16 * 1024
 MISSPELT = 0.9  # how like a setting's variable another must be to count as a slip, since PERDURE_ has other uses
 
 _NOT_SETTINGS = ("PERDURE_HOME", "PERDURE_MCP_SERVER")  # the second marks an MCP server, which may run `perdure`
@@ -61,7 +64,14 @@ def variables(environ: Mapping[str, str]) -> dict[str, tuple[str, bool]]:
     return found
 
 
-def secrets(settings: Settings) -> list[str]:
+def secrets(settings: Settings, home: Home | None = None) -> list[str]:
+    """Also those in key files and, given the `home`, its generated token. Reads the disk, and never fails."""
+    paths = [model.api_key_file for model in (settings.model, *settings.models.values())]
+    kept = [_kept_in(path) for path in (*paths, home.root / "http.token" if home else "") if path]
+    return [*written_secrets(settings), *filter(None, kept)]
+
+
+def written_secrets(settings: Settings) -> list[str]:
     found: list[str] = []
     for _, key, value in flatten(settings):
         if key.secret and isinstance(value, dict):
@@ -82,6 +92,14 @@ def differences(settings: Settings, other: Mapping[str, str]) -> list[str]:
     """The names at which these settings differ from those with the `other` fingerprint."""
     own = fingerprint(settings)
     return [name for name in {**own, **other} if own.get(name) != other.get(name)]
+
+
+def _kept_in(path: str | Path) -> str:
+    with suppress(OSError):
+        if os.path.isfile(path):  # reading a pipe would wait, and take the key from its real reader
+            with open(path, "rb") as file:
+                return key_line(decode_saved(file.read(MAX_KEY_BYTES)))
+    return ""
 
 
 def _from_file(home: Home) -> Iterator[_Given]:
@@ -154,11 +172,22 @@ def _read(path: Path) -> tuple[str, dict[str, Any]]:
     try:
         return text, tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = 'Correct that line. Text needs straight quotes, as in name = "value"; true and false are lower case.'
-        reason = str(error).replace("end of document", f"line {len(text.rstrip().splitlines())}, the end")
-        if reason.startswith(("Cannot overwrite", "Cannot declare")):
-            hint = "A key or a [section] may stand only once. Remove one of the two."
-        raise _invalid(f"{path} is not valid TOML: {reason}.", hint) from error
+        raise _not_toml(path, text, str(error)) from error
+
+
+def _not_toml(path: Path, text: str, reason: str) -> PerdureError:
+    import unicodedata
+
+    lines = text.split("\n")
+    hint = 'Correct that line. Text needs straight quotes, as in name = "value"; true and false are lower case.'
+    if reason.startswith(("Cannot overwrite", "Cannot declare")):
+        hint = "A key or a [section] may stand only once. Remove one of the two."
+    elif place := re.search(r"line (\d+), column (\d+)\)$", reason):
+        character = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not character.isascii() or character == "`":  # pasted from a web page, and hard to see
+            hint = f"It has a {unicodedata.name(character, 'stray character').lower()} there. {hint}"
+    reason = reason.replace("end of document", f"line {len(text.rstrip().splitlines())}, the end")
+    return _invalid(f"{path} is not valid TOML: {reason}.", hint)
 
 
 def _parse(given: _Given, folder: Path) -> _Given:

@@ -114,9 +114,9 @@ def _exposed(path: Path, bits: int, status: Verdict = "warning", how: str = "is 
 
 def _holds_secret(home: Home) -> bool:
     try:
-        return bool(config.secrets(config.load(home, {})))
+        return bool(config.written_secrets(config.load(home, {})))
     except PerdureError:  # the file is valid only with the environment
-        return bool(config.secrets(config.load(home, os.environ)))
+        return bool(config.written_secrets(config.load(home, os.environ)))
 
 
 def _nearest(folder: Path) -> Path:

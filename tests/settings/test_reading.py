@@ -115,6 +115,7 @@ def test_variables_that_are_no_settings_are_left_alone(read):
         ('[local]\npath = "a\\u0000"', "text"),
         ("[machine]\nnetwork = True", "lower case"),
         ("[model]\nname = “a”", "straight quotes"),
+        ('[model]\nname\xa0= "a"', "no-break space"),
         ('[model]\nname = "a', "not valid TOML"),
         ("[model]\n[model]", "only once"),
         ('[model]\nfallback = ["b"]', "no [models.b]"),
@@ -154,6 +155,15 @@ def test_the_secrets_are_keys_tokens_and_the_passwords_in_urls(read):
         '[mcp.a]\nurl = "http://h"\nheaders = { Authorization = "Bearer b", Accept = "text" }'
     )
     assert set(config.secrets(found)) == {"k", "p%40ss", "p@ss", "q", "t", "b"}
+
+
+def test_the_secrets_include_key_files_and_the_generated_token_where_they_can_be_read(read):
+    (read.home.root / "a").write_bytes(b'\xef\xbb\xbf# mine\r\n "from-a-file" \r\nnotes')
+    (read.home.root / "http.token").write_text("generated\n")
+    os.mkfifo(read.home.root / "pipe")
+    found = read("".join(f'[models.{name}]\napi_key_file = "{name}"\n' for name in ("a", "pipe", "missing")))
+    assert config.secrets(found, read.home) == ["from-a-file", "generated"]
+    assert config.written_secrets(found) == []
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
