@@ -7,16 +7,11 @@ import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Protocol
 
 from ...protocol.errors import PerdureError
 from .archive import MAX_DEPTH, MAX_NAME_BYTES, ROOT, Summary, is_agents
 
 MAX_WARNINGS = 20
-
-
-class _Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
 
 
 class Packer:
@@ -110,7 +105,7 @@ class Packer:
             self._add(info)
             self._folders.add(name)
 
-    def _add(self, info: tarfile.TarInfo, source: _Readable | None = None) -> None:
+    def _add(self, info: tarfile.TarInfo, source: "io.BytesIO | _Padded | None" = None) -> None:
         self._add_folder(PurePosixPath(info.name).parent)
         self._tar.addfile(info, source)
         self.members += 1
@@ -124,7 +119,7 @@ class _Padded:
         self.shrank = False
         self._fd, self._path = fd, path
 
-    def read(self, size: int, /) -> bytes:
+    def read(self, size: int = -1, /) -> bytes:
         try:
             data = os.read(self._fd, size)
         except OSError as error:
