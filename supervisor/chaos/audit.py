@@ -1,0 +1,164 @@
+"""The promises, checked against the evidence. Pure: each check yields one line for each breach that it finds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+from ...protocol import records as r
+from ...protocol.fold import fold
+from . import script
+from .evidence import Evidence, Served
+from .witnesses import what_clients_saw
+
+MAX_RESUMES = 5  # with no progress, after which a turn rightly fails with `crash_loop`
+FROZE = "froze and was killed"  # under a short `hang_s`, a starved guest is taken for a stopped one
+
+R = TypeVar("R", bound=r.Record)
+
+
+class Made(NamedTuple):
+    """A call, with what the log has of it."""
+
+    where: str
+    call: r.Call
+    dispatch: r.Dispatch | None
+    result: r.Result | None
+
+
+def audit(evidence: Evidence) -> list[str]:
+    checks = (_turns_end, what_clients_saw, _commands_run_once, _facts_are_stored_once, _usage, _retries, _processes)
+    return [*evidence.troubles, *(breach for check in checks for breach in check(evidence))]
+
+
+def records(evidence: Evidence, kind: type[R]) -> list[R]:
+    return [record for log in evidence.logs.values() for record in _of(log, kind)]
+
+
+def _of(log: Iterable[r.AnyRecord], kind: type[R]) -> list[R]:
+    return [record for record in log if isinstance(record, kind)]
+
+
+def _turns_end(evidence: Evidence) -> Iterator[str]:
+    yield from (f"log: {fault}" for fault in evidence.faults)
+    for session, log in evidence.logs.items():
+        endings = Counter(end.turn for end in _of(log, r.End))
+        for user in _of(log, r.User):
+            if endings[user.turn] != 1:
+                yield f"P2: turn {user.turn} of {session} has {endings[user.turn]} endings"
+        resumes = 0
+        for record in log:
+            if isinstance(record, r.End) and (problem := record.problem):
+                if problem.type != "crash_loop" or resumes <= MAX_RESUMES:
+                    yield f"P2: turn {record.turn} of {session} failed: {problem.message}"
+            elif resumes <= MAX_RESUMES and isinstance(record, r.Reply | r.Result | r.Summary | r.Pardon):
+                resumes = 0
+            resumes = 0 if isinstance(record, r.User) else resumes + isinstance(record, r.Resume)
+
+
+def _calls(evidence: Evidence, name: str) -> Iterator[Made]:
+    for session, log in evidence.logs.items():
+        dispatches = {(record.reply, record.index): record for record in _of(log, r.Dispatch)}
+        results = {(record.reply, record.index): record for record in _of(log, r.Result)}
+        for reply in _of(log, r.Reply):
+            for index, call in enumerate(reply.calls):
+                if call.name == name:
+                    where = f"call {index} of record {reply.seq} in {session}"
+                    yield Made(where, call, dispatches.get((reply.seq, index)), results.get((reply.seq, index)))
+
+
+def _commands_run_once(evidence: Evidence) -> Iterator[str]:
+    made = {script.token_of(one.call.arguments): one for one in _calls(evidence, "run")}
+    for token, times in evidence.effects.items():
+        if token not in made or not made[token].dispatch:
+            yield f"P3: command {token} ran, and no log has its dispatch"
+        elif times > 1:
+            yield f"P3: {made[token].where} ran {times} times"
+    lost = _lost_epochs(evidence, made.values())
+    for token, (where, _, dispatch, result) in made.items():
+        if result is None:
+            continue  # its turn has no ending, or the log a fault
+        if result.status == "ok" and (not evidence.effects[token] or script.output(token) not in result.text):
+            yield f"P3: {where} has a result that is not its own: {result.text!r}"
+        elif result.status in ("denied", "error") and evidence.effects[token] and not _epoch_in(dispatch, lost):
+            yield f"P3: {where} ran, and the model was told {result.text!r}"
+        elif result.status == "unknown" and not _epoch_in(dispatch, lost) and not _given_up(evidence, result):
+            yield f"P3: {where} is unknown although its machine survived: {result.text!r}"
+
+
+def _lost_epochs(evidence: Evidence, made: Iterable[Made]) -> set[str]:
+    frozen = {one.dispatch.epoch for one in made if one.dispatch and one.result and FROZE in one.result.text}
+    return evidence.struck_epochs | frozen
+
+
+def _epoch_in(dispatch: r.Dispatch | None, epochs: set[str]) -> bool:
+    return dispatch is not None and dispatch.epoch in epochs
+
+
+def _given_up(evidence: Evidence, result: r.Result) -> bool:
+    """A turn that fails with `crash_loop` does not wait for its call, which may be what kills the loop."""
+    log = next(log for log in evidence.logs.values() if any(record is result for record in log))
+    return any(end.turn == result.turn and end.problem and end.problem.type == "crash_loop" for end in _of(log, r.End))
+
+
+def _facts_are_stored_once(evidence: Evidence) -> Iterator[str]:
+    stored = Counter(fact.text for fact in evidence.facts.facts)
+    for where, call, dispatch, result in _calls(evidence, "remember"):
+        times = stored.pop(script.fact(script.token_of(call.arguments)), 0)
+        if times != bool(dispatch):
+            yield f"memory: the fact of {where} is stored {times} times; its result is {result and result.text!r}"
+    yield from (f"memory: no call asked for the fact {text!r}" for text in stored)
+    yield from (f"memory: fact {one.id} was made twice" for one in evidence.facts.receipts if one.effect != "stored")
+    yield from (f"memory: a line of the facts is damaged: {line[:80]!r}" for line in evidence.facts.damaged)
+
+
+def _usage(evidence: Evidence) -> Iterator[str]:
+    ledger: dict[str, list[Served]] = defaultdict(list)
+    for served in evidence.served:
+        ledger[served.conversation].append(served)
+    children: dict[str, list[r.AnyRecord]] = defaultdict(list)
+    for log in evidence.logs.values():
+        if isinstance(log[0], r.Start) and log[0].parent:
+            children[log[0].parent.session] += log
+    for session, log in evidence.logs.items():
+        conversation = next((script.conversation_of(user.content) for user in _of(log, r.User)), "")
+        yield from _usage_of(session, log, children[session], ledger.pop(conversation, []))
+    yield from (f"P4: the model served {conversation}, which has no log" for conversation in ledger)
+
+
+def _usage_of(session: str, log: list[r.AnyRecord], children: list[r.AnyRecord], ledger: list[Served]) -> Iterator[str]:
+    """The log's reports must be the ledger's, and whatever else the ledger has must be counted as unreported."""
+    billed, logged = Counter(one.usage for one in ledger if not one.refused), _reports(log)
+    if invented := logged - billed:
+        yield f"P4: {session} has usage that the model never reported: {list(invented)}"
+    if len(ledger) > (requests := len(_of(log, r.Request))):
+        yield f"P4: {session} sent {len(ledger)} requests, and logged {requests}"
+    totals, reports = fold(log).usage, list((logged + _reports(children)).elements())
+    due = sum(input for input, _ in reports), sum(output for _, output in reports)
+    if (totals.input_tokens, totals.output_tokens, totals.total_tokens) != (*due, sum(due)):
+        yield f"P4: {session} counts {totals}, and its requests and its children's add up to {due}"
+    own = totals.unreported_rounds - sum(one.spent.unreported_rounds for one in _of(log, r.Result) if one.spent)
+    if own < (missing := (billed - logged).total()):
+        yield f"P4: {session} counts {own} unreported rounds, and lacks the usage of {missing}"
+
+
+def _reports(log: list[r.AnyRecord]) -> Counter[tuple[int, int]]:
+    reports = (record.usage for record in log if isinstance(record, r.Reply | r.Summary | r.Miss))
+    return Counter((usage.input, usage.output) for usage in reports if usage)
+
+
+def _retries(evidence: Evidence) -> Iterator[str]:
+    digests: dict[tuple[str, int, int], set[str]] = defaultdict(set)
+    for served in evidence.served:
+        if served.place:
+            digests[served.conversation, *served.place].add(served.digest)
+    for (conversation, turn, round), forms in digests.items():
+        if len(forms) > 1:
+            yield f"P7: round {round} of turn {turn} of {conversation} was asked for in {len(forms)} forms"
+
+
+def _processes(evidence: Evidence) -> Iterator[str]:
+    for line in evidence.journal:
+        unasked = line.worker == "supervisor" and " died: " in line.text
+        if "Traceback" in line.text or (unasked and not any(how in line.text for how in ("SIGKILL", "not started"))):
+            yield f"crash: {line.worker} (pid {line.pid}) wrote {line.text[-300:]!r}"
+    yield from (f"leftover: {process} outlived `perdure down`" for process in evidence.leftovers)

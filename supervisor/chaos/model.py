@@ -1,0 +1,89 @@
+"""An OpenAI-compatible server on loopback that plays the script, and keeps a ledger of every request."""
+
+import asyncio
+import json
+import socket
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from hashlib import blake2b
+from random import Random
+from typing import Any
+
+from aiohttp import web
+
+from .evidence import Served
+from .script import Answer, Script
+
+WINDOW = 6000  # tokens: small, so that sessions are compacted every few turns
+PIECES, PIECE_S = 4, 0.03  # a reply takes long enough for a kill to land inside it
+REFUSED = 0.01  # the share of requests that get a 503
+
+
+class Model:
+    def __init__(self, seed: int, ledger: list[Served]) -> None:
+        self.url = ""
+        self.flowing = asyncio.Event()  # while it is clear, answers wait
+        self.flowing.set()
+        self.finished = 0
+        self._seed, self._script, self._ledger = seed, Script(seed), ledger
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        app = web.Application()
+        app.router.add_post("/v1/chat/completions", self._complete)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+            await web.SockSite(runner, listener).start()
+            try:
+                yield
+            finally:
+                await runner.cleanup()
+
+    async def _complete(self, request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        try:
+            body = await request.read()
+        except (ConnectionError, web.RequestPayloadError):
+            return web.Response(status=400)  # its sender died half way
+        serial = len(self._ledger)
+        answer, chance = self._script.answer(json.loads(body), serial), Random(f"{self._seed} served {serial}")
+        usage = len(body) // 4, chance.randint(10, 99)
+        served = Served(answer.conversation, answer.place, blake2b(body).hexdigest(), time.time(), usage, answer.steers)
+        self._ledger.append(served)
+        if self.flowing.is_set() and chance.random() < REFUSED:
+            served.refused = True
+            return web.json_response({"error": {"message": "Busy."}}, status=503, headers={"Retry-After": "0"})
+        await self.flowing.wait()
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            for piece in _pieces(answer.text):
+                await response.write(_event({"choices": [{"index": 0, "delta": {"content": piece}}]}))
+                await asyncio.sleep(PIECE_S)
+            await response.write_eof(_ending(answer, usage))
+            served.finished = True
+            self.finished += 1
+        return response
+
+
+def _pieces(text: str) -> Iterator[str]:
+    size = -(-len(text) // PIECES)
+    return (text[start : start + size] for start in range(0, len(text), size))
+
+
+def _ending(answer: Answer, usage: tuple[int, int]) -> bytes:
+    """Call ids repeat from reply to reply, as those of some real models do."""
+    calls = [
+        {"index": index, "id": f"call_{index}", "type": "function", "function": {"name": name, "arguments": arguments}}
+        for index, (name, arguments) in enumerate(answer.calls)
+    ]
+    delta, reason = ({"tool_calls": calls}, "tool_calls") if calls else ({}, "stop")
+    counts = {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
+    last = _event({"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]})
+    return last + _event({"choices": [], "usage": counts}) + b"data: [DONE]\n\n"
+
+
+def _event(chunk: dict[str, Any]) -> bytes:
+    return f"data: {json.dumps(chunk)}\n\n".encode()
