@@ -1,23 +1,133 @@
-"""`logs`."""
+"""`logs`: the journal, filtered, with a colour for each worker."""
+
+import math
+import sys
+import time
+from collections.abc import Iterator
 
 import click
+import msgspec
 
 from ..protocol import journal
+from ..protocol.errors import PerdureError
 from ..protocol.journal import Line
 from ..protocol.paths import Home
-from ..protocol.text import one_line
-from .common import pass_home
+from ..protocol.schema import nearest
+from ..protocol.text import one_line, printable
+from .common import SESSION_ID, pass_home, say
+from .moments import EXAMPLES, moment
+
+_WORKERS = {
+    "supervisor": "blue",
+    "zygote": "blue",
+    "loop": "green",
+    "memory": "magenta",
+    "vm": "cyan",
+    "transport": "yellow",
+    "model": "bright_magenta",
+}
+_LEVELS = {"debug": None, "info": None, "warning": "yellow", "error": "red", "critical": "red"}  # mildest first
+_CONTINUED = "    | "  # no line of the journal begins like this, so no text can pass for one
+
+
+def _moment(context: click.Context, parameter: click.Parameter, typed: str | None) -> float | None:
+    if typed is None:
+        return None
+    if (seconds := moment(typed, time.time())) is None:
+        raise click.BadParameter(f"{typed!r} is not a time. Write it like {EXAMPLES}.")
+    return seconds
+
+
+def _count(context: click.Context, parameter: click.Parameter, typed: str) -> int | None:
+    if typed != "all" and not (typed.isdecimal() and len(typed) < 18):
+        raise click.BadParameter(f"{typed!r} is not a number of lines, or `all`.")
+    return None if typed == "all" else int(typed)
+
+
+class _Worker(click.Choice[str]):
+    def get_invalid_choice_message(self, value: str, ctx: click.Context | None) -> str:
+        return f"There is no worker {value!r}. Did you mean {nearest(value, _WORKERS)!r}?"
 
 
 @click.command()
-@click.option("-f", "--follow", is_flag=True, help="Keep printing new lines.")
-@click.argument("worker", required=False)
+@click.argument("workers", nargs=-1, type=_Worker(_WORKERS, case_sensitive=False), metavar="[WORKER]...")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new lines, across rotations and restarts.")
+@click.option("-n", "--lines", "--tail", default="all", callback=_count, metavar="N", help="Only the last N lines.")
+@click.option("--since", callback=_moment, metavar="T", help="From this time on: 10m, yesterday, '2025-03-09 14:30'.")
+@click.option("--until", callback=_moment, metavar="T", help="Up to this time.")
+@click.option("-s", "--session", type=SESSION_ID, help="Only the lines about this session.")
+@click.option("--level", type=click.Choice(_LEVELS, case_sensitive=False), help="Only this level and worse.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each line.")
 @pass_home
-def logs(home: Home, follow: bool, worker: str | None) -> None:
-    """Show what the workers printed, also while the stack is down."""
-    for line in journal.read(home, lambda line: worker in (None, line.worker), follow=follow):
-        show(line)
+def logs(
+    home: Home,
+    workers: tuple[str, ...],
+    follow: bool,
+    lines: int | None,
+    since: float | None,
+    until: float | None,
+    session: str | None,
+    level: str | None,
+    as_json: bool,
+) -> None:
+    """Show what the workers printed and each death, also while the stack is down.
+
+    WORKER is loop, memory, vm, transport, model, zygote or supervisor. A worker's lines include the supervisor's
+    lines about it. Times are local.
+    """
+    milder = list(_LEVELS)[: list(_LEVELS).index(level or "debug")]
+    first, last = -math.inf if since is None else since, math.inf if until is None else until
+
+    def wanted(line: Line) -> bool:
+        chosen = not workers or line.worker in workers or _subject(line) in workers
+        return chosen and first <= line.time <= last and session in (None, line.session) and line.level not in milder
+
+    if session and follow and not home.session(session).is_dir():
+        say(f"There is no session {session!r} yet.", dim=True)
+    line = None
+    for line in _read(journal.read(home, wanted, lines, follow=follow)):
+        _show_json(line) if as_json else show(line)
+    if line is None and lines != 0:
+        _explain_silence(home, session)
 
 
 def show(line: Line, *, err: bool = False) -> None:
-    click.echo(f"{line.worker:10} {line.pid} {line.level} {one_line(line.text)}", err=err)
+    clock = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(line.time)) + f".{int(line.time % 1 * 1000):03}"
+    about = f"{line.session}#{line.turn}" if line.session and line.turn else line.session
+    parts = (
+        click.style(clock, dim=True),
+        click.style(f"{one_line(line.worker)}[{line.pid}]".ljust(18), fg=_WORKERS.get(line.worker)),
+        click.style(one_line(line.level).ljust(7), fg=_LEVELS.get(line.level), bold=line.level == "critical" or None),
+        about and click.style(f"{one_line(about)}:", bold=True),
+        printable(line.text).rstrip("\n").replace("\n", "\n" + click.style(_CONTINUED, dim=True)),
+    )
+    click.echo(" ".join(filter(None, parts)), err=err)
+
+
+def _show_json(line: Line) -> None:
+    """Never indented, even on a terminal, and in ASCII, which leaves no control character raw."""
+    import json
+
+    sys.stdout.write(json.dumps(msgspec.structs.asdict(line)) + "\n")
+    sys.stdout.flush()
+
+
+def _subject(line: Line) -> str:
+    """The supervisor begins what it says of a worker with the worker's name."""
+    return line.text.partition(" ")[0] if line.worker == "supervisor" else ""
+
+
+def _read(lines: Iterator[Line]) -> Iterator[Line]:
+    try:
+        yield from lines
+    except OSError as error:
+        message = f"Could not read {error.filename or 'the journal'}: {error.strerror}."
+        raise PerdureError("storage", message, "Check who owns it, or set PERDURE_HOME.") from error
+
+
+def _explain_silence(home: Home, session: str | None) -> None:
+    if session and not home.session(session).is_dir():
+        from ..protocol.catalog import not_found
+
+        raise not_found(home, session)
+    say("No line matches." if journal.path(home).exists() else f"Nothing has been logged in {home.root} yet.", dim=True)

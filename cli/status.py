@@ -1,13 +1,16 @@
 """`status`."""
 
-import os
+import shutil
+import sys
+from typing import Any
 
 import click
+from msgspec.structs import asdict
 
-from ..protocol.disk import LocalDisk
 from ..protocol.paths import Home
-from ..supervisor.launch import Stack
+from .board import board, down_line, is_healthy
 from .common import emit_json, pass_home, say
+from .overview import Overview, look
 
 
 @click.command()
@@ -15,17 +18,31 @@ from .common import emit_json, pass_home, say
 @click.option("--check", is_flag=True, help="Exit 1 unless every worker is running.")
 @pass_home
 def status(home: Home, as_json: bool, check: bool) -> None:
-    """Show the workers, their last exit and the open turns. Exits 3 when the stack is down."""
-    found = Stack(home, os.environ).status()
-    turns = sorted(LocalDisk().names(home.open_turns))
+    """Show the workers, the open turns and the machines. Exits 3 when the stack is down, and never starts it."""
+    now = look(home)
     if as_json:
-        supervisor = {"pid": found and found.pid, "mode": found and found.mode, "zygote": found and found.zygote}
-        emit_json({"supervisor": supervisor, "workers": found.workers if found else [], "open_turns": turns})
-    elif found:
-        for worker in found.workers:
-            click.echo(f"{worker.name:10} {worker.state:9} {worker.pid} {worker.restarts} {worker.last_exit or ''}")
-    if found is None:
-        say("The stack is down.")
+        emit_json(_fields(now))
+    elif now.status:
+        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+        click.echo("\n".join(board(home, now, width)))
+    if now.status is None:
+        say(down_line(home, now))
         raise SystemExit(3)
-    if check and any(worker.state != "running" for worker in found.workers):
+    if check and not is_healthy(now):
         raise SystemExit(1)
+
+
+def _fields(now: Overview) -> dict[str, Any]:
+    def load(pid: int | None) -> dict[str, Any]:
+        known = now.loads.get(pid or 0)
+        return known._asdict() if known else {"cpu_s": None, "memory_bytes": None, "frozen": False}
+
+    found = now.status
+    supervisor = {name: found and getattr(found, name) for name in ("pid", "mode", "zygote", "since")}
+    return {
+        "supervisor": supervisor | load(found.pid if found else None),
+        "workers": [asdict(worker) | load(worker.pid) for worker in (found.workers if found else ())],
+        "open_turns": now.open_turns,
+        "turns": now.turns,
+        "machines": now.machines,
+    }
