@@ -52,8 +52,7 @@ def span(seconds: float) -> str:
 
 
 def _processes(status: Status) -> list[WorkerStatus]:
-    state = "stopping" if status.leaving else "running"
-    return [WorkerStatus("supervisor", status.pid, state, 0, status.since, None, 0, None), *status.workers]
+    return [WorkerStatus("supervisor", status.pid, "running", 0, status.since, None, 0, None), *status.workers]
 
 
 def _worker_row(worker: WorkerStatus, now: Overview, before: Overview | None) -> list[str]:

@@ -1,0 +1,50 @@
+"""`chat`: a conversation in the terminal. It keeps nothing: all that it shows comes from the session's log."""
+
+import os
+import sys
+
+import click
+
+from ...protocol import catalog
+from ...protocol.errors import PerdureError
+from ...protocol.messages.loop import check_labels
+from ...protocol.paths import Home, new_session_id
+from ...protocol.text import well_formed
+from ...supervisor.launch import Stack
+from ..common import SESSION_ID, confirmer, has_terminal, pass_home, say
+from ..run import _workspace
+from .seat import Seat
+
+
+@click.command()
+@click.option("-s", "--session", type=SESSION_ID, help="Open this session, or create it.")
+@click.option("-c", "--continue", "latest", is_flag=True, help="Open the latest session of the current folder.")
+@click.option("--speaker", metavar="NAME", help="Who you are. It is logged, and never sent to the model.")
+@click.option("--yes", is_flag=True, help="Allow every call, and the download of a local model.")
+@pass_home
+def chat(home: Home, session: str | None, latest: bool, speaker: str | None, yes: bool) -> None:
+    """Converse in the terminal. Type during a turn to steer it; Ctrl-C cancels it; Ctrl-D leaves it running.
+
+    The stack is started if needed. Without a terminal, each line of stdin is one turn.
+    """
+    if session and latest:
+        raise click.UsageError("Choose one of --session and --continue.")
+    workspace, speaker = _workspace(), speaker and well_formed(speaker)
+    check_labels("chat", speaker)
+    id = _latest(home, workspace) if latest else session or new_session_id()
+    if session and not home.session(id).is_dir() and (meant := catalog.nearest(home, id)):
+        say(f"{id!r} will be a new session. Did you mean {meant!r}?")
+    stack = Stack(home, os.environ)
+    seat = Seat(stack, id, workspace, stack.attach(say, confirmer(yes)), speaker, yes)
+    if has_terminal() and sys.stdout.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
+        from .screen import converse
+    else:
+        from .lines import converse
+    converse(seat)
+
+
+def _latest(home: Home, workspace: str) -> str:
+    for listed in catalog.page(home, limit=1, workspace=workspace, children=False).sessions:
+        return listed.id
+    hint = "Start one with `perdure chat`, or pick one from `perdure sessions list` and name it with -s."
+    raise PerdureError("no_such_session", f"No session has {workspace} as its workspace.", hint)

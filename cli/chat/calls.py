@@ -1,0 +1,101 @@
+"""How a call looks: as a question, as it starts, and as a result."""
+
+import difflib
+from itertools import islice, takewhile
+
+from rich.cells import chop_cells, set_cell_size
+
+from ...protocol import records as r
+from ...protocol.errors import PerdureError
+from ...protocol.text import one_line, printable
+from ...protocol.tools import arguments_of, subject_of
+from ..events import brief, whole_call
+from ..table import counted
+from .ink import hang, paint
+
+RESULT_LINES, DIFF_LINES = 6, 40
+MAX_COMPARED_LINES = 4000  # difflib's time grows with the square of this
+_BAR = "  │ "
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+_TASKS = {"pending": ("  [ ] ", ""), "in_progress": ("  [>] ", "bold"), "completed": ("  [x] ", "dim")}
+
+
+def question(asked: r.Question, width: int) -> list[str]:
+    """Nothing is cut, and each line is behind a bar, so that no part of a command can pass for something else."""
+    rows = [line for text, style in _proposal(asked.about) for line in _folded(text, width, style)]
+    return [*hang("? ", asked.reason, width, "bold yellow"), *rows]
+
+
+def start(call: r.Call, width: int) -> list[str]:
+    subject = "" if call.name in ("plan", "task") else brief(subject_of(call))
+    return hang("● ", f"{one_line(call.name)} {subject}", width, "bold", "bold blue")
+
+
+def result(record: r.Result, call: r.Call | None, width: int, *, agreed: bool) -> list[str]:
+    """`agreed` says that the change was just shown in a question."""
+    if record.status != "ok":
+        return [*_excerpt(record.text, width), paint(f"  ✗ {record.status}", "red")]
+    if record.plan is not None:
+        marked = [(task.text, *_TASKS[task.status]) for task in record.plan]
+        return [line for text, mark, style in marked for line in hang(mark, text, width, style)]
+    if record.diff and not (agreed and (record.diff.old is None or (call and call.name == "edit_file"))):
+        changes = _changes(record.diff.old or "", record.diff.new)
+        rows = [_cut(text, width, _DIFF_STYLES.get(text[0], "dim")) for text in changes[:DIFF_LINES]]
+        return rows + _more(len(changes) - DIFF_LINES)
+    if call and call.name in ("read_file", "skill") and not record.images:
+        return [paint(_BAR + counted(len(record.text.splitlines()), "line"), "dim")]
+    return _excerpt(record.text, width)
+
+
+def _proposal(call: r.Call) -> list[tuple[str, str]]:
+    try:
+        arguments = arguments_of(call) if call.name in ("write_file", "edit_file") else {}
+    except PerdureError:
+        arguments = {}
+    if not arguments:
+        return [(line, "") for line in _split(whole_call(call))]
+    old, new = arguments.get("old"), arguments["new" if "new" in arguments else "content"]
+    removed = [(f"-{line}", "red") for line in (_split(old) if old else ())]
+    return [(one_line(f"{call.name} {arguments['path']}"), ""), *removed, *((f"+{n}", "green") for n in _split(new))]
+
+
+def _changes(old: str, new: str) -> list[str]:
+    before, after = (_split(text) if text else [] for text in (old, new))
+    same = _common(before, after)
+    same += _common(before[same:][::-1], after[same:][::-1])
+    if max(len(before), len(after)) - same > MAX_COMPARED_LINES:
+        return [f"@@ {counted(len(before), 'line')} became {len(after):,} @@"]
+    return list(islice(difflib.unified_diff(before, after, n=2, lineterm=""), 2, None))
+
+
+def _common(one: list[str], other: list[str]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, one, other)))
+
+
+def _excerpt(text: str, width: int) -> list[str]:
+    """The end as well as the start, since that is where a command says how it went."""
+    lines = _split(text.rstrip()) if text.strip() else []
+    if len(lines) <= RESULT_LINES + 1:
+        return [_cut(line, width, "dim") for line in lines]
+    head, tail = ([_cut(line, width, "dim") for line in part] for part in (lines[:2], lines[2 - RESULT_LINES :]))
+    return head + _more(len(lines) - RESULT_LINES) + tail
+
+
+def _more(count: int) -> list[str]:
+    return [paint(f"  ┆ {counted(count, 'more line')}", "dim")] if count > 0 else []
+
+
+def _split(text: str) -> list[str]:
+    return printable(text).removesuffix("\n").expandtabs(4).split("\n")
+
+
+def _folded(line: str, width: int, style: str) -> list[str]:
+    """A broken bar marks a row that goes on from the one above."""
+    rows = chop_cells(line, max(2, width - len(_BAR))) or [""]
+    return [paint("  ┆ " if n else _BAR, "yellow") + paint(row, style or "none") for n, row in enumerate(rows)]
+
+
+def _cut(line: str, width: int, style: str) -> str:
+    room = max(2, width - len(_BAR))
+    fits = len(chop_cells(line[: 4 * room], room)) <= 1
+    return paint(_BAR, "dim") + paint(line[: 4 * room] if fits else set_cell_size(line[:room], room - 1) + "…", style)

@@ -1,0 +1,51 @@
+"""A chat without a terminal to draw on: each line of stdin is one turn, shown as `run` shows it."""
+
+import codecs
+import sys
+from collections.abc import Iterator
+
+from ...protocol.client import Client
+from ...protocol.messages import loop as m
+from ...protocol.text import decode_saved
+from ..common import has_terminal, say
+from ..following import Follower
+from ..run import _conclude, _take_turn
+from . import slash
+from .seat import Seat
+
+
+def converse(seat: Seat) -> None:
+    """Stops at the first line that fails, since those after it may count on it."""
+    client = Client(seat.stack.home, "loop", seat.stack.tend)
+    say(f"session {seat.session}", dim=True)
+    if seat.exists():  # a turn that is still open goes first
+        follower = Follower(client, seat.session, quiet=False, standing="allow" if seat.yes else None)
+        follower.follow(m.Follow(seat.session, "idle"))
+    for line in filter(str.strip, _lines()):
+        command = slash.parse(line)
+        if command is None:
+            m.check_prompt(line, [])
+            client.call(seat.opening(), m.SessionInfo)
+            ended, interrupted = _take_turn(client, seat.turn(line), yes=seat.yes, quiet=False)
+            _conclude(ended, as_json=False, interrupted=interrupted)
+        elif command.name == "/detach":
+            return
+        elif command.name == "/help":
+            say("\n".join(f"{usage:18}{summary}" for usage, summary in slash.help_rows()))
+        else:
+            request = command.request(seat)
+            client.call(seat.opening(), m.SessionInfo)
+            say(command.report(seat, client.call(request, m.SessionInfo)))
+
+
+def _lines() -> Iterator[str]:
+    """Each as soon as it is whole. A line over the limit arrives cut, but still too long to be accepted."""
+    while sys.stdin:
+        if has_terminal():
+            print("> ", end="", file=sys.stderr, flush=True)
+        if not (data := sys.stdin.buffer.readline(m.MAX_PROMPT_BYTES + 8)):
+            return
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            yield from decode_saved(data + sys.stdin.buffer.read()).split("\n")
+        else:
+            yield from decode_saved(data).split("\n")

@@ -1,0 +1,133 @@
+"""What a session's events look like: lines that are final, and below them the reply as far as it has come."""
+
+import shutil
+from collections.abc import Sequence
+
+from ...protocol import records as r
+from ...protocol.errors import Problem
+from ...protocol.messages.events import Ended, Logged, Said
+from ...protocol.text import clip, one_line
+from ..events import RETRIED, aside
+from ..run import _STOPS
+from . import calls
+from .ink import MAX_BLOCK_CHARACTERS, Prose, draw_markdown, hang
+
+MAX_COLUMNS = 120
+MESSAGE_CHARACTERS = 4000  # that are shown of a user's message
+THOUGHT_CHARACTERS, THOUGHT_LINES = 1000, 3
+
+
+class View:
+    def __init__(self) -> None:
+        self._final: list[str] = []
+        self._prose, self._thought = Prose(), ""
+        self._held: list[tuple[str, list[str], bool]] = []  # came in the middle of a reply, and will follow it
+        self._last = ""  # the kind of the last thing shown: a gap comes between two kinds
+        self._asked = self._started = (0, 0)  # the latest calls that were so shown
+
+    @property
+    def width(self) -> int:
+        return max(10, min(shutil.get_terminal_size().columns - 1, MAX_COLUMNS))
+
+    def take_final(self) -> list[str]:
+        """Lines for the terminal's scrollback, each given once."""
+        for source, joined in self._prose.settled():
+            self._add_prose(source, joined)
+        final, self._final = self._final, []
+        return final
+
+    def live(self) -> list[str]:
+        if self._prose.open.strip():
+            lines = draw_markdown(self._prose.open[-2 * MAX_BLOCK_CHARACTERS :], self.width)
+            lines = [""] * (not self._prose.joined) + lines
+        else:
+            thought = " ".join(self._thought.split())
+            lines = ["", *hang("  ", thought, self.width, "dim italic")[-THOUGHT_LINES:]] if thought else []
+        return lines + [line for _, some, _ in self._held for line in ("", *some)]
+
+    def show(self, event: Said | Logged | Ended) -> None:
+        if isinstance(event, Said):
+            self._said(event)
+        elif isinstance(event, Logged):
+            self._logged(event)
+        else:
+            self._ended(event)
+
+    def question(self, asked: r.Question) -> int:
+        """Returns how many rows it takes."""
+        self._asked = asked.reply, asked.index
+        self._add("question", lines := calls.question(asked, self.width), gap=True)
+        return len(lines)
+
+    def note(self, text: str) -> None:
+        self._add("note", hang("· ", text, self.width, "dim"))
+
+    def problem(self, problem: Problem) -> None:
+        hint = hang("  ", problem.hint, self.width) if problem.hint else []
+        self._add("problem", [*hang("✗ ", problem.message, self.width, "red"), *hint], gap=True)
+
+    def table(self, rows: Sequence[tuple[str, str]]) -> None:
+        margin = 4 + max(len(name) for name, _ in rows)
+        lines = [hang(f"  {name}".ljust(margin), text, self.width, "", "bold") for name, text in rows]
+        self._add("table", [line for some in lines for line in some], gap=True)
+
+    def end_prose(self) -> None:
+        self._thought = ""
+        self._add_prose(*self._prose.rest())
+        held, self._held = self._held, []
+        for kind, lines, gap in held:
+            self._add(kind, lines, gap=gap)
+
+    def _said(self, said: Said) -> None:
+        if said.lane == "thought":
+            self._thought = (self._thought * (not said.anew) + said.text)[-THOUGHT_CHARACTERS:]
+            return
+        if said.anew:
+            self.end_prose()
+            self.note(RETRIED)
+        self._prose.open += said.text
+
+    def _logged(self, event: Logged) -> None:
+        match event.record:
+            case r.User() | r.Steer() as said:
+                who = f"{one_line(said.speaker)}: " if said.speaker else ""
+                text = who + clip(said.content.strip(), MESSAGE_CHARACTERS) + " [image]" * len(said.images)
+                mark = "> " if isinstance(said, r.User) else "+ "
+                self._add("user", hang(mark, text, self.width, "bold", "bold cyan"), gap=True)
+            case r.Reply():
+                self.end_prose()
+            case r.Dispatch() as record:
+                self._start(record, event.call)
+            case r.Result() as record:
+                self._start(record, event.call)
+                agreed = self._asked == (record.reply, record.index)
+                self._add("call", calls.result(record, event.call, self.width, agreed=agreed))
+            case r.Resume():
+                pass  # a restart is told of once, by whoever watches the workers
+            case _ if line := aside(event):
+                self.note(line)
+
+    def _start(self, record: r.CallRecord, call: r.Call | None) -> None:
+        if call and self._started != (record.reply, record.index):
+            self._started = record.reply, record.index
+            self._add("call", calls.start(call, self.width), gap=True)
+
+    def _ended(self, ended: Ended) -> None:
+        self.end_prose()
+        if ended.census:
+            self.note(ended.census)
+        if ended.end.problem:
+            self.problem(ended.end.problem)
+        elif ended.end.stop_reason in _STOPS:
+            self.note(_STOPS[ended.end.stop_reason])
+
+    def _add_prose(self, source: str, joined: bool) -> None:
+        if source.strip():
+            self._add("prose", draw_markdown(source, self.width), gap=not joined)
+
+    def _add(self, kind: str, lines: list[str], *, gap: bool = False) -> None:
+        if kind != "prose" and (self._held or self._prose.open.strip()):
+            self._held.append((kind, lines, gap))
+        elif lines:
+            self._final += [""] * (bool(self._last) and (gap or kind != self._last)) + lines
+            self._last = kind
