@@ -113,7 +113,7 @@ def _describe(front_matter: str) -> tuple[str, str]:
     import yaml  # most sessions have no skills
 
     # "description: Use when: ..." is not YAML, but other agents accept it, so published skills have it.
-    source = _PROSE_WITH_COLON.sub(r"\1 >-\n \2", front_matter)
+    source = _PROSE_WITH_COLON.sub(r"\1 >-\n \2", front_matter.replace("\u00a0", " "))
     try:
         fields = yaml.load(source, yaml.BaseLoader)  # which builds only strings, lists and dicts
     except (yaml.YAMLError, RecursionError) as error:

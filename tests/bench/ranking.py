@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from statistics import mean
 
+from perdure.protocol.log import Log, session_ids
 from perdure.protocol.paths import Home
+from perdure.protocol.transcript import transcript
 from perdure.workers.memory.ranking import Weights
 from tests.memory.finding import searching
 from tests.memory.logs import Writer
@@ -45,6 +47,18 @@ def load(home):
     return messages, questions
 
 
+def add_strangers(home):
+    """The same conversations nine more times between other people, as in a home that many share."""
+    for session in session_ids(home):
+        said = [message for message in transcript(Log(home, session).entries()) if message.speaker]
+        names = re.compile("|".join({message.speaker for message in said}))
+        for letter in "abcdefghi":
+            log = Writer(home, f"{session}-{letter}", time=said[0].time)
+            for message in said:
+                text = names.sub(rf"\g<0>z{letter}", message.content)
+                log.say(f"{text} ", "", f"{message.speaker}z{letter}")  # the space tells it from the evidence
+
+
 def report(name, questions, results):
     pairs = list(zip(questions, results, strict=True))
     shares = (mean(len(wanted & set(found[:depth])) / len(wanted) for (_, wanted), found in pairs) for depth in DEPTHS)
@@ -59,18 +73,21 @@ def plain_fts5(messages, questions):
     return [[text for (text,) in db.execute("SELECT text FROM m(?) ORDER BY rank", (match,))] for match in matches]
 
 
-async def compare(home, questions):
-    async def measure(name, weights=None):
-        report(name, questions, [await searcher.texts(question, weights=weights) for question, _ in questions])
-
-    async with searching(home) as searcher:
-        await measure("Perdure")
-        for idea, weights in WITHOUT.items():
-            await measure(f"  without {idea}", weights)
-    async with searching(home, "on") as searcher:
-        await measure("Perdure with embeddings")
+async def measure(home, questions, embeddings, rankings):
+    async with searching(home, embeddings) as searcher:
+        for name, weights in rankings.items():
+            report(name, questions, [await searcher.texts(question, weights=weights) for question, _ in questions])
         for notice in dict.fromkeys(searcher.notices):
             print(f"({notice})")
+
+
+async def compare(home, questions):
+    ablations = {f"  without {idea}": weights for idea, weights in WITHOUT.items()}
+    await measure(home, questions, "off", {"Perdure": Weights(), **ablations})
+    await measure(home, questions, "on", {"  with embeddings": Weights()})
+    add_strangers(home)
+    await measure(home, questions, "off", {"Among nine copies by others": Weights()})
+    await measure(home, questions, "on", {"  with embeddings": Weights()})
 
 
 def main() -> None:

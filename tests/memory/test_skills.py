@@ -38,6 +38,7 @@ def test_skills_are_listed_without_their_bodies_and_the_workspace_wins(home, wor
     ("content", "description"),
     [
         (GOOD.replace("\n", "\r\n").encode("utf-8-sig"), "Ship it à la carte."),
+        (GOOD.replace(": ", ":\u00a0"), "Ship it à la carte."),
         (GOOD.encode("utf-16"), "Ship it à la carte."),
         (("\n" + GOOD).encode("cp1252"), "Ship it à la carte."),
         ("--- \nname: 'deploy'\ndescription: >\n  Two\n  lines.\nmetadata:\n  a: [1]\n---", "Two lines."),

@@ -30,20 +30,18 @@ _DAY = r"(?P<day>[0-3]?[0-9])(?:st|nd|rd|th)?\b"
 _YEAR = r"(?P<year>(?:19|20)[0-9]{2})\b"
 _THEN_YEAR = rf"(?:,? ?(?:of )?{_YEAR})"
 _PART = rf"(?P<part>{'|'.join(_PARTS)})(?:end)?(?: of |[ -])"
-_FORMS = [
-    re.compile(rf"\b{form}", re.IGNORECASE | re.ASCII)
-    for form in (  # the most exact first. Days and months in digits alone are ambiguous, but for ISO 8601's.
-        rf"{_YEAR}-(?P<month>[01][0-9])(?:-(?P<day>[0-3][0-9]))?\b",
-        rf"{_DAY} ?(?:of )?{_MONTH}{_THEN_YEAR}?",
-        rf"{_MONTH} {_DAY}{_THEN_YEAR}?",
-        rf"{_PART}{_MONTH}{_THEN_YEAR}?",
-        rf"{_MONTH}{_THEN_YEAR}",
-        rf"(?:in|during|of|since|last|this|between|and) {_MONTH}",
-        rf"(?P<season>{'|'.join(_SEASONS)}){_THEN_YEAR}",
-        rf"(?:in|during|of) {_YEAR}",
-        rf"(?P<recent>{'|'.join(_RECENT)})\b",
-    )
-]
+# The most exact first. A day and month in digits alone are ambiguous, but for ISO 8601's.
+_FORMS = (
+    rf"{_YEAR}-(?P<month>[01][0-9])(?:-(?P<day>[0-3][0-9]))?\b",
+    rf"{_DAY} ?(?:of )?{_MONTH}{_THEN_YEAR}?",
+    rf"{_MONTH} {_DAY}{_THEN_YEAR}?",
+    rf"{_PART}{_MONTH}{_THEN_YEAR}?",
+    rf"{_MONTH}{_THEN_YEAR}",
+    rf"(?:in|during|of|since|last|this|between|and) {_MONTH}",
+    rf"(?P<season>{'|'.join(_SEASONS)}){_THEN_YEAR}",
+    rf"(?:in|during|of) {_YEAR}",
+    rf"(?P<recent>{'|'.join(_RECENT)})\b",
+)
 
 
 class Span(NamedTuple):
@@ -66,7 +64,7 @@ def extract(query: str, now: float) -> tuple[list[Span], str]:
     """The spans that `query` names, and the rest of it."""
     spans: list[Span] = []
     for form in _FORMS:
-        for found in list(form.finditer(query)):
+        for found in list(re.finditer(rf"\b{form}", query, re.IGNORECASE | re.ASCII)):
             fields = {name: value.lower() for name, value in found.groupdict().items() if value}
             if "recent" in fields and spans:
                 continue  # "last week" beside a date is not counted from today

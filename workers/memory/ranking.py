@@ -32,7 +32,7 @@ class Weights(NamedTuple):
     date: float = 1.2  # a named day, as against a word that is as rare
     meaning: float = 0.9  # the nearest vector, as against the best match of words
     # Factors.
-    other_speaker: float = 0.55  # not the person named; twice over if that person was not even there
+    other_speaker: float = 0.55  # not the person named; three times over if that person was not even there
     length: float = 0.2  # an exponent: short messages are mostly acknowledgements
     personal: float = 1.1  # tells of its speaker
     opening: float = 1.1  # news comes at the start of a sitting
@@ -149,7 +149,8 @@ class Ranking:
             return (1 + other) / 2  # the first name is usually the question's subject
         if passage.id >> SITTING_BITS in self._evidence.attended:
             return other  # here the name is said to the person, and tells nothing
-        return 1.0 if any(name.term in passage.told or name.term in passage.asked for name in names) else other**2
+        spoken_of = any(name.term in passage.told or name.term in passage.asked for name in names)
+        return (1 + other) / 2 if spoken_of else other**3
 
 
 def _shares(terms: list[str], forms: Mapping[str, list[tuple[str, float]]]) -> dict[str, float]:

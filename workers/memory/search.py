@@ -41,11 +41,14 @@ class Search:
         self._tags = [] if scope.workspace is None else [tag("w", scope.workspace)]
         self._ids = (0, 2**63 - 1) if scope.session is None else ids_of(self._number(scope.session))
         self.query: Query = queries.parse(text, now, None if scope.asker else self._is_indexed)
+        self._spoken = {id for name in self.query.names for id in self._postings([name.tag], MAX_SPOKEN)}
         self._size = index.value("SELECT count(*) FROM passages")
         self._rough: defaultdict[int, float] = defaultdict(float)  # a first score, by which candidates are chosen
 
     def sessions(self) -> list[int] | None:
-        """The numbers of the sessions in scope, or None for all."""
+        """The numbers of the sessions whose vectors are worth comparing, or None for all."""
+        if 0 < len(self._spoken) < MAX_SPOKEN:
+            return sorted({id >> SESSION_BITS for id in self._spoken})
         if self._scope.session is not None:
             return [self._ids[0] >> SESSION_BITS]
         inside = "SELECT number FROM sessions WHERE workspace = ?"
@@ -54,9 +57,8 @@ class Search:
     def hits(self, limit: int, meaning: Mapping[int, float] | None = None) -> list[Hit]:
         clues = {term: clue for term, weight in self.query.terms.items() if (clue := self._clue(term, weight))}
         self._credit_conjunctions(clues)
-        spoken = {id for name in self.query.names for id in self._postings([name.tag], MAX_SPOKEN)}
-        evidence = Evidence(clues, self._credit_dates(), {id >> SITTING_BITS for id in spoken}, meaning or {})
-        candidates = self._candidates(CANDIDATES + 2 * limit, spoken, evidence)
+        evidence = Evidence(clues, self._credit_dates(), {id >> SITTING_BITS for id in self._spoken}, meaning or {})
+        candidates = self._candidates(CANDIDATES + 2 * limit, evidence)
         around = {id + step for id in candidates for step in range(-2, 3)}
         select = "SELECT passages.id, time, terms FROM json_each(?) JOIN passages ON passages.id = value"
         rows = self._index.db.execute(select, (json.dumps(sorted(around)),)).fetchall()
@@ -118,8 +120,8 @@ class Search:
             self._rough[id] += self._weights.date * worth * share
         return worth
 
-    def _candidates(self, count: int, spoken: set[int], evidence: Evidence) -> set[int]:
-        rough = self._rough
+    def _candidates(self, count: int, evidence: Evidence) -> set[int]:
+        rough, spoken = self._rough, self._spoken
         if spoken:
             unknown_before = min(spoken) if len(spoken) >= MAX_SPOKEN else 0
             for id in rough:

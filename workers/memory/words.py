@@ -20,7 +20,7 @@ _UNSPACED = (
     "\U00020000-\U000323af"
 )
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0981-\u0df3])"  # `\w` leaves out the vowel signs of India's scripts
-_WORD = re.compile(rf"([{_UNSPACED}]+)|({_LETTER}+(?:(?:[-.]|_+|::){_LETTER}+)*)")
+_WORD = rf"([{_UNSPACED}]+)|({_LETTER}+(?:(?:[-.]|_+|::){_LETTER}+)*)"  # slow to compile, so not done at the start
 _PART = re.compile(r"[-_.:]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ACCENT = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\u200b-\u200d]")
 _PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "ς": "σ"})
@@ -49,7 +49,7 @@ def words(text: str, *, indexing: bool = False) -> Iterator[str]:
         text = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text)))
     text = _CLITIC.sub("", _WONT.sub("will", text))
     text = _LANGUAGE.sub(lambda found: found[1] + ("sharp" if found[2] == "#" else "pp"), text)
-    for unspaced, word in _WORD.findall(text):
+    for unspaced, word in re.findall(_WORD, text):
         if unspaced:
             yield from (unspaced[at : at + 2] for at in range(len(unspaced) - 1))
             if indexing or len(unspaced) == 1:
