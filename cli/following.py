@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import termios
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -74,8 +75,10 @@ class Follower:
                 self._say(f"Denied {question.about.name}, as there is no terminal to ask. --yes allows every call.")
             self._decide(question.seq, self._standing)
             return
-        self._say(f"{question.reason}\n  {whole_call(question.about)}", dim=False)
+        quoted = "".join(f"\n  | {line}" for line in whole_call(question.about).split("\n"))
+        self._say(question.reason + quoted, dim=False)
         if has_terminal():
+            termios.tcflush(0, termios.TCIFLUSH)  # what was typed before the question cannot be its answer
             print("Allow? [y]es, [a]lways in this session, [N]o: ", end="", file=sys.stderr, flush=True)
             self._question = question.seq
             self._client.add_reader(0, self._read_answer)

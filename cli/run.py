@@ -17,7 +17,7 @@ from ..supervisor.launch import Stack
 from .common import SESSION_ID, confirmer, connect, emit_json, has_terminal, pass_home, say
 from .following import Follower, first_interrupt
 
-_STOPS = {
+STOPS = {
     "cancelled": "The turn was cancelled.",
     "max_tokens": "The reply reached the model's limit on output. Raise model.max_output_tokens, or ask it to go on.",
     "max_turn_requests": "The turn reached limits.max_rounds. Ask it to go on, or raise that limit.",
@@ -62,17 +62,17 @@ def run(
         terms = stack.attach(say, confirmer(yes))
         client = Client(home, "loop", stack.tend)
         if not resume:
-            client.call(m.Open(id, new_key(), _workspace()), m.SessionInfo)
+            client.call(m.Open(id, new_key(), current_folder()), m.SessionInfo)
         if model is not None:
             client.call(m.Configure(id, new_key(), model), m.SessionInfo)
         say(f"session {id}", dim=True)
         turn = m.Turn(id, key, content, [], speaker, expected_revision, terms.approval, terms.backend)
-        ended, interrupted = _take_turn(client, turn, yes=yes, quiet=as_json)
+        ended, interrupted = take_turn(client, turn, yes=yes, quiet=as_json)
     except PerdureError as error:
         if as_json:
             emit_json({"session": id, "error": error.problem})
         raise
-    _conclude(ended, as_json=as_json, interrupted=interrupted)
+    conclude(ended, as_json=as_json, interrupted=interrupted)
 
 
 @click.command()
@@ -87,7 +87,7 @@ def attach(home: Home, session: str, yes: bool, as_json: bool) -> None:
         raise PerdureError("no_such_run", f"Session {session!r} has had no turn.", "Start one with `perdure run`.")
     follower = Follower(connect(home), session, quiet=as_json, standing="allow" if yes else None)
     if ended := follower.follow(m.Follow(session, "idle", cursor=Cursor(latest.user.seq - 1))):
-        _conclude(ended, as_json=as_json, interrupted=False)
+        conclude(ended, as_json=as_json, interrupted=False)
 
 
 @click.command()
@@ -122,7 +122,7 @@ def cancel(home: Home, session: str) -> None:
             return
 
 
-def _take_turn(client: Client, turn: m.Turn, *, yes: bool, quiet: bool) -> tuple[Ended, bool]:
+def take_turn(client: Client, turn: m.Turn, *, yes: bool, quiet: bool) -> tuple[Ended, bool]:
     """The turn's ending, and whether Ctrl-C was pressed."""
     cancels = []
     request = m.CancelTurn(turn.session, turn_key=turn.key)
@@ -135,7 +135,7 @@ def _take_turn(client: Client, turn: m.Turn, *, yes: bool, quiet: bool) -> tuple
     return ended, bool(cancels)
 
 
-def _conclude(ended: Ended, *, as_json: bool, interrupted: bool) -> None:
+def conclude(ended: Ended, *, as_json: bool, interrupted: bool) -> None:
     end = ended.end
     result = {"session": ended.session, "turn": end.turn, "usage": ended.usage, "turn_usage": ended.turn_usage}
     result |= {"calls": ended.census, "call_counts": ended.calls, "revision": ended.revision}
@@ -145,8 +145,8 @@ def _conclude(ended: Ended, *, as_json: bool, interrupted: bool) -> None:
         emit_json(result | {"text": ended.text, "stop_reason": end.stop_reason})
     if ended.census:
         say(ended.census, dim=True)
-    if end.stop_reason in _STOPS:
-        say(_STOPS[end.stop_reason])
+    if end.stop_reason in STOPS:
+        say(STOPS[end.stop_reason])
     if interrupted:
         raise KeyboardInterrupt
     if end.problem:
@@ -173,7 +173,7 @@ def _must_exist(home: Home, session: str) -> Log:
         raise not_found(home, session) from None
 
 
-def _workspace() -> str:
+def current_folder() -> str:
     try:
         return os.getcwd()
     except FileNotFoundError:

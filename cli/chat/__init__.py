@@ -12,7 +12,7 @@ from ...protocol.paths import Home, new_session_id
 from ...protocol.text import well_formed
 from ...supervisor.launch import Stack
 from ..common import SESSION_ID, confirmer, has_terminal, pass_home, say
-from ..run import _workspace
+from ..run import current_folder
 from .seat import Seat
 
 
@@ -29,7 +29,7 @@ def chat(home: Home, session: str | None, latest: bool, speaker: str | None, yes
     """
     if session and latest:
         raise click.UsageError("Choose one of --session and --continue.")
-    workspace, speaker = _workspace(), speaker and well_formed(speaker)
+    workspace, speaker = current_folder(), speaker and well_formed(speaker)
     check_labels("chat", speaker)
     id = _latest(home, workspace) if latest else session or new_session_id()
     if session and not home.session(id).is_dir() and (meant := catalog.nearest(home, id)):

@@ -9,7 +9,7 @@ from ...protocol.messages import loop as m
 from ...protocol.text import decode_saved
 from ..common import has_terminal, say
 from ..following import Follower
-from ..run import _conclude, _take_turn
+from ..run import conclude, take_turn
 from . import slash
 from .seat import Seat
 
@@ -26,8 +26,8 @@ def converse(seat: Seat) -> None:
         if command is None:
             m.check_prompt(line, [])
             client.call(seat.opening(), m.SessionInfo)
-            ended, interrupted = _take_turn(client, seat.turn(line), yes=seat.yes, quiet=False)
-            _conclude(ended, as_json=False, interrupted=interrupted)
+            ended, interrupted = take_turn(client, seat.turn(line), yes=seat.yes, quiet=False)
+            conclude(ended, as_json=False, interrupted=interrupted)
         elif command.name == "/detach":
             return
         elif command.name == "/help":

@@ -8,7 +8,7 @@ from ...protocol.errors import Problem
 from ...protocol.messages.events import Ended, Logged, Said
 from ...protocol.text import clip, one_line
 from ..events import RETRIED, aside
-from ..run import _STOPS
+from ..run import STOPS
 from . import calls
 from .ink import MAX_BLOCK_CHARACTERS, Prose, draw_markdown, hang
 
@@ -118,8 +118,8 @@ class View:
             self.note(ended.census)
         if ended.end.problem:
             self.problem(ended.end.problem)
-        elif ended.end.stop_reason in _STOPS:
-            self.note(_STOPS[ended.end.stop_reason])
+        elif ended.end.stop_reason in STOPS:
+            self.note(STOPS[ended.end.stop_reason])
 
     def _add_prose(self, source: str, joined: bool) -> None:
         if source.strip():
