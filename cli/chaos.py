@@ -129,6 +129,8 @@ def _lines(report: "Report") -> Iterator[str]:
     yield f"Turns       {_counted(report.turns)}"
     yield f"  by client {_counted(report.clients)}"
     yield f"  with      {_counted(report.events)}"
+    if report.clients_given_up:
+        yield f"  {report.clients_given_up} clients left early with `crash_loop`; a lower --rate avoids that"
     yield f"Calls       {_counted(report.calls)}"
     yield f"  outcomes  {_counted(report.outcomes)}"
     yield f"Requests    {_counted(report.requests)}"

@@ -1,5 +1,6 @@
 """The promises, checked against the evidence. Pure: each check yields one line for each breach that it finds."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
@@ -7,10 +8,11 @@ from typing import NamedTuple, TypeVar
 from ...protocol import records as r
 from ...protocol.fold import fold
 from . import script
-from .evidence import Evidence, Served
+from .evidence import GIVING_UP, Evidence, Served
 from .witnesses import what_clients_saw
 
 MAX_RESUMES = 5  # with no progress, after which a turn rightly fails with `crash_loop`
+LAG_S = 5.0  # by which the supervisor's line about a death may trail a client's knowing of it
 FROZE = "froze and was killed"  # under a short `hang_s`, a starved guest is taken for a stopped one
 
 R = TypeVar("R", bound=r.Record)
@@ -21,6 +23,7 @@ class Made(NamedTuple):
 
     where: str
     call: r.Call
+    abandoned: bool  # its turn failed with `crash_loop`, and so did not wait for a call that may be the poison
     dispatch: r.Dispatch | None
     result: r.Result | None
 
@@ -59,11 +62,12 @@ def _calls(evidence: Evidence, name: str) -> Iterator[Made]:
     for session, log in evidence.logs.items():
         dispatches = {(record.reply, record.index): record for record in _of(log, r.Dispatch)}
         results = {(record.reply, record.index): record for record in _of(log, r.Result)}
+        doomed = {end.turn for end in _of(log, r.End) if end.problem and end.problem.type == "crash_loop"}
         for reply in _of(log, r.Reply):
             for index, call in enumerate(reply.calls):
                 if call.name == name:
-                    where = f"call {index} of record {reply.seq} in {session}"
-                    yield Made(where, call, dispatches.get((reply.seq, index)), results.get((reply.seq, index)))
+                    where, place = f"call {index} of record {reply.seq} in {session}", (reply.seq, index)
+                    yield Made(where, call, reply.turn in doomed, dispatches.get(place), results.get(place))
 
 
 def _commands_run_once(evidence: Evidence) -> Iterator[str]:
@@ -74,14 +78,15 @@ def _commands_run_once(evidence: Evidence) -> Iterator[str]:
         elif times > 1:
             yield f"P3: {made[token].where} ran {times} times"
     lost = _lost_epochs(evidence, made.values())
-    for token, (where, _, dispatch, result) in made.items():
+    for token, (where, _, abandoned, dispatch, result) in made.items():
         if result is None:
             continue  # its turn has no ending, or the log a fault
+        harmed = dispatch is not None and dispatch.epoch in lost
         if result.status == "ok" and (not evidence.effects[token] or script.output(token) not in result.text):
             yield f"P3: {where} has a result that is not its own: {result.text!r}"
-        elif result.status in ("denied", "error") and evidence.effects[token] and not _epoch_in(dispatch, lost):
+        elif result.status in ("denied", "error") and evidence.effects[token] and not harmed:
             yield f"P3: {where} ran, and the model was told {result.text!r}"
-        elif result.status == "unknown" and not _epoch_in(dispatch, lost) and not _given_up(evidence, result):
+        elif result.status == "unknown" and not (harmed or abandoned or _link_gave_up(evidence, dispatch, result)):
             yield f"P3: {where} is unknown although its machine survived: {result.text!r}"
 
 
@@ -90,21 +95,25 @@ def _lost_epochs(evidence: Evidence, made: Iterable[Made]) -> set[str]:
     return evidence.struck_epochs | frozen
 
 
-def _epoch_in(dispatch: r.Dispatch | None, epochs: set[str]) -> bool:
-    return dispatch is not None and dispatch.epoch in epochs
+def _link_gave_up(evidence: Evidence, dispatch: r.Dispatch | None, result: r.Result | None) -> bool:
+    return bool(dispatch and result and _is_borne_out(evidence, result.text, dispatch.time, result.time))
 
 
-def _given_up(evidence: Evidence, result: r.Result) -> bool:
-    """A turn that fails with `crash_loop` does not wait for its call, which may be what kills the loop."""
-    log = next(log for log in evidence.logs.values() if any(record is result for record in log))
-    return any(end.turn == result.turn and end.problem and end.problem.type == "crash_loop" for end in _of(log, r.End))
+def _is_borne_out(evidence: Evidence, message: str, since: float, until: float) -> bool:
+    """Whether `message` blames deaths of a worker, and it did die that often. It dies with each supervisor too."""
+    if not (claim := GIVING_UP.search(message)):
+        return False
+    lines = (
+        line.text for line in evidence.journal if line.worker == "supervisor" and since <= line.time <= until + LAG_S
+    )
+    return sum(bool(re.match(rf"{claim[1]} \(pid \w+\) died|starting in ", text)) for text in lines) >= int(claim[2])
 
 
 def _facts_are_stored_once(evidence: Evidence) -> Iterator[str]:
     stored = Counter(fact.text for fact in evidence.facts.facts)
-    for where, call, dispatch, result in _calls(evidence, "remember"):
+    for where, call, _, dispatch, result in _calls(evidence, "remember"):
         times = stored.pop(script.fact(script.token_of(call.arguments)), 0)
-        if times != bool(dispatch):
+        if times != bool(dispatch) and (times > 1 or not _link_gave_up(evidence, dispatch, result)):
             yield f"memory: the fact of {where} is stored {times} times; its result is {result and result.text!r}"
     yield from (f"memory: no call asked for the fact {text!r}" for text in stored)
     yield from (f"memory: fact {one.id} was made twice" for one in evidence.facts.receipts if one.effect != "stored")
@@ -157,6 +166,9 @@ def _retries(evidence: Evidence) -> Iterator[str]:
 
 
 def _processes(evidence: Evidence) -> Iterator[str]:
+    for given_up in evidence.given_up:
+        if not _is_borne_out(evidence, *given_up):
+            yield f"P6: a client was told {given_up.message!r}, which the supervisor's log does not bear out"
     for line in evidence.journal:
         unasked = line.worker == "supervisor" and " died: " in line.text
         if "Traceback" in line.text or (unasked and not any(how in line.text for how in ("SIGKILL", "not started"))):

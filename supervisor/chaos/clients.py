@@ -4,7 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from random import Random
 
 from ...protocol import records as r
@@ -15,7 +15,7 @@ from ...protocol.messages.events import Ended, Logged, Said
 from ...protocol.paths import new_key
 from ...protocol.peer import Peer
 from . import script
-from .evidence import Evidence, Kind, Seen, Trouble
+from .evidence import GIVING_UP, Evidence, GivenUp, Kind, Seen, Trouble
 from .site import Site
 
 STUCK_S = 120.0  # for one turn
@@ -30,6 +30,7 @@ class Client(ABC):
         self._site, self._evidence, self._random = site, evidence, Random(f"{seed} client {number}")
         self._loop = Peer.at(site.home, "loop")
         self._begun = asyncio.Event()
+        self._since = time.time()  # when the latest turn was asked for
 
     async def converse(self, over: asyncio.Event, pause_s: float) -> None:
         """Until `over`, and then for one turn more, to show that the connection still serves."""
@@ -40,22 +41,24 @@ class Client(ABC):
                     await asyncio.sleep(self._random.uniform(0, 2 * pause_s))
                 await self.take_turn(meddle=False)
         except (Trouble, PerdureError) as error:
-            self._evidence.troubles.append(f"P6: the {self.kind} client of {self.session} had to stop: {error}")
+            if GIVING_UP.search(str(error)):
+                self._evidence.given_up.append(GivenUp(str(error), self._since, time.time()))
+            else:
+                self._evidence.troubles.append(f"P6: the {self.kind} client of {self.session} had to stop: {error}")
+            await self._withdraw()
         except TimeoutError:
             self._evidence.troubles.append(f"P2: turn {self.turns} of {self.session} ({self.kind}) is stuck")
-
-    @asynccontextmanager
-    async def connected(self) -> AsyncIterator[None]:
-        try:
-            yield
         finally:
             self._loop.link.close()
 
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        yield
+
     async def take_turn(self, *, meddle: bool) -> None:
-        self.turns += 1
+        self.turns, self._since = self.turns + 1, time.time()
         self._begun.clear()
         seen = Seen(self.kind, self.session, self.turns, script.prompt(self.conversation, self.turns))
-        self._evidence.seen.append(seen)
         async with asyncio.timeout(STUCK_S):
             if meddle and self.turns > 1 and self._random.random() < RECONFIGURED:
                 await self._set_approval(ask=self._random.random() < 0.5)
@@ -66,6 +69,16 @@ class Client(ABC):
                 await meddling
             finally:
                 meddling.cancel()
+        if GIVING_UP.search(seen.ending):
+            raise Trouble(seen.ending)
+        self._evidence.seen.append(seen)
+
+    async def _withdraw(self) -> None:
+        """End the turn that this client leaves, which might otherwise wait for an answer from it."""
+        with suppress(PerdureError, TimeoutError):  # the audit finds a turn that has no ending
+            async with asyncio.timeout(STUCK_S):
+                await self._loop.call(m.CancelTurn(self.session, self.turns), Ok)
+                await self._loop.call(m.Follow(self.session, "idle"), Ok)
 
     async def _meddle(self, seen: Seen, draw: float) -> None:
         if draw >= STEERED + CANCELLED:

@@ -1,14 +1,18 @@
 """What a trial gathers outside the stack, for the audit to hold against what the stack wrote."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ...protocol import records as r
 from ...protocol.facts import Ledger
 from ...protocol.journal import Line
 
 Kind = Literal["acp v1", "acp v2", "acp buzz", "run", "direct"]
+
+# How a link words the `crash_loop` of a request.
+GIVING_UP = re.compile(r"The (\w+) worker died (\d+) times in a row")
 
 
 @dataclass
@@ -42,11 +46,20 @@ class Seen:
     ending: str = ""  # a stop reason, or an error's message
 
 
+class GivenUp(NamedTuple):
+    """A client's request that failed for meeting nothing but deaths. It is no breach if they really happened."""
+
+    message: str
+    since: float
+    until: float
+
+
 @dataclass
 class Evidence:
     served: list[Served] = field(default_factory=list)
     seen: list[Seen] = field(default_factory=list)
     troubles: list[str] = field(default_factory=list)  # breaches that were plain as they happened
+    given_up: list[GivenUp] = field(default_factory=list)
     struck_epochs: set[str] = field(default_factory=set)  # of the machines whose guest was signalled
     # Read once the stack is down.
     logs: dict[str, list[r.AnyRecord]] = field(default_factory=dict)

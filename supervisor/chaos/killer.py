@@ -18,8 +18,9 @@ from . import targets
 from .evidence import Evidence
 from .targets import Grip, Target
 
-REST_S = 0.3  # that a process lives before it is struck, unless it is chased
-PROGRESS_S = 3.0  # the longest that the loop is spared for want of finished replies
+REST_S = 0.2  # that a worker lives before it is struck, unless it is chased
+LONG_S, MAX_SHORT_LIVES = 0.7, 2  # after so many in a row it lives this long, and vouches for what it was asked
+PROGRESS_S = 2.0  # the longest that the loop or the vm worker is spared for want of finished replies
 CHASE_S, CHASE_DELAY_S = 1.0, 0.04  # how long a successor is waited for, and the longest that it then lives
 MOMENT_S = 0.4  # the longest stop of a process that nobody watches
 MAX_DEBT_S = 3.0  # of strikes that are made up for after a wait
@@ -38,10 +39,10 @@ class Strike(NamedTuple):
 # What takes the zygote or the supervisor costs a cold start, so it is rare.
 STRIKES = (
     Strike(14, ("loop",)),
-    Strike(14, ("vm",)),
+    Strike(10, ("vm",)),
     Strike(14, ("transport",)),
     Strike(9, ("memory",)),
-    Strike(9, ("guest",)),
+    Strike(6, ("guest",)),
     Strike(3, ("loop", "vm")),
     Strike(3, ("loop", "transport")),
     Strike(2, ("loop", "memory")),
@@ -54,17 +55,20 @@ STRIKES = (
     Strike(1, ("vm",), chase="guest"),
     Strike(2, ("transport",), chase="transport"),
     Strike(1, ("memory",), chase="memory"),
-    *(Strike(0.6, (role,), signal.SIGSTOP) for role in (*WORKERS, "guest", *UNWATCHED)),
-    Strike(0.6, ("zygote",)),
+    *(Strike(1, (role,), signal.SIGSTOP) for role in (*WORKERS, "guest")),
+    *(Strike(0.5, (role,), signal.SIGSTOP) for role in UNWATCHED),
+    Strike(0.5, ("zygote",)),
     Strike(0.3, ("zygote", "loop")),
     Strike(0.2, ("supervisor",)),
     Strike(0.1, ("supervisor",), chase="supervisor"),
     Strike(0.1, ("supervisor", "zygote", *WORKERS, "guest")),
 )
+# Drawn in place of a strike that cannot land yet. Drawing from all again would make the dear ones common.
+CHEAP = tuple(one for one in STRIKES if one.number == signal.SIGKILL and {*one.roles, one.chase} <= {*WORKERS, ""})
 
 
 class Killer:
-    """`replies()` counts those that the model has finished; `enough` of them must lie between two kills of the loop."""
+    """`replies()` counts those that the model has finished; `enough` of them lie between two kills of a role."""
 
     def __init__(self, home: Home, evidence: Evidence, seed: int, replies: Callable[[], int], enough: int) -> None:
         self.counts: Counter[tuple[str, str]] = Counter()  # by signal and role
@@ -73,16 +77,20 @@ class Killer:
         self._replies, self._enough = replies, enough
         self._first_seen: dict[Target, float] = {}
         self._struck: set[Target] = set()
-        self._loop_spared_until = 0.0, 0  # a time, or a count of replies
+        self._short_lives: Counter[str] = Counter()
+        self._spared_until = dict.fromkeys(("loop", "vm"), (0.0, 0))  # a time, or a count of replies
 
     async def run(self, kills: int, rate: float) -> None:
         due = landed = time.monotonic()
+        strikes = STRIKES
         while (before := self.counts.total()) < kills:
             await asyncio.sleep(max(LOOK_S, due - time.monotonic()))
-            strike = self._random.choices(STRIKES, [strike.weight for strike in STRIKES])[0]
+            strike = self._random.choices(strikes, [strike.weight for strike in strikes])[0]
             if len(strike.roles) + bool(strike.chase) <= kills - before:
                 await self._strike(strike)
-            if sent := self.counts.total() - before:
+            sent = self.counts.total() - before
+            strikes = STRIKES if sent else CHEAP
+            if sent:
                 landed = time.monotonic()
                 due = max(due, landed - MAX_DEBT_S) + sent / rate * self._random.uniform(0.2, 1.8)
             elif time.monotonic() > landed + MAX_IDLE_S:
@@ -91,18 +99,18 @@ class Killer:
 
     async def _strike(self, strike: Strike) -> None:
         self._look_at_workers()
-        if "loop" in (*strike.roles, strike.chase) and self._loop_is_spared():
+        if set(strike.roles) <= set(WORKERS) and any(map(self._is_spared, (*strike.roles, strike.chase))):
             return
         victims = [self._pick(role) for role in strike.roles]
         if not all(victim and (victim.role not in WORKERS or self._is_rested(victim)) for victim in victims):
             return
-        if strike.roles[0] in UNWATCHED and not self._pick("loop"):
+        if strike.roles[0] in UNWATCHED and len(self._first_seen) < len(WORKERS):
             return  # a stack that is never let up would have no turn to lose
         for victim in filter(None, victims):
             await self._signal(victim, strike.number)
         if strike.roles == ("loop",) and strike.number == signal.SIGKILL and not strike.chase:
             self.loop_kills.append(time.time())
-        if strike.chase:
+        if strike.chase and self._short_lives[strike.chase] < MAX_SHORT_LIVES:
             await self._chase(strike.chase)
 
     async def _chase(self, role: str) -> None:
@@ -122,12 +130,7 @@ class Killer:
         with closing(grip):
             if not grip.send(number):
                 return
-            self.counts[number.name, victim.role] += 1
-            self._struck.add(victim)
-            if victim.epoch:
-                self._evidence.struck_epochs.add(victim.epoch)
-            if victim.role in ("loop", "supervisor"):
-                self._loop_spared_until = time.monotonic() + PROGRESS_S, self._replies() + self._enough
+            self._note(victim, number)
             if number == signal.SIGSTOP and victim.role in UNWATCHED:
                 await asyncio.sleep(self._random.uniform(0, MOMENT_S))
                 if self._random.random() < 0.8:
@@ -135,6 +138,17 @@ class Killer:
                     self._struck.remove(victim)
                 else:
                     grip.send(signal.SIGKILL)
+
+    def _note(self, victim: Target, number: signal.Signals) -> None:
+        self.counts[number.name, victim.role] += 1
+        self._struck.add(victim)
+        if victim.epoch:
+            self._evidence.struck_epochs.add(victim.epoch)
+        for worker in self._first_seen if victim.role == "supervisor" else [victim]:
+            is_short = worker.role in WORKERS and self._age_s(worker) < LONG_S
+            self._short_lives[worker.role] = self._short_lives[worker.role] + 1 if is_short else 0
+            if worker.role in self._spared_until:
+                self._spared_until[worker.role] = time.monotonic() + PROGRESS_S, self._replies() + self._enough
 
     def _pick(self, role: str) -> Target | None:
         found = [target for target in targets.find(self._home, role) if target not in self._struck]
@@ -147,8 +161,11 @@ class Killer:
         self._struck = {target for target in self._struck if target.role not in WORKERS or target in living}
 
     def _is_rested(self, worker: Target) -> bool:
-        return worker in self._first_seen and time.monotonic() >= self._first_seen[worker] + REST_S
+        return self._age_s(worker) >= (REST_S if self._short_lives[worker.role] < MAX_SHORT_LIVES else LONG_S)
 
-    def _loop_is_spared(self) -> bool:
-        until, replies = self._loop_spared_until
+    def _age_s(self, worker: Target) -> float:
+        return time.monotonic() - self._first_seen.get(worker, time.monotonic())
+
+    def _is_spared(self, role: str) -> bool:
+        until, replies = self._spared_until.get(role, (0.0, 0))
         return time.monotonic() < until and self._replies() < replies

@@ -15,7 +15,7 @@ from aiohttp import web
 from .evidence import Served
 from .script import Answer, Script
 
-WINDOW = 6000  # tokens: small, so that sessions are compacted every few turns
+WINDOW = 3000  # tokens: small, so that sessions are compacted every few turns
 PIECES, PIECE_S = 4, 0.03  # a reply takes long enough for a kill to land inside it
 REFUSED = 0.01  # the share of requests that get a 503
 

@@ -36,6 +36,7 @@ class Report(Struct, frozen=True):
     turns: dict[str, int]  # by outcome, those of child sessions included
     clients: dict[str, int]  # turns, by kind of client
     events: dict[str, int]
+    clients_given_up: int  # rightly, after five deaths in a row on one request
     calls: dict[str, int]
     outcomes: dict[str, int]
     requests: dict[str, int]
@@ -61,6 +62,7 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
         turns=_count(end.outcome for end in records(evidence, r.End)),
         clients=_count(seen.kind for seen in evidence.seen),
         events={name: len(records(evidence, kind)) for name, kind in _EVENTS.items()},
+        clients_given_up=len(evidence.given_up),
         calls=_count(call.name for reply in records(evidence, r.Reply) for call in reply.calls),
         outcomes=_count(result.status for result in records(evidence, r.Result)),
         requests={"in the ledger": len(evidence.served), "refused": refused, "unreported": totals.unreported_rounds},

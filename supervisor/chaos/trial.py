@@ -38,7 +38,7 @@ class Trial:
     def __init__(self, site: Site, plan: Plan) -> None:
         self.evidence = Evidence()
         self.model = Model(plan.seed, self.evidence.served)
-        self.killer = Killer(site.home, self.evidence, plan.seed, lambda: self.model.finished, plan.sessions)
+        self.killer = Killer(site.home, self.evidence, plan.seed, lambda: self.model.finished, 1 + plan.sessions // 2)
         self.cold_start_s = 0.0
         self.recoveries_s: list[float] = []
         self.began = time.monotonic()
@@ -61,7 +61,8 @@ class Trial:
         try:
             self.cold_start_s = await stopwatch.cold_start()
         except (Trouble, TimeoutError) as error:
-            message = f"The stack does not work even before any kill: {self.evidence.seen[-1].ending or error}"
+            reason = self.evidence.seen[-1].ending if self.evidence.seen else repr(error)
+            message = f"The stack does not work even before any kill: {reason}"
             raise PerdureError("stack_failed", message, "Run `perdure doctor`, or try another --under.") from error
         try:
             for _ in range(min(MAX_TIMED, 1 + self._plan.kills // KILLS_PER_TIMED)):

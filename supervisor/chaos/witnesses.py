@@ -20,8 +20,6 @@ def what_clients_saw(evidence: Evidence) -> Iterator[str]:
     totals = {session: _running_totals(log) for session, log in evidence.logs.items()}
     read = {steer for served in evidence.served for steer in served.steers}
     for seen in evidence.seen:
-        if not seen.ending:
-            continue  # its client has said why
         turn = turns[seen.session, seen.number]
         breaches = [*_messages(seen, turn, read), *_ending(seen, turn), *_text(seen, turn), *_events(seen, turn)]
         if unfounded := set(seen.usage) - totals.get(seen.session, set()):
