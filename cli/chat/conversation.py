@@ -74,8 +74,8 @@ class Conversation:
             await self._open()
         else:
             self._note(f"New session {self._seat.session} in {one_line(self._seat.workspace)}. /help lists the keys.")
-        while (typed := await self._unsent.get()) != ("/detach", ""):
-            self.sending = "summarising" if typed == ("/compact", "") else "sending"
+        while (typed := await self._unsent.get()) != slash.DETACH:
+            self.sending = "summarising" if typed == slash.COMPACT else "sending"
             try:
                 await (self._say(typed) if isinstance(typed, str) else self._obey(typed))
             except PerdureError as error:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 
 from ...protocol.client import Client
+from ...protocol.errors import PerdureError
 from ...protocol.messages import loop as m
 from ...protocol.text import decode_saved
 from ..common import has_terminal, say
@@ -15,27 +16,38 @@ from .seat import Seat
 
 
 def converse(seat: Seat) -> None:
-    """Stops at the first line that fails, since those after it may count on it."""
+    """A script stops at the first line that fails, since those after it may count on it. A person goes on."""
     client = Client(seat.stack.home, "loop", seat.stack.tend)
     say(f"session {seat.session}", dim=True)
     if seat.exists():  # a turn that is still open goes first
         follower = Follower(client, seat.session, quiet=False, standing="allow" if seat.yes else None)
         follower.follow(m.Follow(seat.session, "idle"))
     for line in filter(str.strip, _lines()):
-        command = slash.parse(line)
-        if command is None:
-            m.check_prompt(line, [])
-            client.call(seat.opening(), m.SessionInfo)
-            ended, interrupted = take_turn(client, seat.turn(line), yes=seat.yes, quiet=False)
-            conclude(ended, as_json=False, interrupted=interrupted)
-        elif command.name == "/detach":
-            return
-        elif command.name == "/help":
-            say("\n".join(f"{usage:18}{summary}" for usage, summary in slash.help_rows()))
-        else:
-            request = command.request(seat)
-            client.call(seat.opening(), m.SessionInfo)
-            say(command.report(seat, client.call(request, m.SessionInfo)))
+        try:
+            if (command := slash.parse(line)) == slash.DETACH:
+                return
+            _obey(client, seat, command) if command else _say(client, seat, line)
+        except (PerdureError, SystemExit, KeyboardInterrupt) as stop:  # the three ways in which `run` fails
+            if not has_terminal():
+                raise
+            if isinstance(stop, PerdureError):
+                say(str(stop.problem))
+
+
+def _say(client: Client, seat: Seat, content: str) -> None:
+    m.check_prompt(content, [])
+    client.call(seat.opening(), m.SessionInfo)
+    ended, interrupted = take_turn(client, seat.turn(content), yes=seat.yes, quiet=False)
+    conclude(ended, as_json=False, interrupted=interrupted)
+
+
+def _obey(client: Client, seat: Seat, command: slash.Command) -> None:
+    if command.name == "/help":
+        say("\n".join(f"{usage:18}{summary}" for usage, summary in slash.help_rows()))
+        return
+    request = command.request(seat)
+    client.call(seat.opening(), m.SessionInfo)
+    say(command.report(seat, client.call(request, m.SessionInfo)))
 
 
 def _lines() -> Iterator[str]:

@@ -202,7 +202,7 @@ class Screen:
                 self.talk.send(line)
             elif command.name == "/help":
                 self._view.table([*_KEYS, *slash.help_rows()])
-            elif command.name == "/detach":
+            elif command == slash.DETACH:
                 self._leave()
             else:
                 self.talk.send(command)
@@ -232,7 +232,7 @@ class Screen:
         if self._leaving:
             self._exit()
         else:
-            self.talk.send(slash.Command("/detach", ""))
+            self.talk.send(slash.DETACH)
             self._leaving, self._tip = True, "Leaving once all is sent. Ctrl-D again leaves now."
 
     def _clear(self) -> None:

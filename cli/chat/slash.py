@@ -1,7 +1,6 @@
 """Slash commands. Each is one request to the loop, and a sentence made of its answer."""
 
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ...protocol.errors import PerdureError
@@ -51,14 +50,17 @@ class Command(NamedTuple):
         raise PerdureError("invalid_request", f"Write it as: {self.name} {argument}".rstrip(), summary)
 
     def report(self, seat: Seat, info: m.SessionInfo) -> str:
-        reports: dict[str, Callable[[], str]] = {
-            "/model": lambda: _models(seat, info),
-            "/approval": lambda: f"Approval is {info.approval!r}.",
-            "/compact": lambda: f"The context is now about {info.meter.fill:,} tokens.",
-            "/rewind": lambda: f"The model now knows nothing after turn {self.argument}.",
-            "/usage": lambda: f"So far: {usage_line(info.meter.usage)}.",
+        reports = {
+            "/model": _models(seat, info),
+            "/approval": f"Approval is {info.approval!r}.",
+            "/compact": f"The context is now about {info.meter.fill:,} tokens.",
+            "/rewind": f"The model now knows nothing after turn {self.argument}.",
+            "/usage": f"So far: {usage_line(info.meter.usage)}.",
         }
-        return reports[self.name]()
+        return reports[self.name]
+
+
+DETACH, COMPACT = Command("/detach", ""), Command("/compact", "")
 
 
 def parse(line: str) -> Command | None:
@@ -69,7 +71,7 @@ def parse(line: str) -> Command | None:
     if name not in COMMANDS:
         message = f"There is no command {found[1][:40]}. Did you mean {nearest(name, COMMANDS)}?"
         raise PerdureError("invalid_request", message, "To send it as a message, begin it with a space.")
-    return Command(name, found[2] or "")
+    return DETACH if name == DETACH.name else Command(name, found[2] or "")
 
 
 def help_rows() -> list[tuple[str, str]]:
