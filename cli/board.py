@@ -24,7 +24,8 @@ def board(home: Home, now: Overview, width: int, before: Overview | None = None)
         return
     state = "stopping" if status.leaving else "up" if is_healthy(now) else "degraded"
     headline = click.style(f"The stack is {state}", fg="green" if state == "up" else "yellow", bold=True)
-    yield f"{headline} in {one_line(str(home.root))}, {_MODES[status.mode]}."
+    endings = (f" in {one_line(str(home.root))}, {_MODES[status.mode]}.", f" in {one_line(str(home.root))}.")
+    yield headline + next((text for text in endings if len(click.unstyle(headline) + text) <= width), ".")
     header = ("WORKER", "STATE", "PID", "UPTIME", "RESTARTS", "LAST EXIT", "CPU", "MEMORY")
     rows = [_worker_row(worker, now, before) for worker in _processes(status)]
     yield from _table(header, rows, width, right=("PID", "UPTIME", "RESTARTS", "CPU", "MEMORY"))

@@ -75,7 +75,7 @@ def _watch(home: Home, delay_s: float, signals: int) -> None:
 def _draw(lines: list[str], height: int) -> None:
     """Over the last frame, since clearing the screen first would flicker."""
     room = max(1, height - 2)
-    more = f"{len(lines) - room} more lines in `perdure status` · " if len(lines) > room else ""
+    more = f"{len(lines) - room} more lines · " if len(lines) > room else ""
     shown = [*lines[:room], "", click.style(f"{more}{time.strftime('%H:%M:%S')} · q to leave", dim=True)]
     if os.environ.get("NO_COLOR"):
         shown = [click.unstyle(line) for line in shown]
