@@ -2,6 +2,7 @@ import importlib
 import os
 import pkgutil
 import platform
+import signal
 import sys
 import tempfile
 import time
@@ -63,6 +64,7 @@ def ran(name):
 known = benchmarks()
 if unknown := [name for name in sys.argv[1:] if name not in known]:
     sys.exit(f"There is no benchmark {unknown[0]!r}. There are: {', '.join(known)}.")
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # like Ctrl-C, so that no stack is left running
 describe_machine()
 if failed := [name for name in sys.argv[1:] or known if not ran(name)]:
     sys.exit(f"\nDid not run to the end: {', '.join(failed)}.")

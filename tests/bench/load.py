@@ -25,6 +25,7 @@ class Crowd:
 
     def __init__(self, acp, sessions):
         self._acp, self.texts = acp, defaultdict(str)
+        acp.replies.clear()
         self._asked = {session: acp.start(session, prompt(number)) for number, session in enumerate(sessions)}
 
     def read_until(self, condition):
@@ -71,12 +72,15 @@ def stream(model, perdure, sessions, threads):
 def kill(model, perdure, sessions, threads):
     model.script(PIECE, PIECES, GAP_S, held=True)
     loop, crowd = perdure.stack.pids()["loop"], Crowd(perdure.acp, sessions)
-    crowd.read_until(lambda: len(crowd.texts) == SESSIONS)
+    crowd.read_until(lambda: len(crowd.texts) == SESSIONS or perdure.acp.replies)
+    assert not perdure.acp.replies, f"a turn ended while the model held it: {perdure.acp.replies}"
     killed = time.monotonic()
     os.kill(loop, signal.SIGKILL)
     finished = threads.submit(crowd.finish)  # a client goes on reading meanwhile
-    resumed, _ = model.arrival(2 * SESSIONS)
-    model.release()
+    try:
+        resumed, _ = model.arrival(2 * SESSIONS)
+    finally:
+        model.release()
     judge("kill of the loop to the last repeated request", resumed - killed, MOST_RESUME_S, " s")
     judge_all("turns that then ended with the whole answer, shown once", finished.result(), SESSIONS)
     assert model.requests() == 2 * SESSIONS, "some turn was asked for more than twice"

@@ -43,7 +43,7 @@ def cold_starts(agents):
 def long_sessions(agents):
     """Each turn's time, and the CPU time of a turn in all of the agent's processes, by agent."""
     for agent in agents:
-        first_turn(agent)
+        first_turn(agent)  # turn 0, which is the cold start's to count
     time.sleep(1)  # whatever starts behind the first turn is part of no later one
     times, before_s = {agent: [] for agent in agents}, {agent: cpu_s(agent.processes()) for agent in agents}
     for first in range(1, TURNS + 1, STINT):
