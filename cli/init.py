@@ -16,6 +16,7 @@ from ..protocol.disk import LocalDisk, write_whole
 from ..protocol.endpoints import tidy_url
 from ..protocol.errors import PerdureError
 from ..protocol.paths import Home
+from ..protocol.settings import Settings
 from ..protocol.text import decode_saved
 from ..supervisor import local
 from ..supervisor.doctor.trial import one_request
@@ -50,8 +51,10 @@ class Choices(Struct):
         return tidy_url(self.base_url or self.preset.base_url, "--base-url")
 
     @property
-    def usual_variable(self) -> str:
-        """A provider's key is never assumed for a URL that is not the provider's."""
+    def variable(self) -> str:
+        """That holds the key, if one does. A provider's own is never assumed for a URL that is not the provider's."""
+        if self.keys or not self.preset.key_variable:
+            return self.key_env or ""
         return self.preset.key_variable if self.url == self.preset.base_url else ""
 
 
@@ -90,14 +93,25 @@ def init(key_stdin: bool, force: bool, no_test: bool, yes: bool, timeout_s: int,
         say(f"In this shell, the file is overridden by {', '.join(overriding)}.")
     command = f"perdure{f' --profile {profile()}' if profile() else ''}"
     if not no_test:
-        if settings.model.provider == "local" and not local.is_ready(settings):
-            local.prepare(settings, confirmer(yes), say)
-        say("Sending one request.", dim=True)
-        if (finding := one_request(settings, timeout_s)).status != "ok":
-            hint = f"{finding.remedy}\nThe settings are kept. `{command} doctor` tries them again."
-            raise PerdureError("test_failed", finding.message, hint)
-        say(finding.message)
+        try:
+            _test(settings, choices.variable, yes=yes, timeout_s=timeout_s)
+        except PerdureError as error:
+            hint = f"{error.problem.hint}\nThe settings are kept. `{command} doctor` tries them again."
+            raise PerdureError(error.problem.type, str(error), hint) from error
     say(f"Next: `{command} chat` to talk to it, or `{command} doctor` to check tool calling and the sandbox.")
+
+
+def _test(settings: Settings, key_variable: str, *, yes: bool, timeout_s: int) -> None:
+    model = settings.model
+    if key_variable and not (os.environ.get(key_variable) or model.api_key or model.api_key_file):
+        hint = "Export it, or run `init` again with --force and --key-stdin or --key-file."
+        raise PerdureError("auth_mismatch", f"The key is to come from {key_variable}, which is not set.", hint)
+    if model.provider == "local" and not local.is_ready(settings):
+        local.prepare(settings, confirmer(yes), say)
+    say("Sending one request.", dim=True)
+    if (finding := one_request(settings, timeout_s)).status != "ok":
+        raise PerdureError("test_failed", finding.message, finding.remedy)
+    say(finding.message)
 
 
 def _ask(choices: Choices) -> None:
@@ -111,7 +125,7 @@ def _ask(choices: Choices) -> None:
     if not (choices.base_url or preset.key_variable):
         choices.base_url = click.prompt("URL", preset.base_url, value_proc=_url, err=True)
     choices.model = choices.model or click.prompt("Model", preset.model or None, err=True)
-    variable = choices.usual_variable
+    variable = choices.variable
     if choices.keys or (os.environ.get(variable) and click.confirm(f"Use the key in ${variable}?", True, err=True)):
         return
     otherwise = f"to use ${variable}" if variable else "for none"
@@ -162,7 +176,7 @@ def _key_source(choices: Choices) -> dict[str, str]:
         return {"api_key_file": os.path.abspath(os.path.expanduser(choices.key_file)) if choices.key_file else KEY_FILE}
     if choices.key_command:
         return {"api_key_command": choices.key_command}
-    variable = choices.key_env or choices.usual_variable
+    variable = choices.variable
     if not re.fullmatch(r"([A-Z_][A-Z0-9_]*)?", variable):
         raise click.UsageError("--key-env takes the name of a variable, such as OPENAI_API_KEY, and not its value.")
     # A command, and not the variable's own family, so that the file alone says where this key goes.

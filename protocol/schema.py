@@ -108,7 +108,9 @@ def variable(dotted: str) -> str:
 def nearest(word: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
-    return get_close_matches(word, list(known), n=1, cutoff=0)[0]
+    known = list(known)
+    begun = [name for name in known if name.startswith(word.lower())]
+    return get_close_matches(word.lower(), begun or known, n=1, cutoff=0)[0]
 
 
 def _absolute(path: str, folder: Path) -> str:

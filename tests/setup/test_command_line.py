@@ -60,6 +60,7 @@ def test_a_closed_pipe_is_quiet(stack):
 @pytest.mark.parametrize(
     ("line", "meant", "code"),
     [
+        ("ses", "sessions", 2),
         ("docter", "doctor", 2),
         ("sessions lsit", "list", 2),
         ("config shwo", "show", 2),

@@ -46,6 +46,11 @@ def test_a_refused_key_from_a_variable_fails_the_command_and_keeps_the_file(stac
     assert "MY_KEY" in stack.home.config.read_text()
 
 
+def test_a_variable_that_is_not_set_is_named_and_nothing_is_sent(model, init):
+    assert "MY_KEY, which is not set" in init("--key-env", "MY_KEY", code=1).stderr
+    assert model.requests == []
+
+
 def test_a_provider_s_usual_key_is_used_for_its_own_url_alone(stack, init):
     stack.env["OPENAI_API_KEY"] = KEY
     init("--no-test")
