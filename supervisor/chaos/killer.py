@@ -18,8 +18,8 @@ from . import targets
 from .evidence import Evidence
 from .targets import Grip, Target
 
-REST_S = 0.2  # that a worker lives before it is struck, unless it is chased
-LONG_S, MAX_SHORT_LIVES = 0.7, 2  # after so many in a row it lives this long, and vouches for what it was asked
+REST_S = 0.1  # that a worker lives before it is struck, unless it is chased
+LONG_S, MAX_SHORT_LIVES = 0.6, 2  # after so many in a row it lives this long, and vouches for what it was asked
 PROGRESS_S = 2.0  # the longest that the loop or the vm worker is spared for want of finished replies
 CHASE_S, CHASE_DELAY_S = 1.0, 0.04  # how long a successor is waited for, and the longest that it then lives
 MOMENT_S = 0.4  # the longest stop of a process that nobody watches

@@ -8,10 +8,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ...protocol.paths import Home
+from ..child import STEADY_IF_KILLED_S
 from . import targets
 from .clients import Client
 from .evidence import Served, Trouble
-from .killer import LOOK_S, REST_S
+from .killer import LOOK_S
 from .model import Model
 
 
@@ -31,7 +32,7 @@ class Stopwatch:
         first = len(self._ledger)
         async with self._held_turn() as turn:
             await self._arrival(first, turn)
-            await asyncio.sleep(REST_S)
+            await asyncio.sleep(STEADY_IF_KILLED_S)  # or the supervisor would back off
             loops, killed, repeat = targets.find(self._home, "loop"), time.time(), len(self._ledger)
             if not any(targets.send(self._home, loop.pid, signal.SIGKILL) for loop in loops):
                 raise Trouble("the loop died by itself")

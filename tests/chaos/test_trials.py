@@ -1,0 +1,96 @@
+"""`perdure chaos` as an operator runs it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from perdure.protocol import system
+from perdure.protocol.paths import Home
+from perdure.supervisor.chaos import script, targets
+from tests.rig.stack import PROGRAM
+from tests.rig.waiting import wait_for
+
+pytestmark = pytest.mark.skipif(not system.LINUX, reason="needs pidfd")
+
+
+@pytest.fixture
+def chaos(tmp_path):
+    """Starts a trial under `tmp_path/disk`, for a user whose own home and settings it must leave alone."""
+    (disk := tmp_path / "dísk one").mkdir()
+    env = os.environ | {"PERDURE_HOME": str(tmp_path / "own"), "PERDURE_LIMITS_MAX_ROUNDS": "1"}
+    started = []
+
+    def start(*options):
+        command = [PROGRAM, "chaos", "--json", "--under", disk, *map(str, options)]
+        started.append(subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        return started[-1]
+
+    start.disk = disk
+    yield start
+    for trial in started:
+        trial.terminate()
+        trial.communicate()
+    assert not (tmp_path / "own").exists()
+
+
+def report_of(trial, code):
+    out, err = trial.communicate()
+    assert trial.returncode == code, out + err
+    return json.loads(out)
+
+
+def test_a_short_trial_with_every_kind_of_client_finds_no_breach_and_leaves_nothing(chaos):
+    report = report_of(chaos("--kills", 15, "--seed", 1, "--sessions", 5, "--backend", "host", "--hang", 3), 0)
+    assert report["breaches"] == []
+    assert sum(sum(roles.values()) for roles in report["signals"].values()) == 15
+    assert set(report["clients"]) == {"acp v1", "acp v2", "acp buzz", "run", "direct"}
+    assert report["events"]["resumes"] and report["requests"]["unreported"] and report["recovery"]["kills"]
+    assert list(chaos.disk.iterdir()) == []
+
+
+def test_a_breach_fails_the_trial_and_keeps_its_home(chaos):
+    trial = chaos("--kills", 1, "--seed", 1, "--sessions", 1, "--backend", "host", "--hang", 3)
+    workspace = wait_for(lambda: next(chaos.disk.glob("*/work"), None))
+    with open(workspace / script.EFFECTS, "a") as effects:
+        effects.write("e99999x0\n")
+    report = report_of(trial, 1)
+    assert report["breaches"] == ["P3: command e99999x0 ran, and no log has its dispatch"]
+    assert list(Path(report["home"]).glob("sessions/*/0.jsonl"))
+    assert targets.everything(Home(Path(report["home"]))) == []
+
+
+def test_a_trial_that_is_told_to_stop_puts_everything_away(chaos):
+    trial = chaos("--kills", 1000, "--backend", "host")
+    home = Home(wait_for(lambda: next(chaos.disk.glob("*/home/sessions/chaos0"), None)).parents[1])
+    trial.terminate()
+    assert trial.wait() == 130
+    assert targets.everything(home) == [] and list(chaos.disk.iterdir()) == []
+
+
+def test_a_pid_is_signalled_only_while_it_is_a_process_of_the_home(tmp_path):
+    home, other = Home(tmp_path / "home"), Home(tmp_path / "home2")
+    command = [sys.executable, "-c", "print(flush=True); input()"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | {"PERDURE_HOME": str(other.root)}, **pipes) as process:
+        process.stdout.readline()
+        assert not targets.send(home, process.pid, signal.SIGKILL)
+        grip = targets.Grip(other, process.pid)
+        assert grip.send(signal.SIGTERM)
+        assert process.wait() == -signal.SIGTERM
+    assert not grip.send(signal.SIGKILL)
+    grip.close()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["auto", "host"])
+def test_the_promises_hold_through_hundreds_of_kills(chaos, backend):
+    report = report_of(chaos("--kills", 600, "--sessions", 16, "--backend", backend), 0)
+    assert report["breaches"] == []
+    assert {"loop", "memory", "vm", "transport", "guest"} <= set(report["signals"]["SIGKILL"])
+    assert all(report["events"].values()) and set(report["calls"]) == {"run", "remember", "delegate"}
+    assert report["turns"]["cancelled"] and report["outcomes"]["denied"]
