@@ -98,8 +98,9 @@ def _about(context):
     yield f"```\n{' '.join([context.command_path, *command.collect_usage_pieces(context)])}\n```"
     for paragraph in inspect.cleandoc(command.help).split("\n\n"):
         yield f"```{paragraph[1:]}\n```" if paragraph.startswith("\b") else paragraph
-    if records := [record for parameter in command.params if (record := parameter.get_help_record(context))]:
-        yield _table(("Option", "Meaning"), [(f"`{name}`", " ".join(meaning.split())) for name, meaning in records])
+    records = filter(None, (parameter.get_help_record(context) for parameter in command.params))
+    if rows := [(f"`{name}`", " ".join(meaning.split())) for name, meaning in records if meaning]:
+        yield _table(("Option", "Meaning"), rows)
 
 
 def _setting(key, default):
