@@ -45,6 +45,12 @@ class SnapshotMachine(Message, frozen=True):
     name: str
 
 
+class ListSnapshots(Message, frozen=True):
+    """-> Notes, of their names"""
+
+    session: str
+
+
 class RestoreMachine(Message, frozen=True):
     """Start the session's VM afresh from a snapshot, in a new epoch. -> Ok"""
 
@@ -64,3 +70,13 @@ class Entrance(Message, frozen=True):
     argv: list[str]
     environment: dict[str, str]
     workspace: str
+
+
+class VisitMachine(Message, frozen=True):
+    """The user is working in the machine: it is not idle, and a VM's files are to be copied both ways. -> Notes"""
+
+    session: str
+
+
+class Notes(Message, frozen=True):
+    lines: list[str]

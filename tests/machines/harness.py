@@ -9,20 +9,31 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from perdure.protocol import frames, system
+from perdure.protocol import frames, images, system
 from perdure.protocol.messages.calls import Invocation
 from perdure.protocol.messages.vm import Execute, Interrupt, Owner, Prepare, Release, Retire
 from perdure.protocol.paths import Home
 from perdure.protocol.settings import Machine, Settings, Supervisor
+from perdure.supervisor import image
 from perdure.workers.runtime import Worker
 from perdure.workers.vm.service import Service
 from tests.rig import need
 
 # The shared suite runs on each of these.
-BACKENDS = ["host", "sandbox"]
-ISOLATED = ["sandbox"]
-PROGRAMS = {"sandbox": ["bwrap"]}
+QEMU = pytest.param("qemu", marks=[pytest.mark.slow, pytest.mark.timeout(1200)])
+BACKENDS = ["host", "sandbox", QEMU]
+ISOLATED = ["sandbox", QEMU]
+PROGRAMS = {"sandbox": ["bwrap"], "qemu": ["qemu-system-x86_64", "qemu-img"]}
 PATIENCE_S = 60
+
+
+def equip(backend):
+    """A VM's image is built once, in the user's own cache. The one with a desktop serves every test."""
+    for program in PROGRAMS.get(backend, []):
+        need(program)
+    if backend == "qemu" and not images.find(desktop=True):
+        need("mmdebstrap")
+        image.build(print, desktop=True)
 
 
 class _Worker(Worker):
@@ -40,8 +51,7 @@ class _Worker(Worker):
 
 class Vm:
     def __init__(self, folder, backend, hang_s=PATIENCE_S, **machine):
-        for program in PROGRAMS.get(backend, []):
-            need(program)
+        equip(backend)
         self.home, self.backend, self.folder = Home(folder / "home"), backend, folder
         self.home.create()
         self.crashes, self._owners, self._numbers = [], [], itertools.count(1)

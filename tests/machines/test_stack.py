@@ -5,8 +5,8 @@ import json
 import pytest
 
 from perdure.protocol import system
-from tests.machines.harness import BACKENDS, PROGRAMS
-from tests.rig import calls, need, says, wait_for
+from tests.machines.harness import BACKENDS, equip
+from tests.rig import calls, says, wait_for
 
 HELD = "echo x >> ran; until [ -e go ]; do sleep 0.02; done; echo result-$((6 * 7))"
 SHARING = [backend for backend in BACKENDS if backend in ("host", "sandbox")]  # whose workspace is not a copy
@@ -34,8 +34,7 @@ def start_held(stack, model):
 
 @pytest.mark.parametrize("backend", SHARING)
 def test_a_command_outlives_a_kill_and_a_restart_of_the_worker_and_is_recorded_once(stack, model, backend):
-    for program in PROGRAMS.get(backend, []):
-        need(program)
+    equip(backend)
     stack.set(machine_backend=backend)
     child = start_held(stack, model)
     stack.kill("vm")

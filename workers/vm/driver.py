@@ -76,6 +76,13 @@ class Driver(ABC):
         """Resource limits, by their names in `resource`, for the guest to put on itself and its commands."""
         return {}
 
+    def environment(self, spec: Spec) -> dict[str, str]:
+        """Variables for a guest that cannot inherit them."""
+        return {}
+
+    async def revive(self, spec: Spec) -> None:  # noqa: B027
+        """Runs before a later vm worker attaches: an earlier one may have been killed with the machine paused."""
+
     async def greeted(self, spec: Spec, guest: Connection, booted: bool) -> None:  # noqa: B027
         """The guest has answered, after a boot or to a later vm worker, and has been given no call yet."""
 
@@ -86,6 +93,13 @@ class Driver(ABC):
         """Runs before an outcome is told, again if it is asked for again. The place to copy changes out."""
         return outcome
 
+    async def synchronise(self, spec: Spec, guest: Connection) -> list[str]:
+        """Between calls, bring a copy of the workspace into step. The lines returned say what could not be."""
+        return []
+
+    async def check_restore(self, owner: Owner, name: str, now: settings.Machine) -> None:  # noqa: B027
+        """Raise if the snapshot cannot be started, while the running machine is still there to keep."""
+
     async def snapshots(self, owner: Owner) -> list[str]:
         raise PerdureError("unsupported", "Only a VM has snapshots.", 'Set machine.backend = "qemu".')
 
@@ -95,22 +109,26 @@ class Driver(ABC):
 
     async def stop(self, spec: Spec) -> None:
         """End every process of the machine, in whatever state it is."""
+        await self.kill(spec)
+        for path in self.folder.glob(f"{spec.epoch}.*"):
+            path.unlink(missing_ok=True)
+
+    async def kill(self, spec: Spec) -> None:
         await asyncio.to_thread(_kill_marked, spec.epoch)
         if process := self._started.pop(spec.epoch, None):
             process.poll()
-        for path in self.folder.glob(f"{spec.epoch}.*"):
-            path.unlink(missing_ok=True)
 
     async def forget(self, owner: Owner) -> None:  # noqa: B027
         """The session was deleted: remove what was kept for it in `machines/<back end>/`."""
 
-    def address(self, spec: Spec) -> Path:
-        return self.folder / f"{spec.epoch}.sock"
+    def address(self, spec: Spec, name: str = "guest") -> Path:
+        return self.folder / (f"{spec.epoch}.sock" if name == "guest" else f"{spec.epoch}.{name}.sock")
 
-    def listen(self, spec: Spec) -> socket.socket:
+    def listen(self, spec: Spec, name: str = "guest") -> socket.socket:
         """A socket for the machine to inherit. It needs no path inside, and can be dialled before the boot is over."""
         listener = socket.socket(socket.AF_UNIX)
-        listener.bind(socket_address(self.address(spec)))
+        self.address(spec, name).unlink(missing_ok=True)
+        listener.bind(socket_address(self.address(spec, name)))
         listener.listen()
         return listener
 

@@ -29,7 +29,7 @@ def explained(spec: Spec, call: Invocation, outcome: Outcome, hidden: bool = Fal
     text, settings, hints = outcome.text, spec.settings, []
     if not settings.network and _NETWORK.search(text):
         hints.append("This machine has no network, and its localhost is its own. machine.network = true gives it one.")
-    if _READ_ONLY.search(text):
+    if spec.backend == "sandbox" and _READ_ONLY.search(text):
         hints.append(
             "Only the workspace can be changed, apart from .git/hooks and .git/config. "
             'machine.backend = "host" lifts that.'
@@ -40,7 +40,12 @@ def explained(spec: Spec, call: Invocation, outcome: Outcome, hidden: bool = Fal
         hints.append(f"Memory is limited to {settings.memory_mb} MB by machine.memory_mb.")
     if _PROCESSES.search(text):
         hints.append(f"Processes are limited to {settings.processes} by machine.processes.")
-    return replace(outcome, text="\n".join([text.rstrip("\n"), *(f"[{hint}]" for hint in hints)])) if hints else outcome
+    return noted(outcome, hints)
+
+
+def noted(outcome: Outcome, notes: list[str]) -> Outcome:
+    lines = [outcome.text.rstrip("\n"), *(f"[{note}]" for note in notes)]
+    return replace(outcome, text="\n".join(lines)) if notes else outcome
 
 
 def missed_paths(text: str) -> list[str]:

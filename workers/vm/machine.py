@@ -45,12 +45,14 @@ class Running:
     @classmethod
     async def attach(cls, worker: Worker, driver: Driver, spec: Spec, *, booted: bool) -> "Running":
         hang_s = worker.settings.supervisor.hang_s * driver.slowness
+        if not booted:
+            await driver.revive(spec)
         machine = cls(worker, driver, spec, guest := await Connection.open(driver.address(spec), hang_s))
         try:
             held = await guest.greet(
                 driver.boot_s if booted else hang_s,
                 unattended_s=max(UNATTENDED_IDLES * spec.settings.idle_s, hang_s),
-                environment=environment.UNATTENDED,
+                environment=driver.environment(spec) | environment.UNATTENDED,
                 limits=driver.limits(spec),
                 desktop=spec.settings.desktop,
             )
@@ -96,6 +98,14 @@ class Running:
 
     async def interrupt(self, call: Invocation) -> Outcome:
         return await self._share("interrupt", call)
+
+    async def synchronise(self) -> list[str]:
+        """For the user's own work in the machine, which keeps it from being idle."""
+        self.used_at = time.monotonic()
+        try:
+            return await self.driver.synchronise(self.spec, self.guest)
+        except Lost as lost:
+            raise PerdureError("machine_failed", f"The machine {lost}.", "The next call gets a new one.") from lost
 
     def release(self, session: str, call: str) -> None:
         """With no `call`, the session's turn has ended, and with it every call that it made."""

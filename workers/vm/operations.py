@@ -11,15 +11,18 @@ from ...protocol.messages.calls import Invocation, Outcome
 from ...protocol.messages.vm import Execute, Owner
 from ...protocol.paths import check_name, new_key
 from ...protocol.records import Start
+from ...protocol.settings import Backend
 from ..runtime import Worker
 from ..server import Caller, Handlers
 from .dispatch import Dispatcher
+from .drivers import Drivers
+from .machine import Running
 from .pool import Pool, no_machine
 
 
 class Operations:
-    def __init__(self, worker: Worker, pool: Pool, dispatcher: Dispatcher) -> None:
-        self._worker, self._pool, self._dispatcher = worker, pool, dispatcher
+    def __init__(self, worker: Worker, pool: Pool, drivers: Drivers, dispatcher: Dispatcher) -> None:
+        self._worker, self._pool, self._drivers, self._dispatcher = worker, pool, drivers, dispatcher
         self.handlers: Handlers = {
             machines.ListMachines: self._list,
             machines.LookAtMachine: self._look,
@@ -27,6 +30,8 @@ class Operations:
             machines.SnapshotMachine: self._snapshot,
             machines.RestoreMachine: self._restore,
             machines.EnterMachine: self._enter,
+            machines.VisitMachine: self._visit,
+            machines.ListSnapshots: self._snapshots,
         }
 
     async def _list(self, request: machines.ListMachines, caller: Caller) -> machines.MachineList:
@@ -40,9 +45,11 @@ class Operations:
         return machines.MachineList(found)
 
     async def _look(self, request: machines.LookAtMachine, caller: Caller) -> Outcome:
-        owner = await self._owner(request.session)
-        if (machine := await self._pool.find(owner)) is None:
-            raise no_machine(request.session)
+        machine = await self._machine(request.session)
+        owner = machine.spec.owner
+        if not machine.spec.settings.desktop:
+            problem = f"The machine of session {request.session} has no screen."
+            raise PerdureError("unsupported", problem, "Set machine.desktop = true.")
         call = Invocation(new_key(), owner.session, 0, owner.workspace, "screenshot", {})
         try:
             return await self._dispatcher.execute(Execute(owner, call, machine.epoch))
@@ -58,14 +65,33 @@ class Operations:
         return Ok()
 
     async def _restore(self, request: machines.RestoreMachine, caller: Caller) -> Ok:
-        await self._pool.restore(await self._owner(request.session), "qemu", check_name(request.name, "snapshot name"))
+        owner = await self._owner(request.session)
+        await self._pool.restore(owner, await self._backend(owner), check_name(request.name, "snapshot name"))
         return Ok()
+
+    async def _snapshots(self, request: machines.ListSnapshots, caller: Caller) -> machines.Notes:
+        owner = await self._owner(request.session)
+        return machines.Notes(await self._drivers[await self._backend(owner)].snapshots(owner))
 
     async def _enter(self, request: machines.EnterMachine, caller: Caller) -> machines.Entrance:
         owner = await self._owner(request.session)
         machine = await self._pool.find(owner) or await self._pool.provide(owner, self._worker.settings.machine.backend)
         await machine.driver.check()
+        await machine.synchronise()
         return machines.Entrance(*machine.driver.shell(machine.spec), owner.workspace)
+
+    async def _visit(self, request: machines.VisitMachine, caller: Caller) -> machines.Notes:
+        return machines.Notes(await (await self._machine(request.session)).synchronise())
+
+    async def _machine(self, session: str) -> Running:
+        if (machine := await self._pool.find(await self._owner(session))) is None:
+            raise no_machine(session)
+        return machine
+
+    async def _backend(self, owner: Owner) -> Backend:
+        """That of the session's machine, or else of its next one."""
+        machine = await self._pool.find(owner)
+        return machine.spec.backend if machine else await self._drivers.resolve(self._worker.settings.machine.backend)
 
     async def _owner(self, session: str) -> Owner:
         entries = await asyncio.to_thread(lambda: Log(self._worker.home, session).scan(0).entries)

@@ -29,6 +29,7 @@ from .machine import Running
 
 ROOM_S = 120.0  # how long a boot waits for a place under the cap
 COURTESY_S = 5.0  # and how long before it takes the place of a machine whose turn goes on
+PARTING_S = 60.0  # for the last copy out of a machine that is being stopped
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -96,6 +97,7 @@ class Pool:
             if name not in (known := await self._drivers[backend].snapshots(owner)):
                 problem = f"The machine of session {owner.session} has no snapshot {name!r}."
                 raise PerdureError("no_such_snapshot", problem, f"It has: {', '.join(known) or 'none'}.")
+            await self._drivers[backend].check_restore(owner, name, self._worker.settings.machine)
             if await self._find(owner):
                 await self._at_rest(owner)
                 await self._stop(owner, f"was restored to {name}")
@@ -236,6 +238,9 @@ class Pool:
         if (spec := self.specs.get(owner.uid)) is None:
             return
         if machine := self.running.pop(owner.uid, None):
+            if not machine.guest.lost:
+                with suppress(PerdureError, TimeoutError):  # what a background process has written since the last call
+                    await asyncio.wait_for(machine.synchronise(), PARTING_S)
             machine.guest.abandon(why)
         with suppress(OSError):  # only files are left over
             await self._drivers[spec.backend].stop(spec)

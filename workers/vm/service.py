@@ -37,7 +37,7 @@ class Service:
             vm.Retire: self._retire,
             vm.KeepServers: lambda request, caller: self._servers.keep(request),
             vm.ListTools: lambda request, caller: self._servers.list_tools(request),
-            **Operations(self._worker, self.pool, self._dispatcher).handlers,
+            **Operations(self._worker, self.pool, self._drivers, self._dispatcher).handlers,
         }
 
     async def stop(self) -> None:

@@ -1,5 +1,6 @@
 """The guest's end of the wire: `socket FD`, a listening Unix socket, or `port PATH`, a serial port.
 
+`TERMINAL vm PATH` is `port PATH` in a VM, which has a second port for the user's shell.
 `shell PROGRAM` is no guest at all, but an interactive shell for the user.
 """
 
@@ -21,7 +22,6 @@ from . import processes, wire
 from .calls import Answer, Calls
 
 FIRST_HELLO_S = 600.0  # how long a guest waits for the vm worker that booted it
-READ_BYTES = 256 * 1024
 REDIAL_S = 0.05  # a port with nobody on its other side reads as ended, and cannot be waited on
 
 
@@ -31,7 +31,7 @@ class Guest:
         self._heard_at = time.monotonic()
         self._unattended_s = FIRST_HELLO_S
         self._greeted = threading.Event()
-        self._ops: dict[str, Callable[[dict[str, Any], Answer], None]] = {
+        self.ops: dict[str, Callable[[dict[str, Any], Answer], None]] = {
             "hello": self._hello,
             "ping": lambda request, answer: answer(None),
             "execute": self._calls.execute,
@@ -42,13 +42,13 @@ class Guest:
     def listen(self, listener: socket.socket) -> NoReturn:
         while True:
             try:
-                connection = open(listener.accept()[0].detach(), "r+b", buffering=0)  # noqa: SIM115 - see _Stream
-                threading.Thread(target=self._serve, args=(_Stream(connection),), daemon=True).start()
+                connection = open(listener.accept()[0].detach(), "r+b", buffering=0)  # noqa: SIM115 - see wire.Stream
+                threading.Thread(target=self._serve, args=(wire.Stream(connection),), daemon=True).start()
             except (OSError, RuntimeError):  # out of descriptors or threads, for now
                 time.sleep(REDIAL_S)
 
     def attend(self, port: str) -> NoReturn:
-        stream = _Stream(open(port, "r+b", buffering=0))  # noqa: SIM115
+        stream = wire.Stream(open(port, "r+b", buffering=0))  # noqa: SIM115
         while True:
             self._serve(stream)
             time.sleep(REDIAL_S)
@@ -58,14 +58,14 @@ class Guest:
         while (left_s := self._unattended_s - min(self._calls.idle_s(), time.monotonic() - self._heard_at)) > 0:
             time.sleep(min(left_s, 60))
 
-    def _serve(self, stream: _Stream) -> None:
+    def _serve(self, stream: wire.Stream) -> None:
         decoder = wire.Decoder()
         while data := stream.read():
             self._heard_at = time.monotonic()
             for request in filter(None, decoder.feed(data)):
                 answer = partial(stream.answer, request["id"])
-                if request.get("op") in self._ops:
-                    self._ops[request["op"]](request, answer)
+                if request.get("op") in self.ops:
+                    self.ops[request["op"]](request, answer)
                 else:  # from a newer vm worker
                     answer(None)
 
@@ -79,25 +79,6 @@ class Guest:
                 resource.setrlimit(getattr(resource, name), (value, value))
         self._greeted.set()
         answer(self._calls.held())
-
-
-class _Stream:
-    """It closes when the last call that may answer on it lets go, so no answer can reach a reused descriptor."""
-
-    def __init__(self, file: Any) -> None:
-        self._file, self._writing = file, threading.Lock()
-
-    def read(self) -> bytes:
-        try:
-            return os.read(self._file.fileno(), READ_BYTES)
-        except OSError:
-            return b""
-
-    def answer(self, id: str, value: Any) -> None:
-        data = memoryview(wire.encode({"id": id, "value": value}))
-        with self._writing, suppress(OSError):  # the vm worker has died, and the next one will ask again
-            while data:
-                data = data[os.write(self._file.fileno(), data) :]
 
 
 def _interact(shell: str) -> NoReturn:
@@ -121,6 +102,10 @@ def main() -> NoReturn:
     threading.stack_size(1024 * 1024)  # stacks count against the limit on memory
     processes.adopt_and_reap()
     guest = Guest()
+    if kind == "vm":
+        from . import virtual
+
+        guest.ops.update(virtual.equip(sys.argv[-3]))
     if kind == "socket":
         threading.Thread(target=guest.listen, args=(socket.socket(fileno=int(where)),), daemon=True).start()
     else:

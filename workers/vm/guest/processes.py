@@ -26,8 +26,9 @@ class Child:
 
     def __init__(self, argv: list[Any], **options: Any) -> None:
         self.exited = Flag()
+        options.setdefault("stdin", subprocess.DEVNULL)
         with _changed:
-            self.process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, start_new_session=True, **options)
+            self.process = subprocess.Popen(argv, start_new_session=True, **options)
             _children[self.process.pid] = self
             _changed.notify()
 

@@ -8,13 +8,18 @@ ends there, is no JSON, and is dropped.
 from __future__ import annotations
 
 import json
+import os
+import threading
+from contextlib import suppress
 from typing import Any
 
 MAX_FRAME_BYTES = 32 * 1024 * 1024
+READ_BYTES = 256 * 1024
 
 
 def encode(frame: dict[str, Any]) -> bytes:
-    return b"\n%s\n" % json.dumps(frame, ensure_ascii=False).encode("utf-8", "replace")
+    """A file name that is not UTF-8 holds lone surrogates, which go as JSON's own escapes."""
+    return b"\n%s\n" % json.dumps(frame, ensure_ascii=False).encode("utf-8", "backslashreplace")
 
 
 class Decoder:
@@ -34,6 +39,25 @@ class Decoder:
             frames.append(None)
             self._line = bytearray(b"!")  # keeps the rest of this line from passing for a frame
         return frames
+
+
+class Stream:
+    """It closes when the last call that may answer on it lets go, so no answer can reach a reused descriptor."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._writing = file, threading.Lock()
+
+    def read(self) -> bytes:
+        try:
+            return os.read(self._file.fileno(), READ_BYTES)
+        except OSError:
+            return b""
+
+    def answer(self, id: str, value: Any) -> None:
+        data = memoryview(encode({"id": id, "value": value}))
+        with self._writing, suppress(OSError):  # the vm worker has died, and the next one will ask again
+            while data:
+                data = data[os.write(self._file.fileno(), data) :]
 
 
 def _parse(line: bytearray) -> dict[str, Any] | None:
