@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ...protocol import locks
 from ...protocol.errors import PerdureError
+from ...protocol.images import cache_folder
 
 
 def folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "perdure")
+    return cache_folder()
 
 
 @contextmanager

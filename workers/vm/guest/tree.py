@@ -73,7 +73,7 @@ class Tree:
             yield batch
 
     def land(self, piece: Piece, expected: str, *, keep_both: bool) -> str | None:
-        """Make the entry what `piece` says, if its stamp is still `expected`. Its new stamp; None if more is to come."""
+        """Make the entry what `piece` says, if its stamp is still `expected`. Its new stamp, once it is whole."""
         if piece["kind"] == "gone":
             return self._remove(piece["path"], expected)
         with self._parent(piece["path"], create=True) as (folder, name):
