@@ -6,13 +6,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ...protocol.log import session_ids
 from ...protocol.paths import Home
 from ...protocol.settings import Honcho, Settings
+from .waiting import wait
 
 if TYPE_CHECKING:
     from .mirror import Mirror
@@ -71,8 +71,7 @@ class Courier:
                 if not pause_s:
                     log.warning("Could not mirror to Honcho, and will keep trying: %.300s", error)
                 pause_s = min(2 * pause_s or BATCH_S, MAX_PAUSE_S)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._reconfigured.wait(), pause_s or REST_S)
+            await wait(self._reconfigured, pause_s or REST_S)
         self._server = Honcho()  # hints are dropped from here on, so a later start must look at every session
 
     def _slice(self, server: Honcho, hints: set[str]) -> bool:

@@ -89,9 +89,9 @@ def _answer(**fields: Any) -> None:
 
 
 def main(index: str, folder: str) -> None:
-    os.nice(10)
     try:
         model, matrix = Model(folder), Matrix(index)
+        os.nice(5)  # any lower, and a busy machine starves the search that is waiting
         for request in map(json.loads, sys.stdin):
             if "texts" in request:
                 _answer(result=[_pack(model.embed(text)) for text in request["texts"]])

@@ -1,5 +1,6 @@
 """A search from end to end: let the index catch up, ask the model if there is one, rank."""
 
+import asyncio
 import time
 from contextlib import suppress
 from typing import NamedTuple
@@ -33,5 +34,9 @@ class Finder(NamedTuple):
             await tell("The index is still catching up with the logs, so some messages may be missing.")
         elif await self.meaning.prepare(patience_s, tell):
             asked, sessions = await self.follower.use(lambda index: ((made := search(index)).query, made.sessions()))
-            near = await self.meaning.nearest(asked.gist, asked.is_question, sessions)
+            try:
+                async with asyncio.timeout(patience_s):
+                    near = await self.meaning.nearest(asked.gist, asked.is_question, sessions)
+            except TimeoutError:
+                await tell("Ranking by words alone: the embedding model did not answer in time.")
         return Hits(await self.follower.use(lambda index: search(index).hits(limit, near)), complete)

@@ -6,7 +6,6 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -15,6 +14,7 @@ from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
 from . import index
 from .index import Index
+from .waiting import wait
 
 BATCH_S = 1.0  # hints gather for this long, unless a search is waiting
 SLICE_S = 0.03
@@ -110,8 +110,7 @@ class Follower:
     async def _rest(self, seconds: float) -> None:
         if self._failure or not self._waiting:
             self._hurry.clear()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._hurry.wait(), seconds)
+            await wait(self._hurry, seconds)
 
     async def _step(self) -> bool:
         """One slice. True if work is left."""

@@ -19,6 +19,7 @@ from ...protocol.settings import Settings
 from . import index
 from .follower import Follower
 from .index import Index
+from .waiting import wait
 from .words import split_questions
 
 AUTO_PASSAGES = 200  # fewer are not worth a download and a process
@@ -76,8 +77,7 @@ class Meaning:
             if missing <= AWAITED_PASSAGES or patience_s is None:
                 if missing >= AUTO_PASSAGES:
                     await tell(f"Computing the vectors of {missing} messages, which is done once.")
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._done.wait(), patience_s)
+                await wait(self._done, patience_s)
                 total, missing = await self._follower.use(_census)
         if self._is_failing:
             await tell(self._trouble)
@@ -87,15 +87,15 @@ class Meaning:
 
     async def nearest(self, text: str, is_question: bool, sessions: list[int] | None) -> dict[int, float]:
         """The passages nearest in meaning, each with a strength from 0 to 1."""
-        found = await self._ask({"query": text, "sessions": sessions})
-        self._work.set()  # so that the idle time is counted from now
+        try:
+            found = await self._ask({"query": text, "sessions": sessions})
+        finally:
+            self._work.set()  # so that the idle time is counted from now
         return strengths(found or [], is_question)
 
     async def run(self) -> None:
         while True:
-            try:
-                await asyncio.wait_for(self._work.wait(), IDLE_S if self._child else None)
-            except TimeoutError:
+            if not await wait(self._work, IDLE_S if self._child else None):
                 async with self._turn:
                     await self.stop()
                 continue
@@ -133,7 +133,8 @@ class Meaning:
         async with self._turn:
             for _ in range(0 if self._is_failing else 2):  # an encoder that was killed is simply started again
                 try:
-                    answer = await asyncio.wait_for(self._converse(request), ANSWER_S)
+                    async with asyncio.timeout(ANSWER_S):
+                        answer = await self._converse(request)
                 except (OSError, ValueError):
                     answer = {}
                 if "result" in answer:
