@@ -17,7 +17,8 @@ MAX_DEPTH, MAX_NAME_BYTES = 100, 3000  # with the home before it, a name still f
 class Head(Struct, frozen=True):
     format: int
     time: Annotated[float, Meta(ge=0, le=1e11)] = 0.0
-    home: str = ""  # where it was, since sessions name their workspaces by absolute path
+    # Where it was, since sessions name their workspaces by absolute path.
+    home: Annotated[str, Meta(pattern="^[^\0]*$")] = ""
 
 
 class Tail(Struct, frozen=True):
