@@ -20,9 +20,11 @@ from .targets import Grip, Target
 
 REST_S = 0.1  # that a worker lives before it is struck, unless it is chased
 LONG_S, MAX_SHORT_LIVES = 0.6, 2  # after so many in a row it lives this long, and vouches for what it was asked
-PROGRESS_S = 2.0  # the longest that the loop or the vm worker is spared for want of finished replies
+PROGRESS_S = 3.0  # the longest that the loop or the vm worker is spared for want of finished replies
 CHASE_S, CHASE_DELAY_S = 1.0, 0.04  # how long a successor is waited for, and the longest that it then lives
 MOMENT_S = 0.4  # the longest stop of a process that nobody watches
+WAIT_S = 1.0  # for a rare strike's moment
+STARVED_ATTEMPTS, RECENT_REQUESTS = 3, 100  # the loop is spared while a recent round has been cut off so often
 MAX_DEBT_S = 3.0  # of strikes that are made up for after a wait
 MAX_IDLE_S = 120.0  # with nothing to strike
 LOOK_S = 0.01
@@ -47,7 +49,7 @@ STRIKES = (
     Strike(3, ("loop", "transport")),
     Strike(2, ("loop", "memory")),
     Strike(2, ("vm", "guest")),
-    Strike(2, WORKERS),
+    Strike(0.7, WORKERS),
     Strike(2, ("loop",), chase="loop"),
     Strike(2, ("loop",), chase="vm"),
     Strike(2, ("vm",), chase="loop"),
@@ -63,8 +65,10 @@ STRIKES = (
     Strike(0.1, ("supervisor",), chase="supervisor"),
     Strike(0.1, ("supervisor", "zygote", *WORKERS, "guest")),
 )
-# Drawn in place of a strike that cannot land yet. Drawing from all again would make the dear ones common.
-CHEAP = tuple(one for one in STRIKES if one.number == signal.SIGKILL and {*one.roles, one.chase} <= {*WORKERS, ""})
+# One of these that cannot land yet gives way to another. Any other strike waits for its moment, or it would have none.
+CHEAP = tuple(
+    one for one in STRIKES if one.number == signal.SIGKILL and set(one.roles) < set(WORKERS) and one.chase != "guest"
+)
 
 
 class Killer:
@@ -87,7 +91,7 @@ class Killer:
             await asyncio.sleep(max(LOOK_S, due - time.monotonic()))
             strike = self._random.choices(strikes, [strike.weight for strike in strikes])[0]
             if len(strike.roles) + bool(strike.chase) <= kills - before:
-                await self._strike(strike)
+                await self._strike_when_ready(strike)
             sent = self.counts.total() - before
             strikes = STRIKES if sent else CHEAP
             if sent:
@@ -97,21 +101,29 @@ class Killer:
                 self._evidence.troubles.append(f"P2: the stack did not come back in {MAX_IDLE_S:g} s")
                 return
 
-    async def _strike(self, strike: Strike) -> None:
-        self._look_at_workers()
-        if set(strike.roles) <= set(WORKERS) and any(map(self._is_spared, (*strike.roles, strike.chase))):
-            return
-        victims = [self._pick(role) for role in strike.roles]
-        if not all(victim and (victim.role not in WORKERS or self._is_rested(victim)) for victim in victims):
-            return
-        if strike.roles[0] in UNWATCHED and len(self._first_seen) < len(WORKERS):
-            return  # a stack that is never let up would have no turn to lose
-        for victim in filter(None, victims):
+    async def _strike_when_ready(self, strike: Strike) -> None:
+        deadline = time.monotonic() + WAIT_S
+        while not (victims := self._victims(strike)):
+            if strike in CHEAP or time.monotonic() > deadline:
+                return
+            await asyncio.sleep(LOOK_S)
+        for victim in victims:
             await self._signal(victim, strike.number)
         if strike.roles == ("loop",) and strike.number == signal.SIGKILL and not strike.chase:
             self.loop_kills.append(time.time())
         if strike.chase and self._short_lives[strike.chase] < MAX_SHORT_LIVES:
             await self._chase(strike.chase)
+
+    def _victims(self, strike: Strike) -> list[Target]:
+        """None unless all of them can be struck now."""
+        self._look_at_workers()
+        if strike in CHEAP and any(map(self._is_spared, (*strike.roles, strike.chase))):
+            return []
+        if strike.roles[0] in UNWATCHED and len(self._first_seen) < len(WORKERS):
+            return []  # a stack that is never let up would have no turn to lose
+        found = [victim for role in strike.roles if (victim := self._pick(role))]
+        ready = [victim for victim in found if victim.role not in WORKERS or self._is_rested(victim)]
+        return ready if len(ready) == len(strike.roles) else []
 
     async def _chase(self, role: str) -> None:
         deadline = time.monotonic() + CHASE_S
@@ -168,4 +180,10 @@ class Killer:
 
     def _is_spared(self, role: str) -> bool:
         until, replies = self._spared_until.get(role, (0.0, 0))
-        return time.monotonic() < until and self._replies() < replies
+        return time.monotonic() < until and (self._replies() < replies or (role == "loop" and self._one_starves()))
+
+    def _one_starves(self) -> bool:
+        cut: Counter[str] = Counter()
+        for served in self._evidence.served[-RECENT_REQUESTS:]:
+            cut[served.conversation] = 0 if served.finished else cut[served.conversation] + 1
+        return max(cut.values(), default=0) >= STARVED_ATTEMPTS
