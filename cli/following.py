@@ -51,8 +51,7 @@ class Follower:
             self._say(RETRIED)
         if said.text:
             # A pipe gets the text as it is; a terminal must not be driven by it.
-            sys.stdout.buffer.write((printable(said.text) if sys.stdout.isatty() else said.text).encode())
-            sys.stdout.buffer.flush()
+            _write(printable(said.text) if sys.stdout.isatty() else said.text)
             self._mid_line = not said.text.endswith("\n")
 
     def _logged(self, event: Logged) -> None:
@@ -106,8 +105,16 @@ class Follower:
     def _end_line(self) -> None:
         if self._mid_line:
             self._mid_line = False
-            sys.stdout.buffer.write(b"\n")
-            sys.stdout.buffer.flush()
+            _write("\n")
+
+
+def _write(text: str) -> None:
+    """If the reader has gone, the turn is still followed, since the exit code is to say how it ended."""
+    try:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager

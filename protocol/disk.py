@@ -1,5 +1,6 @@
 """The few things that the session log asks of a disk, so that a simulation can stand in for it."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -13,6 +14,9 @@ class File(Protocol):
     def write(self, data: bytes) -> None: ...
     def sync(self) -> None: ...
     def truncate(self, size: int) -> None: ...
+    def size(self) -> int:
+        """Raises if the path no longer leads to this file."""
+
     def close(self) -> None: ...
 
 
@@ -36,7 +40,7 @@ class Disk(Protocol):
 
 class LocalFile:
     def __init__(self, path: Path) -> None:
-        self._fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._path, self._fd = path, os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
@@ -52,6 +56,11 @@ class LocalFile:
 
     def truncate(self, size: int) -> None:
         os.ftruncate(self._fd, size)
+
+    def size(self) -> int:
+        if not os.path.samestat(stat := os.fstat(self._fd), os.stat(self._path)):
+            raise OSError(errno.ESTALE, f"{self._path} was replaced")
+        return stat.st_size
 
     def close(self) -> None:
         os.close(self._fd)

@@ -11,7 +11,7 @@ import msgspec
 from . import records as r
 from .billing import charge, day_of
 from .history import History
-from .state import MAX_CALL_IDS, MAX_KEYS, Round, State, Turn
+from .state import MAX_CALL_IDS, MAX_CYCLE, MAX_KEYS, Round, State, Turn
 from .usage import Totals, estimate_tokens
 
 TITLE_CHARACTERS = 80
@@ -63,11 +63,11 @@ def _advance_session(state: State, record: r.AnyRecord) -> None:
         case r.Request():
             state.request = record
         case r.Reply():
+            if record.usage:  # of its input only: much of its output may be thinking that is not sent again
+                state.surplus_tokens += record.usage.input - state.fill
             state.history.add(record)
             for call in record.calls:
                 _remember(state.call_ids, call.id, record.seq, MAX_CALL_IDS)
-            if record.usage:
-                state.surplus_tokens += record.usage.input + record.usage.output - state.fill
         case r.Result():
             state.history.add_result(record)
         case r.Miss(remedy="drop_images") if state.request:
@@ -138,19 +138,30 @@ def _advance_call(state: State, turn: Turn, record: r.CallRecord) -> None:
             turn.answered += 1
             turn.question = turn.answer = turn.dispatch = None
             turn.strikes = 0
-            seen = f"{call.name}\0{call.arguments}\0{record.text}\0{[image.blob for image in record.images]}"
-            digest = blake2b(seen.encode(), digest_size=8).hexdigest()
-            turn.repeated, turn.repeats = digest, turn.repeats + 1 if digest == turn.repeated else 1
+            if turn.call is None:
+                _count_repeats(state, turn, record)
             if record.spent:
                 _spend(state, turn, record.spent)
 
 
+def _count_repeats(state: State, turn: Turn, last: r.Result) -> None:
+    assert turn.reply
+    results = [*state.history.exchanges[-1].results, last] if state.history.exchanges else [last]
+    seen = [(call.name, call.arguments) for call in turn.reply.calls], [(one.text, one.images) for one in results]
+    digest = blake2b(msgspec.json.encode(seen), digest_size=8).hexdigest()
+    turn.echoes = [
+        echoes + 1 if digest == earlier else 0 for earlier, echoes in zip(turn.doings, [*turn.echoes, 0], strict=False)
+    ]
+    turn.doings = [digest, *turn.doings][:MAX_CYCLE]
+
+
 def _open_turn(state: State, first: r.AnyRecord) -> None:
-    if state.turn:
-        _read_steers(state, state.turn)
+    if before := state.turn:
+        _read_steers(state, before)
     state.turns = first.turn
     if isinstance(first, r.User):
-        state.turn = Turn(first)
+        problem = before.end.problem if before and before.end else None
+        state.turn = Turn(first, follows=problem.type if problem else "")
     else:
         state.turn = Turn(r.User(seq=first.seq, time=first.time, turn=first.turn, content=""), damaged=True)
 

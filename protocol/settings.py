@@ -89,7 +89,7 @@ class Tools(Section, frozen=True):
 
 class Limits(Section, frozen=True):
     max_rounds: Annotated[int, _positive("Rounds in a turn.")] = 200
-    max_repeats: Annotated[int, _text("Identical calls in a row with identical results. 0 for no limit.")] = 8
+    max_repeats: Annotated[int, _text("Times in a row for the same calls with the same results. 0 for no limit.")] = 8
     max_retries: Annotated[int, _text("Retries of one request on one model.")] = 5
     max_turns: Annotated[int, _positive("Turns running at once; more are refused.")] = 2000
     max_line_bytes: Annotated[int, _positive("Bytes in an ACP line.")] = 32 * 1024 * 1024

@@ -9,6 +9,7 @@ from .usage import Totals
 
 MAX_KEYS = 1000  # a key is recognised until this many newer ones follow it in its session
 MAX_CALL_IDS = 1000
+MAX_CYCLE = 4  # rounds
 
 
 class Round(Struct, omit_defaults=True):
@@ -45,8 +46,14 @@ class Turn(Struct, omit_defaults=True):
     calls: dict[str, int] = {}  # how often each tool was called
     backend: Backend | None = None  # of the machine that the turn began on
     screen: bool = False
-    repeated: str = ""  # a digest of the latest call and its result
-    repeats: int = 0  # how often in a row that came
+    doings: list[str] = []  # a digest of the calls and results of each of the latest rounds, newest first
+    echoes: list[int] = []  # for each of those distances, how many rounds in a row equalled the one that far back
+    follows: str = ""  # the type of the problem that the turn before ended with
+
+    @property
+    def repeats(self) -> int:
+        """How often in a row the same round, or the same cycle of rounds, has come."""
+        return max((1 + echoes // period for period, echoes in enumerate(self.echoes, 1)), default=0)
 
     @property
     def call(self) -> Call | None:

@@ -35,11 +35,19 @@ class Writer:
         try:
             self._file.write(lines)
             self._file.sync()
+            self._file.size()  # a log that was moved or removed meanwhile has stored nothing
         except OSError:
             with suppress(OSError):  # at once, or a loop that starts after a kill now would trust these bytes
                 self._file.truncate(self._synced)
             raise
         self._synced += len(lines)
+
+    def is_current(self) -> bool:
+        """Whether the segment is still as this writer left it. People do edit, restore and remove logs by hand."""
+        try:
+            return self._file.size() == self._synced
+        except OSError:
+            return False
 
     def roll(self, checkpoint: bytes) -> None:
         """Start the next segment with this line."""

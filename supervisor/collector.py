@@ -40,7 +40,7 @@ class Collector:
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        self._limits, self._secrets = settings.logs, secrets(settings)
+        self._limits, self._secrets = settings.logs, secrets(settings, self._home)
 
     def say(self, level: str, text: str) -> None:
         self._add(Line(time.time(), "supervisor", os.getpid(), level, text))

@@ -202,7 +202,7 @@ class Supervisor:
 
     def _in_use(self) -> bool:
         open_turns = LocalDisk().names(self._home.open_turns)
-        return bool(self._settings.http.port or open_turns or locks.holder(self._home.lock("clients")))
+        return bool(self._settings.http.port or open_turns) or locks.holder(self._home.lock("clients")) is not None
 
     def _claim_unused(self) -> bool:
         """Clients share a lock. With it in hand, one that arrives now waits and then starts a stack of its own."""

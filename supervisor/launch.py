@@ -67,6 +67,9 @@ class Stack:
 
     def attach(self, say: Say, confirm: Confirm = lambda question: False, worker: str = "loop") -> Terms:
         """`connect`, for a client that will run turns and so cares whose settings hold."""
+        crashed = saved.load(self.home) if locks.holder(self.home.lock("supervisor")) is None else None
+        if crashed and crashed.mode == "on_demand" and self._presence is None:
+            self._drop_saved_if_free()
         self._make_way(say, confirm)
         different = self._differences(self.connect(worker, "model"), say)
         return Terms(
@@ -108,10 +111,10 @@ class Stack:
         """Make this process the supervisor's, and return the environment that it is to run in."""
         self.home.create()
         self._prepare_model(say, confirm)
-        if (status := self.status()) and status.mode == "on_demand":
+        if (status := self.status()) and status.mode == "on_demand" and (pid := self._supervisor()):
             with suppress(ProcessLookupError):
-                os.kill(status.pid, signal.SIGKILL)  # the one stop that leaves its clients and machines waiting
-            _wait_until_gone(status.pid)
+                os.kill(pid, signal.SIGKILL)  # the one stop that leaves its clients and machines waiting
+            _wait_until_gone(pid)
         if locks.take(self.home.lock("supervisor")) is None:
             raise PerdureError("stack_up", f"A stack is already running in {self.home.root}.", "Run `perdure down`.")
         self._drop_saved_if_free()
@@ -127,9 +130,9 @@ class Stack:
         """Returns once no process is left, and whether a supervisor was running."""
         from .leftovers import end_everything
 
-        running = locks.holder(self.home.lock("supervisor")) is not None
+        running = self._supervisor() is not None
         saved.forget(self.home)
-        while (pid := locks.holder(self.home.lock("supervisor"))) is not None:
+        while (pid := self._supervisor()) is not None:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
                 os.kill(pid, signal.SIGCONT)
@@ -139,6 +142,13 @@ class Stack:
         saved.forget(self.home)
         end_everything(self.home)
         return running
+
+    def _supervisor(self) -> int | None:
+        """Its pid, fit to signal. The kernel gives 0 for one in a pid namespace that this process cannot see."""
+        if (pid := locks.holder(self.home.lock("supervisor"))) == 0:
+            message = f"The stack in {self.home.root} runs outside this container."
+            raise PerdureError("stack_up", message, "Stop it where it runs.")
+        return pid
 
     def _make_way(self, say: Say, confirm: Confirm) -> None:
         """Stop an unused on-demand stack whose settings are not this client's, and see to a local model."""
@@ -162,8 +172,8 @@ class Stack:
         return saved.load(self.home) is not None and bool(LocalDisk().names(self.home.open_turns))
 
     def _drop_saved_if_free(self) -> None:
-        """An operator who starts the stack means their own settings, unless a turn is still open under others."""
-        if not self._in_use() and not locks.holder(self.home.lock("clients")):
+        """Whoever starts the stack means their own settings, unless a turn or a client is left from the last one."""
+        if not self._in_use() and locks.holder(self.home.lock("clients")) is None:
             saved.forget(self.home)
 
     def _differences(self, status: Status, say: Say | None = None) -> list[str]:

@@ -11,12 +11,11 @@ import socket
 import sys
 import time
 import traceback
-from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from ..protocol import control, system
-from ..protocol.paths import WORKERS, Home
+from ..protocol.paths import Home
 
 RUNTIME = "perdure.workers.runtime"
 
@@ -24,10 +23,9 @@ RUNTIME = "perdure.workers.runtime"
 def main(home: Home, supervisor: int, requests: socket.socket) -> None:
     _bind_to(supervisor, "zygote")
     gc.disable()
-    for module in (RUNTIME, *(f"perdure.workers.{role}.service" for role in WORKERS)):
-        with suppress(Exception):  # that worker will fail by itself, and its own log will say why
-            importlib.import_module(module)
+    importlib.import_module(RUNTIME).preload()
     gc.freeze()  # or the collector would touch, and so copy, every page in every worker
+    gc.set_threshold(20_000)  # a thousand open turns are all young objects that live on
     gc.enable()
     requests.sendall(control.encode(control.Ping()))
     while True:

@@ -14,11 +14,13 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
 from ..protocol import control, locks, system
 from ..protocol.errors import PerdureError
-from ..protocol.paths import Home
+from ..protocol.paths import WORKERS, Home
 from ..protocol.peer import Peer
 from ..protocol.settings import Settings
 from ..protocol.sockets import Router
@@ -66,6 +68,23 @@ class _Formatter(logging.Formatter):
         )
 
 
+def preload() -> None:
+    """Import every worker, once, in the zygote."""
+    # aiohttp's import spends 0.1 s reading the system's certificates into a context that no worker uses.
+    certificates, os.environ["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE"), os.devnull
+    importlib.import_module("aiohttp")
+    del os.environ["SSL_CERT_FILE"]
+    if certificates is not None:
+        os.environ["SSL_CERT_FILE"] = certificates
+    for role in WORKERS:
+        with suppress(Exception):  # that worker will fail by itself, and its own log will say why
+            _service(role)
+
+
+def _service(role: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{role}.service")
+
+
 def main(role: str, home: Home, supervisor: socket.socket) -> NoReturn:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter())
@@ -91,7 +110,7 @@ async def _run(role: str, home: Home, supervisor: socket.socket) -> None:
     if not isinstance(first, control.Apply):
         raise PerdureError("bad_frame", "The supervisor sent no settings.", "Run `perdure down`, then start again.")
     worker = Worker(home, first.settings)
-    async with importlib.import_module(f"{__package__}.{role}.service").serve(worker) as handlers:
+    async with _service(role).serve(worker) as handlers:
         router: Router = Router(home.socket(role), loop, lambda caller, frame: server.received(caller, frame))
         server = Server(handlers, router.send, worker.spawn)
         worker.spawn(_ping(worker, writer))

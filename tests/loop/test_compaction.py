@@ -128,6 +128,25 @@ def test_a_bad_summary_is_never_committed_and_the_turn_goes_on_while_it_fits(tal
     assert talk.model.bodies[-1].count(b"FACT") == talk.stack.state(talk.session).turns
 
 
+def test_a_model_that_cannot_summarise_costs_one_turn_and_then_an_announced_trim(talk):
+    serve(talk, summary=says("cut", finish="length"))
+    for _ in range(2):
+        talk.turn(FILLER * 2)
+    assert "excerpt" in talk.turn(FILLER * 2).end.problem.hint and not talk.stack.records(talk.session, "summary")
+    assert talk.turn("hi").text == "answer" and "excerpt" in talk.records(r.Notice)[0].text
+
+
+def test_a_prompt_that_can_never_fit_spares_the_history(talk):
+    serve(talk)
+    talk.turn("early" + FILLER)
+    assert talk.turn(FILLER * 20).end.problem.type == "context_overflow" and not summaries(talk)
+
+
+def test_thinking_does_not_fill_the_window_and_a_passing_overflow_fails_no_turn(talk):
+    talk.model.script(fails(500, OVERFLOW), says("42", usage=(1200, 6900, 8100)), says("ok"))
+    assert [talk.turn().text, talk.turn().text] == ["42", "ok"] and not summaries(talk)
+
+
 def test_compacting_by_hand_always_summarises_and_changes_no_revision(talk):
     serve(talk)
     talk.turn("early")

@@ -101,6 +101,23 @@ def test_rounds_and_repeated_calls_are_limited(stack, model):
     assert (talk.turn().end.stop_reason, len(model.requests)) == ("max_turn_requests", 8)
 
 
+def test_a_cycle_of_calls_trips_the_breaker(talk):
+    talk.model.respond = lambda request: calls("run", {"command": f"echo {len(talk.model.requests) % 2}"})
+    assert (talk.turn().end.problem.type, len(talk.model.requests)) == ("repeated_calls", 16)
+
+
+def test_a_key_from_a_command_is_masked_before_any_request(stack, model):
+    stack.set(model_api_key=None, model_api_key_command="echo sk-$((1111 * 1111))-secret")
+    model.script(calls("run", {"command": "until [ -e go ]; do sleep 0.01; done; cat go"}), says("ok"))
+    talk = Talk(stack).start("it is sk-1234321-secret")
+    talk.until(lambda: talk.records(r.Dispatch))
+    stack.kill("loop")
+    (stack.root / "go").write_text("sk-1234321-secret")
+    (stack.root / "go").rename(stack.workspace / "go")
+    talk.finish()
+    assert "masked" in model.last_text() and b"1234321" not in model.bodies[-1]
+
+
 def test_a_sessions_budget_holds_across_a_restart_and_counts_unreported_rounds(stack, model):
     stack.set(limits_session_tokens=20_000)
     model.script(says("ok", usage=None))

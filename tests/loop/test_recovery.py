@@ -1,6 +1,7 @@
 """The promises under real kills, a damaged log and a full disk."""
 
 import resource
+import shutil
 import signal
 
 import psutil
@@ -265,6 +266,16 @@ def test_a_full_disk_fails_the_turn_and_work_goes_on_when_space_returns(talk):
         None,
     ]
     assert not (talk.stack.workspace / "unlogged").exists() and not verify(talk.stack.home, talk.session)
+
+
+def test_a_log_that_was_replaced_or_removed_by_hand_is_not_written_unseen(talk):
+    talk.turn("first")
+    shutil.copy(log_of(talk), copy := log_of(talk).with_name("copy"))
+    copy.replace(log_of(talk))
+    talk.turn("second")
+    assert talk.stack.state(talk.session).turns == 2
+    shutil.rmtree(log_of(talk).parent)
+    assert talk.turn().problem.type == "no_such_session"
 
 
 def test_a_cursor_from_another_log_is_refused(talk):

@@ -150,6 +150,9 @@ class File:
             self._inode.data = self._inode.data[:size]
             self._inode.lost = range(self._inode.lost.start, min(self._inode.lost.stop, size))
 
+    def size(self):
+        return len(self._inode.data)
+
     def close(self):
         pass
 

@@ -67,6 +67,9 @@ class Model:
     def price(self, usage):
         return None
 
+    async def read_key(self):
+        pass
+
     def forget_key(self):
         pass
 

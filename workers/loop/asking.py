@@ -14,7 +14,7 @@ from .model import Completion, Model, ModelError
 from .remedies import Decision, Situation, decide
 from .request import has_images, unique_id
 from .session import Session
-from .summarising import MAX_SUMMARY_RETRIES, summarise, summary_attempt
+from .summarising import MAX_SUMMARY_RETRIES, UNUSABLE, summarise, summary_attempt, trim
 from .world import World
 
 # A server that counts at least this many tokens, and under half of what was sent, has cut the prompt.
@@ -64,15 +64,18 @@ class Asker:
         try:
             await summarise(self._session, attempt, model, plan)
         except ModelError as error:
+            unusable = error.problem.type == UNUSABLE
             now = self._situation(model, attempt.request.estimate)._replace(sends_images=False)
-            decision = decide(
-                error, now if needed else now._replace(max_retries=min(now.max_retries, MAX_SUMMARY_RETRIES))
-            )
-            if error.problem is compaction.STALE:
-                decision = Decision("retry", error.problem)
-            elif decision.remedy in ("give_up", "fall_back") and not needed:
-                decision = Decision("none", decision.problem)  # the request still fits, so the turn goes on
-            attempt.missed(error, decision)
+            if unusable or not needed:
+                now = now._replace(max_retries=min(now.max_retries, MAX_SUMMARY_RETRIES))
+            decision = decide(error, now)
+            given_up = decision.remedy in ("give_up", "fall_back")
+            # What is too short to summarise is not what fills the window.
+            optional = not needed or (unusable and plan.tokens < compaction.MIN_TOKENS)
+            trimming = decision.remedy == "give_up" and not optional and unusable and self._turn.follows == UNUSABLE
+            attempt.missed(error, Decision("none", error.problem) if trimming or (given_up and optional) else decision)
+            if trimming:
+                trim(self._session, plan)
 
     async def _body(self, model: Model) -> bytes:
         session, state = self._session, self._session.state
@@ -122,6 +125,7 @@ class Asker:
             can_fall_back=turn.fallbacks + 1 < len(self._models),
             has_answered=turn.rounds > 0,
             sends_images=model.name not in state.blind and any(map(has_images, state.history.exchanges)),
+            can_compact=bool(compaction.movable_exchanges(state, turn)),
             input_tokens=tokens,
             output_limit=turn.output_limit,
             jitter=int(self._world.token()[:4], 16) / 0xFFFF,

@@ -48,6 +48,12 @@ class Plan(NamedTuple):
             f"{before}<conversation>\n{story}\n</conversation>\n\nSummarise all of this in under {words} words."
         )
 
+    def excerpt(self) -> str:
+        """What stands in for a summary that the model cannot write."""
+        return _fit(
+            "\n\n".join([self.earlier, *map(_tell, self.read)]).strip(), min(self.max_output_tokens, self.tokens // 2)
+        )
+
     @property
     def tokens(self) -> int:
         return estimate_tokens(self.earlier) + sum(exchange.tokens for exchange in self.read)
@@ -67,18 +73,25 @@ def size(state: State, turn: Turn) -> int:
     return state.fill - min(0, state.surplus_tokens) + unread
 
 
-def in_turn(session: str, state: State, turn: Turn, window: int) -> Plan | None:
-    """The summary that must come before the next request, if one must. The turn's own prompts always stay."""
-    tokens, remedies = size(state, turn), [miss.remedy for miss in turn.round.misses]
-    if tokens <= FULL * window or "none" in remedies:
-        return None
-    movable = [
+def movable_exchanges(state: State, turn: Turn) -> list[Exchange]:
+    """All but the turn's own prompt and steers."""
+    return [
         exchange
         for exchange in state.history.exchanges
         if isinstance(exchange.message, r.Reply) or exchange.message.turn != turn.user.turn
     ]
+
+
+def in_turn(session: str, state: State, turn: Turn, window: int) -> Plan | None:
+    """The summary that must come before the next request, if one must."""
+    tokens, remedies = size(state, turn), [miss.remedy for miss in turn.round.misses]
+    if tokens <= FULL * window or "none" in remedies:
+        return None
+    movable = movable_exchanges(state, turn)
     movable_tokens = sum(exchange.tokens for exchange in movable)
-    if not movable or (movable_tokens < WORTHWHILE * window and tokens <= window and "compact" not in remedies):
+    if not movable or state.baseline_tokens + tokens_of(turn.user) > window:
+        return None  # no summary would help
+    if movable_tokens < WORTHWHILE * window and tokens <= window and "compact" not in remedies:
         return None
     recent = min(RECENT * window, movable_tokens / 2, FULL * window - (tokens - movable_tokens))
     while len(movable) > 1 and (recent := recent - movable[-1].tokens) >= 0:

@@ -14,14 +14,15 @@ from .compaction import STALE
 from .follow import Follower
 from .session import Session, refuse_if_busy
 from .turns import Turns
+from .world import World
 
 QUEUE_S = 5.0  # a new prompt waits this long behind a turn that is ending, or that resumed with no client
 MAX_UNREAD_STEERS = 64
 
 
 class Conversing:
-    def __init__(self, turns: Turns) -> None:
-        self._turns, self._use = turns, turns.sessions.use
+    def __init__(self, world: World, turns: Turns) -> None:
+        self._world, self._turns, self._use = world, turns, turns.sessions.use
 
     def handlers(self) -> Handlers:
         return {
@@ -53,6 +54,7 @@ class Conversing:
                 async with asyncio.timeout(QUEUE_S):
                     await session.until(lambda: driver.turn.end)
         refuse_if_busy(session)
+        await self._world.learn_key(session.state.model)
         images = await session.store_pictures(request.pictures)
         if request.expected_revision not in (None, session.state.revision(session.id)):
             raise PerdureError.of(STALE)

@@ -98,6 +98,9 @@ class Model(Protocol):
 
     def price(self, usage: Usage) -> float | None: ...
 
+    async def read_key(self) -> None:
+        """So that `secrets` has it. A failure is left for `send` to report."""
+
     def forget_key(self) -> None:
         """Read the credentials again before the next request."""
 

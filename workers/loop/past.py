@@ -33,6 +33,8 @@ class _Past:
                 pass
             case r.Reply():
                 self._close_calls()
+                if not record.request:
+                    self._add_steers()
                 self._reply = replace(record, request=0, usage=None, calls=self._unique(record.calls))
                 self._add(self._reply)
             case r.Result() if self._reply and record.reply == self._reply.seq:

@@ -20,6 +20,7 @@ class Situation(NamedTuple):
     can_fall_back: bool
     has_answered: bool  # this turn has had a reply, so its server's address is right
     sends_images: bool
+    can_compact: bool
     input_tokens: int
     output_limit: int
     jitter: float  # from 0 to 1
@@ -42,6 +43,8 @@ def decide(error: ModelError, now: Situation) -> Decision:
             return Decision("give_up" if tried("refresh") else "refresh", problem)
         case "image":
             return Decision("drop_images" if now.sends_images else "give_up", problem)
+        case "overflow" if not (error.limit or now.can_compact or tried("retry")):
+            return Decision("retry", problem, FIRST_DELAY_S)  # others who share the server's cache can cause it
         case "overflow" if tried("compact") < MAX_SHRINKS:
             return Decision("compact", problem, limit=max(1, min(error.limit or now.input_tokens, now.input_tokens)))
         case "output_cap" if tried("shorten") < MAX_SHRINKS:

@@ -23,7 +23,7 @@ def start(world: World) -> tuple[Turns, Handlers]:
     """Every start is a recovery."""
     turns = Turns(world)
     turns.recover()
-    return turns, {**Conversing(turns).handlers(), **Managing(world, turns).handlers()}
+    return turns, {**Conversing(world, turns).handlers(), **Managing(world, turns).handlers()}
 
 
 @asynccontextmanager
@@ -44,7 +44,7 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
     )
 
     def learn_secrets() -> None:
-        world.secrets.update(worth_masking(config.secrets(worker.settings)))
+        world.secrets.update(worth_masking(config.secrets(worker.settings, worker.home)))
 
     learn_secrets()
     worker.on_settings.append(learn_secrets)

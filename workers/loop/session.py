@@ -54,7 +54,7 @@ class Session:
 
         self._world, self._on_durable = world, on_durable
         self._unsynced: list[tuple[r.AnyRecord, bytes, Told | None]] = []
-        self._syncing = False
+        self._syncing, self._last_in_turn = False, 0
         self._straggler: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
         self._spool = Spool(world.disk, world.home.open_turns / id)
@@ -71,6 +71,7 @@ class Session:
         turn = number if isinstance(record, r.User) or (in_turn and self.state.open_turn) else 0
         if turn:
             self._on_disk("mark the turn as open", self._spool.open)
+            self._last_in_turn = self.state.seq + 1
         record = replace(record, seq=self.state.seq + 1, time=round(self._world.now(), 3), turn=turn)
         record, line = sealed(record, self._world.secrets)
         apply(self.state, record)
@@ -148,8 +149,18 @@ class Session:
     def is_settled(self) -> bool:
         return not self._syncing and not self._unsynced
 
+    @property
+    def is_outdated(self) -> bool:
+        return self.is_settled and not self.problem and not self.state.open_turn and not self._writer.is_current()
+
+    def unmark(self) -> None:
+        """Remove the marker, unless a turn is open or its ending may yet be lost."""
+        if self._spool.is_open and not self.state.open_turn and self.durable >= self._last_in_turn:
+            self._spool.remove()
+
     def close(self, problem: Problem) -> None:
         assert not self._syncing
+        self.unmark()
         self._fail(problem)
         self._writer.close()
 
@@ -201,8 +212,6 @@ class Session:
                     self.recent_after = self.recent[0].cursor.seq
                 self.recent.append(event)
             self._on_durable(self, record)
-        if self._spool.is_open and not self.state.open_turn and not any(item[0].turn for item in self._unsynced):
-            self._spool.remove()
         self.wake()
 
     def _on_disk(self, what: str, action: Callable[..., None], *arguments: Any) -> None:

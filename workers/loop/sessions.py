@@ -16,6 +16,8 @@ from .session import Session, refuse_if_busy, sealed
 from .world import World
 
 MAX_IDLE = 32  # sessions kept open with nobody using them
+# A client lets go of a session for an instant between watching and prompting it, and reopening costs three syncs.
+LINGER_S = 1.0  # more than MAX_IDLE stay open for up to twice this
 
 T = TypeVar("T")
 FirstRecords = Callable[[], tuple[list[r.AnyRecord], list[bytes]]]  # with the blobs that they refer to
@@ -33,6 +35,7 @@ class Sessions:
         self._idle: dict[str, None] = {}  # longest idle first
         self._locks: dict[str, asyncio.Lock] = {}
         self._waiting: Counter[str] = Counter()
+        self._eviction: asyncio.TimerHandle | None = None
 
     @asynccontextmanager
     async def use(self, id: str) -> AsyncIterator[Session]:
@@ -55,7 +58,7 @@ class Sessions:
         session.users -= 1
         if not session.users and self._open.get(session.id) is session:
             self._idle[session.id] = None
-            self._evict()
+            self._plan_eviction()
 
     async def create(self, id: str, first: FirstRecords) -> None:
         """Unless it exists. `first` is called off the event loop; its records are numbered here, from 1."""
@@ -117,14 +120,20 @@ class Sessions:
         except OSError as error:
             raise storage_error(what, error) from error
 
-    def _evict(self) -> None:
-        for id in list(self._idle)[:-MAX_IDLE] if len(self._idle) > MAX_IDLE else ():
+    def _plan_eviction(self) -> None:
+        if len(self._idle) > MAX_IDLE and not self._eviction:
+            self._eviction = asyncio.get_running_loop().call_later(LINGER_S, self._evict, list(self._idle)[:-MAX_IDLE])
+
+    def _evict(self, ids: list[str]) -> None:
+        self._eviction = None
+        for id in filter(self._idle.__contains__, ids):
             session = self._open.get(id)
             if id in self._locks or (session and (session.problem or not session.is_settled)):
                 continue  # a broken one is kept until its log has been cut back
             del self._idle[id]
             if session:
                 self._open.pop(id).close(Problem("internal", f"Session {id!r} was used after it was closed."))
+        self._plan_eviction()
 
     @asynccontextmanager
     async def _locked(self, id: str) -> AsyncIterator[None]:
@@ -132,6 +141,9 @@ class Sessions:
         self._waiting[id] += 1
         try:
             async with lock:
+                if (session := self._open.get(id)) and session.is_outdated:
+                    message = f"The log of session {id!r} was changed by another program."
+                    self._open.pop(id).close(Problem("storage", message, "Load the session again."))
                 yield
         finally:
             self._waiting[id] -= 1

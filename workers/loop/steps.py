@@ -72,7 +72,7 @@ def early_ending(turn: Turn, limits: Limits, doom: Problem | None) -> r.End | No
     if turn.round.misses and turn.round.misses[-1].remedy == "give_up":
         return _failed(turn.round.misses[-1].problem)
     if limits.max_repeats and turn.repeats >= limits.max_repeats and turn.reply and turn.reply.calls:
-        message = f"The model made the same call, and got the same result, {turn.repeats} times in a row."
+        message = f"The model made the same calls, and got the same results, {turn.repeats} times in a row."
         return _failed(Problem("repeated_calls", message, "Tell it what else to try, or raise limits.max_repeats."))
     return None
 

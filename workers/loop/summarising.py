@@ -15,6 +15,8 @@ from .session import Session
 from .world import World
 
 MAX_SUMMARY_RETRIES = 2  # where the session can do without the summary
+UNUSABLE = "compaction_failed"
+_TRIM_WARNING = " If the next turn gets no summary either, the oldest messages are cut down to an excerpt."
 
 
 def summary_attempt(
@@ -29,6 +31,8 @@ async def summarise(session: Session, attempt: Attempt, model: Model, plan: Plan
     in_turn = bool(attempt.request.turn)
     turn = session.state.open_turn if in_turn else None
     output = min(plan.max_output_tokens, (turn and turn.output_limit) or plan.max_output_tokens)
+    if turn and any(miss.problem.type == UNUSABLE for miss in turn.round.misses):
+        output = turn.output_limit  # the model may need more room, to think in
     completion = await attempt.send(
         model.body(compaction.SYSTEM, [], [model.encode(UserMessage(plan.prompt()))], output)
     )
@@ -37,8 +41,8 @@ async def summarise(session: Session, attempt: Attempt, model: Model, plan: Plan
     if plan.is_stale(session.state.history):
         raise ModelError("permanent", compaction.STALE, "finished")
     if fault := compaction.fault(plan, completion, must_shrink=in_turn):
-        hint = "The history is whole. Try again, choose another model, or use `perdure sessions rewind`."
-        raise ModelError("transient", Problem("compaction_failed", fault, hint), "finished")
+        hint = "The history is whole. Try again or choose another model." + _TRIM_WARNING * in_turn
+        raise ModelError("transient", Problem(UNUSABLE, fault, hint), "finished")
     if plan.is_clipped:
         text = "A message was too large to summarise whole, so its middle was left out. The transcript keeps it."
         session.append(r.Notice(text=text), in_turn=in_turn)
@@ -51,6 +55,16 @@ async def summarise(session: Session, attempt: Attempt, model: Model, plan: Plan
         key=key,
     )
     session.append(summary, in_turn=in_turn)
+    session.roll()
+
+
+def trim(session: Session, plan: Plan) -> None:
+    """The last resort, without which a model that cannot summarise would end the session."""
+    text = (
+        "The model wrote no usable summary, so the oldest messages were cut to an excerpt. The transcript keeps them."
+    )
+    session.append(r.Notice(text=text))
+    session.append(r.Summary(text=plan.excerpt(), covers=plan.covers, revision=plan.revision))
     session.roll()
 
 
@@ -67,7 +81,9 @@ async def compact_by_hand(world: World, session: Session, key: str) -> None:
             misses.clear()
         except ModelError as error:
             retries = min(limits.max_retries, MAX_SUMMARY_RETRIES)
-            decision = decide(error, Situation(misses, retries, False, False, False, attempt.request.estimate, 0, 0.5))
+            decision = decide(
+                error, Situation(misses, retries, False, False, False, True, attempt.request.estimate, 0, 0.5)
+            )
             misses.append(attempt.missed(error, decision))
             await session.synced()
             if decision.remedy == "give_up":

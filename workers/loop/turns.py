@@ -18,6 +18,7 @@ from .session import Session, refuse_if_busy
 from .sessions import Sessions
 from .world import World
 
+TIDY_S = 0.02  # what follows a turn waits this long, so that its client hears first
 FIRST_MEND_S, MAX_MEND_S = 0.05, 5.0
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class Turns:
         self._children = Delegation(world, self.sessions, self.begin, self.cancel)
         self._probation = asyncio.Lock()
         self._mending: set[str] = set()
+        self._ended: list[tuple[Session, r.End]] = []
         self._paused = False
 
     def recover(self) -> None:
@@ -68,6 +70,7 @@ class Turns:
                 break
             await asyncio.sleep(0.01)
         await asyncio.gather(*map(_pardon, list(self.drivers.values())))
+        self._tidy()
 
     def _resume(self, session: Session, doom: Problem | None) -> None:
         self._start(session, self._probation, doom)
@@ -108,6 +111,8 @@ class Turns:
                         await session.until(lambda: driver.turn.end)
                         await session.synced()
                     session.check()
+                    if not session.state.open_turn:
+                        self._world.memory.hint(SessionUpdated(id, 0))
                     break
             except PerdureError as error:
                 if error.problem.type != "storage":
@@ -127,10 +132,19 @@ class Turns:
             case r.Result():
                 world.vm.hint(Release(owner_of(session), session.id, call_id(state, record.reply, record.index)))
             case r.End():
-                if record.outcome == "done":
-                    world.memory.hint(SessionUpdated(session.id, record.turn))
+                if not self._ended:
+                    asyncio.get_running_loop().call_later(TIDY_S, self._tidy)
+                self._ended.append((session, record))
                 if state.call_ids:
                     world.vm.hint(Release(owner_of(session), session.id))
+
+    def _tidy(self) -> None:
+        """The marker outlasts the hint, so a loop that is killed before sending it leaves its successor a reason to."""
+        ended, self._ended = self._ended, []
+        for session, end in ended:
+            if end.outcome == "done":
+                self._world.memory.hint(SessionUpdated(session.id, end.turn))
+            session.unmark()
 
 
 async def _pardon(driver: Driver) -> None:

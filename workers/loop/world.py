@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...protocol.disk import Disk
+from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
 from ...protocol.peer import Peer
+from ...protocol.secrets import worth_masking
 from ...protocol.settings import Settings
 from .baseline import Baseline
 from .budget import Day
@@ -30,3 +33,10 @@ class World:
     day: Day
     secrets: set[str] = field(default_factory=set)  # every one that this process has known
     tally: Tally = field(default_factory=Tally)
+
+    async def learn_key(self, choice: str) -> None:
+        """A key from a file or a command must be known before any text that may hold it is logged."""
+        with suppress(PerdureError):  # an unknown choice is for the turn to report
+            model = self.models.get(choice)
+            await model.read_key()
+            self.secrets.update(worth_masking(model.secrets))

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -72,6 +73,10 @@ class Remote:
 
     def price(self, usage: Usage) -> float | None:
         return self._listing.price(usage)
+
+    async def read_key(self) -> None:
+        with suppress(ModelError):
+            await self._key.get()
 
     def forget_key(self) -> None:
         self._key.forget()

@@ -62,11 +62,9 @@ class Route:
         return None
 
 
-def authorities(environ: Mapping[str, str]) -> ssl.SSLContext | None:
-    """The system's authorities and those that the environment names; None if it names none. Reads the disk."""
+def authorities(environ: Mapping[str, str]) -> ssl.SSLContext:
+    """The system's authorities and those that the environment names. Reads the disk."""
     named = {name: environ[name] for name in _CA_VARIABLES if environ.get(name)}
-    if not named:
-        return None
     context = ssl.create_default_context()
     for name, value in named.items():
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import ssl
 from collections.abc import Mapping
 from typing import Any
 
@@ -86,6 +87,7 @@ class Server:
         self._proxy = route.proxy(environ)
         self._sessions: dict[bool, aiohttp.ClientSession] = {}  # by whether they reuse connections
         self._reuse = route.socket is None
+        self._authorities: asyncio.Future[ssl.SSLContext] | None = None  # read once, however many requests wait
 
     async def close(self) -> None:
         for session in self._sessions.values():
@@ -130,7 +132,7 @@ class Server:
 
     async def _open(self, reuse: bool) -> aiohttp.ClientSession:
         secure = "https" in (self.route.base.scheme, self._proxy and self._proxy.scheme)
-        context = await asyncio.to_thread(authorities, self._environ) if secure else None
+        context = await self._trusted() if secure else None
         if reuse not in self._sessions:  # another request may have opened it meanwhile
             pool: dict[str, Any] = {"keepalive_timeout": KEEP_ALIVE_S} if reuse else {"force_close": True}
             connector: aiohttp.BaseConnector
@@ -146,6 +148,11 @@ class Server:
                 max_field_size=_MAX_HEADER_BYTES,
             )
         return self._sessions[reuse]
+
+    async def _trusted(self) -> ssl.SSLContext:
+        if not (reading := self._authorities) or (reading.done() and reading.exception()):
+            reading = self._authorities = asyncio.get_running_loop().run_in_executor(None, authorities, self._environ)
+        return await asyncio.shield(reading)
 
     async def _start(self, url: URL, headers: dict[str, str], body: bytes) -> aiohttp.ClientResponse:
         try:
