@@ -1,16 +1,10 @@
 """`demo`: a real turn, a kill in the middle of its answer, and what the log says afterwards."""
 
 import os
-import shutil
 import signal
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 import click
-import msgspec
 from msgspec.structs import asdict, replace
 
 from ..protocol import config, journal, locks
@@ -22,7 +16,6 @@ from ..protocol.log import Log
 from ..protocol.messages.events import Ended, Logged, Said
 from ..protocol.messages.loop import Decide, Open, SessionInfo, Turn
 from ..protocol.paths import Home, new_key
-from ..protocol.schema import variable
 from ..protocol.settings import Settings
 from ..protocol.state import State
 from ..protocol.text import one_line
@@ -31,6 +24,7 @@ from ..supervisor import local
 from ..supervisor.launch import LAST_LINES, Stack
 from ..supervisor.local.health import is_loaded
 from ..supervisor.local.models import fallback, fallback_notice, find
+from ..supervisor.throwaway import throwaway_stack
 from .common import pass_home, say
 from .demo_page import THOUGHT, Page
 from .table import print_table
@@ -41,7 +35,6 @@ PROMPTS = ("In three sentences, explain why the sky is blue.", "In one sentence,
 KILL_AFTER_CHARACTERS = 60
 LOAD_S = 600
 COLUMNS = ("TURN", "OUTCOME", "REQUESTS", "UNREPORTED", "INPUT TOKENS", "OUTPUT TOKENS")
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @click.command()
@@ -53,7 +46,7 @@ def demo(home: Home) -> None:
     """
     settings, page = config.load(home, os.environ), Page()
     model = _ready_model(settings)
-    with _throwaway_stack(settings) as stack:
+    with throwaway_stack("demo", _tables(settings)) as stack:
         status = stack.connect()
         page.heading("Perdure: kill a worker, keep the turn")
         page.write(f"{model}, in a throwaway home", "model")
@@ -83,52 +76,14 @@ def _ready_model(settings: Settings) -> str:
     return f"{local.command(settings, '')[1].model.name} on llama.cpp"
 
 
-@contextmanager
-def _throwaway_stack(settings: Settings) -> Iterator[Stack]:
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.default_int_handler)
-    root = Path(tempfile.mkdtemp(prefix="perdure-demo-"))
-    stack = Stack(Home(root / "home"), _environment(settings))
-    try:
-        with _uninterrupted():  # a supervisor that has not yet taken its lock could not be found and stopped
-            stack.connect()
-        yield stack
-    finally:
-        with _uninterrupted():
-            stack.down()
-            shutil.rmtree(root)
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C until the block ends. A signal mask would do it too, but children inherit that."""
-    caught: list[int] = []
-    handlers = [signal.signal(number, lambda number, frame: caught.append(number)) for number in STOP_SIGNALS]
-    try:
-        yield
-    finally:
-        for number, handler in zip(STOP_SIGNALS, handlers, strict=True):
-            signal.signal(number, handler)
-    if caught:
-        raise KeyboardInterrupt
-
-
-def _environment(settings: Settings) -> dict[str, str]:
-    """The user's model and nothing else of theirs: no port, no MCP server, no mirror. No key goes to disk."""
-    chosen = {
+def _tables(settings: Settings) -> dict[str, dict[str, object]]:
+    """The user's model and nothing else of theirs: no port, no MCP server, no mirror."""
+    return {
         "model": asdict(replace(settings.model, fallback=())),
         "local": asdict(replace(settings.local, args=("--seed", "1", *settings.local.args))),  # so a retry repeats
         "tools": {"approval": "ask"},
         "limits": {"max_rounds": 4},
-        "supervisor": {"idle_s": 5},  # in case the demo itself is killed
     }
-    environ = {name: value for name, value in os.environ.items() if not name.startswith("PERDURE_")}
-    for section, values in chosen.items():
-        for key, value in values.items():
-            if value not in (None, "", ()):
-                text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-                environ[variable(f"{section}.{key}")] = text
-    return environ
 
 
 def _await_model(stack: Stack) -> None:

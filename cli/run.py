@@ -55,7 +55,7 @@ def run(
     id, key = session or new_session_id(), new_key()
     try:
         content, speaker = _read_prompt(prompt), speaker and well_formed(speaker)
-        m.check_labels(key, speaker)
+        m.check_labels(key, speaker=speaker)
         if resume or expected_revision:
             _must_exist(home, id)
         stack = Stack(home, os.environ)

@@ -89,6 +89,7 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
         case r.Request(purpose="reply"):
             if not turn.round.asked:
                 _read_steers(state, turn)
+                turn.round.max_output = record.max_output
             turn.round.asked, turn.round.streaming = True, record.seq
         case r.Reply():
             if not record.request:  # history from elsewhere has no requests to read its steers
@@ -183,7 +184,7 @@ def _miss(turn: Turn, miss: r.Miss) -> None:
         turn.window_limit = turn.output_limit = 0
         turn.round.misses = []
     elif miss.remedy == "none":  # a summary was given up, and its attempts do not count against the reply
-        turn.round.misses = [miss]
+        turn.round.misses = [one for one in turn.round.misses if one.remedy == "compact" or one is miss]
 
 
 def _change(state: State, change: r.Change) -> None:

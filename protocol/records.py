@@ -135,6 +135,7 @@ class Request(Record, frozen=True, kw_only=True):
     window: int = 0
     estimate: int = 0  # tokens, which budgets count if no usage is ever reported
     estimate_usd: float = 0.0
+    max_output: int = 0  # tokens, where a budget has little left
 
 
 class Reply(Record, frozen=True, kw_only=True):

@@ -16,6 +16,7 @@ class Round(Struct, omit_defaults=True):
     """The attempts at one reply, summaries made on the way included. A reply starts a fresh round."""
 
     asked: bool = False  # once true, steers wait for the next round, so that a retry has the same bytes
+    max_output: int = 0  # of its first request, for the same reason
     streaming: int = 0  # the request whose text, if it has any, is still only in the spool
     misses: list[Miss] = []
 

@@ -155,8 +155,7 @@ class Supervisor:
             return
         self._complaint = ""
         if settings != self._settings:
-            before, after = config.fingerprint(self._settings), config.fingerprint(settings)
-            changed = [name for name in before | after if before.get(name) != after.get(name)]
+            changed = config.differences(settings, config.fingerprint(self._settings))
             self._collector.say("info", f"applying config.toml: {', '.join(changed)}")
         self._apply(settings)
 

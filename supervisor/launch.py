@@ -177,8 +177,7 @@ class Stack:
             saved.forget(self.home)
 
     def _differences(self, status: Status, say: Say | None = None) -> list[str]:
-        own = config.fingerprint(self.settings)
-        different = [name for name in own | status.fingerprint if own.get(name) != status.fingerprint.get(name)]
+        different = config.differences(self.settings, status.fingerprint)
         if different and say:
             say(f"The running stack keeps its own {', '.join(different)}. `perdure down` lets it start with yours.")
         return different

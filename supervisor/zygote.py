@@ -25,7 +25,6 @@ def main(home: Home, supervisor: int, requests: socket.socket) -> None:
     gc.disable()
     importlib.import_module(RUNTIME).preload()
     gc.freeze()  # or the collector would touch, and so copy, every page in every worker
-    gc.set_threshold(20_000)  # a thousand open turns are all young objects that live on
     gc.enable()
     requests.sendall(control.encode(control.Ping()))
     while True:

@@ -14,7 +14,8 @@ from .events import Cursor, Event, Meter
 MAX_PROMPT_BYTES = 8 * 1024 * 1024
 MAX_SYSTEM_BYTES = 512 * 1024
 MAX_IMAGES, MAX_IMAGE_BYTES = 16, 8 * 1024 * 1024
-MAX_LABEL_CHARACTERS = 1024  # a key or a speaker
+MAX_LABEL_CHARACTERS = 1024  # a key, title or chat id
+MAX_SPEAKER_CHARACTERS = 64 * 1024
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 Until = Literal["now", "idle", "ever"]
@@ -198,11 +199,13 @@ class Activity(Message, frozen=True):
     sync_seconds_sum: float
 
 
-def check_labels(key: str, *others: str | None) -> None:
+def check_labels(key: str, *others: str, speaker: str | None = None) -> None:
+    if len(speaker or "") > MAX_SPEAKER_CHARACTERS:
+        raise PerdureError("too_large", f"The speaker is over {MAX_SPEAKER_CHARACTERS} characters.", "Use a name.")
     if not key:
         raise PerdureError("invalid_request", "A request that changes a session needs a key.")
-    if any(len(label or "") > MAX_LABEL_CHARACTERS for label in (key, *others)):
-        message = f"A key, speaker, title or chat id is over {MAX_LABEL_CHARACTERS} characters."
+    if any(len(label) > MAX_LABEL_CHARACTERS for label in (key, *others)):
+        message = f"A key, title or chat id is over {MAX_LABEL_CHARACTERS} characters."
         raise PerdureError("too_large", message, "Use a shorter one.")
 
 

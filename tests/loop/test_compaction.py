@@ -136,6 +136,14 @@ def test_a_model_that_cannot_summarise_costs_one_turn_and_then_an_announced_trim
     assert talk.turn("hi").text == "answer" and "excerpt" in talk.records(r.Notice)[0].text
 
 
+def test_a_result_larger_than_the_window_is_cut_and_still_seen(talk):
+    ask = calls("run", {"command": "seq 5000"})
+    serve(talk, reply=lambda request: says("seen") if request["messages"][-1]["role"] == "tool" else ask)
+    talk.turn("early" + FILLER * 3)
+    assert talk.turn().calls == {"run": 1} and talk.model.last_text().split()[-1] == "5000"
+    assert b"\n2500\n" in Log(talk.stack.home, talk.session).blob(talk.records(r.Result)[0].blob)
+
+
 def test_a_prompt_that_can_never_fit_spares_the_history(talk):
     serve(talk)
     talk.turn("early" + FILLER)

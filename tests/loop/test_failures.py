@@ -126,7 +126,8 @@ def test_a_sessions_budget_holds_across_a_restart_and_counts_unreported_rounds(s
     stack.kill("all")
     problem = talk.turn().end.problem
     assert (problem.type, len(model.requests)) == ("budget_exceeded", 1) and "limits.session_tokens" in problem.hint
-    assert Talk(stack, "b").turn().end.outcome == "done"
+    assert Talk(stack, "b").turn("word " * 12_000).end.outcome == "done"
+    assert 0 < model.requests[-1]["max_tokens"] < 5000
 
 
 def test_a_days_budget_holds_across_sessions_restarts_and_deletions(stack, model):

@@ -4,9 +4,11 @@ import json
 from collections import Counter
 from itertools import pairwise
 
+from msgspec.structs import astuple
+
 from perdure.protocol import facts
 from perdure.protocol import records as r
-from perdure.protocol.fold import apply
+from perdure.protocol.fold import active, apply
 from perdure.protocol.log import Log, session_ids
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Ended, Logged, Said
@@ -34,9 +36,10 @@ def audit(world, clients):
         if not any(isinstance(entry, r.Damage) for entry in log) or not world.medium.zeroed:
             for fault in verify(world.home, id, disk):
                 yield f"P2: {fault}"
-        for check in (_every_turn_ended, _no_call_started_twice, _usage_is_counted, _retries_are_identical):
+        for check in _CHECKS:
             yield from check(world, id, log)
     yield from _facts_are_stored_once(world, logs, facts.read(world.home, disk))
+    yield from _children_are_paid_for(logs)
     for client in clients:
         yield from _acknowledged_once(client, logs)
         for seen in client.seen:
@@ -67,6 +70,11 @@ def _acknowledged_once(client, logs):
     )
     keys = Counter(getattr(record, "key", "") for record in log)
     for request, answer in client.done:
+        if isinstance(request, m.CancelTurn):
+            (user,) = [user for user in _of(log, r.User) if user.key == request.turn_key]
+            ends = [record for record in _of(log, r.Cancel | r.End) if record.turn == user.turn]
+            if ends and ends[0].time > client.acknowledged_at[request] + 0.001:
+                yield f"P2: turn {user.turn} of {client.session} went on after its cancel was acknowledged"
         if isinstance(request, m.SteerTurn | m.Compact | m.RewindSession | m.Configure) and keys[request.key] != 1:
             yield f"P1: {request} was acknowledged, and is logged {keys[request.key]} times"
         if isinstance(request, m.Open | m.ForkSession) and (
@@ -122,32 +130,64 @@ def _facts_are_stored_once(world, logs, ledger):
 
 
 def _usage_is_counted(world, id, log):
-    settled = {record.request: record for record in _of(log, r.Reply | r.Summary | r.Miss)}
+    settled = {record.request: record for record in _of(log, r.Reply | r.Summary | r.Miss) if record.request}
     sent = [one for one in world.sent if one.session == id]
-    unreported = 0
     for one in sent:
         record = settled.get(one.request)
-        if record is None or getattr(record, "reached", "") == "cut":
-            unreported += 1
-        elif not one.refused and record.usage != one.usage:
+        if record and getattr(record, "reached", "") != "cut" and not one.refused and record.usage != one.usage:
             yield f"P4: request {one.request} of {id} cost {one.usage}, and the log has {record.usage}"
-    totals = log.state.usage
-    children = [result.spent for result in _of(log, r.Result) if result.spent]
-    tokens = sum(record.usage.input for record in settled.values() if record.usage)
-    if totals.unreported_rounds < unreported or totals.input_tokens != tokens + sum(c.input_tokens for c in children):
-        yield f"P4: {id} has {totals}, for {tokens} tokens and {unreported} requests that were cut off"
-    if len({one.request for one in sent}) != len(sent):
-        yield f"P4: {id} sent two requests under one record"
+    logged = {request.seq for request in _of(log, r.Request)}
+    if len({one.request for one in sent} & logged) != len(sent):
+        yield f"P4: {id} sent a request that has no record of its own"
+    usages = [record.usage for record in settled.values() if record.usage]
+    unreported = sum(seq not in settled or getattr(settled[seq], "reached", "") == "cut" for seq in logged)
+    rows = [(usage.input, usage.output, usage.total, 0) for usage in usages] + [(0, 0, 0, unreported)]
+    rows += [astuple(result.spent)[:4] for result in _of(log, r.Result) if result.spent]
+    if (due := tuple(map(sum, zip(*rows, strict=True)))) != astuple(log.state.usage)[:4]:
+        yield f"P4: {id} has {log.state.usage} for {due}"
+
+
+def _children_are_paid_for(logs):
+    for log in logs.values():
+        for result in _of(log, r.Result) if not log[0].source else ():
+            if (child := result.facts.get("session")) and result.spent != logs[child].state.usage:
+                yield f"P4: {child} spent {logs[child].state.usage}, and its parent counts {result.spent}"
+
+
+def _cancels_and_denials_hold(world, id, log):
+    cancelled, verdicts = set(), {}
+    for record in log:
+        match record:
+            case r.Cancel():
+                cancelled.add(record.turn)
+            case r.Question() if not record.relayed:
+                verdicts[record.reply, record.index] = "unanswered"
+            case r.Answer() if (record.reply, record.index) in verdicts:
+                verdicts[record.reply, record.index] = record.verdict
+            case r.Request() | r.Dispatch() if record.turn in cancelled:
+                yield f"P2: turn {record.turn} of {id} went on after it was cancelled"
+            case r.Dispatch() if not verdicts.get((record.reply, record.index), "allow").startswith("allow"):
+                yield f"P3: a call of {id} was dispatched without permission"
+
+
+def _summaries_are_current(world, id, log):
+    """A summary covers only messages that no rewind had undone by then."""
+    for place, summary in enumerate(log):
+        if isinstance(summary, r.Summary) and summary.request and not log[0].source:
+            present = {record.seq for record in active(log[:place])}
+            if not present.issuperset(summary.covers):
+                yield f"P1: summary {summary.seq} of {id} brings back what was rewound"
 
 
 def _retries_are_identical(world, id, log):
     bodies = {one.request: one.body for one in world.sent if one.session == id}
+    changing = [miss for miss in _of(log, r.Miss) if miss.remedy in ("shorten", "drop_images")]
     marks = [
         record
         for record in _of(log, r.Reply | r.Summary | r.End | r.Request)
         if not isinstance(record, r.Request) or (record.purpose == "reply" and record.seq in bodies)
     ]
-    for first, second in pairwise(marks):
+    for first, second in pairwise(sorted(marks + changing, key=lambda record: record.seq)):
         if isinstance(first, r.Request) and isinstance(second, r.Request) and bodies[first.seq] != bodies[second.seq]:
             yield f"P7: request {second.seq} of {id} is a retry of {first.seq} with other bytes"
 
@@ -163,7 +203,8 @@ def _each_event_once(seen, log):
     if seen.prompt is None:
         due = [record for record in due if state.is_active(record.turn)]
     else:
-        due = [record for record in due if told and told[0].seq <= record.seq <= told[-1].seq]
+        first = next((user.seq for user in _of(log, r.User) if user.content == seen.prompt), 0)
+        due = [record for record in due if told and first <= record.seq <= told[-1].seq]
     if [(record.seq, record.time) for record in told] != [(record.seq, record.time) for record in due]:
         yield f"P6: a client of {seen.session} got records {[one.seq for one in told]} for {[one.seq for one in due]}"
     for event in seen.events:
@@ -174,7 +215,7 @@ def _each_event_once(seen, log):
 def _shown_text_is_kept(world, seen, log):
     kept, shown, messages = [record.text for record in _of(log, r.Reply | r.Partial)], "", []
     for event in seen.events:
-        if isinstance(event, Said):
+        if isinstance(event, Said) and event.lane == "text":
             messages.append(shown := event.text if event.anew else shown + event.text)
         elif isinstance(event, Logged) and isinstance(event.record, r.Reply):
             if shown != event.record.text:
@@ -185,3 +226,13 @@ def _shown_text_is_kept(world, seen, log):
     for text in messages if not world.lost_power else ():
         if not any(whole.startswith(text) for whole in kept):
             yield f"P5: {text!r} was shown, and is not in the log"
+
+
+_CHECKS = (
+    _every_turn_ended,
+    _cancels_and_denials_hold,
+    _no_call_started_twice,
+    _usage_is_counted,
+    _summaries_are_current,
+    _retries_are_identical,
+)

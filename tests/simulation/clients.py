@@ -16,7 +16,7 @@ from perdure.protocol.messages.events import Cursor, Ended, Logged
 
 ROUNDS = ("", "", "run", "run", "run,run", "run bogus", "plan,remember", "remember run", "delegate")
 WHIMS = ("", "", "", "steer", "cancel", "leave")
-CHORES = ("", "", "", "compact", "fork", "fork and delete", "rewind", "configure", "import")
+CHORES = ("", "", "", "compact", "compact and rewind", "fork", "fork and delete", "rewind", "configure", "import")
 VERDICTS = ("allow", "allow", "allow", "allow_always", "deny", None)
 EXCUSES = {"storage", "session_busy", "no_such_run", "simulated", "compression_snapshot_stale", "invalid_request"}
 
@@ -33,6 +33,7 @@ class Seen:
 class Client:
     def __init__(self, world, process, session):
         self.session, self.seen, self.done = session, [], []  # `done` has each request that was acknowledged
+        self.acknowledged_at = {}
         self._world, self._process = world, process
         self._random = Random(f"{world.schedule.seed} {session}")  # the workload does not depend on the fault
         self._peer, self._errands = world.network.peer(process, "loop"), []
@@ -46,6 +47,7 @@ class Client:
             await self._take_turn(f"{self.session}{number} {random.choice(ROUNDS)};{padding}", random.choice(WHIMS))
             await asyncio.gather(*self._errands)
             await self._do(random.choice(CHORES), f"chore{number}")
+        await asyncio.gather(*self._errands)
 
     async def replay(self):
         """Once all is calm. Opening the session also resumes a turn whose marker a power loss took."""
@@ -76,18 +78,21 @@ class Client:
 
     async def _do(self, chore, key):
         copy = f"{self.session}-{key}"
-        if chore == "compact":
-            await self._ask(m.Compact(self.session, key))
-        elif chore == "rewind":
+        if chore.startswith("compact"):  # beside whatever comes next
+            self._run_errand(m.Compact(self.session, f"{key}-compact"))
+            await asyncio.sleep(self._random.uniform(0, 0.02))
+        if chore.endswith("rewind"):
             await self._ask(m.RewindSession(self.session, key, self._random.randrange(2)))
         elif chore == "configure":
             await self._ask(m.Configure(self.session, key, approval="ask"))
         elif chore == "import":
             past = [r.User(seq=1, content="old"), r.Reply(seq=2, calls=[r.Call("", "run", "{")])]
             await self._ask(m.Open(copy, key, "/work", exclusive=True, past=past))
-        elif chore in ("fork", "fork and delete"):
-            if (info := await self._ask(m.ForkSession(self.session, key, copy))) and chore != "fork":
-                self.done.pop()  # a repeated frame may make the fork again, and the delete may fail half told
+        elif chore.startswith("fork"):
+            info = await self._ask(m.ForkSession(self.session, key, copy))
+            if info and chore.endswith("delete"):
+                self.done[:] = [done for done in self.done if done[1] is not info]
+                # No longer audited: a repeated frame may make the fork again, and the delete may fail half done.
                 await self._ask(m.DeleteSession(copy, info.uid))
 
     def _run_errand(self, request):
@@ -100,6 +105,8 @@ class Client:
             self._excuse(error)
             return None
         self.done.append((request, answer))
+        if isinstance(request, m.CancelTurn):
+            self.acknowledged_at[request] = self._world.now()
         return answer
 
     def _excuse(self, error):

@@ -8,6 +8,7 @@ import json
 from dataclasses import dataclass
 
 from perdure.protocol import lines
+from perdure.protocol import records as r
 from perdure.protocol.errors import Problem
 from perdure.protocol.records import Call
 from perdure.protocol.usage import Usage
@@ -19,6 +20,8 @@ FAILURES = (
     ("transient", "cut"),
     ("auth", "refused"),
     ("overflow", "refused"),
+    ("output_cap", "refused"),
+    ("image", "refused"),
     ("permanent", "cut"),
 )
 ARGUMENTS = {
@@ -56,7 +59,7 @@ class Model:
         ).encode()
 
     def body(self, system, tools, parts, max_output_tokens=0):
-        return b"[%s]" % b",".join(parts)
+        return b"[%s,%d]" % (b",".join(parts), max_output_tokens)
 
     async def window(self):
         return WINDOW
@@ -78,6 +81,9 @@ class Model:
         world.point(self._process, "send")
         durable = world.medium.durable_log(session.log.folder)
         world.require(lines.encode(attempt.request) in durable, "P4: a request was sent before it was durable")
+        if attempt.request.purpose == "reply":
+            for text in _owed(lines.scan(durable).entries, attempt.request):
+                world.require(json.dumps(text).encode() in body, f"P1: the model was not sent {text[:30]!r}")
         world.sent.append(sent := Sent(session.id, attempt.request.seq, body))
         cause, reached = random.choice(FAILURES) if random.random() < world.unreliability else (None, None)
         await asyncio.sleep(random.uniform(0, 0.01))
@@ -86,6 +92,8 @@ class Model:
             raise ModelError(cause, Problem("simulated", cause))
         summary = attempt.request.purpose == "summary"
         text, calls = ("gist", []) if summary else self._answer(session.state.turn, random)
+        thought = "" if summary or random.random() < 0.7 else "hm"
+        attempt.said("thought", thought)
         for start in range(0, len(text), 14):
             attempt.said("text", text[start : start + 14])
             await asyncio.sleep(random.uniform(0, 0.01))
@@ -94,7 +102,7 @@ class Model:
                 raise ModelError(cause, Problem("simulated", cause), reached)
         self._process.check()
         sent.usage = Usage(input=(tokens := random.randrange(2, 100)), output=len(text), total=tokens + len(text))
-        return Completion(text, calls=calls, usage=sent.usage)
+        return Completion(text, thought, calls, usage=sent.usage)
 
     def _answer(self, turn, random):
         name, *rounds = turn.user.content.partition(";")[0].split()
@@ -105,3 +113,16 @@ class Model:
             for index, tool in enumerate(tools)
         ]
         return f"{wording} {turn.rounds} to {name}", calls
+
+
+def _owed(log, request):
+    """The texts of its turn that a request must hold: the prompt, the steers that it has read, and the results."""
+    turn = [record for record in log if getattr(record, "turn", 0) == request.turn and hasattr(record, "seq")]
+    replied = max((record.seq for record in turn if isinstance(record, r.Reply)), default=0)
+    began = min(one.seq for one in turn if isinstance(one, r.Request) and one.purpose == "reply" and one.seq > replied)
+    covered = {seq for record in turn if isinstance(record, r.Summary) for seq in record.covers}
+    for record in turn:
+        if isinstance(record, r.User | r.Steer) and record.seq < began and not record.images:
+            yield record.content
+        elif isinstance(record, r.Result) and record.reply not in covered and not record.images:
+            yield record.text

@@ -26,7 +26,7 @@ from .machines import Guest, Machines
 from .model import Model
 from .network import Network
 
-CRASHES = ("kill", "kill_again", "kill_all", "power", "power_again", "guest")
+CRASHES = ("kill", "kill_again", "kill_all", "power", "power_again", "guest", "restart")
 DISK_FAILURES = ("fail_once", "fail_for_good", "fail_and_kill")
 OUTAGE_S = 20.0  # "for good": longer than anything waits. The disk comes back so that the endings can be audited.
 EPOCH = 1_800_000_000
@@ -95,16 +95,19 @@ class World:
         self.medium.lose_power(self.random)
 
     def _inject(self, fault, process, kind):
-        if fault.endswith("_again") or fault == "fail_and_kill":  # the second blow lands in the recovery
-            self._faults[len(self.points) + self.random.randrange(1, 25)] = "power" if "power" in fault else "kill"
         if fault in DISK_FAILURES and kind == "send":
             self._faults[len(self.points) + 1] = fault
-        elif fault in DISK_FAILURES:
+            return
+        if fault.endswith("_again") or fault == "fail_and_kill":  # the second blow lands in the recovery
+            self._faults[len(self.points) + self.random.randrange(1, 25)] = "power" if "power" in fault else "kill"
+        if fault in DISK_FAILURES:
             self.disk_failed = True
             self._outage_ends = self.loop.time() + OUTAGE_S * (fault == "fail_for_good")
             raise OSError(errno.EIO, "Input/output error")
-        elif fault.startswith("power"):
+        if fault.startswith("power"):
             self.lose_power()
+        elif fault == "restart":
+            self.workers["loop"].spawn(self._restart_loop())
         elif fault == "guest":  # as when machines are restored: new guests that remember nothing
             self._kill_guests()
             self.guests = {uid: Guest(self) for uid in self.guests}
@@ -112,6 +115,10 @@ class World:
         else:
             for victim in self.workers.values() if fault == "kill_all" else [process]:
                 victim.kill()
+
+    async def _restart_loop(self):
+        await self._turns.pause(0.02)
+        self.workers["loop"].kill()
 
     def _kill_guests(self):
         self.lost_guest = True
@@ -134,7 +141,7 @@ class World:
             send = self.network.listen(process, lambda address, frame: server.received(address, frame))
             server = Server(handlers, send, spawn)
 
-    def _now(self):
+    def now(self):
         return EPOCH + self.loop.time()
 
     def _loop(self, process, disk, spawn):
@@ -145,13 +152,14 @@ class World:
             vm=self.network.peer(process, "vm"),
             memory=self.network.peer(process, "memory"),
             settings=lambda: self.settings,
-            now=self._now,
+            now=self.now,
             token=self.token,
             baseline=lambda home, settings, *_: Baseline("system", built_in_tools(settings, has_skills=False), []),
             spawn=spawn,
-            day=Day(HOME, disk, self._now),
+            day=Day(HOME, disk, self.now),
         )
-        return service.start(world)[1]
+        self._turns, handlers = service.start(world)
+        return handlers
 
     def _vm(self, process, disk, spawn):
         dispatcher = Dispatcher(Machines(self, process), _NoServers())
@@ -169,7 +177,7 @@ class World:
         }
 
     def _memory(self, process, disk, spawn):
-        tools = MemoryTools(HOME, disk, lambda: self.settings, Keeper(HOME, disk, self._now), None)
+        tools = MemoryTools(HOME, disk, lambda: self.settings, Keeper(HOME, disk, self.now), None)
 
         def updated(request, caller):
             self.updates.add((request.session, request.turn))

@@ -82,7 +82,8 @@ class Asker:
         if session.prefix.is_slow_to_extend(state, model):
             session.prefix = await asyncio.to_thread(session.prefix.extended, state, model, session.log.blob)
         session.prefix = session.prefix.extended(state, model, session.log.blob)
-        return session.prefix.body(state, model, self._turn.output_limit)
+        caps = filter(None, (self._turn.output_limit, self._turn.round.max_output))
+        return session.prefix.body(state, model, min(caps, default=0))
 
     def _log_reply(self, request: r.Request, completion: Completion) -> None:
         session, usage = self._session, completion.usage

@@ -3,6 +3,8 @@
 import asyncio
 from typing import Literal
 
+from msgspec.structs import replace
+
 from ...protocol import records as r
 from ...protocol.errors import Problem
 from ...protocol.messages.events import Lane
@@ -47,8 +49,17 @@ class Attempt:
         self._usage: Usage | None = None
         usd = model.price(Usage(input=tokens)) or 0.0
         request = r.Request(model=model.name, purpose=purpose, window=window, estimate=tokens, estimate_usd=usd)
-        budget.check("session", budget.allowance(session.state, limits), session.state.usage, request)
-        budget.check("day", r.Allowance(limits.day_tokens or None, limits.day_usd or None), world.day.spent(), request)
+        day = r.Allowance(limits.day_tokens or None, limits.day_usd or None)
+        budgets = {
+            "session": (budget.allowance(session.state, limits), session.state.usage),
+            "day": (day, world.day.spent()),
+        }
+        for scope, (limit, used) in budgets.items():
+            if limit != r.Allowance():
+                budget.check(scope, limit, used, request)
+                room = budget.output_room(limit, used, request, (model.price(Usage(output=1000)) or 0.0) / 1000)
+                if room < (request.max_output or budget.PLENTY_TOKENS):
+                    request = replace(request, max_output=room)
         self.request = session.append(request, in_turn=in_turn)
         world.day.note(session.state)  # at once, so that the next session's check counts this request
 

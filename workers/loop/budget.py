@@ -16,6 +16,8 @@ from ...protocol.settings import Limits
 from ...protocol.state import State
 from ...protocol.usage import Totals
 
+PLENTY_TOKENS = 8192  # no cap is asked for from here up, since providers refuse one above their own
+
 
 def allowance(state: State, limits: Limits) -> Allowance:
     """What the session may spend in all: its parent's remainder if it has a parent, else the settings' limit."""
@@ -32,7 +34,7 @@ def remainder(state: State, limits: Limits) -> Allowance:
 
 
 def check(scope: str, limit: Allowance, used: Totals, request: Request) -> None:
-    """`scope` is "session" or "day". The request's input must fit; its output is not known until it is spent."""
+    """`scope` is "session" or "day". The request's input must fit."""
     hint = "Start a new session" if scope == "session" else "Wait for midnight UTC"
     if limit.tokens is not None and used.budget_tokens + request.estimate > limit.tokens:
         message = (
@@ -46,6 +48,16 @@ def check(scope: str, limit: Allowance, used: Totals, request: Request) -> None:
             f"and the next request needs about ${request.estimate_usd:.4f}."
         )
         raise PerdureError("budget_exceeded", message, f"{hint}, or raise limits.{scope}_usd.")
+
+
+def output_room(limit: Allowance, used: Totals, request: Request, usd_per_token: float) -> int:
+    """The output that the budget can still pay for, up to PLENTY_TOKENS."""
+    room: float = PLENTY_TOKENS
+    if limit.tokens is not None:
+        room = min(room, limit.tokens - used.budget_tokens - request.estimate)
+    if limit.usd is not None and usd_per_token:
+        room = min(room, (limit.usd - used.budget_usd - request.estimate_usd) / usd_per_token)
+    return max(1, int(room))
 
 
 def unknown_price(model: str) -> PerdureError:
@@ -80,12 +92,13 @@ class Day:
     def keep(self, state: State) -> None:
         """Before a session is deleted, since that must not give today's spending back. It blocks."""
         disk, folder, today = self._disk, self._home.spent, day_of(self._now())
-        for name in disk.names(folder):
-            if not name.startswith(f"{today}-"):
-                disk.remove(folder / name)
-        if state.start and state.day == today:
-            disk.make_folder(folder)
-            write_whole(disk, folder / f"{today}-{state.start.uid}", msgspec.json.encode(state.day_usage))
+        with suppress(OSError):  # deleting is how a full disk is relieved, so it cannot depend on writing
+            for name in disk.names(folder):
+                if not name.startswith(f"{today}-"):
+                    disk.remove(folder / name)
+            if state.start and state.day == today:
+                disk.make_folder(folder)
+                write_whole(disk, folder / f"{today}-{state.start.uid}", msgspec.json.encode(state.day_usage))
 
     def _set(self, uid: str, usage: Totals) -> None:
         total, old = self.spent(), self._by_uid.get(uid, Totals())

@@ -14,12 +14,13 @@ from ...protocol.frames import Message
 from ...protocol.messages.calls import Invocation, Outcome
 from ...protocol.messages.memory import Consult
 from ...protocol.messages.vm import Execute, Interrupt, Owner, Prepare, Prepared
-from ...protocol.secrets import mask_bytes
+from ...protocol.secrets import mask, mask_bytes
 from ...protocol.settings import APPROVALS, BACKENDS, Approval, Backend, Settings
 from ...protocol.state import State, Turn
 from ...protocol.tools import VERBS, arguments_of
 from ...protocol.usage import Totals
 from . import plans
+from .compaction import MIN_TOKENS, RESULTS, fit
 from .request import UNKNOWN
 from .session import Session
 from .world import World
@@ -164,8 +165,18 @@ class Calling:
 
     async def _log_outcome(self, outcome: Outcome) -> None:
         images = await self.session.store_pictures(outcome.pictures)
-        blob = await self.session.store(mask_bytes(outcome.overflow, self._world.secrets)) if outcome.overflow else ""
-        self.log_result(outcome.status, outcome.text, images=images, blob=blob, diff=outcome.diff, facts=outcome.facts)
+        whole = mask(outcome.text, self._world.secrets)  # before a cut could leave half of a secret
+        text = fit(whole, self._room())
+        overflow = outcome.overflow or (b"" if text is whole else whole.encode())
+        blob = await self.session.store(mask_bytes(overflow, self._world.secrets)) if overflow else ""
+        self.log_result(outcome.status, text, images=images, blob=blob, diff=outcome.diff, facts=outcome.facts)
+
+    def _room(self) -> int:
+        """The tokens that one result may take, so that a round's results fit a small window together."""
+        assert self.turn.reply
+        request = self.session.state.request
+        window = self.turn.window_limit or (request.window if request else 0)
+        return max(int(RESULTS * window) // len(self.turn.reply.calls), MIN_TOKENS)
 
     def _invocation(self, call: r.Call) -> Invocation:
         state = self.session.state

@@ -19,6 +19,7 @@ from .request import inert
 FULL = 0.8  # compact beyond this
 WORTHWHILE = 0.05  # unless less than this would go, and the request still fits
 RECENT = 0.2  # the newest exchanges stay, up to this
+RESULTS = 0.3  # the results of one round, which are cut to this
 PIECE = 0.6  # the input of one summary request
 SUMMARY = 0.2  # and its output
 MIN_TOKENS, MAX_SUMMARY_TOKENS = 256, 8192
@@ -40,8 +41,8 @@ class Plan(NamedTuple):
     complete: bool  # whether it takes all that was to be summarised
 
     def prompt(self) -> str:
-        earlier = _fit(self.earlier, self.room // 2)
-        story = _fit("\n\n".join(map(_tell, self.read)), self.room - estimate_tokens(earlier))
+        earlier = fit(self.earlier, self.room // 2)
+        story = fit("\n\n".join(map(_tell, self.read)), self.room - estimate_tokens(earlier))
         before = f"<earlier_summary>\n{earlier}\n</earlier_summary>\n\n" if earlier else ""
         words = self.max_output_tokens // 3
         return inert(
@@ -50,7 +51,7 @@ class Plan(NamedTuple):
 
     def excerpt(self) -> str:
         """What stands in for a summary that the model cannot write."""
-        return _fit(
+        return fit(
             "\n\n".join([self.earlier, *map(_tell, self.read)]).strip(), min(self.max_output_tokens, self.tokens // 2)
         )
 
@@ -85,9 +86,12 @@ def movable_exchanges(state: State, turn: Turn) -> list[Exchange]:
 def in_turn(session: str, state: State, turn: Turn, window: int) -> Plan | None:
     """The summary that must come before the next request, if one must."""
     tokens, remedies = size(state, turn), [miss.remedy for miss in turn.round.misses]
-    if tokens <= FULL * window or "none" in remedies:
+    given_up = [remedy for remedy in remedies if remedy in ("none", "compact")][-1:] == ["none"]
+    if tokens <= FULL * window or given_up:
         return None
     movable = movable_exchanges(state, turn)
+    if turn.reply and movable and movable[-1].message.seq == turn.reply.seq and (len(movable) > 1 or tokens < window):
+        movable.pop()  # results that the model has yet to see go only when nothing else is left
     movable_tokens = sum(exchange.tokens for exchange in movable)
     if not movable or state.baseline_tokens + tokens_of(turn.user) > window:
         return None  # no summary would help
@@ -165,5 +169,5 @@ def _tell(exchange: Exchange) -> str:
     return f"Agent: {text_for_model(message)}{''.join(calls)}"
 
 
-def _fit(text: str, tokens: int) -> str:
+def fit(text: str, tokens: int) -> str:
     return clip(text, len(text) * tokens // max(1, estimate_tokens(text)))

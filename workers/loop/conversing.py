@@ -11,12 +11,13 @@ from ...protocol.messages.events import Cursor, Ended
 from ..server import Caller, Handlers
 from .calling import answer
 from .compaction import STALE
+from .driver import Driver
 from .follow import Follower
 from .session import Session, refuse_if_busy
 from .turns import Turns
 from .world import World
 
-QUEUE_S = 5.0  # a new prompt waits this long behind a turn that is ending, or that resumed with no client
+QUEUE_S = 15.0  # a new prompt waits this long behind a turn that is ending, or that resumed with no client
 MAX_UNREAD_STEERS = 64
 
 
@@ -34,25 +35,20 @@ class Conversing:
         }
 
     async def _turn(self, request: m.Turn, caller: Caller) -> Ended:
-        m.check_labels(request.key, request.speaker)
+        m.check_labels(request.key, speaker=request.speaker)
         async with self._use(request.session) as session:
             async with session.admitting(request.key) as is_new:
                 if is_new:
                     await self._begin(session, request)
             cursor = request.cursor or Cursor(session.state.keys[request.key] - 1)
-            session.prompters += 1
-            try:
-                return await Follower(session, cursor, caller.send).follow_turn()
-            finally:
-                session.prompters -= 1
+            return await Follower(session, cursor, caller.send).follow_turn()
 
     async def _begin(self, session: Session, request: m.Turn) -> None:
         m.check_prompt(request.content, request.pictures)
-        driver = self._turns.drivers.get(session.id)
-        if driver and (driver.is_ending or (driver.resumed and not session.prompters)):
+        if driver := self._turns.drivers.get(session.id):
             with suppress(TimeoutError):
                 async with asyncio.timeout(QUEUE_S):
-                    await session.until(lambda: driver.turn.end)
+                    await session.until(lambda: not _is_worth_waiting_for(driver))
         refuse_if_busy(session)
         await self._world.learn_key(session.state.model)
         images = await session.store_pictures(request.pictures)
@@ -77,7 +73,7 @@ class Conversing:
         return Ok()
 
     async def _steer(self, request: m.SteerTurn, caller: Caller) -> Ok:
-        m.check_labels(request.key, request.speaker)
+        m.check_labels(request.key, speaker=request.speaker)
         async with self._use(request.session) as session:
             async with session.admitting(request.key) as is_new:
                 if is_new:
@@ -91,8 +87,9 @@ class Conversing:
         return Ok()
 
     def _check_run(self, session: Session, run: str) -> None:
-        turn = session.state.open_turn
-        if turn is None or turn.user.run != run or self._turns.drivers[session.id].is_ending:
+        session.check()
+        turn, driver = session.state.open_turn, self._turns.drivers.get(session.id)
+        if turn is None or turn.user.run != run or driver is None or driver.is_ending:
             message = f"Session {session.id!r} has no running turn" + (
                 f" with the run id {run[:80]!r}." if turn else "."
             )
@@ -115,3 +112,8 @@ class Conversing:
             answer(session, request.question, request.verdict)
             await session.synced()
         return Ok()
+
+
+def _is_worth_waiting_for(driver: Driver) -> bool:
+    unattended = driver.resumed and not driver.session.followers and not driver.turn.open_question
+    return driver.turn.end is None and (unattended or driver.is_ending)

@@ -5,7 +5,8 @@ Nothing is queued for it. It has a cursor, and whenever it can take more it is g
 
 import asyncio
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
@@ -33,14 +34,25 @@ class Follower:
 
     async def follow_turn(self) -> Ended:
         """To the next ending, which is returned and not sent: it is the final answer."""
-        ended = await self._follow("idle", one_turn=True)
+        with self._counted():
+            ended = await self._follow("idle", one_turn=True)
         if ended is None:
             message = f"The turn's ending is missing from the log of session {self._session.id!r}."
             raise PerdureError("storage", message, "Run `perdure sessions verify`.")
         return ended
 
     async def follow(self, until: Until) -> None:
-        await self._follow(until, one_turn=False)
+        with self._counted():
+            await self._follow(until, one_turn=False)
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        self._session.followers += 1
+        self._session.wake()
+        try:
+            yield
+        finally:
+            self._session.followers -= 1
 
     async def _follow(self, until: Until, *, one_turn: bool) -> Ended | None:
         session = self._session

@@ -48,7 +48,7 @@ class Session:
         self.durable = self.state.seq
         self.problem: Problem | None = None  # why this object can no longer be used
         self.prefix = Prefix()
-        self.users = self.prompters = 0  # who keeps it open, and how many of those wait for a turn's result
+        self.users = self.followers = 0  # who keeps it open, and how many of those are sent its events
         self.noticed: list[str] = []  # what the user was last told about its MCP servers
         self.arriving: set[str] = set()  # the keys of requests that are on their way into the log
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ...protocol import records as r
-from ...protocol.errors import Problem, no_such_session, storage_error
+from ...protocol.errors import PerdureError, Problem, no_such_session, storage_error
 from ...protocol.paths import check_name
 from ...protocol.writer import create_session, delete_session
 from .session import Session, refuse_if_busy, sealed
@@ -106,7 +106,9 @@ class Sessions:
 
     def _create(self, id: str, first: FirstRecords) -> None:
         world = self._world
-        if world.disk.names(world.home.session(id)):
+        if names := world.disk.names(folder := world.home.session(id)):
+            if not any(name.endswith(".jsonl") for name in names):
+                raise PerdureError("storage", f"{folder} holds files and no log.", "Remove it, or use another id.")
             return
         records, blobs = first()
         now = round(world.now(), 3)

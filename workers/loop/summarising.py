@@ -60,9 +60,7 @@ async def summarise(session: Session, attempt: Attempt, model: Model, plan: Plan
 
 def trim(session: Session, plan: Plan) -> None:
     """The last resort, without which a model that cannot summarise would end the session."""
-    text = (
-        "The model wrote no usable summary, so the oldest messages were cut to an excerpt. The transcript keeps them."
-    )
+    text = "With no usable summary, the oldest messages were cut to an excerpt. The transcript keeps them."
     session.append(r.Notice(text=text))
     session.append(r.Summary(text=plan.excerpt(), covers=plan.covers, revision=plan.revision))
     session.roll()

@@ -39,7 +39,8 @@ class Turns:
         """Opening a session resumes its turn, so all that a new loop does is open the marked ones."""
         world = self._world
         with suppress(OSError):
-            world.disk.remove(world.home.staging)
+            for name in world.disk.names(world.home.staging):
+                world.disk.remove(world.home.staging / name)
         for id in sorted(filter(is_name, world.disk.names(world.home.open_turns))):
             self._mend(id, 0.0)
 

@@ -9,13 +9,14 @@ from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Mapping
 
 from ....protocol import settings
+from ....protocol.concealing import key_line
+from ....protocol.config import MAX_KEY_BYTES
 from ....protocol.errors import Problem
 from ....protocol.text import decode_saved
 from ..model import ModelError
 from .failures import quote
 
 COMMAND_S = 30.0
-MAX_KEY_BYTES = 16 * 1024
 MAX_SECRETS = 32  # the newest; a key that was replaced this often has long expired
 
 
@@ -104,11 +105,9 @@ async def _tail(stream: asyncio.StreamReader) -> bytes:
 
 
 def _first(text: str) -> str:
-    """The first line that is not blank or a comment, as `pass` prints it."""
     if len(text) > MAX_KEY_BYTES:
         raise ValueError(f"it gives over {MAX_KEY_BYTES // 1024} KiB")
-    lines = (line.strip().strip("\"'") for line in text.split("\n"))
-    return _checked(next((line for line in lines if line and not line.startswith("#")), ""))
+    return _checked(key_line(text))
 
 
 def _checked(key: str) -> str:
