@@ -40,10 +40,10 @@ def build(progress: Progress, *, desktop: bool, again: bool = False, mirrors: Se
 
 
 def _lock(path: Path, progress: Progress) -> int:
-    while (lock := locks.take(path)) is None:
+    if (lock := locks.take(path)) is None:
         progress("Waiting for another build to end.")
-        if (lock := locks.take(path, wait=True)) is not None:
-            break
+        lock = locks.take(path, wait=True)
+    assert lock is not None
     return lock
 
 

@@ -270,6 +270,15 @@ def test_special_and_huge_files_stay_where_they_are_and_are_reported_once(pair, 
     assert not pair.copy_out() and not os.listdir(target) and len(os.listdir(source)) == 2
 
 
+def test_a_file_that_never_went_in_is_not_replaced_by_one_of_its_name(pair):
+    write(huge := pair.host / "huge")
+    os.truncate(huge, tree.MAX_FILE_BYTES + 1)
+    pair.copy_in()
+    pair.copy_out()
+    put(pair.guest, huge="appended")
+    assert "huge.vm-" in pair.copy_out() and huge.stat().st_size == tree.MAX_FILE_BYTES + 1
+
+
 def test_a_workspace_that_is_too_large_is_refused_before_anything_is_sent(pair):
     for number in range(9):
         write(pair.host / str(number))

@@ -91,7 +91,7 @@ def test_a_restore_brings_back_disk_and_processes_in_a_new_epoch_and_leaves_the_
 
 def test_a_shell_has_a_terminal_and_its_changes_come_out(stack, model):
     run(stack, model, "touch /tmp/agents")
-    assert shell(stack, "ls /tmp; exit 3", code=3) == "agents\n"
+    assert shell(stack, "ls /tmp/agents; exit 3", code=3) == "/tmp/agents\n"
     screen, terminal = pty.openpty()
     child = stack.spawn("machine", "shell", "a", stdin=terminal, stdout=terminal)
     seen = b""

@@ -93,8 +93,8 @@ class Driver(ABC):
         """Runs before an outcome is told, again if it is asked for again. The place to copy changes out."""
         return outcome
 
-    async def synchronise(self, spec: Spec, guest: Connection) -> list[str]:
-        """Between calls, bring a copy of the workspace into step. The lines returned say what could not be."""
+    async def synchronise(self, spec: Spec, guest: Connection, *, parting: bool) -> list[str]:
+        """Between calls, copy the workspace both ways, or if `parting` only out. Says what was not copied."""
         return []
 
     async def check_restore(self, owner: Owner, name: str, now: settings.Machine) -> None:  # noqa: B027

@@ -99,11 +99,11 @@ class Running:
     async def interrupt(self, call: Invocation) -> Outcome:
         return await self._share("interrupt", call)
 
-    async def synchronise(self) -> list[str]:
-        """For the user's own work in the machine, which keeps it from being idle."""
+    async def synchronise(self, *, parting: bool = False) -> list[str]:
+        """For what is done in the machine outside any call. The user's own work keeps it from being idle."""
         self.used_at = time.monotonic()
         try:
-            return await self.driver.synchronise(self.spec, self.guest)
+            return await self.driver.synchronise(self.spec, self.guest, parting=parting)
         except Lost as lost:
             raise PerdureError("machine_failed", f"The machine {lost}.", "The next call gets a new one.") from lost
 

@@ -240,7 +240,7 @@ class Pool:
         if machine := self.running.pop(owner.uid, None):
             if not machine.guest.lost:
                 with suppress(PerdureError, TimeoutError):  # what a background process has written since the last call
-                    await asyncio.wait_for(machine.synchronise(), PARTING_S)
+                    await asyncio.wait_for(machine.synchronise(parting=True), PARTING_S)
             machine.guest.abandon(why)
         with suppress(OSError):  # only files are left over
             await self._drivers[spec.backend].stop(spec)

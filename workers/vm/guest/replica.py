@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from .calls import Answer
-from .tree import ABSENT, Clash, Piece, Tree, changed
+from .tree import ABSENT, UNSENT, Clash, Piece, Tree, changed
 
 PAGE = 5_000
 
@@ -41,7 +41,7 @@ class Replica:
             mine: str | None = self._mine.get(path, ABSENT)
             try:
                 if piece["kind"] != "skipped" and path not in failed:
-                    mine = self._tree.land(piece, mine or ABSENT, keep_both=False)
+                    mine = self._tree.land(piece, (mine or ABSENT).lstrip(UNSENT), keep_both=False)
             except Clash:
                 failed[path] = ""
             except OSError as error:

@@ -21,6 +21,7 @@ from .job import packed
 Piece = dict[str, Any]  # path, kind, stamp; a link has target; a file has mode, mtime, offset, data and more
 
 ABSENT, FOLDER = "", "folder"  # stamps
+UNSENT = "!"  # before the stamp of an entry that the other end never got, and so may not replace
 DRAFT = ".perdure-draft-"
 UNSHARED = frozenset({".venv", "node_modules", "__pycache__"})  # large, and of use only where they were made
 MAX_ENTRIES = 100_000
@@ -30,6 +31,7 @@ TICK_S = 0.02  # two writes this close may leave the same times on a file
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_CANNOT_LIST = (FileNotFoundError, NotADirectoryError, PermissionError)  # the guest is root, and meets only two
 
 
 class Clash(Exception):
@@ -49,7 +51,7 @@ class Tree:
         found, folders = {}, [""]
         while folders:
             folder = folders.pop()
-            with suppress(*(FileNotFoundError, NotADirectoryError, PermissionError) if folder else ()):
+            with suppress(*(_CANNOT_LIST if folder else ())):
                 for entry in list(os.scandir(os.path.join(self.root, folder))):
                     if not is_unshared(entry.name) and (path := folder + entry.name) not in self._hidden:
                         with suppress(FileNotFoundError):
@@ -115,7 +117,7 @@ class Tree:
                     yield {**head, **rest}
         except OSError as error:
             gone = {"path": path, "stamp": ABSENT, "kind": "gone"}
-            yield gone if error.errno in _NOT_THERE else {**head, "kind": "skipped", "why": error.strerror}
+            yield gone if error.errno in _NOT_THERE else {**head, **_skipped(head["stamp"], str(error.strerror))}
 
     def _remove(self, path: str, expected: str) -> str:
         try:
@@ -152,7 +154,9 @@ class Tree:
         if found == expected == FOLDER:
             os.rmdir(name, dir_fd=folder)
         elif found not in (expected, ABSENT):
-            if (digest := _digest(folder, self._draft)) == _digest(folder, name):  # as after a copy that was cut off
+            digest = _digest(folder, self._draft)
+            alike = size_of(found) == size_of(_stamp_at(folder, self._draft)) and digest == _digest(folder, name)
+            if alike:  # as after a copy that was cut off
                 _unlink(folder, self._draft)
                 return found
             aside = f"{os.fsdecode(os.fsencode(name)[:200])}.vm-{digest[:8]}" if keep_both else ""
@@ -170,7 +174,7 @@ def is_unshared(name: str) -> bool:
 def changed(now: dict[str, str], before: dict[str, str]) -> list[str]:
     """In the order to apply them: what is gone from the inside out, then the rest from the outside in."""
     gone = sorted((path for path, stamp in before.items() if stamp != ABSENT and path not in now), reverse=True)
-    return gone + sorted(path for path, stamp in now.items() if before.get(path) != stamp)
+    return gone + sorted(path for path, stamp in now.items() if before.get(path, ABSENT).lstrip(UNSENT) != stamp)
 
 
 def size_of(stamp: str) -> int:
@@ -196,9 +200,9 @@ def _contents(folder: int, name: str, about: os.stat_result) -> Iterator[Piece]:
     elif stat.S_ISLNK(about.st_mode):
         yield {"kind": "link", "target": os.readlink(name, dir_fd=folder)}
     elif not stat.S_ISREG(about.st_mode):
-        yield {"kind": "skipped", "why": "it is a pipe, socket or device"}
+        yield _skipped(_stamp(about), "it is a pipe, socket or device")
     elif about.st_size > MAX_FILE_BYTES:
-        yield {"kind": "skipped", "why": f"it is larger than {MAX_FILE_BYTES // 2**20} MiB"}
+        yield _skipped(_stamp(about), f"it is larger than {MAX_FILE_BYTES // 2**20} MiB")
     else:
         if 0 <= time.time() - about.st_ctime < TICK_S:  # then any write that this read misses changes the stamp
             time.sleep(TICK_S)
@@ -210,6 +214,10 @@ def _contents(folder: int, name: str, about: os.stat_result) -> Iterator[Piece]:
                 more = bool(data) and offset + len(data) < about.st_size
                 yield {**head, "offset": offset, "data": packed(data), "more": more}
                 offset += len(data)
+
+
+def _skipped(stamp: str, why: str) -> Piece:
+    return {"kind": "skipped", "stamp": UNSENT + stamp, "why": why}
 
 
 def _make_folder(folder: int, name: str, expected: str) -> str:

@@ -51,8 +51,9 @@ class Qemu(Driver):
             raise PerdureError("machine_unavailable", f"A VM needs {' and '.join(missing)} on PATH.", hint)
 
     async def boot(self, spec: Spec, snapshot: str = "") -> None:
-        if spec.owner.workspace in SYSTEM_FOLDERS:
-            problem = f"The workspace {spec.owner.workspace} would cover the VM's own system."
+        private = {os.path.realpath(folder) for folder in self._private()}
+        if spec.owner.workspace in SYSTEM_FOLDERS or os.path.realpath(spec.owner.workspace) in private:
+            problem = f"{spec.owner.workspace} is the system's or Perdure's own, and cannot be a VM's workspace."
             raise PerdureError("machine_failed", problem, "Start a session in a project's folder.")
         code = await asyncio.to_thread(guest_code)
         self._file(spec, "tar").write_bytes(code)
@@ -72,12 +73,14 @@ class Qemu(Driver):
         return {name: value for name, value in allowed.items() if name in spec.settings.env}
 
     async def revive(self, spec: Spec) -> None:
+        if not self._file(spec, "hardware").exists():
+            raise Lost("had not finished booting")
         async with monitor(self.address(spec, "monitor")) as qemu:
             await qemu.resume()
 
     async def greeted(self, spec: Spec, guest: Connection, booted: bool) -> None:
         await self._set_right(spec, guest)
-        self._mirrors[spec.epoch] = Mirror(spec.owner, guest, [self.home.root, images.cache_folder()])
+        self._mirrors[spec.epoch] = Mirror(spec.owner, guest, self._private())
 
     async def before(self, spec: Spec, guest: Connection, call: Invocation) -> None:
         await self._mirror(spec).copy_in()
@@ -86,10 +89,10 @@ class Qemu(Driver):
         outcome = hints.explained(spec, call, outcome)
         return hints.noted(outcome, await self._mirror(spec).copy_out())
 
-    async def synchronise(self, spec: Spec, guest: Connection) -> list[str]:
-        notes = await self._mirror(spec).copy_out()
-        await self._mirror(spec).copy_in()
-        return notes
+    async def synchronise(self, spec: Spec, guest: Connection, *, parting: bool) -> list[str]:
+        if not parting:
+            await self._mirror(spec).copy_in()
+        return await self._mirror(spec).copy_out()
 
     async def snapshots(self, owner: Owner) -> list[str]:
         return self._snapshots(owner).names()
@@ -188,6 +191,9 @@ class Qemu(Driver):
         if spec.epoch not in self._mirrors:
             raise Lost("was stopped")
         return self._mirrors[spec.epoch]
+
+    def _private(self) -> list[Path]:
+        return [self.home.root, images.cache_folder()]
 
     def _snapshots(self, owner: Owner) -> store.Snapshots:
         return store.Snapshots(self.home.machines / "qemu" / owner.uid)

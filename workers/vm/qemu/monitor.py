@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....protocol.errors import PerdureError
-from ....protocol.paths import socket_address
+from ....protocol.paths import new_key, socket_address
 from ..dispatch import Lost
 
 ANSWER_S = 600.0  # saving or loading gigabytes of memory is one command
@@ -20,7 +20,7 @@ class Monitor:
         self._reader, self._writer = reader, writer
 
     async def execute(self, command: str, **arguments: Any) -> Any:
-        request = {"execute": command, "arguments": arguments, "id": f"{id(self)}.{command}"}
+        request = {"execute": command, "arguments": arguments, "id": new_key()}
         self._writer.write(json.dumps(request).encode() + b"\n")
         try:
             async with asyncio.timeout(ANSWER_S):
