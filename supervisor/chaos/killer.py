@@ -13,6 +13,7 @@ from contextlib import closing
 from random import Random
 from typing import NamedTuple
 
+from ...protocol import facts
 from ...protocol.paths import WORKERS, Home
 from . import targets
 from .evidence import Evidence
@@ -27,7 +28,7 @@ WAIT_S = 1.0  # for a rare strike's moment
 STARVED_ATTEMPTS, RECENT_REQUESTS = 3, 100  # the loop is spared while a recent round has been cut off so often
 MAX_DEBT_S = 3.0  # of strikes that are made up for after a wait
 MAX_IDLE_S = 120.0  # with nothing to strike
-LOOK_S = 0.01
+LOOK_S, CLOSE_LOOK_S = 0.01, 0.0002
 UNWATCHED = ("supervisor", "zygote")
 
 
@@ -36,6 +37,7 @@ class Strike(NamedTuple):
     roles: tuple[str, ...]  # signalled at the same instant
     number: signal.Signals = signal.SIGKILL
     chase: str = ""  # a role that is killed next, in the midst of the recovery
+    at_fact: bool = False  # between the storing of a fact and the logging of that, where chance seldom lands
 
 
 # What takes the zygote or the supervisor costs a cold start, so it is rare.
@@ -57,6 +59,8 @@ STRIKES = (
     Strike(1, ("vm",), chase="guest"),
     Strike(2, ("transport",), chase="transport"),
     Strike(1, ("memory",), chase="memory"),
+    Strike(1, ("memory",), at_fact=True),
+    Strike(1, ("loop",), at_fact=True),
     *(Strike(1, (role,), signal.SIGSTOP) for role in (*WORKERS, "guest")),
     *(Strike(0.5, (role,), signal.SIGSTOP) for role in UNWATCHED),
     Strike(0.5, ("zygote",)),
@@ -67,7 +71,9 @@ STRIKES = (
 )
 # One of these that cannot land yet gives way to another. Any other strike waits for its moment, or it would have none.
 CHEAP = tuple(
-    one for one in STRIKES if one.number == signal.SIGKILL and set(one.roles) < set(WORKERS) and one.chase != "guest"
+    one
+    for one in STRIKES
+    if one.number == signal.SIGKILL and set(one.roles) < set(WORKERS) and one.chase != "guest" and not one.at_fact
 )
 
 
@@ -108,7 +114,10 @@ class Killer:
                 return
             await asyncio.sleep(LOOK_S)
         for victim in victims:
-            await self._signal(victim, strike.number)
+            if not strike.at_fact:
+                await self._signal(victim, strike.number)
+            elif await asyncio.to_thread(_kill_at_next_fact, self._home, victim):
+                self._note(victim, signal.SIGKILL)
         if strike.roles == ("loop",) and strike.number == signal.SIGKILL and not strike.chase:
             self.loop_kills.append(time.time())
         if strike.chase and self._short_lives[strike.chase] < MAX_SHORT_LIVES:
@@ -187,3 +196,17 @@ class Killer:
         for served in self._evidence.served[-RECENT_REQUESTS:]:
             cut[served.conversation] = 0 if served.finished else cut[served.conversation] + 1
         return max(cut.values(), default=0) >= STARVED_ATTEMPTS
+
+
+def _kill_at_next_fact(home: Home, victim: Target) -> bool:
+    """Blocks for at most WAIT_S. The moment is shorter than a turn of the event loop."""
+
+    def size() -> int:
+        return path.stat().st_size if (path := facts.path(home)).exists() else 0
+
+    before, deadline = size(), time.monotonic() + WAIT_S
+    while time.monotonic() < deadline:
+        if size() != before:
+            return targets.send(home, victim.pid, signal.SIGKILL)
+        time.sleep(CLOSE_LOOK_S)
+    return False
