@@ -59,7 +59,9 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
         seed=seed,
         seconds=round(time.monotonic() - trial.began, 1),
         signals=signals,
-        turns=_count(end.outcome for end in records(evidence, r.End)),
+        turns=_count(
+            f"failed with {end.problem.type}" if end.problem else end.outcome for end in records(evidence, r.End)
+        ),
         clients=_count(seen.kind for seen in evidence.seen),
         events={name: len(records(evidence, kind)) for name, kind in _EVENTS.items()},
         clients_given_up=len(evidence.given_up),
