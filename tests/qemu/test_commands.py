@@ -72,6 +72,17 @@ def test_a_vm_names_the_command_that_brings_what_it_lacks(stack, model, programs
     assert "perdure machine build --desktop" in run(stack, model, "true")
 
 
+def test_an_interrupted_build_lets_mmdebstrap_clear_up_and_leaves_nothing(stack, programs):
+    programs("mmdebstrap", f"trap ': > {stack.root}/cleared; exit 1' INT; echo 'I: working...'; while :; do :; done")
+    programs("mke2fs")
+    programs("fakeroot")
+    child = stack.spawn("machine", "build")
+    assert b"working" in child.stderr.readline()
+    child.terminate()
+    stack.finish(child, code=130)
+    assert (stack.root / "cleared").exists() and os.listdir(stack.user_home / ".cache/perdure/images") == ["build.lock"]
+
+
 def test_a_build_that_fails_shows_its_progress_and_its_cause_and_leaves_no_image(stack, programs):
     assert "apt install mmdebstrap" in stack.cli("machine", "build", code=1).stderr
     programs("mmdebstrap", "echo 'I: downloading...'; echo 'E: the mirror is down' >&2; : > root.tar; exit 1")
