@@ -30,7 +30,7 @@ def chat(home: Home, session: str | None, latest: bool, speaker: str | None, yes
     if session and latest:
         raise click.UsageError("Choose one of --session and --continue.")
     workspace, speaker = current_folder(), speaker and well_formed(speaker)
-    check_labels("chat", speaker)
+    check_labels("chat", speaker=speaker)
     id = _latest(home, workspace) if latest else session or new_session_id()
     if session and not home.session(id).is_dir() and (meant := catalog.nearest(home, id)):
         say(f"{id!r} will be a new session. Did you mean {meant!r}?")
