@@ -3,8 +3,9 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
-from .frames import Message
+from .frames import Failure, Message
 from .link import Link, M, expect
 from .paths import Home
 from .sockets import Dealer
@@ -38,6 +39,12 @@ class Peer:
 
     async def stream(self, message: Message) -> AsyncGenerator[Message, None]:
         """Every answer, the final one last. A Failure is raised. Close it (`aclosing`) if you stop early."""
+        async with aclosing(self.backlog(message)) as answers:
+            async for answer, _ in answers:
+                yield answer
+
+    async def backlog(self, message: Message) -> AsyncGenerator[tuple[Message, bool], None]:
+        """`stream`, saying with each answer whether another is already waiting, so that they can go on as one."""
         answers: deque[tuple[Message, bool]] = deque()
         arrived = asyncio.Event()
         paused = final = False
@@ -60,7 +67,7 @@ class Peer:
                     arrived.clear()
                     await arrived.wait()
                 answer, final = answers.popleft()
-                yield expect(answer, Message)
+                yield expect(answer, Message), bool(answers) and not isinstance(answers[0][0], Failure)
         finally:
             self.link.abandon(pending)
 

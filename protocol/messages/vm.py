@@ -84,6 +84,7 @@ class ListTools(Message, frozen=True):
     """The tools of the session's own MCP servers and of those in the settings. -> ToolList"""
 
     owner: Owner
+    offered: list[Tool] = []  # so far; a server that is down keeps its part of them, and the prompt its prefix
 
 
 class ToolList(Message, frozen=True):

@@ -132,7 +132,7 @@ class Driver:
         tools = built_in_tools(self._settings, has_skills=any(tool.name == "skill" for tool in session.start.tools))
         if state.servers or self._settings.mcp:
             await session.synced()
-            listed = await self._world.vm.call(ListTools(owner_of(session)), ToolList)
+            listed = await self._world.vm.call(ListTools(owner_of(session), state.tools), ToolList)
             tools += listed.tools
             for text in listed.notices:
                 if text not in session.noticed:
