@@ -2,6 +2,8 @@
 
 import asyncio
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -64,7 +66,20 @@ def test_a_line_is_read_once_it_is_whole_and_damage_costs_only_its_line(home, fi
     assert places(find("otter")) == [("a", 2), ("a", 3)]
 
 
+def altered(statement):
+    """What a flipped byte in a row's header does, which SQLite cannot notice."""
+
+    def harm(path):
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute(statement)
+
+    return harm
+
+
 HARMS = {
+    "a cursor of another type": altered("UPDATE sessions SET cursor = 7"),
+    "a cursor of other bytes": altered("UPDATE sessions SET cursor = x'c1'"),
+    "terms of another type": altered("UPDATE passages SET terms = NULL"),
     "deleted": lambda path: path.unlink(),
     "emptied": lambda path: path.write_bytes(b""),
     "overwritten": lambda path: path.write_bytes(b"junk" * 5000),

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import msgspec
-
 from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
 from . import index
@@ -168,7 +166,11 @@ class Follower:
             self._index = self._index or Index(self._home)
             self._index.check_present()
             return job(self._index)
-        except (sqlite3.Error, msgspec.DecodeError, OSError) as error:
+        except (sqlite3.Error, OSError, TypeError, ValueError, AttributeError) as error:
+            # SQLite keeps no checksums, so a flipped byte can come back as a value of any type. From an index that
+            # this process has just built, such a value is a bug.
+            if not isinstance(error, sqlite3.Error | OSError) and self._index and self._index.is_new:
+                raise
             self._close()
             if isinstance(error, OSError) or getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_DAMAGE:
                 raise self._unusable(error) from error

@@ -23,6 +23,7 @@ SITTING_BITS, SESSION_BITS = 6, 32
 PAUSE_S = 3 * 3600
 PASSAGE_CHARACTERS = 2000
 PAGE = 200
+CACHE_KIB = 256  # the system caches the file too, and gives that memory back when it is needed
 ASKED = " §q "  # among a passage's terms, what comes before those of its questions
 
 _SCHEMA = f"""
@@ -83,7 +84,10 @@ class Index:
         self.db = sqlite3.connect(path(home))
         try:
             self.db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
-            if (version := self.value("PRAGMA user_version")) == 0:
+            self.db.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
+            version = self.value("PRAGMA user_version")
+            self.is_new = version == 0
+            if self.is_new:
                 self.db.executescript(_SCHEMA)
             elif version != VERSION:
                 raise sqlite3.DatabaseError(f"it is of version {version}, not {VERSION}")
