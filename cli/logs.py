@@ -1,7 +1,10 @@
 """`logs`: the journal, filtered, with a colour for each worker."""
 
 import math
+import os
+import select
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
@@ -84,6 +87,8 @@ def logs(
 
     if session and follow and not home.session(session).is_dir():
         say(f"There is no session {session!r} yet.", dim=True)
+    if follow:
+        threading.Thread(target=_leave_with_the_reader, daemon=True).start()
     line = None
     for line in _read(journal.read(home, wanted, lines, follow=follow)):
         _show_json(line) if as_json else show(line)
@@ -110,6 +115,14 @@ def _show_json(line: Line) -> None:
 
     sys.stdout.write(json.dumps(msgspec.structs.asdict(line)) + "\n")
     sys.stdout.flush()
+
+
+def _leave_with_the_reader() -> None:
+    """A write would find the pipe closed too, but a quiet stack would keep `logs -f | head` waiting for one."""
+    watch = select.poll()
+    watch.register(sys.stdout, 0)
+    if any(events & (select.POLLERR | select.POLLHUP) for _, events in watch.poll()):
+        os._exit(0)
 
 
 def _subject(line: Line) -> str:

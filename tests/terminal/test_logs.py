@@ -119,5 +119,4 @@ def test_following_through_a_pipe_goes_on_across_a_rotation_and_a_restart_and_en
     stack.kill("memory")
     read_until("died: SIGKILL")
     follower.stdout.close()
-    stack.kill("vm")
     assert follower.wait() == 0 and follower.stderr.read() == b""
