@@ -1,6 +1,7 @@
 """`backup` and `restore`."""
 
 import os
+import shlex
 import signal
 import sys
 from datetime import datetime
@@ -56,6 +57,9 @@ def restore(archive: BinaryIO) -> None:
     A turn that was open when the backup was taken is cancelled, since its next calls may have run since.
     """
     home = Home.find(os.environ, profile(), must_exist=False)
+    if profile() and not home.root.is_dir():  # a mistyped name must not become a second copy of a home
+        hint = f"To restore into a new one, first run `mkdir -p -m 700 {shlex.quote(str(home.root))}`."
+        raise PerdureError("no_such_profile", f"There is no profile {profile()!r}.", hint)
     _tidy_up_when_terminated()
     restored = backups.restore(home, archive)
     taken = datetime.fromtimestamp(restored.taken).astimezone()

@@ -222,8 +222,10 @@ def test_a_backup_that_fails_leaves_the_earlier_one_and_no_draft(stack):
     assert tree(stack.workspace) == {"home.tar.gz": b"earlier"}
 
 
-def test_an_archive_goes_through_a_pipe_into_a_new_profile(stack):
+def test_an_archive_goes_through_a_pipe_into_an_empty_profile_and_creates_none(stack):
     Written(stack.home).turn()
     archive = stack.spawn("backup", "-").communicate()[0]
+    assert "mkdir" in stack.cli("--profile", "copy", "restore", "-", input=archive, code=1).stderr
+    (stack.home.root / "profiles/copy").mkdir(parents=True)
     stack.cli("--profile", "copy", "restore", "-", input=archive)
     assert tree(stack.home.root / "profiles/copy/sessions") == tree(stack.home.sessions) != {}
