@@ -64,10 +64,10 @@ def variables(environ: Mapping[str, str]) -> dict[str, tuple[str, bool]]:
     return found
 
 
-def secrets(settings: Settings, home: Home | None = None) -> list[str]:
-    """Also those in key files and, given the `home`, its generated token. Reads the disk, and never fails."""
-    paths = [model.api_key_file for model in (settings.model, *settings.models.values())]
-    kept = [_kept_in(path) for path in (*paths, home.root / "http.token" if home else "") if path]
+def secrets(settings: Settings, home: Home) -> list[str]:
+    """Also those in key files, and the home's generated token. Reads the disk, and never fails."""
+    paths = [Path(model.api_key_file) for model in (settings.model, *settings.models.values()) if model.api_key_file]
+    kept = map(_kept_in, [*paths, home.root / "http.token"])
     return [*written_secrets(settings), *filter(None, kept)]
 
 
@@ -94,7 +94,7 @@ def differences(settings: Settings, other: Mapping[str, str]) -> list[str]:
     return [name for name in {**own, **other} if own.get(name) != other.get(name)]
 
 
-def _kept_in(path: str | Path) -> str:
+def _kept_in(path: Path) -> str:
     with suppress(OSError):
         if os.path.isfile(path):  # reading a pipe would wait, and take the key from its real reader
             with open(path, "rb") as file:
@@ -171,7 +171,7 @@ def _read(path: Path) -> tuple[str, dict[str, Any]]:
     text = decode_saved(data)
     try:
         return text, tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:  # not only TOMLDecodeError: int() refuses very long numbers
         raise _not_toml(path, text, str(error)) from error
 
 

@@ -98,6 +98,10 @@ def test_a_misspelt_variable_is_refused_with_the_nearest_one(read, name):
     assert "Did you mean PERDURE_LIMITS_MAX_ROUNDS?" in read.refusal(**{name: "3"})
 
 
+def test_a_number_too_long_for_python_to_read_is_refused(read):
+    assert "not valid TOML" in read.refusal(f"[limits]\nmax_rounds = {'9' * 5000}")
+
+
 def test_variables_that_are_no_settings_are_left_alone(read):
     names = ("HOME", "OWNED_BY", "GUEST_OF", "MACHINE", "MCP_SERVER", "PORT", "SERVICE_HOST")
     assert read(**{f"PERDURE_{name}": "x" for name in names}) == Settings()
@@ -154,7 +158,7 @@ def test_the_secrets_are_keys_tokens_and_the_passwords_in_urls(read):
         '[model]\napi_key = "k"\nbase_url = "http://me:p%40ss@h/v1?key=q&x=1"\n[http]\ntoken = "t"\n'
         '[mcp.a]\nurl = "http://h"\nheaders = { Authorization = "Bearer b", Accept = "text" }'
     )
-    assert set(config.secrets(found)) == {"k", "p%40ss", "p@ss", "q", "t", "b"}
+    assert set(config.secrets(found, read.home)) == {"k", "p%40ss", "p@ss", "q", "t", "b"}
 
 
 def test_the_secrets_include_key_files_and_the_generated_token_where_they_can_be_read(read):

@@ -35,7 +35,9 @@ def stack():
     [
         ("attach a", 1),
         ("run -s c hello", 0),
+        ("run -s d --json hello", 0),
         ("sessions list", 0),
+        ("sessions show a --json", 0),
         ("sessions show a --full", 0),
         ("sessions show b", 0),
         ("sessions report a", 0),

@@ -39,7 +39,7 @@ class Service:
             return worker.settings
 
         home, disk = worker.home, LocalDisk()
-        self._settings = settings
+        self._home, self._settings = home, settings
         self.follower = Follower(home)
         self.meaning = Meaning(home, settings, self.follower)
         self.courier = Courier(home, settings)
@@ -68,7 +68,7 @@ class Service:
         return await self.follower.use(_size)
 
     async def add(self, message: m.AddFact, caller: Caller) -> m.FactChanged:
-        text = mask(message.text, secrets(self._settings()))
+        text = mask(message.text, secrets(self._settings(), self._home))
         workspace = message.workspace and os.path.realpath(message.workspace)
         reach = facts.reach(self._settings(), workspace) if workspace else None
         return _changed(await asyncio.to_thread(self._keeper.remember, message.key, text, "operator", workspace, reach))

@@ -31,7 +31,7 @@ PATIENCE_S = 3.0  # a turn is waiting
 
 
 def remember(keeper: Keeper, home: Home, disk: Disk, settings: Settings, call: Invocation) -> str:
-    text = mask(call.arguments["text"], secrets(settings))
+    text = mask(call.arguments["text"], secrets(settings, home))
     origin = origin_of(text, Log(home, call.session, disk))
     reach = facts.reach(settings, call.workspace)
     receipt = keeper.remember(call.id, text, origin, os.path.realpath(call.workspace), reach, (call.session, call.turn))
