@@ -21,13 +21,20 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 _DASHES_ARE_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 
 
+def _joined(context: click.Context, parameter: click.Parameter, words: tuple[str, ...]) -> str:
+    """Text needs no quotes. Among several words, though, one like `--jsno` is more likely a mistyped option."""
+    if len(words) > 1 and (option := next((word for word in words if word.startswith("--")), None)):
+        raise click.UsageError(f"No such option {option!r}. If it is part of the text, put the whole text in quotes.")
+    return well_formed(" ".join(words))
+
+
 @click.group()
 def memory() -> None:
     """Search past sessions, and keep the facts that new sessions are given."""
 
 
 @memory.command(context_settings=_DASHES_ARE_TEXT)
-@click.argument("query")
+@click.argument("query", nargs=-1, required=True, callback=_joined, metavar="QUERY")
 @click.option("--limit", type=click.IntRange(1, m.MAX_HITS), default=10, show_default=True, help="The most hits.")
 @click.option("--speaker", metavar="NAME", help="Only what this person said.")
 @click.option("--session", type=SESSION_ID, help="Only in this session.")
@@ -38,8 +45,12 @@ def search(
     home: Home, query: str, limit: int, speaker: str | None, session: str | None, workspace: Path | None, as_json: bool
 ) -> None:
     """Find messages by keywords or by a question, which may name a speaker and a date."""
+    if session and not home.session(session).is_dir():
+        from ..protocol.catalog import not_found
+
+        raise not_found(home, session)
     folder = well_formed(str(workspace)) if workspace else None
-    request = m.SearchMemory(well_formed(query), limit, speaker and well_formed(speaker), session, folder)
+    request = m.SearchMemory(query, limit, speaker and well_formed(speaker), session, folder)
     hits = _ask(home, request, m.Hits).hits
     if as_json:
         emit_json([asdict(hit) | {"date": _day(hit.time)} for hit in hits])
@@ -70,13 +81,13 @@ def list_(home: Home, as_json: bool) -> None:
 
 
 @memory.command(context_settings=_DASHES_ARE_TEXT)
-@click.argument("text")
+@click.argument("text", nargs=-1, required=True, callback=_joined, metavar="TEXT")
 @click.option("--everywhere", is_flag=True, help='For every workspace, even where `memory.scope` is "workspace".')
 @pass_home
 def add(home: Home, text: str, everywhere: bool) -> None:
     """Keep a fact for new sessions, and print its id. It belongs to the current folder."""
     workspace = "" if everywhere else well_formed(os.getcwd())
-    changed = _change(home, m.AddFact(new_key(), well_formed(text), workspace))
+    changed = _change(home, m.AddFact(new_key(), text, workspace))
     if changed.effect != "stored":
         say(f"That is already remembered as {changed.id}; the duplicate was not stored.")
     click.echo(changed.id)

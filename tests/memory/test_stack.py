@@ -65,7 +65,7 @@ def test_recall_stays_in_its_workspace_and_shows_no_speaker(stack, model):
     assert "Session a, turn 1, 20" in model.last_text() and "walrus" in model.last_text()
     assert "Session b" not in model.last_text()
     assert b"narwhal" not in model.bodies[-1] and b"Ada" not in model.bodies[-1]
-    assert [hit["session"] for hit in stack.json("memory", "search", "staging", "--speaker", "ada")] == ["a"]
+    assert [hit["session"] for hit in stack.json("memory", "search", "staging", "db", "--speaker", "ada")] == ["a"]
 
 
 def test_search_follows_an_import_a_rewind_a_deletion_and_a_ruined_index(stack):
@@ -96,11 +96,22 @@ def test_bad_input_to_the_commands_gets_a_clear_message_and_loses_nothing(stack)
     assert "limit is 1000" in stack.cli("memory", "add", "x" * 5000, code=1).stderr
     assert "no fact 'f0'" in stack.cli("memory", "forget", "f0", code=1).stderr
     assert "no word" in stack.cli("memory", "search", "-?!", code=1).stderr
+    assert "No such option '--jsno'" in stack.cli("memory", "search", "tabs", "--jsno", code=2).stderr
+    stack.home.session("build").mkdir()
+    assert "Did you mean 'build'?" in stack.cli("memory", "search", "tabs", "--session", "biuld", code=1).stderr
     with open(facts.path(stack.home), "ab") as file:
         file.write(b'{"kind":"fact","id"\xff')
     listed = stack.cli("memory", "list")
     assert "damaged line" in listed.stderr
     assert listed.stdout.startswith(id) and listed.stdout.endswith("Tabs,\\x1b[2J not\\nspaces.\n")
+
+
+def test_the_generated_http_token_is_masked_in_a_fact(stack):
+    stack.home.create()
+    (stack.home.root / "http.token").write_text("generated-0123456789\n")
+    stack.cli("memory", "add", "The console takes generated-0123456789.")
+    (fact,) = stack.json("memory", "list")
+    assert fact["text"].startswith("The console takes") and "0123456789" not in fact["text"]
 
 
 def test_a_skill_is_listed_then_read_and_a_broken_one_is_reported(stack, model):
