@@ -50,9 +50,9 @@ class _Worker(Worker):
 
 
 class Vm:
-    def __init__(self, folder, backend, hang_s=PATIENCE_S, **machine):
+    def __init__(self, folder, backend, hang_s=PATIENCE_S, home="home", **machine):
         equip(backend)
-        self.home, self.backend, self.folder = Home(folder / "home"), backend, folder
+        self.home, self.backend, self.folder = Home(folder / home), backend, folder
         self.home.create()
         self.crashes, self._owners, self._numbers = [], [], itertools.count(1)
         self.owner = self.session()

@@ -9,6 +9,7 @@ import venv
 import pytest
 
 from perdure.protocol.errors import PerdureError
+from perdure.protocol.messages.vm import Release
 from tests.rig import need
 
 
@@ -57,11 +58,13 @@ def test_there_is_no_network_until_it_is_set(make_vm):
         assert vm.run(command).text == "42\n"
 
 
-def test_perdures_home_stays_hidden_inside_a_readable_folder(make_vm, tmp_path):
-    vm = make_vm("sandbox", read_paths=(str(tmp_path),))
+@pytest.mark.parametrize("home", ["home", "home/profiles/work"])
+def test_perdures_home_stays_hidden_inside_a_readable_folder(make_vm, tmp_path, home):
+    vm = make_vm("sandbox", home=home, read_paths=(str(tmp_path),))
     write(tmp_path / "shown", "shown")
-    write(vm.home.sessions / "log", "canary")
-    said = vm.run(f"cat '{tmp_path}/shown' '{vm.home.sessions}/log'").text
+    for folder in vm.home.sessions, tmp_path / "home/sessions":
+        write(folder / "log", "canary")
+    said = vm.run(f"cat '{tmp_path}/shown' '{vm.home.sessions}/log' '{tmp_path}/home/sessions/log'").text
     assert said.startswith("shown") and "canary" not in said
 
 
@@ -89,6 +92,44 @@ def test_git_commits_but_its_hooks_and_config_cannot_be_changed(make_vm, user):
         assert vm.run(command).status == "error"
     assert vm.call("write_file", path=".git/config", content="").status == "error"
     assert (vm.work / ".git/config").read_text() == config and not (vm.work / ".git/hooks/pre-commit").exists()
+
+
+def test_the_config_stays_guarded_when_its_replacement_gets_the_same_inode(make_vm, user):
+    need("git")
+    vm = make_vm("sandbox")
+    subprocess.run(["git", "init", "-q"], cwd=vm.work, check=True)
+    config = vm.work / ".git/config"
+    vm.run("true")
+    inode = config.stat().st_ino
+    for value in range(20):  # each replaces the file, and ext4 soon hands out the first inode again
+        subprocess.run(["git", "config", "a.b", str(value)], cwd=vm.work, check=True)
+        if config.stat().st_ino == inode:
+            break
+    assert vm.run("echo x >> .git/config").status == "error"
+
+
+def test_a_new_repository_can_be_set_up_and_is_guarded_from_the_next_turn(make_vm, user):
+    need("git")
+    vm = make_vm("sandbox")
+    assert [vm.run(command).status for command in ("git init -q", "git config a.b c")] == ["ok", "ok"]
+    vm.ask(Release(vm.owner, vm.owner.session))
+    for command in "git config a.b d", "touch .git/hooks/pre-commit":
+        assert vm.run(command).status == "error"
+
+
+def test_a_commit_has_the_users_name_and_the_rest_of_their_git_config_is_not_there(make_vm, user):
+    need("git")
+    write(user / ".gitconfig", '[user]\nname = "Zoë \\"Z\\" #1"\nemail = z@example.com\n[github]\ntoken = canary\n')
+    vm = make_vm("sandbox")
+    said = vm.run("git init -q; git commit -q --allow-empty -m one; git log --format='%an %ae'; git config -l").text
+    assert said.startswith('Zoë "Z" #1 z@example.com\n') and "canary" not in said
+
+
+def test_a_worktree_whose_repository_is_hidden_names_the_setting_that_shows_it(make_vm, user):
+    need("git")
+    vm = make_vm("sandbox")
+    write(vm.work / ".git", f"gitdir: {user}/project/.git/worktrees/one\n")
+    assert "machine.read_paths" in vm.run("git status").text
 
 
 def test_toolchains_on_the_path_run_without_the_rest_of_the_home(make_vm, user, monkeypatch):

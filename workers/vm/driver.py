@@ -69,7 +69,10 @@ class Driver(ABC):
         return ""
 
     def pins(self, workspace: str) -> dict[str, int]:
-        """The inodes that a boot fastens on to. A machine is replaced once one of these paths has another."""
+        """A number that identifies each file that a boot fastens on to, and 0 for one that it would if it were there.
+
+        A machine is replaced once one of these paths has another number.
+        """
         return {}
 
     def limits(self, spec: Spec) -> dict[str, int]:

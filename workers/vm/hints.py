@@ -14,7 +14,7 @@ _NETWORK = re.compile(
     re.IGNORECASE,
 )
 _READ_ONLY = re.compile(r"read-only file system|EROFS|\.git/config.*busy", re.IGNORECASE)
-_MISSING = re.compile(r"no such file or directory|not found|ENOENT|bad interpreter", re.IGNORECASE)
+_MISSING = re.compile(r"no such file or directory|not found|ENOENT|bad interpreter|not a git repository", re.IGNORECASE)
 _MEMORY = re.compile(r"MemoryError|cannot allocate|out of memory|bad_alloc|memory exhausted", re.IGNORECASE)
 _PROCESSES = re.compile(r"fork: .*temporarily unavailable|can't start new thread|cannot fork", re.IGNORECASE)
 _PATH = re.compile(r"(?<![\w./])/[\w.@+-][\w./@+-]{0,300}")

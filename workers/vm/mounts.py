@@ -21,7 +21,7 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix
 # fmt: off
 _ETC = (
     "X11", "alternatives", "ca-certificates", "ca-certificates.conf", "crypto-policies", "debian_version", "fonts",
-    "hosts", "java*", "ld.so.*", "locale.alias", "localtime", "magic", "mime.types", "nsswitch.conf",
+    "hosts", "java*", "ld.so.*", "locale.alias", "localtime", "magic", "manpath.config", "mime.types", "nsswitch.conf",
     "os-release", "perl", "pki/ca-trust", "pki/tls/cert.pem", "pki/tls/certs", "protocols", "python3*",
     "services", "ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf", "terminfo", "timezone",
 )
@@ -56,11 +56,15 @@ def plan(
 
 
 def pins(workspace: Path) -> dict[str, int]:
-    """A mount holds on to a file, not to its name, and git on the host replaces `.git/config` at each change."""
-    found = {}
-    for path in (workspace, workspace / ".git", workspace / ".git/config", workspace / ".git/hooks"):
+    """A mount holds on to a file, not to its name, and git on the host replaces `.git/config` at each change.
+
+    That frees its inode for the next replacement, so the guarded paths go by the time of their last change.
+    """
+    git = workspace / ".git"
+    found = {str(git): 0}
+    for path in (workspace, git, git / "config", git / "hooks"):
         with suppress(OSError):
-            found[str(path)] = path.stat().st_ino
+            found[str(path)] = path.lstat().st_ctime_ns if path.parent == git else path.stat().st_ino
     return found
 
 
@@ -99,7 +103,13 @@ def _git(workspace: Path, view: Path) -> Iterator[Mount]:
 def _masks(home: Path, mounts: list[Mount]) -> list[Mount]:
     """Perdure's home holds every log and every worker's socket, so it is covered wherever it would show."""
     sources = [(mount.path, Path(os.path.realpath(mount.options[1]))) for mount in mounts if "bind" in mount.options[0]]
-    return [Mount(path / home.relative_to(source), ("--tmpfs",)) for path, source in sources if source in home.parents]
+    homes = [home, home.parents[1]] if home.parent.name == "profiles" else [home]  # a profile lies in another home
+    return [
+        Mount(path / hidden.relative_to(source), ("--tmpfs",))
+        for path, source in sources
+        for hidden in homes
+        if source in hidden.parents
+    ]
 
 
 def _shows(mount: Mount, path: Path) -> bool:

@@ -163,7 +163,9 @@ class Pool:
         if spec.backend != backend:
             return True
         changed = replace(spec.settings, backend=now.backend, idle_s=now.idle_s, max_running=now.max_running) != now
-        moved = bool(spec.pins) and not spec.pins.items() <= machine.driver.pins(spec.owner.workspace).items()
+        # What has only appeared waits for the next turn: this one may have made it, and be setting it up.
+        pins = {path: inode for path, inode in spec.pins.items() if inode or not machine.in_turn}
+        moved = bool(pins) and not pins.items() <= machine.driver.pins(spec.owner.workspace).items()
         return (changed or moved) and not machine.is_working()
 
     async def _at_rest(self, owner: Owner) -> Running:

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from ...protocol.errors import PerdureError
@@ -112,11 +113,22 @@ class Sandbox(Driver):
         entries = {
             "passwd": f"{name}:x:{uid}:{gid}::{variables.get('HOME', '/tmp')}:{SHELL}",
             "group": f"{name}:x:{gid}:",
+            "gitconfig": _git_author(variables),
         }
         for table, entry in entries.items():
             (path := self.folder / f"{spec.epoch}.{table}").write_bytes(os.fsencode(entry + "\n"))
             options += ["--ro-bind", str(path), f"/etc/{table}"]
         return options
+
+
+def _git_author(variables: dict[str, str]) -> str:
+    """Git refuses to commit without a name. The rest of the user's config stays out, since it can hold tokens."""
+    lines = ["[user]"]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        said = _output("git", "-C", "/", "config", "--get-regexp", r"^user\.(name|email)$", **variables).stdout
+        for key, value in re.findall(r"^user\.(name|email) (.*)", said, re.MULTILINE):
+            lines.append('{} = "{}"'.format(key, re.sub(r'["\\]', r"\\\g<0>", value)))
+    return "\n".join(lines)
 
 
 def _isolation(usage: str) -> list[str]:
@@ -141,7 +153,7 @@ def _probe() -> tuple[str, str]:
     return program, usage
 
 
-def _output(*argv: str) -> "subprocess.CompletedProcess[str]":
+def _output(*argv: str, **env: str) -> "subprocess.CompletedProcess[str]":
     return subprocess.run(
-        argv, env={}, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=PROBE_S
+        argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=PROBE_S
     )

@@ -87,7 +87,8 @@ def locate(workspace: str, path: str) -> str:
         raise Refusal("The path is empty or holds a NUL character.")
     target = os.path.realpath(os.path.expanduser(path) if path.startswith("~/") else os.path.join(workspace, path))
     if claims_workspace(workspace, path) and not _within(target, os.path.realpath(workspace)):
-        raise Refusal(f"{path} leads outside the workspace {workspace}, by '..' or a link. Use a path inside it.")
+        remedy = "Use a path inside it, or name a file elsewhere by its own absolute path."
+        raise Refusal(f"{path} leads outside the workspace {workspace}, by '..' or a link. {remedy}")
     return target
 
 
