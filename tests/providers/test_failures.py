@@ -48,6 +48,10 @@ OVERFLOW = [
     (400, said(WINDOW, code=INVALID), 8192),
     (400, said("Provider returned error", metadata={"raw": "prompt is too long: 9 tokens > 8 maximum"}), 8),
     (400, said("Input is too long for requested model."), 0),
+    (400, said("Input tokens exceed the configured limit of 272000 tokens. Your messages resulted in 300000 tokens."), 272000),
+    (400, said("Prompt exceeds max length", code="1261"), 0),
+    (400, said("Invalid 'messages[1].content': string too long.", code="string_above_max_length"), 0),
+    (500, said("input (9000 tokens) is too large to process. increase the physical batch size", "server_error"), 0),
     (400, said("This model's maximum prompt length is 131072 but the request contains 140000 tokens."), 131072),
 ]  # fmt: skip
 OUTPUT_CAP = [
@@ -57,6 +61,7 @@ OUTPUT_CAP = [
     (400, said(f"{WINDOW} You requested about 9192 (1000 of text input, 192 of tool input, 8000 in the output)"), 7000),
     (400, said("max_tokens: 16384 > 4096, which is the maximum allowed number of output tokens for claude"), 4096),
     (400, said("max_tokens is too large: 99999. This model supports at most 16384 completion tokens"), 16384),
+    (400, said("`max_tokens` must be less than or equal to `8192`, which is less than the `context_window`"), 8192),
     (400, said("Invalid max_tokens value, the valid range of max_tokens is [1, 8192]"), 8192),
     (402, said("This request requires more credits, or fewer max_tokens. You requested up to 9000 tokens, but can only afford 1234."), 1234),
 ]  # fmt: skip
@@ -74,6 +79,9 @@ OTHERS = {
         (400, said("Failed to deserialize: unknown variant `image_url`, expected `text` at line 1")),
         (422, "data did not match any variant of untagged enum ChatCompletionRequestContent"),
         (200, said("This model doesn't support vision.")),
+        (400, said("Unable to process input image. Please retry")),
+        (400, said("messages[1].content must be a string")),
+        (500, {"error": "this model is missing data required for image input"}),
     ],
     "auth_mismatch": [
         (401, said("Incorrect API key provided: sk-ab***cd.")),
@@ -99,6 +107,7 @@ OTHERS = {
         (200, {"error": {"message": "Slow down", "code": 429}}),
         (429, google(429, "RESOURCE_EXHAUSTED", f"{SPENT} Please retry in 7s.", quota_id("PerMinute"))),
         (429, said("Rate Limit Reached")),
+        (429, said("Too fast. Limit: 0.5 requests a second")),
     ],
     "quota_exceeded": [
         (429, said(SPENT, "insufficient_quota")),
@@ -122,6 +131,7 @@ OTHERS = {
         (503, {"error": "Server overloaded, please retry shortly"}),
         (503, said("Server Overloaded")),
         (502, "<html>Bad Gateway</html>"),
+        (503, said("The model x was not found on any ready replica")),
         (500, said("context deadline exceeded", "api_error")),
         (408, said("Timed out.")),
         (200, said("Internal server error", "api_error")),
@@ -132,6 +142,8 @@ OTHERS = {
     ],
     "model_refused": [
         (400, said("bad request")),
+        (400, said("Invalid 'tools[0].function.name': string too long.", code="string_above_max_length")),
+        (403, said("Country, region, or territory not supported", code="unsupported_country_region_territory")),
         (403, said("Your input was flagged by moderation", code=403, metadata={"flagged_input": "my rate limit"})),
         (200, said("content policy", code=400)),
         (500, said("Failed to parse tool call arguments as JSON", "server_error")),

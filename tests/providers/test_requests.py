@@ -176,6 +176,27 @@ async def test_a_field_that_the_server_refuses_is_amended_for_the_retry(refused,
         assert (await attempt(model)).cause == "permanent"
 
 
+@pytest.mark.parametrize(
+    ("accepts", "message"),
+    [
+        (lambda reply: "reasoning" not in reply, "'messages.2' : property 'reasoning' is unsupported"),
+        (lambda reply: "reasoning" not in reply, "Extra inputs are not permitted, field: 'messages[2].reasoning'"),
+        (lambda reply: "reasoning_content" in reply, "The `reasoning_content` must be passed back to the API."),
+        (lambda reply: "extra_content" in reply["tool_calls"][0], "Function call is missing a thought_signature"),
+    ],
+)
+@on_a_loop
+async def test_reasoning_that_a_server_refuses_or_misses_does_not_wedge_the_session(accepts, message):
+    def answer(request):
+        return ok() if accepts(request.json["messages"][2]) else http(400, {"error": {"message": message}})
+
+    async with serving(answer) as peer, model_at(peer.url) as model:
+        own = {"origin": f"127.0.0.1:{peer.port}", "fields": {"thought_in": "reasoning"}}
+        messages = [HI, AssistantMessage("", [ToolMessage(Call("c", "run", "{}"), "done")], "Hm.", own)]
+        assert (await attempt(model, messages=messages)).cause == "transient"
+        assert (await attempt(model, messages=messages)).text == "ok"
+
+
 @on_a_loop
 async def test_thinking_whose_signature_is_refused_is_dropped_whole_and_other_thinking_is_kept():
     def answer(request):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from .loose import Json, dumps, loads, mapping
+from .openai import NO_REASONING, NO_SIGNATURE, THOUGHT_FIELDS
 
 MAX_SIGNATURES = 100_000
 
@@ -14,10 +15,32 @@ def _rename(old: str, new: str) -> Change:
     return lambda request: old in request and request.update({new: request.pop(old)})
 
 
+def _each_reply(change: Change) -> Change:
+    return lambda request: [change(message) for message in request["messages"] if message["role"] == "assistant"]
+
+
+def _drop_reasoning(reply: Json) -> None:
+    for name in (*THOUGHT_FIELDS, "reasoning_details"):
+        reply.pop(name, None)
+
+
+def _sign(reply: Json) -> None:
+    for call in reply.get("tool_calls", [])[:1]:
+        call.update(NO_SIGNATURE | call)
+
+
+_UNWANTED = r"(?:unsupported|not (?:supported|permitted|allowed)|extra_forbidden|unknown|unrecognized|unexpected)"
+_REASONING = r"\breasoning(?:_content|_text|_details)?\b"
 _CHANGES: dict[str, Change] = {
     r"stream_options|include_usage": lambda request: request.pop("stream_options", None),
     r"use .?max_completion_tokens": _rename("max_tokens", "max_completion_tokens"),
     r"thinking\.type\.enabled": lambda request: "thinking" in request and request.update(thinking={"type": "adaptive"}),
+    # Some servers refuse the reasoning that they sent. Others want it even on a reply that another model made.
+    rf"{_REASONING}.{{0,60}}{_UNWANTED}|{_UNWANTED}.{{0,60}}{_REASONING}": _each_reply(_drop_reasoning),
+    r"reasoning_content.{0,60}(?:passed back|is missing)|missing .?reasoning_content": _each_reply(
+        lambda reply: reply.update(NO_REASONING | reply)
+    ),
+    r"missing a .?thought_signature": _each_reply(_sign),
 }
 _BAD_SIGNATURE = r"invalid .?(?:signature|data).? in .?(?:redacted_)?thinking"
 

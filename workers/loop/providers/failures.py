@@ -124,15 +124,17 @@ def _kind(status: int, text: str, wait_s: float) -> Kind:
         return "quota"
     if status == 429 and kind != "quota" and not re.search(r"request too large|single request", text):
         return "busy" if kind == "busy" else "rate"
+    if status in (502, 503, 504) and kind in ("auth", "missing"):  # a gateway's own trouble with what is behind it
+        return "busy"
     return kind
 
 
 def _with_limit(kind: Kind, text: str) -> tuple[Kind, int]:
     if kind not in ("overflow", "output_cap"):
         return kind, 0
-    if kind == "output_cap" and "context" not in text:
-        return kind, _number(OUTPUT, text)
     window = _number(WINDOW, text)
+    if kind == "output_cap" and not (window and "context" in text):
+        return kind, _number(OUTPUT, text)
     used = sum(int(n) for pattern in INPUT for n in re.findall(pattern, text) if len(n) < 10)
     if used and window - used >= MIN_OUTPUT_TOKENS:
         return "output_cap", window - used

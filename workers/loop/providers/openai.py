@@ -20,16 +20,16 @@ _STOPS: dict[str, Stop] = {
     "safety": "refusal",
 }
 _ABORTS = ("error", "abort", "network_error", "insufficient_system_resource")
-_THOUGHT_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+THOUGHT_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 _CALL_FIELDS = ("index", "id", "type", "function")
 _MAX_USD = 1e6
 
 _OPENAI = ("api.openai.com", ".openai.azure.com", ".cognitiveservices.azure.com")
 _OPENROUTER = "openrouter.ai"
 # What these two ask for on a reply that another model made, in place of the reasoning that led to it.
-_DEEPSEEK, _NO_REASONING = "api.deepseek.com", {"reasoning_content": ""}
+_DEEPSEEK, NO_REASONING = "api.deepseek.com", {"reasoning_content": ""}
 _GEMINI = "generativelanguage.googleapis.com"
-_NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
 class ChatDraft(Draft):
@@ -79,7 +79,7 @@ class ChatDraft(Draft):
                 self._say("text", string(part.get("text")))
 
     def _take_reasoning(self, delta: Json) -> None:
-        names = [name for name in _THOUGHT_FIELDS if type(delta.get(name)) is str]
+        names = [name for name in THOUGHT_FIELDS if type(delta.get(name)) is str]
         if names:  # a server that sends two of them says the same in both
             name = max(names, key=lambda name: bool(delta[name]))
             if not self._said["thought"]:
@@ -217,14 +217,14 @@ class ChatCompletions(Format):
         if message.results:
             encoded["tool_calls"] = [self._call(result.call, n) for n, result in enumerate(message.results)]
         if self._origin == _DEEPSEEK:
-            encoded |= _NO_REASONING
+            encoded |= NO_REASONING
         own = dict(self._own(message.opaque))
-        if (name := own.pop("thought_in", None)) in _THOUGHT_FIELDS:
+        if (name := own.pop("thought_in", None)) in THOUGHT_FIELDS:
             encoded[name] = message.thought
         return encoded | own
 
     def _call(self, call: Call, place: int) -> Json:
-        own = self._own(call.opaque) or (_NO_SIGNATURE if self._origin == _GEMINI and not place else {})
+        own = self._own(call.opaque) or (NO_SIGNATURE if self._origin == _GEMINI and not place else {})
         function = {"name": safe_name(call.name), "arguments": call.arguments}
         return {"id": self._id(call), "type": "function", "function": function, **own}
 

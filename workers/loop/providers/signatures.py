@@ -69,7 +69,7 @@ KINDS: dict[Kind, tuple[Cause, str, str, str]] = {
 SIGNATURES: tuple[tuple[Kind, str], ...] = (
     ("rate", r"openrouter_in_flight_budget"),
     ("output_cap", r"can only afford [1-9]"),
-    ("quota", r"perday|per[- ]day|daily (?:\w+ )?(?:limit|quota)|\blimit: 0\b"),
+    ("quota", r"perday|per[- ]day|daily (?:\w+ )?(?:limit|quota)|\blimit: 0(?!\.?\d)"),
     ("overflow", r"request too large for|would exceed .{0,80}single request"),
     ("rate", r"perminute|please retry in \d"),
     ("quota", r"insufficient[_ ](?:quota|balance|credits?|funds)|exceeded your current quota|credit[_ ]balance"),
@@ -80,12 +80,14 @@ SIGNATURES: tuple[tuple[Kind, str], ...] = (
     ("auth", r"api[_ -]?key (?:is |has )?(?:not valid|invalid|expired|missing)|token (?:is |has )?expired"),
     ("auth", r"authentication[_ ](?:error|fail)|invalid authentication|no auth credentials|permission_error"),
     ("auth", r"\bunauthori[sz]ed\b|\bunauthenticated\b|invalid (?:bearer|access) token"),
-    ("refused", r"moderation|content[_ ](?:management )?(?:policy|filter)|\bflagged\b"),
+    ("refused", r"moderation|content[_ ](?:management )?(?:policy|filter)|\bflagged\b|unsupported_country"),
     ("image", r"image_url.{0,40}(?:only supported|expected)|could not process image|untagged enum \w*requestcontent"),
     ("image", r"\b(?:images?|image_url|vision|multi-?modal)\b.{0,60}(?:not (?:supported|enabled|allowed)|unsupported)"),
     ("image", r"(?:not|n't|no endpoints found that) (?:support|accept).{0,40}\b(?:image|vision|multi-?modal)"),
     ("image", r"not a (?:multi-?modal|vision)|(?:unsupported|invalid)[_ ](?:content type.{0,20})?image|image_parse"),
     ("image", r"image.{0,40}(?:exceeds?|too large|not valid|does not match)|too many images|at most \d+ image"),
+    ("image", r"(?:unable|failed|error) (?:to |while )?(?:process|load|decod|download).{0,20}\bimage|for image input"),
+    ("image", r"content\W{0,3}(?:must|should) be a (?:valid )?string"),  # a message with an image is a list of parts
     (
         "output_cap",
         r"max_(?:completion_|output_)?tokens\W{0,3}(?:is too large|must be|: ?\d+ > |value|\(\d+\) exceeds)",
@@ -98,6 +100,8 @@ SIGNATURES: tuple[tuple[Kind, str], ...] = (
     ),
     ("overflow", r"exceeds the maximum number of tokens|too many (?:input )?tokens|token limit|reduce the length"),
     ("overflow", r"max_new_tokens. must be <=|range of input length|prompt token count of"),
+    ("overflow", r"\b(?:prompt|input)\b.{0,40}\bexceed.{0,40}(?:length|tokens|context)"),
+    ("overflow", r"content\W{1,4}string too long|too large to process|too many total text bytes"),
     ("busy", r"overloaded|maximum pending requests|loading model|unavailable_error"),
     ("missing", r"model_not_found|not_found_error|model.{0,80}(?:not found|does not exist)|not a valid model"),
     # llama.cpp answers these with 500, and would for ever.
