@@ -7,9 +7,14 @@ from email.utils import parsedate_to_datetime
 
 _LATEST_S = 1e11  # the year 5138. A larger number counts milli-, micro- or nanoseconds.
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?(e[+-]?[0-9]+)?", re.I)
+_ABSENT = ("", "none", "null", "nan", "nat")
+_COMPACT = re.compile(r"(20\d\d(?:0[1-9]|1[0-2])[0-3]\d)(\d{6})?")  # as counts, these would be 1970 and 2611
+# After an offset it adds nothing. JavaScript, Java and Go each write one.
+_ZONE_NAME = re.compile(r"([+-]\d\d:?\d\d|Z) ?(?:\([^()]*\)|\[[^][]*\]|(?<= )[A-Z]{2,5})$")
+_US_ZONES = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}  # RFC 5322's
 _CLOCK = re.compile(
     r"T?(?P<hour>\d\d?):(?P<minute>\d\d)(:(?P<second>\d\d([.,]\d+)?))?\s*((?P<half>[ap])\.?m\b\.?)?"
-    r"\s*(Z|UTC|GMT)?\s*((?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?(\s*UTC)?",
+    r"\s*(Z|UTC|GMT|(?P<zone>[ECMP][SD]T))?\s*((?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?\b)?",
     re.I,
 )
 _DAYS = ("%Y %m %d", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%a %b %d %Y", "%A %B %d %Y", "%A %d %B %Y")
@@ -17,10 +22,13 @@ _DAYS = ("%Y %m %d", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%a %b %d %
 
 def seconds_of(value: object) -> float:
     """Seconds since 1970, or 0 for a timestamp that is absent. Raises ValueError with the reason."""
-    if value is None or (isinstance(value, str) and not value.strip()):
+    text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+    if text.lower() in _ABSENT:
         return 0.0
-    text = str(value).strip()
-    seconds = _scaled(float(text)) if _NUMBER.fullmatch(text) else _moment(text).timestamp()
+    if compact := _COMPACT.fullmatch(text):
+        text = "T".join(filter(None, compact.groups()))
+    is_count = _NUMBER.fullmatch(text) and not compact
+    seconds = _scaled(float(text)) if is_count else _moment(_ZONE_NAME.sub(r"\1", text)).timestamp()
     if not 0 <= seconds < _LATEST_S:
         raise ValueError(f"the timestamp {text[:60]!r} is out of range")
     return round(seconds, 6)
@@ -36,7 +44,7 @@ def _moment(text: str) -> datetime:
         return moment.replace(tzinfo=moment.tzinfo or UTC)
     clock = _CLOCK.search(text)
     if day := _day(f"{text[: clock.start()]} {text[clock.end() :]}" if clock else text, text):
-        with suppress(ValueError):
+        with suppress(ValueError, OverflowError):
             return _at(day, clock) if clock else day
     with suppress(ValueError, OverflowError):
         if (moment := parsedate_to_datetime(text)).tzinfo:
@@ -60,7 +68,8 @@ def _at(day: datetime, clock: re.Match[str]) -> datetime:
     hour = int(clock["hour"])
     if clock["half"]:
         hour = hour % 12 + 12 * (clock["half"].lower() == "p")
-    offset = timedelta(hours=int(clock["hours"] or 0), minutes=int(clock["minutes"] or 0))
+    hours = int(clock["hours"] or _US_ZONES.get((clock["zone"] or "").upper(), 0))
+    offset = timedelta(hours=hours, minutes=int(clock["minutes"] or 0))
     zone = timezone(-offset if clock["sign"] == "-" else offset)
     seconds = float((clock["second"] or "0").replace(",", "."))
     return day.replace(hour=hour, minute=int(clock["minute"]), tzinfo=zone) + timedelta(seconds=seconds)

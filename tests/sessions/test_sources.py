@@ -83,10 +83,23 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(file, how):
         "Sat Mar  9 14:30:00 UTC 2024",
         "March 9th, 2024 at 2:30 PM",
         "2:30 pm on 9 March, 2024",
+        "Sat Mar 09 2024 15:30:00 GMT+0100 (Central European Standard Time)",
+        "2024-03-09T15:30:00+01:00[Europe/Paris]",
+        "2024-03-09 15:30:00 +0100 CET",
+        "2024-03-09 14:30:00 +0000 UTC",
+        "2024-03-09 15:30:00 GMT+1",
+        "2024-03-09 09:30:00 EST",
+        20240309143000,
+        b"2024-03-09 14:30",
     ],
 )
 def test_a_timestamp_may_be_spelled_in_many_ways(spelling):
     assert seconds_of(spelling) == AT
+
+
+@pytest.mark.parametrize("spelling", [None, " ", "null", float("nan"), "NaT"])
+def test_a_timestamp_may_be_left_out_in_many_ways(spelling):
+    assert seconds_of(spelling) == 0
 
 
 @pytest.mark.parametrize(
@@ -102,6 +115,7 @@ def test_a_timestamp_may_be_spelled_in_many_ways(spelling):
         ('{"session": "a", "role": "user", "content": "x", "timestamp": "soon"}', "soon"),
         ('{"session": "a", "role": "user", "content": "x", "timestamp": 1e999}', "timestamp"),
         ('{"session": "a", "role": "user", "content": "x", "timestamp": "01/02/2024"}', "could be the month"),
+        ('{"session": "a", "role": "user", "content": "x", "timestamp": "9999/12/31 23:59:99"}', "timestamp"),
         ('{"session": "a", "role": "assistant", "tool_calls": [{}]}', "no name"),
     ],
     ids=lambda value: value[:30],
