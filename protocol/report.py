@@ -13,7 +13,7 @@ from .errors import PerdureError
 from .fold import fold
 from .log import Log
 from .paths import Home
-from .tools import SCREEN_VERBS, subject_of
+from .tools import SCREEN_VERBS, census, subject_of
 
 BRIEF_CHARACTERS = 300
 BOOKKEEPING = ("plan", "task")  # calls that are about the work, and no evidence of it
@@ -86,12 +86,7 @@ class Report(Struct):
 
     @property
     def findings(self) -> list[str]:
-        counts = ", ".join(f"{name} {count}" for name, count in self.calls.items()) or "none"
-        found = [f"Calls it made: {counts}."]
-        if not self.screen:
-            found.append("It had no screen.")
-        elif "screenshot" in self.never_called:
-            found.append("It never looked at the screen.")
+        found = [census(self.calls, self.screen), *["It had no screen."] * (not self.screen)]
         return found + [f"It never called {verb}." for verb in self.never_called] + self.gaps
 
 
