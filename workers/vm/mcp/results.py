@@ -6,6 +6,7 @@ from typing import Any
 
 from ....protocol.messages.calls import Outcome
 from ....protocol.messages.loop import Picture
+from ....protocol.pictures import picture_type
 from ....protocol.text import clip
 from .masking import Mask
 
@@ -14,8 +15,6 @@ MAX_TEXT = 30_000
 MAX_OVERFLOW = 2_000_000  # characters
 MAX_PICTURES = 8
 MAX_PICTURE_BYTES = 5 * 1024 * 1024
-
-_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
 def outcome_of(result: dict[str, Any], mask: Mask) -> Outcome:
@@ -51,20 +50,13 @@ def _binary(what: str, encoded: str, declared: Any, pictures: list[Picture]) -> 
         data = base64.b64decode(encoded.rpartition("base64,")[2] + "==")  # some send a whole URL, or no padding
     except ValueError:
         return f"[{what} left out: it is not valid base64]"
-    if (mime := _picture_type(data)) is None:
+    if (mime := picture_type(data)) is None:
         kind = declared if isinstance(declared, str) else "an unknown type"
         return f"[{what} left out: {len(data)} bytes of {kind}; only PNG, JPEG, GIF and WebP can be shown]"
     if len(data) > MAX_PICTURE_BYTES or len(pictures) >= MAX_PICTURES:
         return f"[{what} left out: a result holds at most {MAX_PICTURES} images of {MAX_PICTURE_BYTES} bytes each]"
     pictures.append(Picture(mime=mime, data=data))
     return f"[{what}]"
-
-
-def _picture_type(data: bytes) -> str | None:
-    """By content, since providers refuse an image whose declared type is wrong."""
-    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
-        return "image/webp"
-    return next((mime for signature, mime in _SIGNATURES.items() if data.startswith(signature)), None)
 
 
 def _repeats(text: str, structured: Any) -> bool:

@@ -17,6 +17,7 @@ from .....protocol.log import Log
 from .....protocol.messages import loop
 from .....protocol.messages.events import Ended, Logged
 from .....protocol.paths import Home, new_key, new_session_id
+from .....protocol.pictures import picture_type
 from .....protocol.transcript import Message, transcript
 from .....protocol.usage import Totals
 from .. import sse
@@ -29,8 +30,6 @@ MAX_PAGE_SESSIONS = 200
 
 Number = Annotated[int, Meta(ge=1, le=2**53)]
 Label = Annotated[str, Meta(max_length=loop.MAX_LABEL_CHARACTERS)]
-
-_SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
 
 endpoints = Endpoints()
 
@@ -194,8 +193,7 @@ async def read_blob(request: web.Request, session: str, name: str) -> web.Respon
     """Read an image, or the whole of a long output."""
     data = await asyncio.to_thread(_blob, request.app[SITE].home, session, name)
     # Its bytes decide, not the type that a tool claimed: nothing is served as a type that can hold a script.
-    kind = next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), "text/plain")
-    return web.Response(body=data, content_type=kind)
+    return web.Response(body=data, content_type=picture_type(data) or "text/plain")
 
 
 def _read(home: Home, session: str, *, messages: bool) -> Session:
