@@ -8,6 +8,7 @@ import openai
 import pytest
 
 from perdure.protocol.log import session_ids
+from perdure.workers.transport.http.chat.request import MAX_MESSAGES
 from tests.rig import PATIENCE_S, Hold, calls, fails, says, text_of, wait_for
 from tests.rig.stack import API_KEY
 
@@ -252,6 +253,24 @@ def test_a_turn_outlives_its_client_until_the_chat_moves_on(web, chat):
     body = {"messages": messages("one", "Slow", "two")}
     wait_for(lambda: web.request(PATH, body, X_OpenWebUI_Chat_Id=chat.id).status == 200)
     assert [record["outcome"] for record in chat.records("end")] == ["cancelled", "done"]
+
+
+def test_a_turn_with_a_key_is_kept_for_the_client_that_left_it(web, chat):
+    web.model.script(says("Slow", hold := Hold(), " and sure"), says("Quick"))
+    key = {"Idempotency-Key": "chat-1-message-1"}
+    with closing(chat.create("one", stream=True, headers=key)) as stream:
+        read_until(stream, "Slow")
+    wait_for(lambda: b"perdure_http_streams 0.0" in web.request("/metrics").body)
+    body = {"messages": messages("one", "Slow", "two")}
+    assert web.request(PATH, body, X_OpenWebUI_Chat_Id=chat.id).refusal == (409, "session_busy")
+    hold.release()
+    assert chat.ask("one", headers=key) == "Slow and sure"
+
+
+def test_the_longest_run_of_answers_is_read_without_hanging_the_worker(web):
+    history = [{"role": "assistant", "content": "x" * 1500}] * (MAX_MESSAGES - 1)
+    body = {"messages": [*history, *messages("hi")], "model": "perdure/missing"}
+    assert web.request(PATH, body).refusal == (404, "no_such_model")
 
 
 def template(opening):

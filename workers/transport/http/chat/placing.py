@@ -27,7 +27,7 @@ from .request import Chat
 
 MAX_BRANCHES_READ = 4  # the newest; going back to an older one starts another
 RETRY_S = 30.0  # how long after its end a turn can be what a retry without a key is after
-UNKEYED = "chat-"  # begins the key of a turn whose client gave none
+UNKEYED = "unkeyed:"  # begins the key of a turn whose client gave none
 
 
 class Branch(Struct):

@@ -127,13 +127,12 @@ def _pictures(message: ChatMessage) -> list[Picture]:
 
 
 def _history(messages: list[ChatMessage]) -> list[Exchange]:
-    history: list[Exchange] = []
+    turns: list[tuple[ChatMessage, list[str]]] = []
     for message in messages:
         if message.role == "user":
-            history.append(Exchange(message.text, speaker=_speaker(message.name), images=message.images))
+            turns.append((message, []))
         elif text := message.text:
-            if not history:  # a greeting: the client had the assistant speak first
-                history.append(Exchange(""))
-            text = text if message.role == "assistant" else f"[A tool returned]\n{text}"
-            history[-1].answer += f"\n\n{text}" if history[-1].answer else text
-    return history
+            if not turns:  # a greeting: the client had the assistant speak first
+                turns.append((ChatMessage("user"), []))
+            turns[-1][1].append(text if message.role == "assistant" else f"[A tool returned]\n{text}")
+    return [Exchange(user.text, "\n\n".join(said), _speaker(user.name), user.images) for user, said in turns]
