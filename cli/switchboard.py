@@ -8,6 +8,7 @@ socket here.
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -49,7 +50,7 @@ class Switchboard:
         self._seats: dict[str, Seat] = {}  # the one used longest ago first
         self._active: dict[Seat, Pending] = {}  # for a seat's first ask, or else its Watch
         self._resting: dict[Seat, float] = {}  # each with the time from which to watch it, earliest first
-        self._questions: dict[bytes, str] = {}  # the permission requests that the client has yet to answer, by id
+        self._questions: set[str] = set()  # the ids of the permission requests that the client has yet to answer
         self._keep_alive_at = clock() + KEEP_ALIVE_S
 
     def ask(self, id: bytes, method: str, params: bytes, approval: Approval | None, backend: Backend | None) -> None:
@@ -63,8 +64,9 @@ class Switchboard:
 
     def respond(self, id: bytes, result: bytes) -> None:
         """A response to anything but an open permission request is ignored."""
-        if question := self._questions.pop(id, ""):
-            self._enqueue(Seat(""), Choose(question, result))
+        with suppress(PerdureError):
+            if self._settle(question := acp.read_params(id, str)):  # read, since a client may escape it otherwise
+                self._enqueue(Seat(""), Choose(question, result))
 
     def give_up(self, problem: Problem) -> None:
         """Fail all that is open, because there is no stack to ask."""
@@ -155,10 +157,16 @@ class Switchboard:
             return
         before, seat.place = seat.place.question if seat.place else "", place
         if before != place.question:
-            if self._questions.pop(b'"%b"' % before.encode(), ""):
+            if self._settle(before):
                 self._write(acp.notification("$/cancel_request", {"requestId": before}))
             if place.question:
-                self._questions[b'"%b"' % place.question.encode()] = place.question
+                self._questions.add(place.question)
+
+    def _settle(self, question: str) -> bool:
+        """Whether it was still open."""
+        was_open = question in self._questions
+        self._questions.discard(question)
+        return was_open
 
     def _failed(self, seat: Seat, problem: Problem) -> None:
         if seat.asks:

@@ -41,7 +41,7 @@ def test_each_mistake_gets_its_code_and_the_connection_lives(connect, stack):
         ("session/new", {"cwd": "/\0"}, -32602),
         ("session/new", {"cwd": None}, -32602),
         ("session/new", {"mcpServers": [stdio, stdio]}, -32602),
-        ("session/new", {"mcpServers": [{"type": "sse", "name": "a", "url": "x", "headers": []}]}, -32602),
+        ("session/new", {"mcpServers": [{"type": "pigeon", "name": "a", "url": "x", "headers": []}]}, -32602),
         ("session/new", {"systemPrompt": {"mode": "prepend", "content": words("x")}}, -32602),
         ("session/list", {"cursor": "junk"}, -32602),
         ("session/load", {"sessionId": "unknown"}, -32002),

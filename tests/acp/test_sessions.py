@@ -1,5 +1,7 @@
 """Loading, listing, closing and sharing sessions."""
 
+import signal
+
 from perdure.protocol.catalog import PAGE_SESSIONS
 from tests.rig import Hold, calls, says, wait_for
 
@@ -116,3 +118,32 @@ def test_a_load_from_another_folder_says_where_the_session_works(connect, tmp_pa
     acp = connect()
     acp.load(acp.new(), cwd=str(tmp_path))
     assert f"works in {acp.cwd}" in acp.text(kind="agent_thought_chunk")
+
+
+def test_a_client_is_told_of_a_rewind_and_goes_on_from_it(connect, stack, model):
+    model.script(says("one "), says("two "), says("three"))
+    acp, later = connect(), connect()
+    acp.prompt(session := acp.new())
+    acp.prompt(session)
+    stack.cli("sessions", "rewind", session, "--to-turn", "1")
+    acp.until(lambda: "rewound to turn 1" in acp.text(kind="agent_thought_chunk"))
+    assert acp.prompt(session)["result"]["stopReason"] == "end_turn" and acp.text() == "one two three"
+    later.load(session)
+    assert later.text() == "one three"
+
+
+def test_a_prompt_is_answered_though_its_turn_was_rewound_while_the_client_was_behind(connect, own_stack, model):
+    model.script(says("one ", hold := Hold(), "two"), says("three"))
+    acp = connect(on=own_stack)
+    prompt = acp.start(session := acp.new())
+    acp.until(acp.text)
+    acp.process.send_signal(signal.SIGSTOP)
+    try:
+        own_stack.kill("transport")
+        hold.release()
+        wait_for(lambda: own_stack.records(session, "end"))
+        own_stack.cli("sessions", "rewind", session, "--to-turn", "0")
+    finally:
+        acp.process.send_signal(signal.SIGCONT)
+    assert acp.reply(prompt)["result"]["stopReason"] == "cancelled"
+    assert acp.prompt(session)["result"]["stopReason"] == "end_turn" and acp.text() == "one three"

@@ -9,7 +9,7 @@ from perdure.protocol import frames
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.link import Link
 from perdure.protocol.messages.events import Cursor
-from perdure.protocol.messages.relay import Lines, Place, Prompt, Watch
+from perdure.protocol.messages.relay import Choose, Lines, Place, Prompt, Watch
 
 
 class Bench:
@@ -60,6 +60,16 @@ def test_a_prompt_that_has_begun_is_sent_again_as_a_watch_from_its_place():
     bench.link.lost()
     resent = bench.sent[-1].message()
     assert isinstance(resent, Watch) and resent.place == begun
+
+
+def test_an_answer_counts_once_however_the_client_escapes_its_id():
+    bench = Bench()
+    bench.ask("session/load", "a")
+    bench.answer(Lines(place=place("a", question="a:7+")), final=True)
+    bench.sent.clear()
+    for id in (b"7", b"null", b"", rb'"a:7\u002B"', b'"a:7+"'):
+        bench.board.respond(id, id)
+    assert [frame.message() for frame in bench.sent] == [Choose("a:7+", rb'"a:7\u002B"')]
 
 
 def test_open_requests_are_bounded():

@@ -69,3 +69,9 @@ def test_a_configured_server_serves_a_command_and_a_broken_one_is_reported(stack
     model.script(calls("toy__echo", {"word": "hi"}), says("done"))
     assert "no-such-program: No such file" in stack.cli("run", "go").stderr
     assert model.last_text() == 'echo {"word": "hi"}'
+
+
+def test_a_server_on_a_transport_that_is_not_offered_costs_only_its_own_tools(model, acp):
+    session = acp.new(mcpServers=[{"type": "sse", "name": "old", "url": "ftp://127.0.0.1/sse", "headers": []}])
+    assert acp.prompt(session)["result"]["stopReason"] == "end_turn"
+    assert "'old' is not available" in acp.text(kind="agent_thought_chunk")

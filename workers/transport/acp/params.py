@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from ....protocol.errors import PerdureError
-from ....protocol.messages.loop import MAX_LABEL_CHARACTERS, MAX_SYSTEM_BYTES
+from ....protocol.messages.loop import MAX_LABEL_CHARACTERS
 from ....protocol.settings import Server
 from .content import Block
 
@@ -25,7 +25,7 @@ class Pair(Params):
 
 class McpServer(Params):
     name: Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_CHARACTERS)]
-    type: Literal["stdio", "http"] = "stdio"
+    type: Literal["stdio", "http", "sse"] = "stdio"
     command: str = ""
     args: tuple[str, ...] | None = None
     env: list[Pair] | None = None
@@ -33,11 +33,12 @@ class McpServer(Params):
     headers: list[Pair] | None = None
 
     def server(self) -> Server:
-        if self.type == "http" and self.url:
+        """SSE is not offered. One that comes anyway is tried as HTTP, and at worst costs its own tools."""
+        if self.type != "stdio" and self.url:
             return Server(url=self.url, headers={pair.name: pair.value for pair in self.headers or []})
         if self.type == "stdio" and self.command:
             return Server(self.command, self.args or (), {pair.name: pair.value for pair in self.env or []})
-        raise invalid(f"The MCP server {self.name!r} has no {'url' if self.type == 'http' else 'command'}.")
+        raise invalid(f"The MCP server {self.name!r} has no {'command' if self.type == 'stdio' else 'url'}.")
 
 
 class SystemText(Params):
@@ -74,8 +75,6 @@ class New(Setup, kw_only=True):
         """What replaces the default prompt, and what is added to it."""
         given = self.system_prompt or _from_meta((self.meta or {}).get("systemPrompt"))
         text = "\n\n".join(block.text for block in given.content) if isinstance(given, SystemPrompt) else given or ""
-        if len(text.encode()) > MAX_SYSTEM_BYTES:
-            raise invalid(f"The system prompt is over the {MAX_SYSTEM_BYTES >> 10}KB limit.", "Shorten it.")
         if isinstance(given, SystemPrompt) and given.mode == "append":
             return None, text
         return text if text.strip() else None, ""
