@@ -37,6 +37,7 @@ TWO_CALLS = {
     "the id before the name": [piece("f", A, id="x", index=0), piece(id="y", index=0), piece("g", B, index=0)],
     "a new index on every piece": [piece("f", id="x", index=0), piece(None, A, index=1), piece("g", B, id="y")],
     "a placeholder first": [piece("f", "{}", id="x"), piece(None, A), piece("g", B, id="y")],
+    "arguments encoded twice": [piece("f", json.dumps(A), id="x"), piece("g", json.dumps(B), id="y")],
     "a call sent twice": [piece("f", A, id="x"), piece("f", A, id="x"), piece("g", B, id="y")],
     "an empty piece last": [piece("f", A, id="x"), piece("g", B, id="y"), piece("", "", index=7), piece(id="z")],
 }
@@ -51,6 +52,11 @@ def test_two_calls_are_told_apart_however_they_are_streamed(events):
 def test_a_name_after_whole_arguments_starts_a_call(fields):
     events = [piece("f", A[:2], **fields), piece(None, A[2:], **fields), piece("f", B, **fields)]
     assert [call[1:] for call in calls_of(*events)] == [("f", A), ("f", B)]
+
+
+def test_a_call_in_the_formats_older_form_is_not_lost():
+    events = [delta(function_call={"name": "f", "arguments": A[:3]}), delta(function_call={"arguments": A[3:]})]
+    assert calls_of(*events) == [("", "f", A)]
 
 
 def test_a_repeated_id_at_another_index_is_another_call():

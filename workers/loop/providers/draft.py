@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from ....protocol.usage import Usage
 from ..model import Completion, Listener, ModelError
 from . import failures
 from .events import DONE, Events
-from .loose import Json, count, dumps, mappings, storable
+from .loose import Json, count, dumps, loads, mappings, storable
 
 MAX_REPLY_CHARS = 4 * 1024 * 1024  # text, thought, calls and the provider's own fields together
 MAX_PARTS = 1024  # calls, or content blocks
@@ -93,7 +94,7 @@ class Draft(ABC):
 
     def _finish(self, call: DraftCall) -> Call:
         # A call with no parameters comes with no arguments; so does one that was cut before them, which must not run.
-        arguments = well_formed("".join(call.arguments))
+        arguments = well_formed(_unquoted("".join(call.arguments)))
         if not arguments.strip() and self.stop != "max_tokens":
             arguments = "{}"
         id, name = (well_formed(text[:MAX_NAME_CHARS]) for text in (call.id, call.name))
@@ -143,3 +144,11 @@ class Draft(ABC):
         if usage != self._usage:
             self._usage = usage
             self._listener.counted(usage)
+
+
+def _unquoted(arguments: str) -> str:
+    """Some servers encode the arguments twice."""
+    if arguments.startswith('"{'):
+        with suppress(ValueError):
+            return str(loads(arguments))
+    return arguments

@@ -71,6 +71,8 @@ class ChatDraft(Draft):
                 self._say("text", refusal)
             for piece in mappings(delta.get("tool_calls")):
                 self._take_call(piece, whole=whole)
+            if not delta.get("tool_calls") and (function := delta.get("function_call")):  # the format's older form
+                self._take_call({"function": function}, whole=whole)
         if type(content) is str:
             self._say("text", content)
         elif content:
