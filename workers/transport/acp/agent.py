@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -21,7 +21,7 @@ from ...server import Caller, Handlers
 from . import options
 from . import params as p
 from .content import read_prompt
-from .feed import Feed
+from .feed import Backlog, Feed
 from .listing import list_sessions
 from .narrator import CHOICES, message_id
 from .versions import version_of
@@ -131,12 +131,15 @@ class Agent:
         key = f"acp:{params.idempotency_key}" if ask.dialect.v2 and params.idempotency_key else ask.key
         content, pictures = read_prompt(params.prompt)
         turn = m.Turn(place.session, key, content, pictures, params.speaker, None, ask.approval, ask.backend)
-        async with aclosing(self._loop.stream(turn)) as events:
-            return await self._begin(ask, feed, expect(await anext(events), Logged), events)
+        async with aclosing(self._loop.backlog(turn)) as events:
+            first, _ = await anext(events)
+            return await self._begin(ask, feed, expect(first, Logged), events)
 
-    async def _begin(self, ask: Ask, feed: Feed, first: Logged, events: AsyncIterator[Message]) -> Lines:
+    async def _begin(self, ask: Ask, feed: Feed, first: Logged, events: Backlog) -> Lines:
         user, seen = first.record, feed.place.cursor.seq
-        assert isinstance(user, r.User), "a turn's events begin with its user record"
+        if not isinstance(user, r.User):
+            message = f"The message with this key is damaged in the log of session {feed.place.session!r}."
+            raise PerdureError("storage", message, "Run `perdure sessions verify`.")
         accepted = acp.result(ask.id, {"messageId": message_id(user)}) if ask.dialect.v2 else b""
         if user.seq <= seen:  # a key that the client has used before
             return Lines(accepted, replace(feed.place, attached=True))

@@ -19,13 +19,16 @@ from ...runtime import Worker
 from ...server import Caller
 from .narrator import Narrator
 
-REPLAY_BATCH_BYTES = 64 * 1024
+BATCH_BYTES = 64 * 1024
+
+Backlog = AsyncIterator[tuple[Message, bool]]
 
 
 class Feed:
     def __init__(self, worker: Worker, loop: Peer, caller: Caller, dialect: Dialect, place: Place) -> None:
         self.narrator = Narrator(dialect, place, lambda name: Log(worker.home, place.session).blob(name))
         self._worker, self._loop, self._caller, self._dialect = worker, loop, caller, dialect
+        self._unsent = b""  # told, and waiting to go with the events that are queued behind it
 
     @property
     def place(self) -> Place:
@@ -35,7 +38,7 @@ class Feed:
         self.narrator.place = replace(self.place, **changes)
 
     async def send(self, data: bytes, *, served: bool = False) -> None:
-        await self._caller.send(Lines(data, self.place, served))
+        await self._caller.send(self._lines(data, served=served))
 
     async def tell(self, event: Event) -> bytes:
         match event:
@@ -45,18 +48,18 @@ class Feed:
                 return await asyncio.to_thread(self.narrator.tell, event)
         return self.narrator.tell(event)
 
-    async def relay(self, events: AsyncIterator[Message]) -> Lines:
+    async def relay(self, events: Backlog) -> Lines:
         """Pass on the rest of a turn. Its last frames are returned, to be the final answer."""
-        async for event in events:
+        async for event, more in events:
             if isinstance(event, Ended):
-                return Lines(await self.tell(event), self.place)
-            await self._pass_on(event)
-        return Lines(place=self.place)
+                return self._lines(await self.tell(event))
+            await self._pass_on(event, more)
+        return self._lines(b"")
 
     async def follow(self, until: Literal["idle", "ever"]) -> None:
-        async with aclosing(self._loop.stream(Follow(self.place.session, until, cursor=self.place.cursor))) as events:
-            async for event in events:
-                await self._pass_on(event)
+        async with aclosing(self._loop.backlog(Follow(self.place.session, until, cursor=self.place.cursor))) as events:
+            async for event, more in events:
+                await self._pass_on(event, more and until == "ever")
                 if until == "idle" and not (self.place.prompt or self.place.turn):
                     return  # without waiting for a turn that another client has begun since
 
@@ -75,7 +78,7 @@ class Feed:
                 if not isinstance(event, Event) or event.cursor.seq + isinstance(event, Said) > last:
                     break
                 batch += await self.tell(event)
-                if len(batch) >= REPLAY_BATCH_BYTES:
+                if len(batch) >= BATCH_BYTES:
                     await self.send(bytes(batch))
                     batch.clear()
         self.move(cursor=replace(self.place.cursor, seq=last), replay_to=0)
@@ -91,10 +94,17 @@ class Feed:
             return data + narrator.ask(info.question)
         return data + narrator.version.state(place.session, "running" if place.turn else "idle")
 
-    async def _pass_on(self, event: Message) -> None:
-        before = self.place
-        if isinstance(event, Event) and ((data := await self.tell(event)) or before.question != self.place.question):
-            await self.send(data)
+    async def _pass_on(self, event: Message, more: bool) -> None:
+        """A question never waits: the relay must see it come and go, to take it back from the client."""
+        question = self.place.question
+        if isinstance(event, Event):
+            self._unsent += await self.tell(event)
+        if question != self.place.question or len(self._unsent) > (BATCH_BYTES if more else 0):
+            await self.send(b"")
+
+    def _lines(self, data: bytes, *, served: bool = False) -> Lines:
+        data, self._unsent = self._unsent + data, b""
+        return Lines(data, self.place, served)
 
     async def _options(self, change: r.Change) -> bytes:
         info = await self._loop.call(Describe(self.place.session), SessionInfo)
