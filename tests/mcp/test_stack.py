@@ -75,3 +75,14 @@ def test_a_server_on_a_transport_that_is_not_offered_costs_only_its_own_tools(mo
     session = acp.new(mcpServers=[{"type": "sse", "name": "old", "url": "ftp://127.0.0.1/sse", "headers": []}])
     assert acp.prompt(session)["result"]["stopReason"] == "end_turn"
     assert "'old' is not available" in acp.text(kind="agent_thought_chunk")
+
+
+def test_a_server_that_cannot_start_after_a_restart_keeps_its_tools_in_the_prompt(stack, model, acp, toy, tmp_path):
+    (link := tmp_path / "python").symlink_to(sys.executable)
+    acp.prompt(session := acp.new(mcpServers=[named(toy) | {"command": str(link)}]))
+    link.unlink()
+    stack.kill("vm")
+    acp.prompt(session)
+    before, after = (request["tools"] for request in model.requests)
+    assert after == before and "toy__echo" in json.dumps(after)
+    assert "'toy' is not available" in acp.text(kind="agent_thought_chunk")

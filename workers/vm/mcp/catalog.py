@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import msgspec
+
 from ....protocol.records import Tool
 from ....protocol.text import clip, one_line
 from . import names, schemas
@@ -9,6 +11,7 @@ from .masking import Mask
 
 MAX_TOOLS = 512
 MAX_DESCRIPTION = 8000
+MAX_CATALOG_BYTES = 1024 * 1024  # more would fill a model's context, and a few such servers a frame
 MAX_NOTICES = 10
 
 
@@ -23,13 +26,18 @@ class Catalog:
         self.entries: dict[str, Entry] = {}  # by alias
         self.notices: list[str] = []
         self._server, self._mask = server, mask
+        self._bytes = 0
+
+    @property
+    def full(self) -> bool:
+        return len(self.entries) >= MAX_TOOLS or self._bytes >= MAX_CATALOG_BYTES
 
     def add(self, listed: list[Any]) -> list[dict[str, Any]]:
         """Take one page of a list. Returns its usable tools, in the protocol's form."""
         usable = []
         for item in listed:
-            if len(self.entries) >= MAX_TOOLS:
-                self.note(f"Only its first {MAX_TOOLS} tools are offered.")
+            if self.full:
+                self.note(f"Only its first {len(self.entries)} tools are offered.")
                 break
             if not isinstance(item, dict) or not isinstance(name := item.get("name"), str) or not name:
                 self.note("A tool without a name is left out.")
@@ -57,4 +65,5 @@ class Catalog:
         if "required" in schema:
             parameters["required"] = [names.argument_alias(key) for key in schema["required"]]
         alias = names.alias(self._server, name)
-        self.entries[alias] = Entry(Tool(alias, text, parameters), name, arguments)
+        self.entries[alias] = Entry(tool := Tool(alias, text, parameters), name, arguments)
+        self._bytes += len(msgspec.json.encode(tool))

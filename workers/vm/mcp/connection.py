@@ -163,7 +163,7 @@ class Connection:
                 return catalog
             if not page.next_cursor:
                 return catalog
-            if page.next_cursor in cursors or len(catalog.entries) >= MAX_TOOLS:
+            if page.next_cursor in cursors or catalog.full:
                 break
             cursors.append(page.next_cursor)
         catalog.note(f"Its list of tools does not end; the first {len(catalog.entries)} are offered.")

@@ -11,7 +11,9 @@ from ....protocol import settings
 from ....protocol.errors import PerdureError
 from ....protocol.messages.calls import Outcome
 from ....protocol.messages.vm import ToolList
+from ....protocol.records import Tool
 from ...runtime import Worker
+from . import names
 
 if TYPE_CHECKING:
     from .catalog import Catalog, Entry
@@ -47,8 +49,11 @@ class Server:
     def busy(self) -> bool:
         return self.calls > 0 or self._attempt is not None
 
-    async def tools(self) -> ToolList:
-        """Waits for a first start, but never again for a server that has shown that it may hang."""
+    async def tools(self, offered: list[Tool]) -> ToolList:
+        """Waits for a first start, but never again for a server that has shown that it may hang.
+
+        Until it has listed its tools to this worker, those of `offered` that are its own stand in for them.
+        """
         self._touch()
         if self._failure:
             if self._attempt is None and time.monotonic() >= self._retry_at:
@@ -57,7 +62,8 @@ class Server:
             await asyncio.wait([self._refresh()])
         notices = [str(self._unavailable().problem)] if self._failure else []
         if self._catalog is None:
-            return ToolList([], notices)
+            start = names.prefix(self.name) + names.SEPARATOR
+            return ToolList([tool for tool in offered if tool.name.startswith(start)], notices)
         return ToolList([entry.tool for entry in self._catalog.entries.values()], notices + self._catalog.notices)
 
     async def find(self, alias: str) -> "tuple[Connection, Entry]":

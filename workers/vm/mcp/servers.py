@@ -10,17 +10,15 @@ from ....protocol.errors import PerdureError
 from ....protocol.frames import Ok
 from ....protocol.messages.calls import Outcome
 from ....protocol.messages.vm import Execute, Interrupt, KeepServers, ListTools, Owner, Prepare, Prepared, ToolList
-from ....protocol.tools import VERBS
 from ...runtime import Worker
 from . import names
 from .calls import Calls
+from .fitting import fitted
 from .server import Server, no_such_tool
 from .store import Store
 
-MAX_SERVERS = 64  # of one session
 MAX_RUNNING = 64  # of all sessions; a busy one is never stopped to keep to this
 MAX_SESSIONS = 4096  # held in memory; the others are read again when they are needed
-OPENAI_TOOLS = 128  # it refuses a request with more
 
 Group = dict[str, Server]  # by the prefix of their tools' aliases
 
@@ -41,9 +39,6 @@ class Servers:
         self._follow_settings()
 
     async def keep(self, request: KeepServers) -> Ok:
-        if len(request.servers) > MAX_SERVERS:
-            message = f"A session can have {MAX_SERVERS} MCP servers, not {len(request.servers)}."
-            raise PerdureError("invalid_request", message, "Turn some off in your client.")
         if error := await asyncio.shield(self._worker.spawn(self._replace(request.owner, request.servers))):
             raise error
         return Ok()
@@ -53,10 +48,9 @@ class Servers:
             group, notices = await self._of(request.owner), []
         except PerdureError as error:
             group, notices = self._shared, [str(error.problem)]
-        lists = await asyncio.gather(*(group[prefix].tools() for prefix in sorted(group)))
+        lists = await asyncio.gather(*(group[prefix].tools(request.offered) for prefix in sorted(group)))
         self._make_room(group)
-        if self._worker.settings.model.base_url.startswith("https://api.openai.com/"):
-            lists = _cut_to(OPENAI_TOOLS - len(VERBS), lists)
+        lists = fitted(lists, self._worker.settings)
         tools = sorted((tool for each in lists for tool in each.tools), key=lambda tool: tool.name)
         return ToolList(tools, notices + [notice for each in lists for notice in each.notices])
 
@@ -144,16 +138,3 @@ class Servers:
         idle = [server for server in running if not server.busy and server not in needed.values()]
         for server in sorted(idle, key=lambda server: server.used)[: max(0, len(running) - MAX_RUNNING)]:
             server.stop()
-
-
-def _cut_to(room: int, lists: list[ToolList]) -> list[ToolList]:
-    """The servers share the room equally, so only those with the most tools lose any."""
-    cut: list[ToolList] = []
-    for each in sorted(lists, key=lambda each: len(each.tools)):
-        tools = sorted(each.tools, key=lambda tool: tool.name)
-        share = room // (len(lists) - len(cut))
-        lost = [tool.name for tool in tools[share:]]
-        notice = [f"The model takes too few tools: {len(lost)} are left out, from {lost[0]} on."] if lost else []
-        cut.append(ToolList(tools[:share], each.notices + notice))
-        room -= len(cut[-1].tools)
-    return cut
