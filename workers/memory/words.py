@@ -86,4 +86,4 @@ def _terms(chunk: str) -> str:
     return " ".join(map(stem, words(chunk, indexing=True)))
 
 
-_cached = lru_cache(maxsize=16384)(_terms)
+_cached = lru_cache(maxsize=4096)(_terms)
