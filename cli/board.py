@@ -8,7 +8,7 @@ from ..protocol.control import Status, WorkerStatus
 from ..protocol.paths import Home
 from ..protocol.text import one_line
 from .overview import Overview
-from .table import counted
+from .table import aligned, column_widths, counted
 
 _MODES = {"on_demand": "started on demand", "up": "started by `perdure up`", "service": "run as a service"}
 _WAITS = {"permission": "permission", "retry": "to retry", "resume": "to resume"}
@@ -107,14 +107,12 @@ def _machines(now: Overview, width: int) -> Iterator[str]:
 
 def _table(header: tuple[str, ...], rows: list[list[str]], width: int, right: Collection[str]) -> Iterator[str]:
     cells = [list(header), *([one_line(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = column_widths(cells)
     while len(widths) > 2 and sum(widths) + 2 * (len(widths) - 1) > width:
         widths.pop()
     yield ""
-    for row in cells:
-        padded = []
-        for name, cell, room in zip(header, row, widths, strict=False):
-            colour = _COLOURS.get(cell) if name == "STATE" else None
-            gap, shown = " " * (room - len(cell)), click.style(cell, fg=colour, bold=row is cells[0] or None)
-            padded.append(gap + shown if name in right else shown + gap)
-        yield "  ".join(padded).rstrip()
+    yield click.style(aligned(header, header, widths, right), bold=True)
+    state = header.index("STATE")
+    for row in cells[1:]:
+        row[state] = click.style(row[state], fg=_COLOURS.get(row[state]))
+        yield aligned(header, row, widths, right)

@@ -13,15 +13,25 @@ from ..protocol.text import one_line
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numeric: Collection[str] = ()) -> None:
     """In a terminal, a last column of text is cut to fit. Nothing else ever is."""
     cells = [list(header), *([one_line(cell) for cell in row] for row in rows)]
-    widths = [max(_width(row[column]) for row in cells) for column in range(len(header))]
+    widths = column_widths(cells)
     if sys.stdout.isatty() and header[-1] not in numeric:
         room = max(len(header[-1]), shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[:-1]))
         cells = [[*row[:-1], _cut(row[-1], room)] for row in cells]
     for row in cells:
-        gaps = (" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
-        parts = zip(header, row, gaps, strict=True)
-        line = "  ".join(gap + cell if name in numeric else cell + gap for name, cell, gap in parts).rstrip()
-        click.secho(line, bold=row is cells[0] or None)
+        click.secho(aligned(header, row, widths, numeric), bold=row is cells[0] or None)
+
+
+def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+
+def aligned(header: Sequence[str], row: Sequence[str], widths: Sequence[int], right: Collection[str]) -> str:
+    """The cells for which there is a width, which may be styled."""
+    padded = []
+    for name, cell, width in zip(header, row, widths, strict=False):
+        gap = " " * (width - _width(click.unstyle(cell)))
+        padded.append(gap + cell if name in right else cell + gap)
+    return "  ".join(padded).rstrip()
 
 
 def counted(number: int, noun: str) -> str:
