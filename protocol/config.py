@@ -117,6 +117,8 @@ def _from_file(home: Home) -> Iterator[_Given]:
                 yield from walk(value, here)
             elif len(here) == 2 + named and name in fields:
                 yield _parse(_Given(here, fields[name], value, source), home.root)
+            elif value == {} and not path:
+                raise _unknown(f"[{name}]", source, f"[{nearest(name, known)}]")
             else:
                 dotted = ".".join(here if not isinstance(value, dict) else (*here, *list(value)[:1]))
                 raise _unknown(dotted, source, _meant(dotted))

@@ -122,6 +122,7 @@ def test_variables_that_are_no_settings_are_left_alone(read):
         ('[model]\nname\xa0= "a"', "no-break space"),
         ('[model]\nname = "a', "not valid TOML"),
         ("[model]\n[model]", "only once"),
+        ("[http]\n[modle]", "Did you mean [model]?"),
         ('[model]\nfallback = ["b"]', "no [models.b]"),
         ('[model]\nbase_url = "ftp://h"', "https://host/v1"),
     ],
