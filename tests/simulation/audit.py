@@ -71,10 +71,10 @@ def _acknowledged_once(client, logs):
     keys = Counter(getattr(record, "key", "") for record in log)
     for request, answer in client.done:
         if isinstance(request, m.CancelTurn):
-            (user,) = [user for user in _of(log, r.User) if user.key == request.turn_key]
-            ends = [record for record in _of(log, r.Cancel | r.End) if record.turn == user.turn]
+            turns = [user.turn for user in _of(log, r.User) if user.key == request.turn_key]
+            ends = [record for record in _of(log, r.Cancel | r.End) if record.turn in turns]
             if ends and ends[0].time > client.acknowledged_at[request] + 0.001:
-                yield f"P2: turn {user.turn} of {client.session} went on after its cancel was acknowledged"
+                yield f"P2: turn {turns} of {client.session} went on after its cancel was acknowledged"
         if isinstance(request, m.SteerTurn | m.Compact | m.RewindSession | m.Configure) and keys[request.key] != 1:
             yield f"P1: {request} was acknowledged, and is logged {keys[request.key]} times"
         if isinstance(request, m.Open | m.ForkSession) and (
