@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from .errors import PerdureError, Problem
+from .escapes import escape_line_breaks, replace_lone_surrogates
 from .messages.relay import Dialect, Place
 
 Json = dict[str, Any]
@@ -27,8 +28,6 @@ CODES = {
     "no_such_session": -32002,
 }
 
-# An escaped backslash, a pair of surrogates, or (in the group) a lone one, which msgspec cannot read.
-_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
 _ID = re.compile(rb'null|-?[0-9].*|".*"')
 _encode = msgspec.json.Encoder().encode
 
@@ -141,10 +140,8 @@ def failed_turn(dialect: Dialect, place: Place, problem: Problem) -> bytes:
 
 
 def _envelope(line: bytes) -> _Envelope:
-    if b"\\ud" in line or b"\\uD" in line:
-        line = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], line)
     try:
-        whole = msgspec.json.decode(line.decode("utf-8-sig"), type=Raw)
+        whole = msgspec.json.decode(replace_lone_surrogates(line).decode("utf-8-sig"), type=Raw)
     except RecursionError:
         raise BadLine("parse_error", "it is nested too deeply") from None
     except ValueError as error:
@@ -156,11 +153,7 @@ def _envelope(line: bytes) -> _Envelope:
 
 
 def _json(value: Json) -> bytes:
-    data = _encode(value)
-    if not data.isascii():  # legal in JSON, but some clients split lines at them
-        data = data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
-        data = data.replace(b"\xc2\x85", rb"\u0085")
-    return data
+    return escape_line_breaks(_encode(value))
 
 
 def _dig(value: Any, *path: str) -> Any:

@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 from aiohttp import web
 
 from ....protocol.errors import PerdureError
+from ....protocol.escapes import escape_line_breaks
 from ....protocol.frames import Message
 from ....protocol.messages.loop import Turn
 from .site import ASK_S, SITE, Site, loop_unavailable
@@ -15,12 +16,9 @@ from .wire import error_body
 KEEP_ALIVE_S = 10.0
 
 
-def event(data: bytes, name: str = "", id: str = "") -> bytes:
-    """`data` is JSON. Some readers split lines wherever Unicode does, so those characters are escaped."""
-    for character in "\x85\u2028\u2029":
-        data = data.replace(character.encode(), b"\\u%04x" % ord(character))
+def event(json: bytes, name: str = "", id: str = "") -> bytes:
     head = (f"id: {id}\n" if id else "") + (f"event: {name}\n" if name else "")
-    return b"%sdata: %s\n\n" % (head.encode(), data)
+    return b"%sdata: %s\n\n" % (head.encode(), escape_line_breaks(json))
 
 
 async def stream(

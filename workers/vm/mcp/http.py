@@ -1,7 +1,6 @@
 """The streamable HTTP transport, with a bound on each answer and a record of what went wrong."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -10,14 +9,12 @@ import anyio
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
+from ....protocol.escapes import replace_lone_surrogates
 from ....protocol.settings import Server
 from .results import MAX_MESSAGE_BYTES
 
 GOODBYE_S = 1.0
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
-# An escaped backslash or a surrogate pair, which stay; or else half of a pair.
-_ESCAPE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
 
 class Http:
@@ -88,7 +85,4 @@ class _Body(httpx2.AsyncByteStream):
 
 
 async def _mended(data: bytearray) -> bytes:
-    text = data.decode("utf-8", "replace")
-    if "\\ud" in text or "\\uD" in text:
-        text = await asyncio.to_thread(_ESCAPE.sub, lambda match: match[1] or "\ufffd", text)
-    return text.encode()
+    return await asyncio.to_thread(replace_lone_surrogates, data.decode("utf-8", "replace").encode())
