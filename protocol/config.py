@@ -2,9 +2,9 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,7 +85,7 @@ def written_secrets(settings: Settings) -> list[str]:
 
 def fingerprint(settings: Settings) -> dict[str, str]:
     """Enough to tell which settings differ, without giving a secret away."""
-    return {name: blake2b(repr(value).encode(), digest_size=6).hexdigest() for name, _, value in flatten(settings)}
+    return {name: f"{zlib.crc32(repr(value).encode()):08x}" for name, _, value in flatten(settings)}
 
 
 def differences(settings: Settings, other: Mapping[str, str]) -> list[str]:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from .escapes import escape_line_breaks
 from .records import AnyRecord, Damage, Entry
 
 # A line is its record's JSON with one more field at the end: the CRC-32 of all the bytes before that field.
 _TRAILER = b',"crc":"%08x"}'
 _TRAILER_BYTES = len(_TRAILER % 0)
 _TURN = re.compile(rb'"turn":(\d{1,9})\b')
-_LINE_BREAKS = [(char.encode(), b"\\u%04x" % ord(char)) for char in "\x85\u2028\u2029"]
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(AnyRecord).decode
@@ -27,10 +27,7 @@ class Scan(NamedTuple):
 
 def seal(json: bytes) -> bytes:
     """A JSON object as one line with a checksum."""
-    body = json[:-1]
-    if not body.isascii():
-        for character, escape in _LINE_BREAKS:  # legal in JSON, but some tools split lines at them
-            body = body.replace(character, escape)
+    body = escape_line_breaks(json[:-1])
     return body + _TRAILER % zlib.crc32(body) + b"\n"
 
 

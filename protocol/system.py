@@ -16,6 +16,7 @@ OWNER = "PERDURE_OWNED_BY"  # "<worker pid>:<home>": it is killed once that work
 GUEST = "PERDURE_GUEST_OF"  # "<home>": it outlives the workers, and ends at `perdure down`
 
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
+_M_ARENA_MAX = -8
 
 
 def adopt_orphans() -> None:
@@ -30,6 +31,16 @@ def die_with_parent() -> None:
 
 def set_process_name(name: str) -> None:
     _prctl(_PR_SET_NAME, name.encode()[:15])
+
+
+def tighten_heap() -> None:
+    """Give back what the imports freed, and have threads share one heap: under one lock, more gain nothing."""
+    if LINUX:
+        import ctypes
+
+        with suppress(AttributeError):  # a C library other than glibc
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def raise_file_limit() -> None:

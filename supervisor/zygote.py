@@ -24,6 +24,7 @@ def main(home: Home, supervisor: int, requests: socket.socket) -> None:
     _bind_to(supervisor, "zygote")
     gc.disable()
     importlib.import_module(RUNTIME).preload()
+    system.tighten_heap()
     gc.freeze()  # or the collector would touch, and so copy, every page in every worker
     gc.enable()
     requests.sendall(control.encode(control.Ping()))

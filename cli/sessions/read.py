@@ -12,6 +12,7 @@ import msgspec
 from ...protocol import catalog
 from ...protocol import verify as checks
 from ...protocol.errors import PerdureError
+from ...protocol.escapes import escape_line_breaks
 from ...protocol.fold import fold
 from ...protocol.log import Log, restore
 from ...protocol.paths import Home
@@ -183,8 +184,7 @@ def _document(session: str, state: State, messages: list[Message]) -> dict[str, 
 
 
 def _json_line(value: dict[str, Any]) -> str:
-    """Some tools split lines at these three characters too."""
-    return json.dumps(value, ensure_ascii=False).translate({n: f"\\u{n:04x}" for n in (0x85, 0x2028, 0x2029)}) + "\n"
+    return escape_line_breaks(json.dumps(value, ensure_ascii=False).encode()).decode() + "\n"
 
 
 def _deliver_json(value: Any, output: Path | None) -> None:

@@ -49,7 +49,9 @@ def test_a_frozen_worker_and_a_frozen_zygote_are_replaced(stack, model):
 
 def test_a_hung_worker_says_where_it_hangs(stack):
     (stack.root / "sitecustomize.py").write_text(
-        "import signal, time\ndef stuck_right_here(*_): time.sleep(600)\nsignal.signal(signal.SIGUSR2, stuck_right_here)"
+        "import signal, time\n"
+        "def stuck_right_here(*_): time.sleep(600)\n"
+        "signal.signal(signal.SIGUSR2, stuck_right_here)\n"
     )
     stack.env["PYTHONPATH"] = str(stack.root)
     stack.set(supervisor_hang_s=1)

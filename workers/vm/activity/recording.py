@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from ....protocol.errors import PerdureError
+from ....protocol.escapes import escape_line_breaks
 from ....protocol.messages.vm import Owner
 from ....protocol.paths import Home, check_name
 from ....protocol.text import clip
@@ -175,9 +176,7 @@ def _merge(one: list[Line], other: list[Line]) -> list[Line]:
 def _encode(line: Line, since: float) -> bytes:
     record = {"kind": line["kind"], "at": round(max(0.0, line["time"] - since), 3)}
     data = msgspec.json.encode(record | {name: value for name, value in line.items() if name not in ("time", "at")})
-    for character in "\x85\u2028\u2029":  # some tools split lines at them
-        data = data.replace(character.encode(), b"\\u%04x" % ord(character))
-    return data + b"\n"
+    return escape_line_breaks(data) + b"\n"
 
 
 def _load(path: Path) -> Bookmark | None:
