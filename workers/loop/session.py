@@ -8,30 +8,26 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from ...protocol import lines
 from ...protocol import records as r
 from ...protocol.errors import PerdureError, Problem, storage_error
 from ...protocol.fold import apply
 from ...protocol.log import Log, snapshot
 from ...protocol.messages.events import Lane
 from ...protocol.messages.loop import Picture
-from ...protocol.secrets import mask
 from ...protocol.writer import Writer, store_blob
+from .commits import Commits, Item
 from .damage import new_start, report_damage
-from .narration import Told, narrate, retell
+from .narration import narrate, retell
 from .request import Prefix
+from .sealing import R, sealed
 from .spool import Spool, Stream
 from .world import World
 
-STRAGGLER_S = 0.05
 RECENT = 64  # events kept for followers; one that is further behind reads the log
-
-R = TypeVar("R", bound=r.AnyRecord)
 
 
 class Session:
@@ -53,14 +49,12 @@ class Session:
         self.arriving: set[str] = set()  # the keys of requests that are on their way into the log
 
         self._world, self._on_durable = world, on_durable
-        self._unsynced: list[tuple[r.AnyRecord, bytes, Told | None]] = []
-        self._syncing, self._last_in_turn = False, 0
-        self._straggler: asyncio.TimerHandle | None = None
+        self._last_in_turn = 0  # the `seq` that must be durable before the marker may go
         self._changed = asyncio.Event()
         self._spool = Spool(world.disk, world.home.open_turns / id)
         turn = self.state.open_turn
         self.stream = self._spool.recover(turn.round.streaming) if turn else None
-        self._writer = Writer(self.log, scans[-1])
+        self._commits = Commits(Writer(self.log, scans[-1]), self._publish, self._not_written)
         if not turn:
             self._spool.remove()
 
@@ -75,9 +69,7 @@ class Session:
         record = replace(record, seq=self.state.seq + 1, time=round(self._world.now(), 3), turn=turn)
         record, line = sealed(record, self._world.secrets)
         apply(self.state, record)
-        if not self._unsynced:  # in case whoever would wait for it is cancelled, or is slow to get there
-            self._straggler = asyncio.get_running_loop().call_later(STRAGGLER_S, self._sync)
-        self._unsynced.append((record, line, narrate(self.id, self.state, record)))
+        self._commits.add(Item(record, line, narrate(self.id, self.state, record)))
         return record
 
     def roll(self) -> None:
@@ -88,7 +80,7 @@ class Session:
         """Wait until every record appended so far is durable."""
         wanted = self.state.seq
         while self.durable < wanted:
-            self._sync()
+            self._commits.start()
             await self.changed()
 
     async def changed(self) -> None:
@@ -147,11 +139,12 @@ class Session:
 
     @property
     def is_settled(self) -> bool:
-        return not self._syncing and not self._unsynced
+        return self._commits.is_settled
 
     @property
     def is_outdated(self) -> bool:
-        return self.is_settled and not self.problem and not self.state.open_turn and not self._writer.is_current()
+        idle = self.is_settled and not self.problem and not self.state.open_turn
+        return idle and not self._commits.writer.is_current()
 
     def unmark(self) -> None:
         """Remove the marker, unless a turn is open or its ending may yet be lost."""
@@ -159,52 +152,19 @@ class Session:
             self._spool.remove()
 
     def close(self, problem: Problem) -> None:
-        assert not self._syncing
+        assert not self._commits.busy
         self.unmark()
         self._fail(problem)
-        self._writer.close()
+        self._commits.writer.close()
 
     async def abandon(self) -> None:
         """After a failure: cut the log back to what is known to be durable, and let go of it."""
-        while self._syncing:
+        while self._commits.busy:
             await self._changed.wait()
-        await asyncio.to_thread(self._writer.abandon)
+        await asyncio.to_thread(self._commits.writer.abandon)
 
-    def _sync(self) -> None:
-        if self._syncing or self.problem or not self._straggler:
-            return
-        self._straggler.cancel()
-        self._straggler = None
-        batch, self._unsynced, self._syncing = self._unsynced, [], True
-        loop = asyncio.get_running_loop()
-        started = loop.time()
-
-        def finished(done: "asyncio.Future[None]") -> None:
-            self._syncing = False
-            try:
-                done.result()
-            except OSError as error:
-                self._fail(storage_error(f"write the log in {self.log.folder}", error).problem)
-            else:
-                self._world.tally.synced(loop.time() - started)
-                self._publish(batch)
-                self._sync()
-
-        loop.run_in_executor(None, self._write, batch).add_done_callback(finished)
-
-    def _write(self, batch: list[tuple[r.AnyRecord, bytes, Told | None]]) -> None:
-        run: list[bytes] = []
-        for record, line, _ in batch:
-            if isinstance(record, r.Checkpoint):
-                self._writer.append(b"".join(run))
-                self._writer.roll(line)
-                run.clear()
-            else:
-                run.append(line)
-        if run:
-            self._writer.append(b"".join(run))
-
-    def _publish(self, batch: list[tuple[r.AnyRecord, bytes, Told | None]]) -> None:
+    def _publish(self, batch: list[Item], seconds: float) -> None:
+        self._world.tally.synced(seconds)
         for record, _, event in batch:
             self.durable = record.seq
             if event:
@@ -213,6 +173,9 @@ class Session:
                 self.recent.append(event)
             self._on_durable(self, record)
         self.wake()
+
+    def _not_written(self, error: OSError) -> None:
+        self._fail(storage_error(f"write the log in {self.log.folder}", error).problem)
 
     def _on_disk(self, what: str, action: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -223,7 +186,7 @@ class Session:
             raise failure from error
 
     def _fail(self, problem: Problem) -> None:
-        self.problem = self.problem or problem
+        self.problem, self._commits.stopped = self.problem or problem, True
         with suppress(OSError):
             self._spool.close()
         self.wake()
@@ -234,20 +197,3 @@ def refuse_if_busy(session: Session) -> None:
         message = f"Session {session.id!r} is in the middle of turn {session.state.turns}."
         hint = f"Wait for it, or use `perdure attach {session.id}`, `steer` or `cancel`."
         raise PerdureError("session_busy", message, hint)
-
-
-def sealed(record: R, secrets: set[str]) -> tuple[R, bytes]:
-    """The record without any secret, and its line."""
-    line = lines.encode(record)
-    if any(msgspec.json.encode(secret)[1:-1] in line for secret in secrets):
-        record = msgspec.convert(_masked(msgspec.to_builtins(record), secrets), type(record))
-        line = lines.encode(record)
-    return record, line
-
-
-def _masked(value: Any, secrets: set[str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _masked(item, secrets) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_masked(item, secrets) for item in value]
-    return mask(value, secrets) if isinstance(value, str) else value

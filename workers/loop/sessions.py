@@ -12,7 +12,8 @@ from ...protocol import records as r
 from ...protocol.errors import PerdureError, Problem, no_such_session, storage_error
 from ...protocol.paths import check_name
 from ...protocol.writer import create_session, delete_session
-from .session import Session, refuse_if_busy, sealed
+from .sealing import sealed
+from .session import Session, refuse_if_busy
 from .world import World
 
 MAX_IDLE = 32  # sessions kept open with nobody using them
