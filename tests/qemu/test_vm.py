@@ -90,13 +90,13 @@ def test_a_restore_brings_back_disk_and_processes_in_a_new_epoch_and_leaves_the_
 
 
 def test_a_shell_has_a_terminal_and_its_changes_come_out(stack, model):
-    run(stack, model, "touch /tmp/agents")
+    run(stack, model, "echo begun-42 > /tmp/agents")
     assert shell(stack, "ls /tmp/agents; exit 3", code=3) == "/tmp/agents\n"
     screen, terminal = pty.openpty()
     child = stack.spawn("machine", "shell", "a", stdin=terminal, stdout=terminal)
     seen = b""
     for prompt, keys in (
-        (b"# ", b"echo begun-$((6 * 7)); sleep 900\r"),
+        (b"# ", b"tail -f /tmp/agents\r"),  # one program: bash mishandles a Ctrl-C that falls between two
         (b"begun-42", b"\x03"),
         (b"# ", b"tty > tty; exit\r"),
     ):
