@@ -14,8 +14,12 @@ Told = Logged | Ended
 
 
 def meter(state: State) -> Meter:
-    request = state.request or r.Request(model="")
-    return Meter(state.usage, max(0, state.fill), request.window, request.model)
+    request, fill = state.request or r.Request(model=""), max(0, state.fill)
+    last = state.history.exchanges[-1] if state.history.exchanges else None
+    # Right after a reply, the provider's own count of that round is better than any estimate.
+    if last and isinstance(reply := last.message, r.Reply) and reply.usage and reply.request == request.seq:
+        fill = fill if last.results else reply.usage.input + reply.usage.output
+    return Meter(state.usage, fill, request.window, request.model)
 
 
 def narrate(session: str, state: State, record: r.AnyRecord) -> Told | None:
