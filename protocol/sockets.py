@@ -12,8 +12,8 @@ from .link import Link
 from .paths import socket_address
 
 RECONNECT_MS = 5
-BATCH = 64  # frames read before other work gets a turn
-SEND_QUEUE = 4096  # frames waiting for one caller
+BATCH = 64  # frames read before other work gets a turn, or sent as one message
+SEND_QUEUE = 1024  # messages, of up to BATCH frames each, waiting for one caller
 
 # Plain ints: pyzmq's enums cost more than the calls that they are passed to.
 _EVENTS, _POLLIN, _NOBLOCK, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.SNDMORE)
@@ -104,21 +104,37 @@ class Router:
         socket.sndhwm = SEND_QUEUE
         socket.backlog = 1024
         socket.bind(f"ipc://{socket_address(path)}")
-        self._received = received
+        self._reactor, self._received = reactor, received
+        self._caller: bytes | None = None  # whose message has been begun
+        self._parts: list[bytes] = []
         self._frames = _Watched(socket, reactor, self._read)
 
     def send(self, caller: bytes, frame: bytes) -> bool:
-        """False if the caller's queue is full. Raises ConnectionError if it has gone."""
-        try:
-            self._frames.socket.send(caller, _NOBLOCK | _MORE)
-            self._frames.socket.send(frame, _NOBLOCK)
-        except zmq.Again:
-            return False
-        except zmq.ZMQError as error:
-            raise ConnectionResetError(str(error)) from error
-        finally:
-            self._frames.look()
+        """False if the caller's queue is full. Raises ConnectionError if it has gone.
+
+        Frames for one caller that come in a row leave as the parts of one message, at the reactor's next turn.
+        Waking ZeroMQ's thread, and the caller, is most of what a small frame costs.
+        """
+        if caller != self._caller or len(self._parts) >= BATCH:
+            self._flush()
+            try:
+                self._frames.socket.send(caller, _NOBLOCK | _MORE)  # once the address is accepted, so is the rest
+            except zmq.ZMQError as error:
+                self._frames.look()
+                if isinstance(error, zmq.Again):
+                    return False
+                raise ConnectionResetError(str(error)) from error
+            self._caller = caller
+            self._reactor.call_soon(self._flush)
+        self._parts.append(frame)
         return True
+
+    def _flush(self) -> None:
+        parts, self._parts, self._caller = self._parts, [], None
+        for left, part in enumerate(parts, 1 - len(parts)):
+            self._frames.socket.send(part, _NOBLOCK | (_MORE if left else 0))
+        if parts:
+            self._frames.look()
 
     def _read(self) -> None:
         caller, *parts = self._frames.socket.recv_multipart()
