@@ -82,7 +82,9 @@ def test_a_sound_tar_with_members_missing_or_added_is_refused(archive, target):
     assert "after its end" in refusal(repacked([*items, member("home/late")]), target)
 
 
-@pytest.mark.parametrize("data", [b"", b"plain text", gzip.compress(b"text", mtime=0), repacked([member("home/config.toml")])])
+@pytest.mark.parametrize(
+    "data", [b"", b"plain text", gzip.compress(b"text", mtime=0), repacked([member("home/config.toml")])]
+)
 def test_another_kind_of_file_is_named_as_no_backup(target, data):
     assert "backup" in refusal(data, target)
 
