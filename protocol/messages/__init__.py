@@ -1,1 +1,1 @@
-"""The messages that each process answers, one module a process."""
+"""The messages on the wire, grouped by who answers them, with the parts that they share."""

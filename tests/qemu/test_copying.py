@@ -296,3 +296,37 @@ def test_a_guest_that_never_stops_giving_is_cut_short(pair):
 def test_the_report_is_short_and_cannot_drive_a_terminal(pair):
     said = pair.claim(*(link(f"\x1b[2J\n{number}", "/") for number in range(100)))
     assert len(said.splitlines()) == MAX_NOTES + 1 and "\x1b" not in said
+
+
+@pytest.mark.parametrize("tie", [lambda git: git.symlink_to(".bare"), lambda git: git.write_text("gitdir: ./.bare\n")])
+def test_a_repository_under_another_name_keeps_its_config_and_its_tie(pair, tie):
+    (pair.host / ".bare").mkdir()
+    (pair.host / ".bare/config").write_text("mine")
+    tie(pair.host / ".git")
+    pair.copy_in()
+    (pair.guest / ".bare/config").write_text("the VM's")
+    (pair.guest / ".git").unlink()
+    (pair.guest / ".git").mkdir()
+    assert "git on the host" in pair.copy_out()
+    assert (pair.host / ".bare/config").read_text() == "mine"
+    assert (pair.host / ".git").is_symlink() or (pair.host / ".git").is_file()
+
+
+def test_a_version_that_was_set_aside_and_then_edited_is_not_overwritten(pair):
+    (pair.host / "a").write_text("0")
+    pair.copy_in()
+    (pair.host / "a").write_text("user")
+    (pair.guest / "a").write_text("vm")
+    pair.copy_out()
+    (aside,) = pair.host.glob("a.vm-*")
+    aside.write_text("merged")
+    (pair.guest / "a").write_text("vm")
+    os.utime(pair.guest / "a", (1, 1))
+    pair.copy_out()
+    assert aside.read_text() == "merged"
+
+
+def test_a_path_too_long_for_the_host_stays_in_the_vm_and_blocks_nothing(pair):
+    pair.copy_in()
+    assert "too long" in pair.claim({"path": "/".join(["d" * 200] * 20 + ["e" * 70]), "kind": "folder", "stamp": ""})
+    pair.copy_in()

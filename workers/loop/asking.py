@@ -81,7 +81,8 @@ class Asker:
         session, state = self._session, self._session.state
         if session.prefix.is_slow_to_extend(state, model):
             session.prefix = await asyncio.to_thread(session.prefix.extended, state, model, session.log.blob)
-        session.prefix = session.prefix.extended(state, model, session.log.blob)
+        else:
+            session.prefix = session.prefix.extended(state, model, session.log.blob)
         caps = filter(None, (self._turn.output_limit, self._turn.round.max_output))
         return session.prefix.body(state, model, min(caps, default=0))
 

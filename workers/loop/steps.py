@@ -35,7 +35,6 @@ class Abort:
     """Close the first open call, because the turn is ending."""
 
     call: r.Call
-    ending: r.End
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +48,7 @@ Step = Ask | Invoke | Await | Abort | Finish
 def next_step(turn: Turn, limits: Limits, doom: Problem | None = None) -> Step:
     """`doom` is a reason to fail that the log does not hold, such as that it could not be written."""
     if ending := early_ending(turn, limits, doom):
-        return Abort(turn.call, ending) if turn.call else Finish(ending)
+        return Abort(turn.call) if turn.call else Finish(ending)
     if turn.call:
         return Await(turn.open_question) if turn.open_question else Invoke(turn.call)
     if not turn.unread and not turn.round.asked:

@@ -160,6 +160,8 @@ class Tree:
                 _unlink(folder, self._draft)
                 return found
             aside = f"{os.fsdecode(os.fsencode(name)[:200])}.vm-{digest[:8]}" if keep_both else ""
+            while aside and _stamp_at(folder, aside) != ABSENT and _digest(folder, aside) != digest:
+                aside += "~"  # the user has edited the one that was set aside before
             if aside:
                 os.rename(self._draft, aside, src_dir_fd=folder, dst_dir_fd=folder)
             raise Clash(aside)

@@ -1,8 +1,9 @@
-"""What a VM may change in the workspace. Pure rules: `guest.tree` sees to it that no link is followed."""
+"""What a VM may change in the workspace. `guest.tree` sees to it that no link is followed."""
 
 import os
 from collections.abc import Collection
-from pathlib import PurePosixPath
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 from ..guest.tree import Piece, is_unshared
 
@@ -24,17 +25,37 @@ def is_shared(path: str, hidden: Collection[str]) -> bool:
     return not any(map(is_unshared, path.split("/"))) and not _is_hidden(_names(path), hidden)
 
 
-def objection(piece: Piece, workspace: str, hidden: Collection[str]) -> str:
-    """Why a piece with a plain path stays in the VM; "" if it may come out."""
+def git_commands(workspace: str) -> list[str]:
+    """Where the workspace's hooks and config really are, since `.git` may be a link or a file that names a folder."""
+    root = Path(os.path.realpath(workspace))
+    git = root / ".git"
+    with suppress(OSError, ValueError):
+        if git.is_file():
+            with git.open("rb") as file:
+                git = Path(
+                    os.path.realpath(root / os.fsdecode(file.readline(MAX_PATH_BYTES).removeprefix(b"gitdir:").strip()))
+                )
+    places = (Path(os.path.realpath(git / name)) for name in _GIT_COMMANDS)
+    return [str(place.relative_to(root)) for place in places if place.is_relative_to(root)]
+
+
+def objection(piece: Piece, workspace: str, hidden: Collection[str], commands: Collection[str]) -> str:
+    """Why a piece with a plain path stays in the VM; "" if it may come out. `commands` is from `git_commands`."""
     if piece["kind"] == "skipped":
         return str(piece["why"])
     names = _names(piece["path"])
     if not is_shared(piece["path"], hidden):
         return "that folder is not shared"
+    if len(os.fsencode(f"{workspace}/{piece['path']}/")) >= MAX_PATH_BYTES:
+        return "its path is too long"
+    if _is_hidden(names, commands):
+        return _GIT
     if ".git" in names:
         inside = names[names.index(".git") + 1 :]
         if piece["kind"] == "link" or (not inside and piece["kind"] != "folder"):
             return _GIT
+        if not inside and (os.path.islink(place := f"{workspace}/{piece['path']}") or os.path.isfile(place)):
+            return "it would replace what ties this folder to its repository"
         if _GIT_COMMANDS.intersection(inside) and (inside[0] not in _GIT_DATA or ".git" in inside):
             return _GIT
     if piece["kind"] == "link" and not _stays_inside(piece["path"], piece["target"], workspace, hidden):

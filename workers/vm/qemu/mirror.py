@@ -133,12 +133,14 @@ class Mirror:
     def _land(self, batch: list[_Piece], agreed: dict[str, str], refused: set[str]) -> dict[str, tuple[str, str]]:
         if any(piece.data for piece in batch) and shutil.disk_usage(self._tree.root).free < SPARE_BYTES:
             raise OSError(errno.ENOSPC, "the disk is nearly full")
-        stamps = {}
+        stamps, commands = {}, guards.git_commands(self._tree.root)
         for piece in batch:
             if piece.path != self._drafting:
                 self._leave_draft()
             try:
-                stamp = None if piece.path in refused else self._land_one(msgspec.structs.asdict(piece), agreed)
+                stamp = (
+                    None if piece.path in refused else self._land_one(msgspec.structs.asdict(piece), agreed, commands)
+                )
             except (OSError, ValueError, OverflowError) as error:  # not agreed, so it is tried again after each call
                 refused.add(piece.path)
                 self._note(piece.path, f"is only in the VM for now: {_reason(error)}")
@@ -148,10 +150,10 @@ class Mirror:
                     stamps[piece.path] = stamp, piece.stamp
         return stamps
 
-    def _land_one(self, piece: Piece, agreed: dict[str, str]) -> str | None:
+    def _land_one(self, piece: Piece, agreed: dict[str, str], commands: list[str]) -> str | None:
         """The host's stamp to agree on; None while a file is not whole."""
         path, expected = piece["path"], agreed.get(piece["path"], ABSENT)
-        if why := guards.objection(piece, self._tree.root, self._hidden):
+        if why := guards.objection(piece, self._tree.root, self._hidden, commands):
             self._note(path, f"was changed only in the VM: {why}")
             return None if piece["more"] else expected
         self._drafting = path if piece["kind"] == "file" else ""
