@@ -13,10 +13,9 @@ from .errors import PerdureError
 from .fold import fold
 from .log import Log
 from .paths import Home
-from .tools import SCREEN_VERBS, census, subject_of
+from .tools import BOOKKEEPING, SCREEN_VERBS, census, subject_of
 
 BRIEF_CHARACTERS = 300
-BOOKKEEPING = ("plan", "task")  # calls that are about the work, and no evidence of it
 
 
 class Words(Struct, tag="words", tag_field="kind"):

@@ -58,6 +58,7 @@ VERBS = {verb.tool.name: verb for verb in (
 # fmt: on
 
 SCREEN_VERBS = tuple(name for name, verb in VERBS.items() if verb.runner == "screen")
+BOOKKEEPING = ("plan", "task")  # calls that are about the work, and no part of it
 MAX_DEPTH = 64
 _TYPES: dict[str, Any] = {"string": str, "integer": int, "number": (int, float), "array": list}
 

@@ -8,7 +8,7 @@ from rich.cells import chop_cells, set_cell_size
 from ...protocol import records as r
 from ...protocol.errors import PerdureError
 from ...protocol.text import one_line, printable
-from ...protocol.tools import arguments_of, subject_of
+from ...protocol.tools import BOOKKEEPING, arguments_of, subject_of
 from ..events import brief, whole_call
 from ..table import counted
 from .ink import hang, paint
@@ -27,7 +27,7 @@ def question(asked: r.Question, width: int) -> list[str]:
 
 
 def start(call: r.Call, width: int) -> list[str]:
-    subject = "" if call.name in ("plan", "task") else brief(subject_of(call))
+    subject = "" if call.name in BOOKKEEPING else brief(subject_of(call))
     return hang("● ", f"{one_line(call.name)} {subject}", width, "bold", "bold blue")
 
 

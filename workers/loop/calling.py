@@ -17,7 +17,7 @@ from ...protocol.messages.vm import Execute, Interrupt, Owner, Prepare, Prepared
 from ...protocol.secrets import mask, mask_bytes
 from ...protocol.settings import APPROVALS, BACKENDS, Approval, Backend, Settings
 from ...protocol.state import State, Turn
-from ...protocol.tools import VERBS, arguments_of
+from ...protocol.tools import BOOKKEEPING, VERBS, arguments_of
 from ...protocol.usage import Totals
 from . import plans
 from .compaction import MIN_TOKENS, RESULTS, fit
@@ -144,7 +144,7 @@ class Calling:
         return True
 
     def _reason_to_ask(self, call: r.Call, prepared: Prepared) -> str:
-        if self.approval == "ask" and call.name not in ("plan", "task"):
+        if self.approval == "ask" and call.name not in BOOKKEEPING:
             return prepared.ask or "The approval mode is `ask`."
         return prepared.ask if self.approval == "auto" else ""
 
@@ -152,7 +152,7 @@ class Calling:
         assert self.turn.dispatch
         if call.name == "delegate":
             await self._children.run(self, call)
-        elif call.name in ("plan", "task"):
+        elif call.name in BOOKKEEPING:
             plan = plans.revise(self.session.state.history.plan, call.name, call.arguments)
             self.log_result("ok", plans.describe(plan), plan=plan)
         elif call.name in VERBS and VERBS[call.name].runner == "memory":
