@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     if sys.argv[1:] == ["acp"]:  # an editor is waiting, and the relay has no use for click
-        from .relay import main as relay
+        from .acp.relay import main as relay
 
         relay(None)
     else:

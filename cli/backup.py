@@ -13,8 +13,8 @@ import click
 from ..protocol.errors import PerdureError
 from ..protocol.paths import Home
 from ..protocol.text import one_line
-from ..supervisor import backup as backups
-from ..supervisor.service import label_of
+from ..supervisor.ops import backup as backups
+from ..supervisor.ops.service import label_of
 from .common import pass_home, profile, say
 from .table import counted
 

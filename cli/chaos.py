@@ -17,8 +17,8 @@ from ..protocol.text import printable
 from .common import emit_json, say
 
 if TYPE_CHECKING:
-    from ..supervisor.chaos.report import Report, Times
-    from ..supervisor.chaos.trial import Trial
+    from ..supervisor.ops.chaos.report import Report, Times
+    from ..supervisor.ops.chaos.trial import Trial
 
 PROGRAM = (sys.executable, "-Pc", "from perdure.cli import main; main()")
 MAX_SHOWN = 20  # breaches; the folder that is kept has them all
@@ -75,11 +75,11 @@ def chaos(
     It brings its own model, and touches neither your home nor a stack that is running. Exits 1 on any breach, and
     then keeps the throwaway home.
     """
-    from ..supervisor.chaos import targets
-    from ..supervisor.chaos.audit import audit
-    from ..supervisor.chaos.report import report_of
-    from ..supervisor.chaos.site import Site
-    from ..supervisor.chaos.trial import Plan, Trial
+    from ..supervisor.ops.chaos import targets
+    from ..supervisor.ops.chaos.audit import audit
+    from ..supervisor.ops.chaos.folder import Site
+    from ..supervisor.ops.chaos.report import report_of
+    from ..supervisor.ops.chaos.trial import Plan, Trial
 
     targets.check_system()
     plan = Plan(kills, int.from_bytes(os.urandom(3)) if seed is None else seed, sessions, rate, backend, hang_s)

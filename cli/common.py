@@ -17,7 +17,7 @@ from ..protocol.text import printable
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-    from ..protocol.client import Client
+    from ..protocol.wire.blocking import Client
 
 P = ParamSpec("P")
 
@@ -39,8 +39,8 @@ def pass_home(command: Callable[Concatenate[Home, P], None]) -> Callable[P, None
 
 def connect(home: Home, worker: str = "loop") -> "Client":
     """Starts the stack if needed, and again if it dies."""
-    from ..protocol.client import Client
-    from ..supervisor.launch import Stack
+    from ..protocol.wire.blocking import Client
+    from ..supervisor.ops.stack import Stack
 
     stack = Stack(home, os.environ)
     stack.connect(worker)
@@ -80,7 +80,7 @@ class _SessionId(click.ParamType[str]):
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
         from click.shell_completion import CompletionItem
 
-        from ..protocol.log import session_ids
+        from ..protocol.store.reader import session_ids
 
         home = Home.find(os.environ, ctx.find_root().params.get("profile"), must_exist=False)
         return [CompletionItem(name) for name in sorted(session_ids(home)) if name.startswith(incomplete)]

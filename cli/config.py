@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from ..protocol import control
-from ..protocol.concealing import HIDDEN, conceal, conceal_arguments
-from ..protocol.config import differences, explain
 from ..protocol.errors import PerdureError
 from ..protocol.paths import Home
-from ..protocol.schema import Key, flatten
 from ..protocol.settings import Settings
+from ..protocol.settings.config import differences, explain
+from ..protocol.settings.redact import HIDDEN, conceal, conceal_arguments
+from ..protocol.settings.schema import Key, flatten
 from ..protocol.text import one_line
+from ..protocol.wire import control
 from .common import emit_json, pass_home, say
 
 _MAX_PADDED = 60  # a longer setting pushes its own source to the right, and no other's

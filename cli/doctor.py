@@ -9,8 +9,8 @@ import click
 
 from ..protocol.paths import Home
 from ..protocol.text import printable
-from ..supervisor.doctor import Finding, examine
-from ..supervisor.doctor.trial import TIMEOUT_S
+from ..supervisor.ops.doctor import Finding, examine
+from ..supervisor.ops.doctor.trial import TIMEOUT_S
 from .common import emit_json, pass_home, say
 from .table import counted
 

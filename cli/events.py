@@ -1,9 +1,9 @@
 """A session's events in plain words, for every command that follows a turn."""
 
-from ..protocol import records as r
 from ..protocol.messages.events import Logged, explain_refusal
+from ..protocol.session import records as r
+from ..protocol.session.tools import subject_of
 from ..protocol.text import one_line
-from ..protocol.tools import subject_of
 
 RETRIED = "The answer was interrupted, and begins again."
 _REMEDIES = {

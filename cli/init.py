@@ -11,17 +11,16 @@ from typing import Any
 import click
 from msgspec import Struct, convert
 
-from ..protocol import config
-from ..protocol.config import MAX_KEY_BYTES
-from ..protocol.disk import LocalDisk, write_whole
-from ..protocol.endpoints import deployment_of, names_responses, tidy_url
 from ..protocol.errors import PerdureError
 from ..protocol.messages.loop import ModelList
 from ..protocol.paths import Home
-from ..protocol.settings import Model, Settings
+from ..protocol.settings import Model, Settings, config
+from ..protocol.settings.config import MAX_KEY_BYTES
+from ..protocol.settings.endpoints import deployment_of, names_responses, tidy_url
+from ..protocol.store.disk import LocalDisk, write_whole
 from ..protocol.text import decode_saved, one_line
-from ..supervisor import local
-from ..supervisor.doctor.trial import offered, one_request
+from ..supervisor.ops import local
+from ..supervisor.ops.doctor.trial import offered, one_request
 from .common import confirmer, has_terminal, profile, say
 from .doctor import timeout_option
 from .presets import PRESETS, Preset, config_text

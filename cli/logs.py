@@ -11,14 +11,14 @@ from collections.abc import Iterator
 import click
 import msgspec
 
-from ..protocol import journal
 from ..protocol.errors import PerdureError
-from ..protocol.journal import Line
 from ..protocol.paths import Home
-from ..protocol.schema import nearest
+from ..protocol.settings.schema import nearest
+from ..protocol.store import process_log
+from ..protocol.store.process_log import Line
 from ..protocol.text import one_line, printable
 from .common import SESSION_ID, pass_home, say
-from .moments import EXAMPLES, moment
+from .times import EXAMPLES, moment
 
 _WORKERS = {
     "supervisor": "blue",
@@ -90,7 +90,7 @@ def logs(
     if follow:
         threading.Thread(target=_leave_with_the_reader, daemon=True).start()
     line = None
-    for line in _read(journal.read(home, wanted, lines, follow=follow)):
+    for line in _read(process_log.read(home, wanted, lines, follow=follow)):
         _show_json(line) if as_json else show(line)
     if line is None and lines != 0:
         _explain_silence(home, session)
@@ -140,7 +140,10 @@ def _read(lines: Iterator[Line]) -> Iterator[Line]:
 
 def _explain_silence(home: Home, session: str | None) -> None:
     if session and not home.session(session).is_dir():
-        from ..protocol.catalog import not_found
+        from ..protocol.views.listing import not_found
 
         raise not_found(home, session)
-    say("No line matches." if journal.path(home).exists() else f"Nothing has been logged in {home.root} yet.", dim=True)
+    say(
+        "No line matches." if process_log.path(home).exists() else f"Nothing has been logged in {home.root} yet.",
+        dim=True,
+    )

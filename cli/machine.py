@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..protocol import catalog
 from ..protocol.errors import PerdureError
-from ..protocol.frames import Ok
 from ..protocol.messages import machines
 from ..protocol.messages.calls import Outcome
 from ..protocol.paths import Home
 from ..protocol.text import one_line
+from ..protocol.views import listing
+from ..protocol.wire.frames import Ok
 from .common import SESSION_ID, connect, emit_json, pass_home, say
 from .table import print_table
 
 if TYPE_CHECKING:
-    from ..protocol.client import Client
+    from ..protocol.wire.blocking import Client
 
 VISIT_S = 5.0  # while a shell is open, its machine is kept, and its files copied, this often
 
@@ -39,8 +39,8 @@ def machine() -> None:
 @pass_home
 def build(home: Home, desktop: bool, force: bool, mirrors: tuple[str, ...]) -> None:
     """Make the VM image from Debian's packages, and print its folder. It needs no root."""
-    from ..supervisor import image
-    from ..supervisor.launch import Stack
+    from ..supervisor.ops import image
+    from ..supervisor.ops.stack import Stack
 
     began = time.monotonic()
     # So that the build is cleared away. mmdebstrap is stopped with SIGINT, and must not inherit it as ignored.
@@ -122,12 +122,12 @@ def screenshot(home: Home, session: str, output: str | None) -> None:
 @machine.command()
 @click.argument("session", type=SESSION_ID, metavar="ID")
 @click.argument("name", default="latest")
-@click.option("--list", "listing", is_flag=True, help="Take none, and print the names of those that there are.")
+@click.option("--list", "only_list", is_flag=True, help="Take none, and print the names of those that there are.")
 @pass_home
-def snapshot(home: Home, session: str, name: str, listing: bool) -> None:
+def snapshot(home: Home, session: str, name: str, only_list: bool) -> None:
     """Save a VM's memory and disk as NAME (default: latest), in place of any snapshot so named."""
     session, client = _reach(home, session)
-    if listing:
+    if only_list:
         for known in client.call(machines.ListSnapshots(session), machines.Notes).lines:
             click.echo(one_line(known))
         return
@@ -154,7 +154,7 @@ def stop(home: Home, sessions: tuple[str, ...], every: bool) -> None:
     """Stop machines. A call in progress ends as unknown, and a session's next call gets a new machine."""
     if every == bool(sessions):
         raise click.UsageError("Name a session, or give --all.")
-    chosen = [catalog.open_log(home, session).session for session in sessions]
+    chosen = [listing.open_log(home, session).session for session in sessions]
     epochs = {one.session: one.epoch for one in _running(home)}
     for session in dict.fromkeys(chosen or epochs):
         if session in epochs:
@@ -164,7 +164,7 @@ def stop(home: Home, sessions: tuple[str, ...], every: bool) -> None:
 
 def _reach(home: Home, session: str) -> tuple[str, "Client"]:
     """A session that does not exist is no reason to start the stack."""
-    return catalog.open_log(home, session).session, connect(home, "vm")
+    return listing.open_log(home, session).session, connect(home, "vm")
 
 
 def _running(home: Home) -> list[machines.MachineInfo]:

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 from msgspec.structs import asdict
 
-from ..protocol import facts
-from ..protocol.frames import Message
-from ..protocol.link import M, expect
 from ..protocol.messages import memory as m
 from ..protocol.paths import Home, new_key
+from ..protocol.store import facts
 from ..protocol.text import one_line, printable, well_formed
+from ..protocol.wire.frames import Message
+from ..protocol.wire.link import M, expect
 from .common import SESSION_ID, connect, emit_json, pass_home, say
 from .table import counted
 
@@ -46,7 +46,7 @@ def search(
 ) -> None:
     """Find messages by keywords or by a question, which may name a speaker and a date."""
     if session and not home.session(session).is_dir():
-        from ..protocol.catalog import not_found
+        from ..protocol.views.listing import not_found
 
         raise not_found(home, session)
     folder = well_formed(str(workspace)) if workspace else None

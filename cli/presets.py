@@ -4,9 +4,9 @@ import json
 import textwrap
 from typing import NamedTuple
 
-from ..protocol.endpoints import DEFAULTS
-from ..protocol.schema import flatten
 from ..protocol.settings import Provider, Settings
+from ..protocol.settings.endpoints import DEFAULTS
+from ..protocol.settings.schema import flatten
 
 
 class Preset(NamedTuple):

@@ -37,7 +37,7 @@ COMMANDS = {
         "down": ("stack", "Stop every process of the stack."),
         "restart": ("stack", "Load new code, losing no turn."),
         "status": ("status", "Show the workers and the open turns."),
-        "top": ("top", "Watch the stack live."),
+        "top": ("status.top", "Watch the stack live."),
         "logs": ("logs", "Show what the workers printed."),
         "backup": ("backup", "Write the home to one archive."),
         "restore": ("backup", "Fill a home from an archive."),
@@ -70,7 +70,7 @@ class Root(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _ALL and not args[0].startswith("-") and not ctx.resilient_parsing:
-            from ..protocol.schema import nearest
+            from ..protocol.settings.schema import nearest
 
             ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest(args[0], _ALL)!r}?")
         return super().resolve_command(ctx, args)
@@ -121,6 +121,6 @@ def perdure(ctx: click.Context, profile: str | None) -> None:
 @click.pass_context
 def acp(ctx: click.Context) -> None:
     """Speak the Agent Client Protocol on stdio, for an editor. Starts the stack if needed."""
-    from .relay import main
+    from .acp.relay import main
 
     main(ctx.find_root().params["profile"])

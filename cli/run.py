@@ -5,18 +5,18 @@ import sys
 
 import click
 
-from ..protocol.client import Client
 from ..protocol.errors import PerdureError
-from ..protocol.frames import Ok
-from ..protocol.log import Log
 from ..protocol.messages import loop as m
 from ..protocol.messages.events import Cursor, Ended
 from ..protocol.paths import Home, new_key, new_session_id
+from ..protocol.store.reader import Log
 from ..protocol.text import decode_saved, well_formed
-from ..supervisor.launch import Stack
+from ..protocol.wire.blocking import Client
+from ..protocol.wire.frames import Ok
+from ..supervisor.ops.stack import Stack
 from .common import SESSION_ID, confirmer, connect, emit_json, has_terminal, pass_home, say
 from .events import why_it_stopped
-from .following import Follower, first_interrupt
+from .follow import Follower, first_interrupt
 
 
 @click.command()
@@ -163,7 +163,7 @@ def _must_exist(home: Home, session: str) -> Log:
     try:
         return Log(home, session)
     except PerdureError:
-        from ..protocol.catalog import not_found
+        from ..protocol.views.listing import not_found
 
         raise not_found(home, session) from None
 

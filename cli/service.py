@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
-from ..protocol import config
-from ..protocol.disk import LocalDisk, write_whole
 from ..protocol.errors import PerdureError
 from ..protocol.paths import Home
-from ..supervisor.service import Target, backup_units, label_of, stack_unit, unit_folder
+from ..protocol.settings import config
+from ..protocol.store.disk import LocalDisk, write_whole
+from ..supervisor.ops.service import Target, backup_units, label_of, stack_unit, unit_folder
 from .common import pass_home, profile, say
 
 
@@ -67,7 +67,7 @@ def _check_settings(home: Home) -> None:
     if names := sorted(config.variables(os.environ)):
         say(f"The service will not see this shell's {', '.join(names)}. Put what it needs in {home.config}.")
     if settings.model.provider == "local":
-        from ..supervisor import local
+        from ..supervisor.ops import local
 
         if not local.is_ready(settings):
             say("The service has no model yet: run `perdure init`, or `perdure up --yes` once to fetch the local one.")

@@ -5,9 +5,9 @@ import sys
 
 import click
 
-from ..protocol.disk import LocalDisk
 from ..protocol.paths import WORKERS, Home
-from ..supervisor.launch import Stack
+from ..protocol.store.disk import LocalDisk
+from ..supervisor.ops.stack import Stack
 from .common import confirmer, pass_home, say
 
 
@@ -63,10 +63,10 @@ def _cancel_all(stack: Stack, sessions: list[str]) -> None:
     """Only the loop writes the logs, so a dead stack is started for this."""
     from contextlib import suppress
 
-    from ..protocol.client import Client
     from ..protocol.errors import PerdureError
-    from ..protocol.frames import Ok
     from ..protocol.messages.loop import CancelTurn, Describe, Follow, SessionInfo
+    from ..protocol.wire.blocking import Client
+    from ..protocol.wire.frames import Ok
 
     stack.connect()
     client = Client(stack.home, "loop", stack.tend)

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from ..protocol import catalog
 from ..protocol.paths import Home
-from ..protocol.spending import DIMENSIONS, Dimension, Row, spending
 from ..protocol.text import one_line
+from ..protocol.views import listing
+from ..protocol.views.spending import DIMENSIONS, Dimension, Row, spending
 from .common import SESSION_ID, emit_json, pass_home, say
 from .table import print_table
 
@@ -65,7 +65,7 @@ def usage(
     """
     if as_json and as_csv:
         raise click.UsageError("Choose one of --json and --csv.")
-    chosen = {catalog.open_log(home, session).session for session in sessions}
+    chosen = {listing.open_log(home, session).session for session in sessions}
     found = spending(home, by, since, until, chosen or None)
     if as_json:
         rows = [_fields(row, by) for row in found.rows]

@@ -1,1 +1,3 @@
-"""Keeps the workers running, and holds what acts on a whole stack."""
+"""Keeps the workers running. `ops` holds what acts on a whole home."""
+
+from .. import protocol as protocol  # it finds the released name `perdure.supervisor.launch`

@@ -11,9 +11,9 @@ from typing import cast
 import msgspec
 
 from ..protocol import locks, system
-from ..protocol.control import Mode
 from ..protocol.errors import PerdureError
 from ..protocol.paths import Home
+from ..protocol.wire.control import Mode
 from .core import Supervisor
 
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Literal
 
-from ..protocol.control import WorkerStatus
+from ..protocol.wire.control import WorkerStatus
 
 START_S = 10.0  # to become ready, at least
 FIRST_DELAY_S, MAX_DELAY_S = 0.02, 5.0

@@ -9,18 +9,20 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ..protocol import config, control, locks, system
-from ..protocol.disk import LocalDisk
+from ..protocol import locks, system
 from ..protocol.errors import PerdureError, Problem
-from ..protocol.journal import Line
 from ..protocol.paths import WORKERS, Home, socket_address
-from ..protocol.settings import Settings
-from . import saved, watch
-from .collector import Collector
-from .family import Family
-from .leftovers import end_everything
-from .notify import Notifier
+from ..protocol.settings import Settings, config
+from ..protocol.store import last_start
+from ..protocol.store.disk import LocalDisk
+from ..protocol.store.process_log import Line
+from ..protocol.wire import control
+from . import file_watch
+from .children import Family
+from .log_writer import Collector
+from .orphans import end_everything
 from .pipes import Pipes
+from .systemd import Notifier
 
 OVERSLEPT_S = 1.0
 IDLE_CHECKS = 10  # in each `supervisor.idle_s`
@@ -41,7 +43,7 @@ class Supervisor:
         self._family = Family(home, self._pipes, self._collector, self._settings)
         self._listener = self._listen()
         self._watching = False
-        saved.save(home, mode, os.environ)
+        last_start.save(home, mode, os.environ)
 
     def run(self) -> None:
         """Returns after a deliberate stop, with no process left."""
@@ -69,7 +71,7 @@ class Supervisor:
         self._notifier.tend(ready=ready)
         if not self._watching and any(child.state == "running" for child in self._family.workers.values()):
             self._watching = True
-            self._pipes.open(watch.watch(self._home, source=self._reload), self._changed)
+            self._pipes.open(file_watch.watch(self._home, source=self._reload), self._changed)
         due = min(at for at in (*times, self._notifier.due) if at is not None)
         self._pipes.wait(max(0.0, due - (before := time.monotonic())))
         now = time.monotonic()
@@ -101,7 +103,7 @@ class Supervisor:
             case control.Stay():
                 if self._mode == "on_demand" and not self._family.leaving:
                     self._mode = "up"
-                    saved.save(self._home, self._mode, os.environ)
+                    last_start.save(self._home, self._mode, os.environ)
             case control.Down(if_unused):
                 if not if_unused or self._claim_unused():
                     self._leave("asked to")
@@ -138,9 +140,9 @@ class Supervisor:
         self._pipes.watch(numbers, read)
 
     def _changed(self, what: bytes) -> None:
-        if what == watch.SOURCE:
+        if what == file_watch.SOURCE:
             self._restart(None)
-        elif what == watch.BLIND:
+        elif what == file_watch.BLIND:
             self._collector.say("warning", "cannot watch files; config.toml is read when a client connects")
         else:
             self._read_config()
@@ -162,7 +164,7 @@ class Supervisor:
     def _apply(self, settings: Settings) -> None:
         self._settings, command = settings, list[str]()
         if settings.model.provider == "local":
-            from . import local
+            from .ops import local
 
             path = self._home.socket("model")
             if local.is_ready(settings):
@@ -183,7 +185,7 @@ class Supervisor:
         if not self._family.leaving:
             self._collector.say("info", f"stopping: {why}")
             self._notifier.send("STOPPING=1")
-            saved.forget(self._home)
+            last_start.forget(self._home)
             self._family.leaving = True
             for child in self._family:
                 self._family.stop(child)

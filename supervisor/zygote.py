@@ -14,8 +14,9 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from ..protocol import control, system
+from ..protocol import system
 from ..protocol.paths import Home
+from ..protocol.wire import control
 
 RUNTIME = "perdure.workers.runtime"
 

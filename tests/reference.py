@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from perdure.cli.root import COMMANDS, perdure
-from perdure.protocol.endpoints import DEFAULTS
-from perdure.protocol.schema import keys, sections
 from perdure.protocol.settings import Model
+from perdure.protocol.settings.endpoints import DEFAULTS
+from perdure.protocol.settings.schema import keys, sections
 
 DOCS = Path(__file__).parent.parent / "docs"
 NOTICE = "<!-- Written by `make docs` from {}. Edit that, not this page. -->"
@@ -69,7 +69,7 @@ def commands_page():
 
 
 def settings_page():
-    parts = ["# Settings", NOTICE.format("protocol/settings.py and tests/reference.py"), SETTINGS_RULES]
+    parts = ["# Settings", NOTICE.format("protocol/settings/__init__.py and tests/reference.py"), SETTINGS_RULES]
     for name, kind, named in sections():
         parts.append(f"## [{name}{'.NAME' * named}]")
         if named and kind is Model:

@@ -18,12 +18,13 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
-from ..protocol import control, locks, system
+from ..protocol import locks, system
 from ..protocol.errors import PerdureError
 from ..protocol.paths import WORKERS, Home
-from ..protocol.peer import Peer
 from ..protocol.settings import Settings
-from ..protocol.sockets import Router
+from ..protocol.wire import control
+from ..protocol.wire.peer import Peer
+from ..protocol.wire.sockets import Router
 from .server import Server
 
 PINGS_PER_HANG = 4

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
-from ..protocol import frames
 from ..protocol.errors import PerdureError
-from ..protocol.frames import Abandon, Failure, Message, Working
+from ..protocol.wire import frames
+from ..protocol.wire.frames import Abandon, Failure, Message, Working
 
 VOUCH_S = 0.2  # a request that has been open this long is told that it has not killed the worker
 PROBE_S = 5.0  # and again this often, which is also how a caller that has gone is found out

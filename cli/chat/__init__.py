@@ -5,15 +5,15 @@ import sys
 
 import click
 
-from ...protocol import catalog
 from ...protocol.errors import PerdureError
 from ...protocol.messages.loop import check_labels
 from ...protocol.paths import Home, new_session_id
 from ...protocol.text import well_formed
-from ...supervisor.launch import Stack
+from ...protocol.views import listing
+from ...supervisor.ops.stack import Stack
 from ..common import SESSION_ID, confirmer, has_terminal, pass_home, say
 from ..run import current_folder
-from .seat import Seat
+from .options import Seat
 
 
 @click.command()
@@ -32,19 +32,19 @@ def chat(home: Home, session: str | None, latest: bool, speaker: str | None, yes
     workspace, speaker = current_folder(), speaker and well_formed(speaker)
     check_labels("chat", speaker=speaker)
     id = _latest(home, workspace) if latest else session or new_session_id()
-    if session and not home.session(id).is_dir() and (meant := catalog.nearest(home, id)):
+    if session and not home.session(id).is_dir() and (meant := listing.nearest(home, id)):
         say(f"{id!r} will be a new session. Did you mean {meant!r}?")
     stack = Stack(home, os.environ)
     seat = Seat(stack, id, workspace, stack.attach(say, confirmer(yes)), speaker, yes)
     if has_terminal() and sys.stdout.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
         from .screen import converse
     else:
-        from .lines import converse
+        from .plain import converse
     converse(seat)
 
 
 def _latest(home: Home, workspace: str) -> str:
-    for listed in catalog.page(home, limit=1, workspace=workspace, children=False).sessions:
+    for listed in listing.page(home, limit=1, workspace=workspace, children=False).sessions:
         return listed.id
     hint = "Start one with `perdure chat`, or pick one from `perdure sessions list` and name it with -s."
     raise PerdureError("no_such_session", f"No session has {workspace} as its workspace.", hint)

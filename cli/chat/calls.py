@@ -5,13 +5,13 @@ from itertools import islice, takewhile
 
 from rich.cells import chop_cells, set_cell_size
 
-from ...protocol import records as r
 from ...protocol.errors import PerdureError
+from ...protocol.session import records as r
+from ...protocol.session.tools import BOOKKEEPING, arguments_of, subject_of
 from ...protocol.text import one_line, printable
-from ...protocol.tools import BOOKKEEPING, arguments_of, subject_of
 from ..events import brief, whole_call
 from ..table import counted
-from .ink import hang, paint
+from .render import hang, paint
 
 RESULT_LINES, DIFF_LINES = 6, 40
 MAX_COMPARED_LINES = 4000  # difflib's time grows with the square of this

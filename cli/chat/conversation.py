@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable
 from contextlib import aclosing
 
-from ...protocol import records as r
 from ...protocol.errors import PerdureError
-from ...protocol.frames import Ok
 from ...protocol.messages import loop as m
 from ...protocol.messages.events import Cursor, Ended, Logged, Meter, Said
 from ...protocol.paths import new_key
+from ...protocol.session import records as r
+from ...protocol.session.usage import Totals
 from ...protocol.text import one_line
-from ...protocol.usage import Totals
-from . import slash
-from .keeper import Keeper
-from .seat import Seat
+from ...protocol.wire.frames import Ok
+from . import commands
+from .options import Seat
+from .restarts import Keeper
 from .view import View
 
 MAX_UNSENT = 100
@@ -32,7 +32,7 @@ class Conversation:
         self.question_rows = 0
         self.keeper = Keeper(seat.stack, self._note)
         self._seat, self._view, self._changed, self._peer = seat, view, changed, self.keeper.peer
-        self._unsent: asyncio.Queue[str | slash.Command] = asyncio.Queue(MAX_UNSENT)
+        self._unsent: asyncio.Queue[str | commands.Command] = asyncio.Queue(MAX_UNSENT)
         self._opened: asyncio.Future[tuple[m.SessionInfo, Cursor]] = asyncio.Future()
         self._beginning = ""  # the key of a turn that was sent, until its `user` record arrives
         self._withdrawn = False  # Ctrl-C came before the message that is being sent had left
@@ -54,7 +54,7 @@ class Conversation:
             await asyncio.gather(*tasks, return_exceptions=True)
             self._peer.link.close()
 
-    def send(self, typed: str | slash.Command) -> None:
+    def send(self, typed: str | commands.Command) -> None:
         if self._unsent.full():
             raise PerdureError("overloaded", f"{MAX_UNSENT} lines are waiting to be sent.", "See `perdure status`.")
         self._unsent.put_nowait(typed)
@@ -74,8 +74,8 @@ class Conversation:
             await self._open()
         else:
             self._note(f"New session {self._seat.session} in {one_line(self._seat.workspace)}. /help lists the keys.")
-        while (typed := await self._unsent.get()) != slash.DETACH:
-            self.sending = "summarising" if typed == slash.COMPACT else "sending"
+        while (typed := await self._unsent.get()) != commands.DETACH:
+            self.sending = "summarising" if typed == commands.COMPACT else "sending"
             try:
                 await (self._say(typed) if isinstance(typed, str) else self._obey(typed))
             except PerdureError as error:
@@ -128,7 +128,7 @@ class Conversation:
             self._beginning, self.cancelling = "", False
             raise
 
-    async def _obey(self, command: slash.Command) -> None:
+    async def _obey(self, command: commands.Command) -> None:
         request = command.request(self._seat)
         await self._open()
         info = await self._peer.call(request, m.SessionInfo)

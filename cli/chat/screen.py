@@ -17,16 +17,16 @@ from prompt_toolkit.output import ColorDepth, create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.widgets import SearchToolbar, TextArea
 
-from ...protocol import records as r
 from ...protocol.errors import PerdureError
 from ...protocol.messages.loop import check_prompt
+from ...protocol.session import records as r
 from ...protocol.text import one_line, well_formed
 from ..common import profile, say
-from . import slash
+from . import commands
 from .conversation import Conversation
 from .footer import SPIN_S, activity, fit, footer
-from .ink import hang, paint
-from .seat import Seat
+from .options import Seat
+from .render import hang, paint
 from .view import View
 
 FRAME_S = 0.04
@@ -144,14 +144,14 @@ class Screen:
 
     def _below(self) -> AnyFormattedText:
         width, typed = self._app.output.get_size().columns, self._input.text
-        offers = [usage for usage, _ in slash.help_rows() if typed[:1] == "/" and usage.startswith(typed.strip())]
+        offers = [usage for usage, _ in commands.help_rows() if typed[:1] == "/" and usage.startswith(typed.strip())]
         standing = footer(self._seat.session, self.talk.turn, self.talk.meter, width)
         return ANSI(paint(self._tip or fit(offers, width) or standing, "dim"))
 
     def _make_input(self, search: SearchToolbar) -> TextArea:
         area = TextArea(
             history=InMemoryHistory(self._seat.earlier_messages()),
-            completer=WordCompleter(list(slash.COMMANDS), sentence=True),
+            completer=WordCompleter(list(commands.COMMANDS), sentence=True),
             complete_while_typing=False,
             search_field=search,
             dont_extend_height=True,
@@ -196,13 +196,13 @@ class Screen:
 
     def _submit(self, line: str) -> None:
         try:
-            command = slash.parse(line)
+            command = commands.parse(line)
             if command is None:
                 check_prompt(line, [])
                 self.talk.send(line)
             elif command.name == "/help":
-                self._view.table([*_KEYS, *slash.help_rows()])
-            elif command == slash.DETACH:
+                self._view.table([*_KEYS, *commands.help_rows()])
+            elif command == commands.DETACH:
                 self._leave()
             else:
                 self.talk.send(command)
@@ -232,7 +232,7 @@ class Screen:
         if self._leaving:
             self._exit()
         else:
-            self.talk.send(slash.DETACH)
+            self.talk.send(commands.DETACH)
             self._leaving, self._tip = True, "Leaving once all is sent. Ctrl-D again leaves now."
 
     def _clear(self) -> None:

@@ -3,13 +3,13 @@
 import shutil
 from collections.abc import Sequence
 
-from ...protocol import records as r
 from ...protocol.errors import Problem
 from ...protocol.messages.events import Ended, Logged, Said
+from ...protocol.session import records as r
 from ...protocol.text import clip, one_line
 from ..events import RETRIED, aside, why_it_stopped
 from . import calls
-from .ink import MAX_BLOCK_CHARACTERS, Prose, draw_markdown, hang
+from .render import MAX_BLOCK_CHARACTERS, Prose, draw_markdown, hang
 
 MAX_COLUMNS = 120
 MESSAGE_CHARACTERS = 4000  # that are shown of a user's message

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ...protocol import catalog
 from ...protocol.errors import PerdureError
-from ...protocol.frames import Ok
-from ...protocol.log import Log
 from ...protocol.messages.loop import Compact, DeleteSession, ForkSession, RewindSession, SessionInfo
 from ...protocol.paths import Home, new_key, new_session_id
-from ...protocol.state import State
+from ...protocol.session.state import State
+from ...protocol.store.reader import Log
 from ...protocol.text import one_line
+from ...protocol.views import listing
+from ...protocol.wire.frames import Ok
 from ..common import SESSION_ID, connect, emit_json, has_terminal, pass_home, say
 from ..table import counted
 from .read import json_option, session_argument
 
 if TYPE_CHECKING:  # the commands that only read should not pay for importing ZeroMQ
-    from ...protocol.client import Client
+    from ...protocol.wire.blocking import Client
 
 _UNITS_S = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 7 * 86400, "years": 365 * 86400}
 _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask. With no terminal, nothing is asked anyway.")
@@ -31,7 +31,7 @@ _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask. With n
 @pass_home
 def compact(home: Home, session: str, as_json: bool) -> None:
     """Summarise the model's context now. The transcript stays whole."""
-    before = catalog.open_log(home, session).state().fill
+    before = listing.open_log(home, session).state().fill
     info = connect(home).call(Compact(session, new_key()), SessionInfo)
     _tell(info, as_json, f"Compacted {session}: its context went from about {before:,} to {info.meter.fill:,} tokens.")
 
@@ -44,7 +44,7 @@ def compact(home: Home, session: str, as_json: bool) -> None:
 @pass_home
 def fork(home: Home, session: str, target: str | None, to_turn: int | None, as_json: bool) -> None:
     """Copy a conversation into a new session, and print its id."""
-    catalog.open_log(home, session)
+    listing.open_log(home, session)
     info = connect(home).call(ForkSession(session, new_key(), target or new_session_id(), to_turn), SessionInfo)
     _tell(info, as_json, f"Forked {session} with {counted(info.turns, 'turn')}. The two share a workspace.")
     if not as_json:
@@ -61,7 +61,7 @@ def fork(home: Home, session: str, target: str | None, to_turn: int | None, as_j
 @pass_home
 def rewind(home: Home, session: str, to_turn: int, expected_revision: str | None, as_json: bool) -> None:
     """Take the later turns out of the conversation. Files and usage stay as they are."""
-    catalog.open_log(home, session)
+    listing.open_log(home, session)
     info = connect(home).call(RewindSession(session, new_key(), to_turn, expected_revision), SessionInfo)
     _tell(info, as_json, f"Rewound {session} to turn {to_turn}. Its next turn is number {info.turns + 1}.")
 
@@ -73,7 +73,7 @@ def rewind(home: Home, session: str, to_turn: int, expected_revision: str | None
 @pass_home
 def delete(home: Home, ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Delete sessions for good. Their workspaces stay."""
-    doomed = {session: _uid(catalog.open_log(home, session).state()) for session in ids}
+    doomed = {session: _uid(listing.open_log(home, session).state()) for session in ids}
     _confirm(f"Delete {', '.join(doomed)} for good?", yes)
     loop = connect(home)
     for session, uid in doomed.items():
@@ -123,9 +123,9 @@ def prune(home: Home, age_s: float, dry_run: bool, yes: bool, as_json: bool) -> 
         emit_json({"dry_run": dry_run, "deleted": deleted, "kept": kept})
 
 
-def _prunable(home: Home, cutoff: float) -> tuple[dict[str, catalog.Listed], dict[str, str]]:
+def _prunable(home: Home, cutoff: float) -> tuple[dict[str, listing.Listed], dict[str, str]]:
     """The old sessions that can go, and why each of the other old ones stays."""
-    old = {listed.id: listed for listed in catalog.listing(home, before=cutoff)}
+    old = {listed.id: listed for listed in listing.listing(home, before=cutoff)}
     kept = {session: listed.problem.message for session, listed in old.items() if listed.problem}
     kept |= {session: "its turn is open." for session, listed in old.items() if listed.open}
     for session, listed in old.items():
@@ -134,7 +134,7 @@ def _prunable(home: Home, cutoff: float) -> tuple[dict[str, catalog.Listed], dic
     return {session: listed for session, listed in old.items() if session not in kept}, kept
 
 
-def _delete_unless_used(loop: "Client", home: Home, listed: catalog.Listed) -> str | None:
+def _delete_unless_used(loop: "Client", home: Home, listed: listing.Listed) -> str | None:
     """The reason, if it stays. Hours may have passed at the prompt, so it is looked at again."""
     try:
         log = Log(home, listed.id)

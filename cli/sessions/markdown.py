@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from ...protocol.state import State
+from ...protocol.session.state import State
 from ...protocol.text import one_line
-from ...protocol.transcript import Message
+from ...protocol.views.transcript import Message
 from ..table import counted
 from .text import label_of, usage_line
 

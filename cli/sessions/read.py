@@ -9,18 +9,17 @@ from typing import Any
 import click
 import msgspec
 
-from ...protocol import catalog
-from ...protocol import verify as checks
 from ...protocol.errors import PerdureError
-from ...protocol.escapes import escape_line_breaks
-from ...protocol.fold import fold
-from ...protocol.log import Log, restore
 from ...protocol.paths import Home
-from ...protocol.records import Damage, Entry
-from ...protocol.report import report as report_of
-from ...protocol.state import State
-from ...protocol.text import one_line, printable
-from ...protocol.transcript import Message, transcript
+from ...protocol.session.fold import fold
+from ...protocol.session.records import Damage, Entry
+from ...protocol.session.state import State
+from ...protocol.store import verify as checks
+from ...protocol.store.reader import Log, restore
+from ...protocol.text import escape_line_breaks, one_line, printable
+from ...protocol.views import listing
+from ...protocol.views.report import report as report_of
+from ...protocol.views.transcript import Message, transcript
 from ..common import SESSION_ID, emit_json, pass_home, say
 from ..table import counted, print_table
 from . import text
@@ -33,7 +32,7 @@ _output_option = click.option("-o", "--output", type=_FILE, help="Write to this 
 
 @click.command("list")
 @click.option(
-    "-n", "--limit", type=click.IntRange(1), help=f"How many. [default: {catalog.PAGE_SESSIONS}; all as JSON]"
+    "-n", "--limit", type=click.IntRange(1), help=f"How many. [default: {listing.PAGE_SESSIONS}; all as JSON]"
 )
 @click.option("--all", "everything", is_flag=True, help="List every session.")
 @click.option("--cursor", help="Go on after an earlier page.")
@@ -46,9 +45,9 @@ def list_(
     """List sessions, the most recently written first."""
     workspace = workspace and os.path.realpath(workspace)
     if limit is None and (everything or as_json):
-        page = catalog.Page(list(catalog.listing(home, cursor=cursor, workspace=workspace)), None)
+        page = listing.Page(list(listing.listing(home, cursor=cursor, workspace=workspace)), None)
     else:
-        page = catalog.page(home, limit=limit or catalog.PAGE_SESSIONS, cursor=cursor, workspace=workspace)
+        page = listing.page(home, limit=limit or listing.PAGE_SESSIONS, cursor=cursor, workspace=workspace)
     if as_json:
         emit_json(page.sessions)
     elif page.sessions:
@@ -67,7 +66,7 @@ def list_(
 @pass_home
 def show(home: Home, session: str, full: bool, as_json: bool) -> None:
     """Print a session's transcript, turn count, usage and revision."""
-    state, messages = _conversation(_entries(catalog.open_log(home, session)))
+    state, messages = _conversation(_entries(listing.open_log(home, session)))
     if as_json:
         emit_json(_document(session, state, messages))
     else:
@@ -84,9 +83,9 @@ def report(home: Home, session: str, html: bool, output: Path | None, as_json: b
     """Set what the model said beside the calls that it really made."""
     if html and as_json:
         raise click.UsageError("Choose one of --html and --json.")
-    found = report_of(home, catalog.open_log(home, session).session)
+    found = report_of(home, listing.open_log(home, session).session)
     if html:
-        from .page import page
+        from .html import page
 
         _deliver(page(home, found), output)
     elif as_json:
@@ -106,7 +105,7 @@ def verify(home: Home, session: str | None, as_json: bool) -> None:
     if session is None:
         found = checks.verify_all(home)
     else:
-        found = {session: checks.verify(home, catalog.open_log(home, session).session)}
+        found = {session: checks.verify(home, listing.open_log(home, session).session)}
     faults = [fault for some in found.values() for fault in some]
     if as_json:
         emit_json({"ok": not faults, "sessions": len(found), "faults": faults})
@@ -133,13 +132,13 @@ def verify(home: Home, session: str | None, as_json: bool) -> None:
 @pass_home
 def export(home: Home, session: str, form: str | None, output: Path | None, as_json: bool) -> None:
     """Write a session's conversation as Markdown, JSON Lines or JSON."""
-    from ..importing.outgoing import exported
+    from ...supervisor.ops.importing.export import exported
     from .markdown import markdown
 
     if as_json and form not in (None, "json"):
         raise click.UsageError(f"Choose one of --json and --format {form}.")
     form = "json" if as_json else form or (output.suffix[1:].lower() if output else "markdown")
-    log = catalog.open_log(home, session)
+    log = listing.open_log(home, session)
     state, messages = _conversation(entries := _entries(log))
     if form == "json":
         _deliver_json(_document(session, state, messages), output)

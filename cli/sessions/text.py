@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from click import style
 
-from ...protocol.catalog import Listed
-from ...protocol.report import Deed, Report
-from ...protocol.state import State
+from ...protocol.session.state import State
+from ...protocol.session.tools import subject_of
+from ...protocol.session.usage import Totals
 from ...protocol.text import one_line, printable
-from ...protocol.tools import subject_of
-from ...protocol.transcript import Message
-from ...protocol.usage import Totals
+from ...protocol.views.listing import Listed
+from ...protocol.views.report import Deed, Report
+from ...protocol.views.transcript import Message
 from ..table import counted
 
 RESULT_LINES, RESULT_CHARACTERS = 8, 1000

@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..frames import Message
-from ..records import Diff, Status
+from ..session.records import Diff, Status
+from ..wire.frames import Message
 from .loop import Picture
 
 

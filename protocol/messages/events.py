@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ..frames import Message
-from ..records import AnyRecord, Call, End
-from ..usage import Totals
+from ..session.records import AnyRecord, Call, End
+from ..session.usage import Totals
+from ..wire.frames import Message
 
 Lane = Literal["text", "thought"]
 

@@ -6,9 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..errors import PerdureError
-from ..frames import Message
-from ..records import AnyRecord, Question, Task, Verdict
+from ..session.records import AnyRecord, Question, Task, Verdict
 from ..settings import Approval, Backend, Server
+from ..wire.frames import Message
 from .events import Cursor, Event, Meter
 
 MAX_PROMPT_BYTES = 8 * 1024 * 1024

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from ..frames import Message
 from ..settings import Backend
+from ..wire.frames import Message
 
 
 class MachineInfo(Struct, frozen=True):

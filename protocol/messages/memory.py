@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ..frames import Message
+from ..wire.frames import Message
 from .calls import Invocation
 
 MAX_HITS = 1000

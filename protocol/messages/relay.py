@@ -5,8 +5,8 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..frames import Message
 from ..settings import Approval, Backend
+from ..wire.frames import Message
 from .events import Cursor
 
 

@@ -6,9 +6,9 @@ with the epoch that it was told, and sends `Execute`, as often as it must. `Rele
 
 from msgspec import Struct
 
-from ..frames import Message
-from ..records import Tool
+from ..session.records import Tool
 from ..settings import Backend, Server
+from ..wire.frames import Message
 from .calls import Invocation
 
 

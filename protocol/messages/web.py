@@ -1,6 +1,6 @@
 """Requests about the transport worker's HTTP side."""
 
-from ..frames import Message
+from ..wire.frames import Message
 
 
 class Locate(Message, frozen=True):

@@ -133,6 +133,6 @@ def test_a_missing_profile_is_an_error_for_the_editor_and_the_shell(stack):
 
 
 def test_the_relay_loads_neither_click_nor_asyncio():
-    code = "import sys, perdure.cli.relay; print(*sys.modules)"
+    code = "import sys, perdure.cli.acp.relay; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-Pc", code], capture_output=True, text=True, check=True).stdout.split()
     assert "zmq" in loaded and not {"click", "asyncio", "aiohttp", "rich"} & set(loaded)

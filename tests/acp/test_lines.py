@@ -7,17 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perdure.cli.stdio import Stdio
-from perdure.protocol import acp
+from perdure.cli.acp.stdio import Stdio
 from perdure.protocol.errors import PerdureError
+from perdure.protocol.wire import jsonrpc
 
 from .strategies import JSON, LINES
 
 
 def code_of(line):
-    with pytest.raises(acp.BadLine) as caught:
-        acp.parse(line)
-    frame = json.loads(acp.error(caught.value.id, caught.value.problem))
+    with pytest.raises(jsonrpc.BadLine) as caught:
+        jsonrpc.parse(line)
+    frame = json.loads(jsonrpc.error(caught.value.id, caught.value.problem))
     return frame["id"], frame["error"]["code"]
 
 
@@ -42,36 +42,36 @@ def test_a_line_that_is_no_message_gets_its_error(line, expected):
 
 
 def test_a_byte_order_mark_and_a_carriage_return_are_read_past():
-    assert acp.parse(b'\xef\xbb\xbf{"jsonrpc": "2.0", "id": 0, "method": "x"}\r') == (b"0", "x", b"{}")
+    assert jsonrpc.parse(b'\xef\xbb\xbf{"jsonrpc": "2.0", "id": 0, "method": "x"}\r') == (b"0", "x", b"{}")
 
 
 def test_only_lone_surrogates_are_replaced():
     line = rb'{"jsonrpc":"2.0","method":"x","params":["\ud800 \ud83d\ude00 \\ud800 \uDC00"]}'
-    assert json.loads(acp.parse(line).body) == ["\ufffd \U0001f600 \\ud800 \ufffd"]
+    assert json.loads(jsonrpc.parse(line).body) == ["\ufffd \U0001f600 \\ud800 \ufffd"]
 
 
 def test_a_frame_holds_nothing_that_a_client_could_take_for_a_line_break():
     text = "a\u2028b\u2029c\x85d\ne\rf"
-    (line,) = acp.result(b"1", {"text": text}).decode().splitlines()
+    (line,) = jsonrpc.result(b"1", {"text": text}).decode().splitlines()
     assert json.loads(line)["result"]["text"] == text
 
 
 @given(LINES)
 def test_any_line_is_a_message_or_gets_a_well_formed_error(line):
     try:
-        id, _, body = acp.parse(line)
-    except acp.BadLine:
+        id, _, body = jsonrpc.parse(line)
+    except jsonrpc.BadLine:
         assert code_of(line)[1] in (-32700, -32600)
     else:
-        assert not id or json.loads(acp.result(id, {}))["id"] == json.loads(id)
-        assert isinstance(acp.session_of(body), str)
+        assert not id or json.loads(jsonrpc.result(id, {}))["id"] == json.loads(id)
+        assert isinstance(jsonrpc.session_of(body), str)
 
 
 @given(st.integers(0, 9), JSON, JSON)
 def test_any_capabilities_give_a_dialect(version, info, capabilities):
     hello = {"protocolVersion": version, "info": info, "clientCapabilities": capabilities}
     line = json.dumps({"jsonrpc": "2.0", "method": "initialize", "params": hello}).encode()
-    assert acp.negotiate(acp.parse(line).body).version == (2 if version >= 2 else 1)
+    assert jsonrpc.negotiate(jsonrpc.parse(line).body).version == (2 if version >= 2 else 1)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import signal
 
-from perdure.protocol.catalog import PAGE_SESSIONS
+from perdure.protocol.views.listing import PAGE_SESSIONS
 from tests.rig import Hold, calls, says, wait_for
 
 from .client import update_of

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from perdure.cli.switchboard import KEEP_ALIVE_S, MAX_ASKS, MAX_SEATS, Switchboard
-from perdure.protocol import frames
+from perdure.cli.acp.multiplexer import KEEP_ALIVE_S, MAX_ASKS, MAX_SEATS, Switchboard
 from perdure.protocol.errors import PerdureError
-from perdure.protocol.link import Link
 from perdure.protocol.messages.events import Cursor
 from perdure.protocol.messages.relay import Choose, Lines, Place, Prompt, Watch
+from perdure.protocol.wire import frames
+from perdure.protocol.wire.link import Link
 
 
 class Bench:

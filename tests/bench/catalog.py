@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing
 
 from msgspec.structs import replace
 
-from perdure.protocol.lines import encode
-from perdure.protocol.log import Log
+from perdure.protocol.store.codec import encode
+from perdure.protocol.store.reader import Log
 from tests.rig import Hold, ScriptedModel, Stack, says
 
 FEW, MANY, RUNS = 100, 100_000, 5

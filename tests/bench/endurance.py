@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from statistics import mean, median
 
-from perdure.protocol.log import Log
+from perdure.protocol.store.reader import Log
 
 from .agents import Perdure, prompt
 from .figures import cpu_s, judge, memory, scaled, show, timed_ms

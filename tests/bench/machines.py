@@ -6,9 +6,9 @@ import time
 from contextlib import closing
 from itertools import count
 
-from perdure.protocol.frames import Ok
 from perdure.protocol.messages.calls import Invocation, Outcome
 from perdure.protocol.messages.vm import Execute, Owner, Prepare, Prepared, Release
+from perdure.protocol.wire.frames import Ok
 from perdure.workers.vm.guest.shell import SHELL
 from tests.rig import ScriptedModel, Stack
 

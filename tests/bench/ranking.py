@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from statistics import mean
 
-from perdure.protocol.log import Log, session_ids
 from perdure.protocol.paths import Home
-from perdure.protocol.transcript import transcript
-from perdure.workers.memory.ranking import Weights
+from perdure.protocol.store.reader import Log, session_ids
+from perdure.protocol.views.transcript import transcript
+from perdure.workers.memory.search.ranking import Weights
 from tests.memory.finding import searching
 from tests.memory.logs import Writer
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from perdure.protocol.paths import Home
-from perdure.workers.memory.english import STOP_WORDS
+from perdure.workers.memory.search.english import STOP_WORDS
 from tests.memory.finding import searching
 from tests.memory.logs import DAY, NOON, Writer
 

@@ -5,15 +5,15 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from perdure.protocol import records as r
 from perdure.protocol.errors import Problem
-from perdure.protocol.facts import Fact, Ledger, Receipt
-from perdure.protocol.journal import Line
-from perdure.protocol.usage import Usage
-from perdure.supervisor.chaos import script
-from perdure.supervisor.chaos.audit import audit
-from perdure.supervisor.chaos.evidence import Evidence, GivenUp, Seen, Served
-from perdure.supervisor.chaos.recovery import under_fire
+from perdure.protocol.session import records as r
+from perdure.protocol.session.usage import Usage
+from perdure.protocol.store.facts import Fact, Ledger, Receipt
+from perdure.protocol.store.process_log import Line
+from perdure.supervisor.ops.chaos import script
+from perdure.supervisor.ops.chaos.audit import audit
+from perdure.supervisor.ops.chaos.evidence import Evidence, GivenUp, Seen, Served
+from perdure.supervisor.ops.chaos.recovery import under_fire
 
 PROMPT = script.prompt("c1", 1)
 STEER = script.steer(PROMPT)

@@ -11,7 +11,7 @@ import pytest
 
 from perdure.protocol import system
 from perdure.protocol.paths import Home
-from perdure.supervisor.chaos import script, targets
+from perdure.supervisor.ops.chaos import script, targets
 from tests.rig.stack import PROGRAM, as_background_job
 from tests.rig.waiting import wait_for
 

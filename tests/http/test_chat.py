@@ -7,8 +7,8 @@ from contextlib import closing
 import openai
 import pytest
 
-from perdure.protocol.log import session_ids
-from perdure.workers.transport.http.chat.request import MAX_MESSAGES
+from perdure.protocol.store.reader import session_ids
+from perdure.workers.transport.http.openai.request import MAX_MESSAGES
 from tests.rig import PATIENCE_S, Hold, calls, fails, says, text_of, wait_for
 from tests.rig.stack import API_KEY
 

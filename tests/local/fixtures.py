@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from perdure.protocol.settings import Settings
-from perdure.supervisor import local
-from perdure.supervisor.local import cache, conda, models
+from perdure.supervisor.ops import local
+from perdure.supervisor.ops.local import cache, conda, models
 
 LOAD_S = 300
 ANSWER_S = 900  # on two slow cores, reading a full window alone takes a minute

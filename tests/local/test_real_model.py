@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 
-from perdure.supervisor.local import cache, models
+from perdure.supervisor.ops.local import cache, models
 
 from .fixtures import ANSWER_S, llama_server, local_model  # noqa: F401
 

@@ -10,12 +10,12 @@ import pytest
 
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.settings import Local, Model, Settings
-from perdure.supervisor import local
+from perdure.supervisor.ops import local
 
 from .standins import SERVER, Hub, gguf_header, make_channel, tiny_model
 
 DEFAULT = f"{Local().repository}/{Local().file}"
-IMPORTS = "from perdure.supervisor import local; from perdure.protocol.settings import Settings"
+IMPORTS = "from perdure.supervisor.ops import local; from perdure.protocol.settings import Settings"
 PREPARE = "local.prepare(Settings(), lambda question: True, print)"
 
 

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from perdure.protocol import records as r
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages import loop as m
+from perdure.protocol.session import records as r
 from tests.rig import Hold, ScriptedModel, Talk, calls, fails, says, wait_for
 from tests.rig.stack import API_KEY
 

@@ -5,13 +5,13 @@ from contextlib import closing
 
 import pytest
 
-from perdure.protocol import records as r
 from perdure.protocol.errors import PerdureError
-from perdure.protocol.log import Log
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Cursor, Said
-from perdure.protocol.transcript import transcript
-from perdure.protocol.verify import verify
+from perdure.protocol.session import records as r
+from perdure.protocol.store.reader import Log
+from perdure.protocol.store.verify import verify
+from perdure.protocol.views.transcript import transcript
 from tests.rig import Answer, Hold, ScriptedModel, Stack, Talk, calls, fails, says, text_of
 from tests.rig.pictures import picture
 

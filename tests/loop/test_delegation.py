@@ -2,10 +2,10 @@
 
 import pytest
 
-from perdure.protocol import records as r
-from perdure.protocol.log import session_ids
 from perdure.protocol.messages import loop as m
-from perdure.protocol.verify import verify
+from perdure.protocol.session import records as r
+from perdure.protocol.store.reader import session_ids
+from perdure.protocol.store.verify import verify
 from tests.rig import Talk, calls, says, text_of, wait_for
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from perdure.protocol import records as r
-from perdure.protocol.log import Log
 from perdure.protocol.messages import loop as m
-from perdure.protocol.transcript import transcript
+from perdure.protocol.session import records as r
+from perdure.protocol.store.reader import Log
+from perdure.protocol.views.transcript import transcript
 from tests.rig import Hold, ScriptedModel, Talk, calls, fails, says
 from tests.rig.pictures import picture
 

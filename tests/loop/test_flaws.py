@@ -5,12 +5,12 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from perdure.protocol import records as r
-from perdure.protocol.fold import fold
-from perdure.protocol.usage import Usage
-from perdure.protocol.verify import verify
-from perdure.workers.loop.flaws import cut_prompt, writes_a_call
-from perdure.workers.loop.remedies import MAX_NUDGES
+from perdure.protocol.session import records as r
+from perdure.protocol.session.fold import fold
+from perdure.protocol.session.usage import Usage
+from perdure.protocol.store.verify import verify
+from perdure.workers.loop.decide.replies import cut_prompt, writes_a_call
+from perdure.workers.loop.decide.retry import MAX_NUDGES
 from tests.rig import Hold, Talk, calls, fails, says
 
 TOOLS = [r.Tool("run", "", {"properties": {"command": {}}}), r.Tool("task", "", {})]

@@ -7,13 +7,13 @@ import psutil
 import pytest
 from PIL import Image
 
-from perdure.protocol import records as r
-from perdure.protocol.fold import fold
-from perdure.protocol.history import IMAGE_TOKENS, MAX_SHOWN_IMAGES
-from perdure.protocol.log import Log
 from perdure.protocol.messages.loop import Picture
-from perdure.workers.loop import images
-from perdure.workers.loop.images import MAX_BYTES, MAX_SIDE
+from perdure.protocol.session import records as r
+from perdure.protocol.session.fold import fold
+from perdure.protocol.session.history import IMAGE_TOKENS, MAX_SHOWN_IMAGES
+from perdure.protocol.store.reader import Log
+from perdure.workers.loop.model import images
+from perdure.workers.loop.model.images import MAX_BYTES, MAX_SIDE
 from tests.rig import Answer, Talk, calls, fails, says, wait_for
 from tests.rig.pictures import noise, opened, picture, pictures_in, saved
 
@@ -94,7 +94,7 @@ def test_cancelling_a_turn_stops_the_decoding_of_its_images(talk):
     def scalers():
         with suppress(psutil.Error):
             children = psutil.Process(talk.stack.pids()["loop"]).children()
-            return [child for child in children if "scaler.py" in " ".join(child.cmdline())]
+            return [child for child in children if "scale_image.py" in " ".join(child.cmdline())]
 
     talk.start("look", pictures=[png(saved(Image.new("1", (7900, 7900 - n)))) for n in range(16)])
     for scaler in wait_for(scalers):

@@ -7,14 +7,14 @@ import signal
 import psutil
 import pytest
 
-from perdure.protocol import lines
-from perdure.protocol import records as r
 from perdure.protocol.errors import PerdureError
-from perdure.protocol.log import Log
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Cursor, Logged
-from perdure.protocol.transcript import transcript
-from perdure.protocol.verify import verify
+from perdure.protocol.session import records as r
+from perdure.protocol.store import codec
+from perdure.protocol.store.reader import Log
+from perdure.protocol.store.verify import verify
+from perdure.protocol.views.transcript import transcript
 from tests.rig import Hold, Talk, calls, says, text_of, wait_for
 
 VICTIMS = ("loop", "vm", "supervisor", "all")
@@ -247,7 +247,7 @@ def test_an_open_turn_that_holds_damage_fails_and_dispatches_nothing(talk):
 
 
 def test_a_log_of_a_newer_format_is_refused_and_not_touched(talk):
-    newer = lines.seal(b'{"kind":"start","seq":1,"format":2,"shape":"unheard of"}')
+    newer = codec.seal(b'{"kind":"start","seq":1,"format":2,"shape":"unheard of"}')
     edit_log(talk, lambda data: newer)
     assert talk.turn().problem.type == "newer_format"
     assert log_of(talk).read_bytes() == newer

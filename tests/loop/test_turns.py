@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perdure.protocol import records as r
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Cursor, Ended, Logged, Said
-from perdure.protocol.secrets import PLACEHOLDER
-from perdure.workers.loop.request import inert
+from perdure.protocol.session import records as r
+from perdure.protocol.settings.redact import PLACEHOLDER
+from perdure.workers.loop.model.context import inert
 from tests.rig import Answer, Hold, ScriptedModel, Talk, calls, fails, says, text_of
 from tests.rig.stack import API_KEY
 

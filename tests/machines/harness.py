@@ -9,12 +9,13 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from perdure.protocol import frames, images, system
+from perdure.protocol import system, vm_images
 from perdure.protocol.messages.calls import Invocation
 from perdure.protocol.messages.vm import Execute, Interrupt, Owner, Prepare, Release, Retire
 from perdure.protocol.paths import Home
 from perdure.protocol.settings import Machine, Settings, Supervisor
-from perdure.supervisor import image
+from perdure.protocol.wire import frames
+from perdure.supervisor.ops import image
 from perdure.workers.runtime import Worker
 from perdure.workers.vm.service import Service
 from tests.rig import need
@@ -31,7 +32,7 @@ def equip(backend):
     """A VM's image is built once, in the user's own cache. The one with a desktop serves every test."""
     for program in PROGRAMS.get(backend, []):
         need(program)
-    if backend == "qemu" and not images.find(desktop=True):
+    if backend == "qemu" and not vm_images.find(desktop=True):
         need("mmdebstrap")
         image.build(print, desktop=True)
 

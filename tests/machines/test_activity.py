@@ -8,11 +8,11 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from perdure.protocol import lines
 from perdure.protocol.messages.machines import StopMachine
 from perdure.protocol.messages.vm import Release, Retire
-from perdure.protocol.records import Call, Checkpoint, Dispatch, End, Reply, Result, Start, User
-from perdure.protocol.tools import VERBS
+from perdure.protocol.session.records import Call, Checkpoint, Dispatch, End, Reply, Result, Start, User
+from perdure.protocol.session.tools import VERBS
+from perdure.protocol.store import codec
 
 
 class Session:
@@ -25,7 +25,7 @@ class Session:
         self.seq += 1
         self.turn += isinstance(record, User)
         with open(self.vm.home.session(self.name) / f"{self.segment}.jsonl", "ab") as file:
-            file.write(lines.encode(replace(record, seq=self.seq, time=time.time(), turn=self.turn)))
+            file.write(codec.encode(replace(record, seq=self.seq, time=time.time(), turn=self.turn)))
         return self.seq
 
     def ask(self, name, said="", /, **arguments):

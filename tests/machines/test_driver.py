@@ -8,8 +8,8 @@ import sys
 from perdure.protocol.messages.vm import Owner
 from perdure.protocol.paths import Home
 from perdure.protocol.settings import Machine
-from perdure.workers.vm.driver import Program, Spec
-from perdure.workers.vm.host import Host
+from perdure.workers.vm.backends.base import Program, Spec
+from perdure.workers.vm.backends.host import Host
 
 # Like QEMU, it locks a disk and has much memory, which the kernel takes back before it closes any file.
 HOLDER = """

@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 
-from perdure.protocol import lines
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages.machines import EnterMachine, ListMachines
 from perdure.protocol.messages.vm import Prepare, Release, Retire
-from perdure.protocol.records import Start
+from perdure.protocol.session.records import Start
+from perdure.protocol.store import codec
 
 
 def sessions(vm):
@@ -105,7 +105,7 @@ def test_an_operator_gets_a_shell_in_the_workspace(make_vm, backend):
     vm = make_vm(backend)
     vm.home.session(vm.owner.session).mkdir()
     start = Start(seq=1, format=1, uid=vm.owner.uid, workspace=vm.owner.workspace, system="", tools=[])
-    (vm.home.session(vm.owner.session) / "0.jsonl").write_bytes(lines.encode(start))
+    (vm.home.session(vm.owner.session) / "0.jsonl").write_bytes(codec.encode(start))
     entrance = vm.ask(EnterMachine(vm.owner.session))
     options = {"env": entrance.environment | {"HOME": str(vm.folder)}, "cwd": entrance.workspace}
     shell = subprocess.run(entrance.argv, input=b"touch made; exit 7\n", start_new_session=True, **options)

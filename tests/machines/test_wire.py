@@ -14,12 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perdure.protocol.messages.calls import Invocation
-from perdure.protocol.tools import VERBS
-from perdure.workers.vm.answers import outcome_of
+from perdure.protocol.session.tools import VERBS
+from perdure.workers.vm.backends.base import GUEST_CODE, guest_argv
 from perdure.workers.vm.connection import Connection
 from perdure.workers.vm.dispatch import Lost
-from perdure.workers.vm.driver import GUEST_CODE, guest_argv
 from perdure.workers.vm.guest import calls, ledger, wire
+from perdure.workers.vm.outcomes import outcome_of
 
 CALL = Invocation("u-1-0", "s", 1, "/work", "write_file", {"path": "a", "content": ""})
 

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from perdure.protocol import frames
 from perdure.protocol.messages.calls import Invocation
 from perdure.protocol.messages.vm import Execute, KeepServers, ListTools, Owner, Prepare
 from perdure.protocol.paths import Home
 from perdure.protocol.settings import Settings
+from perdure.protocol.wire import frames
 from perdure.workers.runtime import Worker
 from perdure.workers.vm.mcp import Servers
 from tests.mcp.toys import Toy

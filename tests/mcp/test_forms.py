@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from perdure.protocol.session.tools import VERBS
 from perdure.protocol.settings import Server
-from perdure.protocol.tools import VERBS
 from perdure.workers.vm.mcp.catalog import Catalog
 from perdure.workers.vm.mcp.masking import Mask
 from perdure.workers.vm.mcp.names import alias

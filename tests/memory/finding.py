@@ -4,11 +4,11 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from perdure.protocol.settings import Memory, Settings
-from perdure.workers.memory.finder import Finder
-from perdure.workers.memory.follower import Follower
-from perdure.workers.memory.meaning import Meaning
-from perdure.workers.memory.ranking import Weights
-from perdure.workers.memory.search import Scope
+from perdure.workers.memory.index.indexer import Follower
+from perdure.workers.memory.search.candidates import Scope
+from perdure.workers.memory.search.embeddings import Meaning
+from perdure.workers.memory.search.finder import Finder
+from perdure.workers.memory.search.ranking import Weights
 
 
 class Searcher:

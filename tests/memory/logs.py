@@ -4,8 +4,8 @@ import os
 
 from msgspec.structs import replace
 
-from perdure.protocol import records as r
-from perdure.protocol.lines import encode
+from perdure.protocol.session import records as r
+from perdure.protocol.store.codec import encode
 
 DAY = 86400
 NOON = 1_683_460_800  # 7 May 2023

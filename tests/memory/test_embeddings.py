@@ -6,7 +6,7 @@ import shutil
 import psutil
 import pytest
 
-from perdure.workers.memory.meaning import AUTO_PASSAGES
+from perdure.workers.memory.search.embeddings import AUTO_PASSAGES
 
 from .finding import searching
 from .logs import Writer

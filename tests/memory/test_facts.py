@@ -4,13 +4,13 @@ import errno
 
 import pytest
 
-from perdure.protocol import facts
-from perdure.protocol import records as r
-from perdure.protocol.disk import LocalDisk
 from perdure.protocol.errors import PerdureError
-from perdure.protocol.log import Log
+from perdure.protocol.session import records as r
 from perdure.protocol.settings import Memory, Settings
-from perdure.workers.memory.keeper import Keeper
+from perdure.protocol.store import facts
+from perdure.protocol.store.disk import LocalDisk
+from perdure.protocol.store.reader import Log
+from perdure.workers.memory.fact_store import Keeper
 from perdure.workers.memory.origin import origin_of
 
 from .logs import NOON, Writer

@@ -5,9 +5,9 @@ import shutil
 import pytest
 from honcho import HonchoError
 
-from perdure.protocol import records as r
+from perdure.protocol.session import records as r
 from perdure.protocol.settings import Honcho
-from perdure.workers.memory.mirror import Mirror, Unsettled
+from perdure.workers.memory.honcho.mirror import Mirror, Unsettled
 
 from .logs import Writer
 

@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from perdure.protocol import records as r
 from perdure.protocol.errors import PerdureError
-from perdure.workers.memory import index
+from perdure.protocol.session import records as r
+from perdure.workers.memory.index import database
 
 from .finding import searching
 from .logs import Writer
@@ -93,7 +93,7 @@ HARMS = {
 def test_a_harmed_index_is_built_again(home, find, harm):
     Writer(home, "a").say("otter")
     assert find("otter")
-    HARMS[harm](index.path(home))
+    HARMS[harm](database.path(home))
     assert places(find("otter")) == [("a", 1)]
 
 
@@ -106,7 +106,7 @@ def test_an_index_that_is_deleted_while_in_use_comes_back(home):
 
     Writer(home, "a").say("otter")
     asyncio.run(scenario())
-    assert index.path(home).exists()
+    assert database.path(home).exists()
 
 
 def test_an_index_that_cannot_be_written_is_an_error_until_it_can(home):
@@ -114,9 +114,9 @@ def test_an_index_that_cannot_be_written_is_an_error_until_it_can(home):
         async with searching(home) as searcher:
             with pytest.raises(PerdureError, match="Could not use the search index"):
                 await searcher.texts("otter")
-            index.path(home).rmdir()
+            database.path(home).rmdir()
             assert await searcher.texts("otter") == ["otter"]
 
     Writer(home, "a").say("otter")
-    index.path(home).mkdir()
+    database.path(home).mkdir()
     asyncio.run(scenario())

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from perdure.protocol import records as r
 from perdure.protocol.errors import PerdureError
-from perdure.workers.memory import dates
-from perdure.workers.memory.index import Index
-from perdure.workers.memory.search import MAX_POSTINGS, Scope, Search
+from perdure.protocol.session import records as r
+from perdure.workers.memory.index.database import Index
+from perdure.workers.memory.search import dates
+from perdure.workers.memory.search.candidates import MAX_POSTINGS, Scope, Search
 
 from .logs import DAY, NOON, Writer
 

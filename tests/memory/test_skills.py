@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from perdure.protocol import skills
 from perdure.protocol.errors import PerdureError
+from perdure.protocol.store import skills
 
 GOOD = "---\nname: deploy\ndescription: Ship it à la carte.\n---\nRun make.\n"
 

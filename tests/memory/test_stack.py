@@ -4,9 +4,9 @@ import json
 import os
 import signal
 
-from perdure.protocol import facts
 from perdure.protocol.messages.calls import Invocation, Outcome
 from perdure.protocol.messages.memory import Consult, Hits, SearchMemory
+from perdure.protocol.store import facts
 from tests.rig import calls, says, text_of, wait_for
 from tests.rig.stack import API_KEY
 

@@ -3,7 +3,7 @@
 import io
 import tarfile
 
-from perdure.supervisor import backup
+from perdure.supervisor.ops import backup
 
 
 def put(path, text="x"):

@@ -10,14 +10,14 @@ from hashlib import sha256
 
 import pytest
 
-from perdure.protocol import facts
-from perdure.protocol import records as r
-from perdure.protocol.disk import LocalDisk
-from perdure.protocol.log import Log, session_ids
 from perdure.protocol.messages import loop as m
 from perdure.protocol.paths import Home, new_key
-from perdure.protocol.verify import verify_all
-from perdure.protocol.writer import delete_session, store_blob
+from perdure.protocol.session import records as r
+from perdure.protocol.store import facts
+from perdure.protocol.store.disk import LocalDisk
+from perdure.protocol.store.reader import Log, session_ids
+from perdure.protocol.store.verify import verify_all
+from perdure.protocol.store.writer import delete_session, store_blob
 from tests.operations.archives import packed, put, tree, unpacked
 from tests.rig import Answer, Hold, calls, says, text_of, wait_for
 from tests.sessions.logs import NOON, Written

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from perdure.protocol import control
 from perdure.protocol.messages.loop import Turn
 from perdure.protocol.paths import new_key
+from perdure.protocol.wire import control
 from tests.operations.holding import finish_command, hold_in_command
 from tests.rig import PATIENCE_S, Hold, Stack, calls, says, text_of, wait_for
 
@@ -26,7 +26,7 @@ def copy_source(folder):
 
 
 def change_prompt(source):
-    path = source / "workers/loop/baseline.py"
+    path = source / "workers/loop/sessions/baseline.py"
     path.write_text(path.read_text().replace("You are Perdure", "You are a newer Perdure"))
 
 
@@ -93,7 +93,7 @@ def test_up_with_reload_loads_edited_source_and_outlives_a_syntax_error(request,
     stack.env["PYTHONPATH"] = str(source.parent)
     stack.cli("up", "--reload")
     child, before = hold_in_command(stack, model), stack.pids()
-    (steps := source / "workers/loop/steps.py").write_text((sound := steps.read_text()) + "def (")
+    (steps := source / "workers/loop/decide/steps.py").write_text((sound := steps.read_text()) + "def (")
     wait_for(lambda: "SyntaxError" in stack.journal(), "the broken source to be tried")
     change_prompt(source)
     steps.write_text(sound)

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from perdure.protocol.errors import PerdureError
-from perdure.protocol.log import session_ids
+from perdure.protocol.store.reader import session_ids
 from tests.operations.archives import member, members, packed, put, repacked, tree, unpacked
 from tests.rig import wait_for
 from tests.sessions.logs import Written, write_newer_format

@@ -8,7 +8,7 @@ import pytest
 
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.paths import Home
-from perdure.supervisor.service import Target, label_of, stack_unit
+from perdure.supervisor.ops.service import Target, label_of, stack_unit
 from tests.rig import need
 from tests.rig.stack import API_KEY, PROGRAM
 

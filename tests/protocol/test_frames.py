@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perdure.protocol import frames
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages import memory, vm  # noqa: F401 (so that their messages are known)
 from perdure.protocol.messages.events import Cursor, Shown
+from perdure.protocol.wire import frames
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text() | st.binary(),

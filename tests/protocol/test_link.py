@@ -1,11 +1,11 @@
 import pytest
 
-from perdure.protocol import frames
 from perdure.protocol.errors import PerdureError
-from perdure.protocol.frames import Abandon, Failure, Ok, Working
-from perdure.protocol.link import MAX_OPEN, MAX_STRIKES, Link
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Cursor, Said
+from perdure.protocol.wire import frames
+from perdure.protocol.wire.frames import Abandon, Failure, Ok, Working
+from perdure.protocol.wire.link import MAX_OPEN, MAX_STRIKES, Link
 
 
 class Wire:

@@ -9,23 +9,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from perdure.protocol import lines
-from perdure.protocol import records as r
 from perdure.protocol.errors import Problem
-from perdure.protocol.fold import active, fold
-from perdure.protocol.history import Exchange, History
-from perdure.protocol.log import Log, restore, snapshot
+from perdure.protocol.session import records as r
+from perdure.protocol.session.fold import active, fold
+from perdure.protocol.session.history import Exchange, History
+from perdure.protocol.session.state import State
+from perdure.protocol.session.usage import Totals, Usage
 from perdure.protocol.settings import Model, Settings
-from perdure.protocol.state import State
-from perdure.protocol.transcript import transcript
-from perdure.protocol.usage import Totals, Usage
-from perdure.protocol.verify import verify
-from perdure.workers.loop.images import left_out
-from perdure.workers.loop.narration import retell
-from perdure.workers.loop.past import first_records
-from perdure.workers.loop.providers import Providers
-from perdure.workers.loop.request import Prefix
-from perdure.workers.loop.steps import next_step
+from perdure.protocol.store import codec
+from perdure.protocol.store.reader import Log, restore, snapshot
+from perdure.protocol.store.verify import verify
+from perdure.protocol.views.transcript import transcript
+from perdure.workers.loop.decide.steps import next_step
+from perdure.workers.loop.model.context import Prefix
+from perdure.workers.loop.model.images import left_out
+from perdure.workers.loop.model.providers import Providers
+from perdure.workers.loop.sessions.copies import first_records
+from perdure.workers.loop.sessions.events import retell
 from tests.rig import Talk, text_of
 from tests.rig.model import objection
 
@@ -90,13 +90,13 @@ def logs(draw):
 
 
 def encoded(log):
-    return b"".join(map(lines.encode, log))
+    return b"".join(map(codec.encode, log))
 
 
 @given(logs())
 def test_records_read_back_as_written_one_to_a_line(log):
     data = encoded(log)
-    assert lines.scan(data, seq=0) == (log, len(data), b"", False)
+    assert codec.scan(data, seq=0) == (log, len(data), b"", False)
     assert [json.loads(line)["seq"] for line in data.decode().splitlines()] == [record.seq for record in log]
 
 
@@ -104,7 +104,7 @@ def test_records_read_back_as_written_one_to_a_line(log):
 def test_a_log_cut_anywhere_gives_its_whole_records_and_no_damage(log, data):
     whole = encoded(log)
     cut = whole[: data.draw(st.integers(0, len(whole)))]
-    found = lines.scan(cut, seq=0)
+    found = codec.scan(cut, seq=0)
     assert found.entries == log[: whole[: len(cut) + 1].count(b"\n")]
     assert cut[: found.end] + found.torn == cut
 
@@ -114,7 +114,7 @@ def test_any_damage_costs_only_the_lines_that_it_touches_and_invents_no_record(l
     whole = encoded(log)
     start = data.draw(st.integers(0, len(whole)))
     stop = data.draw(st.integers(start, min(len(whole), start + 200)))
-    entries = lines.scan(whole[:start] + data.draw(st.binary(max_size=60)) + whole[stop:], seq=0).entries
+    entries = codec.scan(whole[:start] + data.draw(st.binary(max_size=60)) + whole[stop:], seq=0).entries
     read = [entry for entry in entries if not isinstance(entry, r.Damage)]
     untouched = log[: whole[:start].count(b"\n")] + log[whole[:stop].count(b"\n") + 1 :]
     assert all(record in log for record in read) and all(record in read for record in untouched)
@@ -123,14 +123,14 @@ def test_any_damage_costs_only_the_lines_that_it_touches_and_invents_no_record(l
 
 @given(st.binary(max_size=200))
 def test_any_bytes_under_a_good_checksum_are_a_record_or_damage(body):
-    (entry,) = lines.scan(lines.seal(b'{"kind":"user",' + body.replace(b"\n", b"") + b"}")).entries[-1:]
+    (entry,) = codec.scan(codec.seal(b'{"kind":"user",' + body.replace(b"\n", b"") + b"}")).entries[-1:]
     assert isinstance(entry, r.User | r.Damage)
 
 
 @given(logs(), st.data())
 def test_a_checkpoint_anywhere_folds_to_the_same_state(log, data):
     at = data.draw(st.integers(1, len(log)))
-    (checkpoint,) = lines.scan(lines.encode(snapshot(fold(log[:at])))).entries
+    (checkpoint,) = codec.scan(codec.encode(snapshot(fold(log[:at])))).entries
     assert fold(log[at:], restore(checkpoint)) == fold(log)
 
 

@@ -10,8 +10,8 @@ import pytest
 
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.paths import socket_address
-from perdure.protocol.usage import Usage
-from perdure.workers.loop.providers.route import Route
+from perdure.protocol.session.usage import Usage
+from perdure.workers.loop.model.providers.route import Route
 from tests.providers.wire import (
     CHUNKED,
     DONE,

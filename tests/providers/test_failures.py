@@ -7,7 +7,7 @@ from email.utils import formatdate
 
 import pytest
 
-from perdure.workers.loop.providers.failures import classify, parse
+from perdure.workers.loop.model.providers.failures import classify, parse
 
 INVALID = "invalid_request_error"
 

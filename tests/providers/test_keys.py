@@ -6,9 +6,9 @@ import os
 import pytest
 
 from perdure.protocol import settings
-from perdure.protocol.secrets import PLACEHOLDER
-from perdure.workers.loop.model import ModelError
-from perdure.workers.loop.providers.keys import Key
+from perdure.protocol.settings.redact import PLACEHOLDER
+from perdure.workers.loop.model.interface import ModelError
+from perdure.workers.loop.model.providers.keys import Key
 from tests.providers.wire import attempt, http, model_at, ok, on_a_loop, once, serving
 
 KEY = "key-0123456789"

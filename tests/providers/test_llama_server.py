@@ -5,8 +5,8 @@ import json
 import pytest
 
 from perdure.protocol.messages.loop import Picture
-from perdure.protocol.records import Tool
-from perdure.workers.loop.model import AssistantMessage, ToolMessage, UserMessage
+from perdure.protocol.session.records import Tool
+from perdure.workers.loop.model.interface import AssistantMessage, ToolMessage, UserMessage
 from tests.local.fixtures import llama_server, local_model  # noqa: F401
 from tests.providers.wire import DRAFTS, Ear, attempt, model_at, on_a_loop
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from perdure.workers.loop.providers.offers import entries, summarise
+from perdure.workers.loop.model.providers.model_lists import entries, summarise
 from tests.providers.wire import attempt, http, model_at, on_a_loop, serving
 
 TODAY = "2030-06-01"

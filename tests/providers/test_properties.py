@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from perdure.workers.loop.model import AssistantMessage, Completion, ToolMessage
-from perdure.workers.loop.providers import failures
+from perdure.workers.loop.model.interface import AssistantMessage, Completion, ToolMessage
+from perdure.workers.loop.model.providers import failures
 from tests.providers.wire import (
     DONE,
     DRAFTS,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from perdure.protocol import records as r
+from perdure.protocol.session import records as r
 from tests.local.fixtures import ANSWER_S, OLLAMA_WINDOW, llama_server, local_model, ollama  # noqa: F401
 from tests.rig import Talk
 

@@ -7,9 +7,9 @@ import pytest
 
 from perdure.protocol import settings
 from perdure.protocol.messages.loop import Picture
-from perdure.protocol.records import Call, Tool
-from perdure.workers.loop.model import AssistantMessage, ToolMessage, UserMessage
-from perdure.workers.loop.providers import Providers
+from perdure.protocol.session.records import Call, Tool
+from perdure.workers.loop.model.interface import AssistantMessage, ToolMessage, UserMessage
+from perdure.workers.loop.model.providers import Providers
 from tests.providers.wire import (
     DONE,
     attempt,

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from perdure.protocol.usage import Usage
-from perdure.workers.loop.model import AssistantMessage, UserMessage
+from perdure.protocol.session.usage import Usage
+from perdure.workers.loop.model.interface import AssistantMessage, UserMessage
 from tests.providers.test_requests import HI, PNG, replayed, request, result
 from tests.providers.wire import (
     DONE,

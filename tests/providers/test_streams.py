@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from perdure.protocol.usage import Usage
-from perdure.workers.loop.providers.draft import MAX_PARTS, MAX_REPLY_CHARS
-from perdure.workers.loop.providers.events import MAX_EVENT_BYTES, MAX_EVENT_VALUES
+from perdure.protocol.session.usage import Usage
+from perdure.workers.loop.model.providers.reply import MAX_PARTS, MAX_REPLY_CHARS
+from perdure.workers.loop.model.providers.sse import MAX_EVENT_BYTES, MAX_EVENT_VALUES
 from tests.providers.wire import DONE, Ear, delta, message_events, read, sse, usage
 
 HELLO = delta(content="hello")

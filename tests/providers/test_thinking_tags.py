@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perdure.workers.loop.providers.thinking_tags import TAGS
+from perdure.workers.loop.model.providers.thinking_tags import TAGS
 from tests.providers.test_properties import cuts, split
 from tests.providers.wire import DONE, Ear, delta, read, sse
 

@@ -9,8 +9,8 @@ import genai_prices
 import pytest
 
 from perdure.cli.presets import PRESETS
-from perdure.protocol.usage import Usage
-from perdure.workers.loop.providers.window import DEFAULT_TOKENS, OLLAMA_TOKENS
+from perdure.protocol.session.usage import Usage
+from perdure.workers.loop.model.providers.window import DEFAULT_TOKENS, OLLAMA_TOKENS
 from tests.providers.wire import http, model_at, ok, on_a_loop, once, serving
 
 

@@ -8,11 +8,11 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 from perdure.protocol import settings
-from perdure.workers.loop.model import ModelError, UserMessage
-from perdure.workers.loop.providers import Providers
-from perdure.workers.loop.providers.anthropic import MessageDraft
-from perdure.workers.loop.providers.openai import ChatDraft
-from perdure.workers.loop.providers.responses import ResponseDraft
+from perdure.workers.loop.model.interface import ModelError, UserMessage
+from perdure.workers.loop.model.providers import Providers
+from perdure.workers.loop.model.providers.anthropic import MessageDraft
+from perdure.workers.loop.model.providers.openai import ChatDraft
+from perdure.workers.loop.model.providers.responses import ResponseDraft
 
 DONE = "[DONE]"
 STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n"  # ends when it closes

@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from perdure.protocol import images
+from perdure.protocol import vm_images
 from perdure.protocol.errors import PerdureError
-from perdure.workers.vm.qemu.monitor import monitor
+from perdure.workers.vm.backends.qemu.monitor import monitor
 from tests.machines.harness import QEMU, Vm
 from tests.rig import PATIENCE_S, calls, says, wait_for
 
@@ -29,7 +29,7 @@ def vm(tmp_path_factory):
 @pytest.fixture
 def stack(stack, vm):
     stack.set(machine_backend="qemu")
-    stack.env["XDG_CACHE_HOME"] = str(images.cache_folder().parent)
+    stack.env["XDG_CACHE_HOME"] = str(vm_images.cache_folder().parent)
     return stack
 
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import psutil
 
-from perdure.protocol import control
-from perdure.protocol.client import Client
-from perdure.protocol.log import Log
 from perdure.protocol.paths import Home
-from perdure.supervisor.launch import Stack as Launcher
+from perdure.protocol.store.reader import Log
+from perdure.protocol.wire import control
+from perdure.protocol.wire.blocking import Client
+from perdure.supervisor.ops.stack import Stack as Launcher
 
 from .waiting import PATIENCE_S, wait_for
 

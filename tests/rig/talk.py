@@ -1,9 +1,9 @@
 """A session driven over the wire from the test's own process."""
 
-from perdure.protocol.frames import Message
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Logged, Said
 from perdure.protocol.paths import new_key
+from perdure.protocol.wire.frames import Message
 
 from .waiting import PATIENCE_S, wait_for
 

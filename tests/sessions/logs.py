@@ -6,12 +6,12 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from perdure.cli.root import perdure
-from perdure.protocol import records as r
-from perdure.protocol.fold import apply
-from perdure.protocol.lines import encode, seal
-from perdure.protocol.log import snapshot
-from perdure.protocol.state import State
-from perdure.protocol.usage import Usage
+from perdure.protocol.session import records as r
+from perdure.protocol.session.fold import apply
+from perdure.protocol.session.state import State
+from perdure.protocol.session.usage import Usage
+from perdure.protocol.store.codec import encode, seal
+from perdure.protocol.store.reader import snapshot
 
 NOON = 1_700_049_600.0  # 2023-11-15 12:00 UTC
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from perdure.protocol import catalog
-from perdure.protocol import records as r
 from perdure.protocol.errors import PerdureError
+from perdure.protocol.session import records as r
+from perdure.protocol.views import listing
 
 from .logs import Written, read, write_newer_format
 
@@ -17,7 +17,7 @@ def test_sessions_are_ordered_by_their_last_segment(home):
     Written(home, "old").turn().written_at(100)
     Written(home, "compacted").turn().written_at(50).roll().written_at(60).roll().turn().written_at(300)
     Written(home, "new").written_at(200)
-    assert [(one.id, one.turns, one.updated) for one in catalog.listing(home)] == [
+    assert [(one.id, one.turns, one.updated) for one in listing.listing(home)] == [
         ("compacted", 2, 300),
         ("new", 0, 200),
         ("old", 1, 100),
@@ -26,18 +26,18 @@ def test_sessions_are_ordered_by_their_last_segment(home):
 
 def test_pages_neither_repeat_nor_skip_while_sessions_come_and_go(home):
     logs = {name: Written(home, name).written_at(100) for name in "abcde"}
-    first = catalog.page(home, limit=2)
+    first = listing.page(home, limit=2)
     Written(home, "later")
     logs["e"].turn()
     logs["d"].path.unlink()
-    second = catalog.page(home, limit=2, cursor=first.cursor)
-    third = catalog.page(home, limit=1, cursor=second.cursor)
+    second = listing.page(home, limit=2, cursor=first.cursor)
+    third = listing.page(home, limit=1, cursor=second.cursor)
     assert (ids(first), ids(second), ids(third), third.cursor) == (["e", "d"], ["c", "b"], ["a"], None)
 
 
 def test_a_made_up_cursor_is_an_error(home):
     with pytest.raises(PerdureError, match="not a cursor"):
-        catalog.page(home, cursor="../x")
+        listing.page(home, cursor="../x")
 
 
 def test_a_listing_can_keep_to_one_workspace_and_leave_out_children(home):
@@ -45,8 +45,8 @@ def test_a_listing_can_keep_to_one_workspace_and_leave_out_children(home):
     Written(home, "here", workspace=here, chat="chat-1").ask("still going")
     Written(home, "child", workspace=here, parent=r.Parent("here", "uid-here"))
     Written(home, "there", workspace=here + "2")
-    assert sorted(ids(catalog.page(home, workspace=here))) == ["child", "here"]
-    (listed,) = catalog.page(home, workspace=here, children=False).sessions
+    assert sorted(ids(listing.page(home, workspace=here))) == ["child", "here"]
+    (listed,) = listing.page(home, workspace=here, children=False).sessions
     assert (listed.id, listed.title, listed.open, listed.chat) == ("here", "still going", True, "chat-1")
 
 
@@ -62,13 +62,13 @@ def test_an_unreadable_session_does_not_hide_the_rest(home):
 
 
 def test_the_table_shows_one_page_and_json_shows_all(home):
-    for n in range(catalog.PAGE_SESSIONS + 3):
+    for n in range(listing.PAGE_SESSIONS + 3):
         Written(home, f"s{n}")
     table = read(home, "sessions", "list")
-    assert len(table.stdout.splitlines()) == 1 + catalog.PAGE_SESSIONS
+    assert len(table.stdout.splitlines()) == 1 + listing.PAGE_SESSIONS
     cursor = table.stderr.split("--cursor ")[1].split()[0]
     assert len(read(home, "sessions", "list", "--cursor", cursor).stdout.splitlines()) == 1 + 3
-    assert len(json.loads(read(home, "sessions", "list", "--json").stdout)) == catalog.PAGE_SESSIONS + 3
+    assert len(json.loads(read(home, "sessions", "list", "--json").stdout)) == listing.PAGE_SESSIONS + 3
     assert len(json.loads(read(home, "sessions", "list", "--json", "-n", 2).stdout)) == 2
 
 

@@ -6,9 +6,9 @@ import pty
 
 import pytest
 
-from perdure.protocol import records as r
-from perdure.protocol.log import session_ids
-from perdure.protocol.verify import verify, verify_all
+from perdure.protocol.session import records as r
+from perdure.protocol.store.reader import session_ids
+from perdure.protocol.store.verify import verify, verify_all
 from tests.rig import Hold, calls, says
 
 from .logs import NOON, Written, read

@@ -4,9 +4,9 @@ import json
 import signal
 from base64 import b64encode
 
-from perdure.protocol.frames import MAX_FRAME_BYTES
-from perdure.protocol.log import session_ids
-from perdure.protocol.verify import verify_all
+from perdure.protocol.store.reader import session_ids
+from perdure.protocol.store.verify import verify_all
+from perdure.protocol.wire.frames import MAX_FRAME_BYTES
 from tests.rig import text_of, wait_for
 
 from .logs import contents, read

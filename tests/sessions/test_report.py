@@ -4,11 +4,11 @@ from base64 import b64decode
 
 import pytest
 
-from perdure.protocol import records as r
-from perdure.protocol.disk import LocalDisk
-from perdure.protocol.report import report
-from perdure.protocol.tools import VERBS
-from perdure.protocol.writer import store_blob
+from perdure.protocol.session import records as r
+from perdure.protocol.session.tools import VERBS
+from perdure.protocol.store.disk import LocalDisk
+from perdure.protocol.store.writer import store_blob
+from perdure.protocol.views.report import report
 from tests.rig import calls, need, says
 
 from .logs import Written, read

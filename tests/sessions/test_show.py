@@ -3,8 +3,8 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from perdure.protocol import records as r
 from perdure.protocol.errors import Problem
+from perdure.protocol.session import records as r
 
 from .logs import Written, contents, read
 

@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from perdure.cli.importing.conversation import conversations
-from perdure.cli.importing.sources import rows_of
-from perdure.cli.importing.times import seconds_of
-from perdure.protocol import records as r
 from perdure.protocol.messages.loop import MAX_SYSTEM_BYTES
+from perdure.protocol.session import records as r
+from perdure.supervisor.ops.importing.conversation import conversations
+from perdure.supervisor.ops.importing.sources import rows_of
+from perdure.supervisor.ops.importing.timestamps import seconds_of
 
 from .logs import Written, contents, read
 

@@ -1,9 +1,9 @@
 import csv
 import json
 
-from perdure.protocol import records as r
 from perdure.protocol.errors import Problem
-from perdure.protocol.usage import Totals, Usage
+from perdure.protocol.session import records as r
+from perdure.protocol.session.usage import Totals, Usage
 
 from .logs import Written, read, write_newer_format
 

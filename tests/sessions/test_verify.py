@@ -3,10 +3,10 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from perdure.protocol import records as r
-from perdure.protocol.disk import LocalDisk
-from perdure.protocol.verify import verify, verify_all
-from perdure.protocol.writer import store_blob
+from perdure.protocol.session import records as r
+from perdure.protocol.store.disk import LocalDisk
+from perdure.protocol.store.verify import verify, verify_all
+from perdure.protocol.store.writer import store_blob
 
 from .logs import Written, contents, read, write_newer_format
 

@@ -1,8 +1,8 @@
 import pytest
 
-from perdure.protocol import config
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.paths import Home
+from perdure.protocol.settings import config
 
 
 class Reader:

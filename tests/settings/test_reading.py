@@ -6,10 +6,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from perdure.protocol import config
 from perdure.protocol.errors import PerdureError
-from perdure.protocol.schema import flatten, variable
-from perdure.protocol.settings import Model, Server, Settings
+from perdure.protocol.settings import Model, Server, Settings, config
+from perdure.protocol.settings.schema import flatten, variable
 
 CLEAN = '# é\n[model]\nbase_url = "http://h/v1"\nname = "café"\n\n[limits]\nmax_rounds = 7\n'
 EVERY_KEY = list(flatten(Settings(models={"a": Model()}, mcp={"a": Server()})))

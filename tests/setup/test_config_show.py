@@ -1,6 +1,6 @@
 import pytest
 
-from perdure.protocol.concealing import conceal, conceal_arguments
+from perdure.protocol.settings.redact import conceal, conceal_arguments
 
 SECRETS = """
 [models.b]

@@ -1,8 +1,8 @@
 import signal
 from contextlib import closing
 
-from perdure.protocol import config
-from perdure.supervisor.doctor import files
+from perdure.protocol.settings import config
+from perdure.supervisor.ops.doctor import files
 from tests.rig import Hold, ScriptedModel, calls, fails, need, says
 
 

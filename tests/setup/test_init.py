@@ -7,8 +7,8 @@ import stat
 import pytest
 
 from perdure.cli.presets import PRESETS, config_text
-from perdure.protocol import config
 from perdure.protocol.paths import Home
+from perdure.protocol.settings import config
 from tests.rig import PATIENCE_S, fails
 
 KEY = "sk-mine-0123456789"

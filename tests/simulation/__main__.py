@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import islice
 from multiprocessing import Pool
 
-from perdure.protocol.log import Log, session_ids
+from perdure.protocol.store.reader import Log, session_ids
 
 from .disk import Disk
 from .run import all_schedules, report, run

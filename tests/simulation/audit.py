@@ -6,15 +6,15 @@ from itertools import pairwise
 
 from msgspec.structs import astuple
 
-from perdure.protocol import facts
-from perdure.protocol import records as r
-from perdure.protocol.fold import active, apply
-from perdure.protocol.log import Log, session_ids
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Ended, Logged, Said
-from perdure.protocol.state import State
-from perdure.protocol.verify import verify
-from perdure.workers.loop.remedies import MAX_NUDGES
+from perdure.protocol.session import records as r
+from perdure.protocol.session.fold import active, apply
+from perdure.protocol.session.state import State
+from perdure.protocol.store import facts
+from perdure.protocol.store.reader import Log, session_ids
+from perdure.protocol.store.verify import verify
+from perdure.workers.loop.decide.retry import MAX_NUDGES
 
 from .disk import Disk
 

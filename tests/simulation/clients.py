@@ -10,11 +10,11 @@ from random import Random
 
 from msgspec.structs import replace
 
-from perdure.protocol import records as r
 from perdure.protocol.errors import PerdureError
-from perdure.protocol.frames import Message
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Cursor, Ended, Logged
+from perdure.protocol.session import records as r
+from perdure.protocol.wire.frames import Message
 
 ROUNDS = ("", "", "run", "run", "run,run", "run bogus", "plan,remember", "remember run", "delegate")
 WHIMS = ("", "", "", "steer", "cancel", "leave", "choose a model", "edit the settings")

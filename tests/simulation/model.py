@@ -7,14 +7,14 @@ import asyncio
 import json
 from dataclasses import dataclass
 
-from perdure.protocol import lines
-from perdure.protocol import records as r
 from perdure.protocol.errors import Problem
 from perdure.protocol.messages.loop import ModelList, Picture
-from perdure.protocol.records import Call
-from perdure.protocol.usage import Usage
-from perdure.workers.loop.images import Fitted, left_out
-from perdure.workers.loop.model import Completion, ModelError, UserMessage, Window
+from perdure.protocol.session import records as r
+from perdure.protocol.session.records import Call
+from perdure.protocol.session.usage import Usage
+from perdure.protocol.store import codec
+from perdure.workers.loop.model.images import Fitted, left_out
+from perdure.workers.loop.model.interface import Completion, ModelError, UserMessage, Window
 
 WINDOW = 1500
 FAILURES = (  # the cause, how far the request got, and what in it was rejected
@@ -110,10 +110,10 @@ class Model:
         world, random, session = self._world, self._world.random, attempt._session
         world.point(self._process, "send")
         durable = world.medium.durable_log(session.log.folder)
-        is_durable = lines.encode(attempt.request) in durable
+        is_durable = codec.encode(attempt.request) in durable
         world.require(is_durable, "P4: a request was sent before it was durable")
         if is_durable and attempt.request.purpose == "reply":
-            for text in _owed(lines.scan(durable).entries, attempt.request):
+            for text in _owed(codec.scan(durable).entries, attempt.request):
                 world.require(json.dumps(text).encode() in body, f"P1: the model was not sent {text[:30]!r}")
         world.sent.append(sent := Sent(session.id, attempt.request.seq, body + repr(quirks).encode()))
         cause, reached, rejected = random.choice(FAILURES) if random.random() < world.unreliability else [None] * 3

@@ -3,8 +3,8 @@
 from collections import deque
 from itertools import count
 
-from perdure.protocol.link import Link
-from perdure.protocol.peer import Peer
+from perdure.protocol.wire.link import Link
+from perdure.protocol.wire.peer import Peer
 
 REPEAT, FULL = 0.05, 0.03
 

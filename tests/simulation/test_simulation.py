@@ -3,11 +3,11 @@ from itertools import islice
 
 import pytest
 
-from perdure.protocol import records as r
-from perdure.protocol.log import Log
-from perdure.protocol.writer import Writer
-from perdure.workers.loop.model import Window
-from perdure.workers.loop.session import Session
+from perdure.protocol.session import records as r
+from perdure.protocol.store.reader import Log
+from perdure.protocol.store.writer import Writer
+from perdure.workers.loop.model.interface import Window
+from perdure.workers.loop.sessions.session import Session
 from perdure.workers.vm.dispatch import Dispatcher
 
 from .disk import Disk

@@ -7,15 +7,15 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from perdure.protocol.frames import Ok
 from perdure.protocol.messages import memory, vm
 from perdure.protocol.paths import Home
 from perdure.protocol.settings import Limits, Model, Settings, Tools
+from perdure.protocol.wire.frames import Ok
 from perdure.workers.loop import service
-from perdure.workers.loop.baseline import Baseline, built_in_tools
-from perdure.workers.loop.budget import Day
+from perdure.workers.loop.decide.budget import Day
+from perdure.workers.loop.sessions.baseline import Baseline, built_in_tools
 from perdure.workers.loop.world import World as LoopWorld
-from perdure.workers.memory.keeper import Keeper
+from perdure.workers.memory.fact_store import Keeper
 from perdure.workers.memory.tools import Tools as MemoryTools
 from perdure.workers.server import Server
 from perdure.workers.vm.dispatch import Dispatcher

@@ -8,11 +8,12 @@ from contextlib import closing
 
 import pytest
 
-from perdure.protocol import journal, locks, system
-from perdure.protocol.disk import LocalFile
+from perdure.protocol import locks, system
 from perdure.protocol.paths import WORKERS, Home
 from perdure.protocol.settings import Logs, Settings
-from perdure.supervisor.collector import Collector
+from perdure.protocol.store import process_log
+from perdure.protocol.store.disk import LocalFile
+from perdure.supervisor.log_writer import Collector
 from tests.rig import Hold, ScriptedModel, Stack, Talk, calls, says, wait_for
 
 
@@ -58,7 +59,9 @@ def test_a_hung_worker_says_where_it_hangs(stack):
     stack.cli("up")
     stack.kill("memory", sign=signal.SIGUSR2)
     wait_for(
-        lambda: any("stuck_right_here" in line.text and line.worker == "memory" for line in journal.read(stack.home))
+        lambda: any(
+            "stuck_right_here" in line.text and line.worker == "memory" for line in process_log.read(stack.home)
+        )
     )
 
 
@@ -170,6 +173,6 @@ def test_a_flood_of_output_is_collapsed_rotated_and_bounded_across_a_restart(tmp
         for _ in range(10_000):
             collector.collect("vm", life, b"the same \xf0")
         collector.flush()
-    *_, before, flood, count = journal.read(home)
+    *_, before, flood, count = process_log.read(home)
     assert (before.text, flood.text) == ("line 199", "the same \ufffd") and "9999 more times" in count.text
     assert [path.stat().st_size < 2200 for path in home.logs.iterdir()] == [True] * 3

@@ -6,10 +6,10 @@ from rich.cells import cell_len
 
 from perdure.cli.chat import calls
 from perdure.cli.chat.footer import footer
-from perdure.cli.chat.ink import MAX_BLOCK_CHARACTERS, Prose, draw_markdown
-from perdure.protocol import records as r
+from perdure.cli.chat.render import MAX_BLOCK_CHARACTERS, Prose, draw_markdown
 from perdure.protocol.messages.events import Meter
-from perdure.protocol.usage import Totals
+from perdure.protocol.session import records as r
+from perdure.protocol.session.usage import Totals
 
 from .terminal import HOSTILE, obeyed
 

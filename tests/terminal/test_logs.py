@@ -6,11 +6,11 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from perdure.cli.moments import moment
 from perdure.cli.root import perdure
-from perdure.protocol import journal
-from perdure.protocol.journal import Line
+from perdure.cli.times import moment
 from perdure.protocol.paths import Home
+from perdure.protocol.store import process_log
+from perdure.protocol.store.process_log import Line
 
 from .terminal import HOSTILE, obeyed
 
@@ -34,7 +34,7 @@ def logs(tmp_path):
     old = [Line(now - 2 * HOUR, "loop", 1, "info", "old", "a", 1), Line(now - HOUR, "vm", 2, "warning", "odd", "b")]
     new = [Line(now - 60, "loop", 1, "critical", "last", "a", 2), Line(now, "supervisor", 3, "error", "loop died")]
     for age, lines in enumerate([new, old]):
-        journal.path(home, age).write_bytes(msgspec.json.Encoder().encode_lines(lines))
+        process_log.path(home, age).write_bytes(msgspec.json.Encoder().encode_lines(lines))
 
     def invoke(*args, code=0, **options):
         result = CliRunner().invoke(perdure, ["logs", *args], env={"PERDURE_HOME": str(tmp_path)}, **options)
@@ -96,7 +96,7 @@ def test_a_mistake_names_what_was_probably_meant(logs):
 def test_no_text_forges_a_line_or_drives_the_terminal_and_each_worker_has_its_colour(logs):
     real = logs("-n1").stdout
     line = Line(time.time(), "vm", 2, f"info\n{real}", f"Traceback\n{real}{HOSTILE}\u2028{real}", f"a\n{real}")
-    journal.path(logs.home).write_bytes(msgspec.json.encode(line) + b"\n")
+    process_log.path(logs.home).write_bytes(msgspec.json.encode(line) + b"\n")
     first, *rest = logs("-n1").stdout.splitlines()
     assert "vm[2]" in first and len(rest) == 2 and all(line.startswith("    | ") for line in rest)
     coloured = logs(color=True).stdout
@@ -112,7 +112,7 @@ def test_following_through_a_pipe_goes_on_across_a_rotation_and_a_restart_and_en
     follower = stack.spawn("logs", "-f")
     stack.cli("up")
     read_until("starting in")
-    journal.path(stack.home).rename(journal.path(stack.home, 1))
+    process_log.path(stack.home).rename(process_log.path(stack.home, 1))
     stack.cli("down")
     read_until("stopping")
     stack.cli("up")

@@ -6,15 +6,15 @@ from collections.abc import Coroutine
 from functools import cached_property
 from typing import Any
 
-from ...protocol import records as r
 from ...protocol.errors import PerdureError, Problem
 from ...protocol.messages.vm import ListTools, ToolList
-from ...protocol.state import MAX_STRIKES, Turn
-from .asking import Asker
-from .baseline import built_in_tools
-from .calling import Calling, Children, owner_of
-from .session import Session
-from .steps import SUSPECT_STRIKES, Abort, Ask, Await, Finish, Invoke, Step, early_ending, next_step
+from ...protocol.session import records as r
+from ...protocol.session.state import MAX_STRIKES, Turn
+from .decide.steps import SUSPECT_STRIKES, Abort, Ask, Await, Finish, Invoke, Step, early_ending, next_step
+from .model.caller import Asker
+from .sessions.baseline import built_in_tools
+from .sessions.session import Session
+from .tools.runner import Calling, Children, owner_of
 from .world import World
 
 PARDON_S = 3.0  # a loop that lives this long after a resume was not killed by it

@@ -4,18 +4,18 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ...protocol import config
-from ...protocol.disk import LocalDisk
 from ...protocol.paths import new_key
-from ...protocol.secrets import worth_masking
+from ...protocol.settings import config
+from ...protocol.settings.redact import worth_masking
+from ...protocol.store.disk import LocalDisk
 from ..runtime import Worker
 from ..server import Handlers
-from . import baseline, images
-from .budget import Day
-from .conversing import Conversing
-from .managing import Managing
-from .providers import Providers
-from .turns import Turns
+from .decide.budget import Day
+from .handlers import Conversing, Managing
+from .model import images
+from .model.providers import Providers
+from .scheduler import Turns
+from .sessions import baseline
 from .world import World
 
 

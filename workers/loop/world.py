@@ -6,19 +6,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...protocol.disk import Disk
 from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
-from ...protocol.peer import Peer
-from ...protocol.secrets import worth_masking
+from ...protocol.session.state import State
 from ...protocol.settings import Settings
-from ...protocol.state import State
-from . import choices
-from .baseline import Baseline
-from .budget import Day
-from .images import Fitted
-from .model import Models
-from .tally import Tally
+from ...protocol.settings.redact import worth_masking
+from ...protocol.store.disk import Disk
+from ...protocol.wire.peer import Peer
+from .decide.budget import Day
+from .decide.models import configure, of_turn
+from .metrics import Tally
+from .model.images import Fitted
+from .model.interface import Models
+from .sessions.baseline import Baseline
 
 SLOW_THREADS = 2  # of the pool that syncs need too
 SCALERS = 2  # images being decoded at once; sessions take turns, an image at a time
@@ -47,6 +47,6 @@ class World:
         """A key from a file or a command must be known before any text that may hold it is logged."""
         with suppress(PerdureError):  # an unknown choice is for the turn to report
             settings = self.settings()
-            model = self.models.get(choices.configure(settings, choices.of_turn(state, settings)[0]))
+            model = self.models.get(configure(settings, of_turn(state, settings)[0]))
             await model.read_key()
             self.secrets.update(worth_masking(model.secrets))

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from ...protocol import records as r
 from ...protocol.errors import PerdureError
-from ...protocol.facts import MAX_FACT_CHARACTERS, Origin
-from ...protocol.log import Log
-from .words import content_terms, terms
+from ...protocol.session import records as r
+from ...protocol.store.facts import MAX_FACT_CHARACTERS, Origin
+from ...protocol.store.reader import Log
+from .search.words import content_terms, terms
 
 _OWN_TOOLS = ("remember", "forget", "plan", "task")  # whose results only repeat the model
 _ADDRESS = re.compile(r"\w[-\w]*(?:[./@:]+[-\w]+)+|\b(?=\w*\d)(?=\w*[^\W\d])\w{6,}")  # URL, path, mailbox or token

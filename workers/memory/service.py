@@ -7,25 +7,25 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from ...protocol import facts
-from ...protocol.config import secrets
-from ...protocol.disk import LocalDisk
 from ...protocol.errors import PerdureError
-from ...protocol.frames import Ok
 from ...protocol.messages import memory as m
 from ...protocol.messages.calls import Outcome
 from ...protocol.paths import check_name
-from ...protocol.secrets import mask
 from ...protocol.settings import Settings
+from ...protocol.settings.config import secrets
+from ...protocol.settings.redact import mask
+from ...protocol.store import facts
+from ...protocol.store.disk import LocalDisk
+from ...protocol.wire.frames import Ok
 from ..runtime import Worker
 from ..server import Caller, Handlers
-from .courier import Courier
-from .finder import Finder
-from .follower import Follower
-from .index import Index
-from .keeper import Keeper
-from .meaning import Meaning, Tell
-from .search import Scope
+from .fact_store import Keeper
+from .honcho.scheduler import Courier
+from .index.database import Index
+from .index.indexer import Follower
+from .search.candidates import Scope
+from .search.embeddings import Meaning, Tell
+from .search.finder import Finder
 from .tools import Tools
 
 PATIENCE_S = 20.0  # how long the operator's search waits for the index, and again for vectors

@@ -9,22 +9,22 @@ import os
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from ...protocol import facts, skills
-from ...protocol.config import secrets
-from ...protocol.disk import Disk
 from ...protocol.errors import PerdureError
-from ...protocol.facts import Fact, Receipt
-from ...protocol.log import Log
 from ...protocol.messages.calls import Invocation, Outcome
 from ...protocol.messages.memory import Hit
 from ...protocol.paths import Home
-from ...protocol.secrets import mask
 from ...protocol.settings import Settings
-from .finder import Finder
-from .keeper import Keeper
+from ...protocol.settings.config import secrets
+from ...protocol.settings.redact import mask
+from ...protocol.store import facts, skills
+from ...protocol.store.disk import Disk
+from ...protocol.store.facts import Fact, Receipt
+from ...protocol.store.reader import Log
+from .fact_store import Keeper
 from .origin import origin_of
-from .search import Scope
-from .words import content_terms
+from .search.candidates import Scope
+from .search.finder import Finder
+from .search.words import content_terms
 
 HITS, LEAN_HITS, FACTS = 8, 2, 5
 PATIENCE_S = 3.0  # a turn is waiting

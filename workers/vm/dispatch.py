@@ -9,8 +9,8 @@ from typing import Protocol
 
 from ...protocol.messages.calls import Invocation, Outcome
 from ...protocol.messages.vm import Execute, Interrupt, Owner, Prepare, Prepared, Release
+from ...protocol.session.tools import VERBS
 from ...protocol.settings import Backend
-from ...protocol.tools import VERBS
 
 
 class Lost(Exception):

@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from ...protocol.messages.calls import Invocation, Outcome
-from .driver import Spec
+from .backends.base import Spec
 
 _NETWORK = re.compile(
     r"network is unreachable|name resolution|could not resolve|couldn't resolve|name or service not known|EAI_AGAIN"

@@ -10,10 +10,11 @@ from ...protocol.messages.calls import Invocation, Outcome
 from ...protocol.messages.vm import Prepared
 from ...protocol.settings import Backend
 from ..runtime import Worker
-from . import answers, environment
+from . import outcomes
+from .backends import environment
+from .backends.base import Driver, Spec
 from .connection import Connection
 from .dispatch import Lost
-from .driver import Driver, Spec
 
 PREPARED_S = 30.0  # how long a call that was prepared, and is not asked for, holds its machine
 RESERVED_S = 5.0  # and one that is only expected
@@ -86,7 +87,7 @@ class Running:
     def prepare(self, call: Invocation, backend: Backend) -> Prepared:
         self._claims.pop("", None)
         self.in_turn = True
-        answers.limit_of(call)
+        outcomes.limit_of(call)
         if call.id not in self._claims or not self._claims[call.id].started:
             self._claim(call.id, call.session, started=False)
         notice = FELL_BACK if (backend, self.spec.backend) == ("auto", "host") else ""
@@ -145,10 +146,10 @@ class Running:
         if op == "execute" and not (call.id in self._claims and self._claims[call.id].started):
             await self.driver.before(self.spec, self.guest, call)
         self._claim(call.id, call.session, started=True)
-        limit_s = answers.limit_of(call)
+        limit_s = outcomes.limit_of(call)
         fields = {"name": call.name, "arguments": call.arguments, "workspace": self.spec.owner.workspace}
         within_s = LATE_HANGS * self.guest.hang_s + (limit_s if op == "execute" else 0)
         value = await self.guest.ask(op, within_s, call=call.id, limit_s=limit_s, **(fields if op == "execute" else {}))
         if call.id in self._claims:
             self._claim(call.id, call.session, started=True)
-        return await self.driver.after(self.spec, self.guest, call, answers.outcome_of(call, value))
+        return await self.driver.after(self.spec, self.guest, call, outcomes.outcome_of(call, value))

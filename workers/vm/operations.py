@@ -4,18 +4,18 @@ import asyncio
 import time
 
 from ...protocol.errors import PerdureError
-from ...protocol.frames import Ok
-from ...protocol.log import Log
 from ...protocol.messages import machines
 from ...protocol.messages.calls import Invocation, Outcome
 from ...protocol.messages.vm import Execute, Owner
 from ...protocol.paths import check_name, new_key
-from ...protocol.records import Start
+from ...protocol.session.records import Start
 from ...protocol.settings import Backend
+from ...protocol.store.reader import Log
+from ...protocol.wire.frames import Ok
 from ..runtime import Worker
 from ..server import Caller, Handlers
+from .backends import Drivers
 from .dispatch import Dispatcher
-from .drivers import Drivers
 from .machine import Running
 from .pool import Pool, no_machine
 

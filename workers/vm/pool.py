@@ -22,9 +22,9 @@ from ...protocol.messages.vm import Owner
 from ...protocol.paths import check_name
 from ...protocol.settings import Backend
 from ..runtime import Worker
+from .backends import Drivers
+from .backends.base import Spec
 from .dispatch import Lost
-from .driver import Spec
-from .drivers import Drivers
 from .machine import Running
 
 ROOM_S = 120.0  # how long a boot waits for a place under the cap

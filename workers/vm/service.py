@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from ...protocol.errors import PerdureError
-from ...protocol.frames import Ok
 from ...protocol.messages import vm
+from ...protocol.wire.frames import Ok
 from ..runtime import Worker
 from ..server import Caller, Handlers
 from .activity import Recorder
+from .backends import Drivers
 from .dispatch import Dispatcher
-from .drivers import Drivers
 from .mcp import Servers
 from .operations import Operations
 from .pool import Pool

@@ -8,22 +8,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ....protocol import acp
-from ....protocol import records as r
 from ....protocol.errors import PerdureError, no_such_session
-from ....protocol.frames import Message, Ok
-from ....protocol.link import expect
 from ....protocol.messages import loop as m
 from ....protocol.messages.events import Cursor, Logged
 from ....protocol.messages.relay import Ask, Choose, Lines, Located, Place, Prompt, Watch
+from ....protocol.session import records as r
+from ....protocol.wire import jsonrpc
+from ....protocol.wire.frames import Message, Ok
+from ....protocol.wire.link import expect
 from ...runtime import Worker
 from ...server import Caller, Handlers
 from . import options
 from . import params as p
 from .content import read_prompt
-from .feed import Backlog, Feed
 from .listing import list_sessions
-from .narrator import CHOICES, message_id
+from .stream import Backlog, Feed
+from .updates import CHOICES, message_id
 from .versions import version_of
 
 STEER = "_goose/unstable/session/steer"
@@ -60,21 +60,21 @@ class Agent:
             return Lines()
         if ask.method in self._methods:
             kind, method = self._methods[ask.method]
-            return await method(ask, acp.read_params(ask.params, kind), caller)
+            return await method(ask, jsonrpc.read_params(ask.params, kind), caller)
         if ask.method not in self._session_methods or (ask.dialect.v2 and ask.method in _ONLY_V1):
             raise PerdureError("unknown_method", f"There is no method {ask.method[:80]!r}.")
         try:
             return await self._ask_of_session(ask, caller)
         except PerdureError as error:
             if error.problem.type == "no_such_session" and ask.method in ("session/close", "session/delete"):
-                return Lines(acp.result(ask.id, {}), ask.place and replace(ask.place, attached=False))
+                return Lines(jsonrpc.result(ask.id, {}), ask.place and replace(ask.place, attached=False))
             if error.problem.type == "no_such_session" and ask.method == STEER:  # it has no live run either
                 raise PerdureError.of(replace(error.problem, type="no_such_run")) from error
             raise
 
     async def _ask_of_session(self, ask: Ask, caller: Caller) -> Message:
         kind, method = self._session_methods[ask.method]
-        params: p.About | p.Reopen = acp.read_params(ask.params, kind)
+        params: p.About | p.Reopen = jsonrpc.read_params(ask.params, kind)
         if ask.place is None:
             return Located(_place(await self._describe(params.session_id)))
         return await method(ask, params, Feed(self._worker, self._loop, caller, ask.dialect, ask.place))
@@ -91,12 +91,14 @@ class Agent:
         session, _, seq = choose.question.rstrip("+").partition(":")
         verdict: r.Verdict = "deny"
         with suppress(PerdureError):
-            outcome = acp.read_params(choose.result, p.Permission).outcome
+            outcome = jsonrpc.read_params(choose.result, p.Permission).outcome
             verdict = next((v for v in CHOICES if (outcome.outcome, outcome.option_id) == ("selected", v)), verdict)
         return await self._loop.call(m.Decide(session, int(seq), verdict), Ok)
 
     async def _initialize(self, ask: Ask, params: p.Params, caller: Caller) -> Lines:
-        return Lines(acp.result(ask.id, {"protocolVersion": ask.dialect.version, **version_of(ask.dialect).hello()}))
+        return Lines(
+            jsonrpc.result(ask.id, {"protocolVersion": ask.dialect.version, **version_of(ask.dialect).hello()})
+        )
 
     async def _new(self, ask: Ask, params: p.New, caller: Caller) -> Lines:
         session, servers, (system, appended) = f"ses_{ask.key[:16]}", params.servers(), params.system()
@@ -105,10 +107,10 @@ class Agent:
         if servers:  # the place stays before this, so that the client hears of a server that failed
             await self._loop.call(m.Configure(session, f"{ask.key}.mcp", servers=servers), m.SessionInfo)
         result = {"sessionId": session, **version_of(ask.dialect).opened(info, self._worker.settings)}
-        return Lines(acp.result(ask.id, result), replace(_place(info), attached=True))
+        return Lines(jsonrpc.result(ask.id, result), replace(_place(info), attached=True))
 
     async def _list(self, ask: Ask, params: p.Listing, caller: Caller) -> Lines:
-        return Lines(acp.result(ask.id, await asyncio.to_thread(list_sessions, self._worker.home, params)))
+        return Lines(jsonrpc.result(ask.id, await asyncio.to_thread(list_sessions, self._worker.home, params)))
 
     async def _reopen(self, ask: Ask, params: p.Reopen, feed: Feed) -> Lines:
         cwd, servers, session = params.workspace(), params.servers(), feed.place.session
@@ -120,7 +122,7 @@ class Agent:
             data += await feed.replay(info)
         if os.path.realpath(cwd) != os.path.realpath(info.workspace):
             data += feed.narrator.notice(f"This session works in {info.workspace}, not in {cwd}.")
-        data += feed.present(info) + acp.result(ask.id, feed.narrator.version.opened(info, self._worker.settings))
+        data += feed.present(info) + jsonrpc.result(ask.id, feed.narrator.version.opened(info, self._worker.settings))
         return Lines(data, replace(feed.place, attached=True))
 
     async def _prompt(self, ask: Ask, params: p.Submit, feed: Feed) -> Lines:
@@ -140,7 +142,7 @@ class Agent:
         if not isinstance(user, r.User):
             message = f"The message with this key is damaged in the log of session {feed.place.session!r}."
             raise PerdureError("storage", message, "Run `perdure sessions verify`.")
-        accepted = acp.result(ask.id, {"messageId": message_id(user)}) if ask.dialect.v2 else b""
+        accepted = jsonrpc.result(ask.id, {"messageId": message_id(user)}) if ask.dialect.v2 else b""
         if user.seq <= seen:  # a key that the client has used before
             return Lines(accepted, replace(feed.place, attached=True))
         feed.move(attached=True, prompt=Prompt(user.turn, user.seq, b"" if ask.dialect.v2 else ask.id))
@@ -151,30 +153,30 @@ class Agent:
 
     async def _cancel(self, ask: Ask, params: p.About, feed: Feed) -> Lines:
         await self._stop_turn(feed)
-        return Lines(acp.result(ask.id, {}), feed.place)
+        return Lines(jsonrpc.result(ask.id, {}), feed.place)
 
     async def _close(self, ask: Ask, params: p.About, feed: Feed) -> Lines:
         if feed.place.attached:
             await self._finish_turn(feed)
             await self._loop.call(m.Configure(feed.place.session, ask.key, servers={}), m.SessionInfo)
-        return Lines(acp.result(ask.id, {}), replace(feed.place, attached=False))
+        return Lines(jsonrpc.result(ask.id, {}), replace(feed.place, attached=False))
 
     async def _delete(self, ask: Ask, params: p.About, feed: Feed) -> Lines:
         if feed.place.prompt:  # another client's turn is not ours to stop, and the loop refuses
             await self._finish_turn(feed)
         await self._loop.call(m.DeleteSession(feed.place.session, feed.place.uid), Ok)
-        return Lines(acp.result(ask.id, {}), replace(feed.place, attached=False))
+        return Lines(jsonrpc.result(ask.id, {}), replace(feed.place, attached=False))
 
     async def _set_option(self, ask: Ask, params: p.SetOption, feed: Feed) -> Lines:
         settings = self._worker.settings
         choice = options.choice(params.session_id, ask.key, params.config_id, params.value, settings)
         info = await self._loop.call(choice, m.SessionInfo)
-        return Lines(acp.result(ask.id, feed.narrator.version.config(info, settings)))
+        return Lines(jsonrpc.result(ask.id, feed.narrator.version.config(info, settings)))
 
     async def _set_mode(self, ask: Ask, params: p.SetMode, feed: Feed) -> Lines:
         choice = options.choice(params.session_id, ask.key, "approval", params.mode_id, self._worker.settings)
         await self._loop.call(choice, m.SessionInfo)
-        return Lines(acp.result(ask.id, {}))
+        return Lines(jsonrpc.result(ask.id, {}))
 
     async def _steer(self, ask: Ask, params: p.Steer, feed: Feed) -> Lines:
         (content, pictures), run = read_prompt(params.prompt), params.expected_run_id
@@ -182,7 +184,7 @@ class Agent:
             raise PerdureError("no_such_run", "expectedRunId is empty.", "Give the turn's activeRunId.")
         await self._loop.call(m.SteerTurn(params.session_id, ask.key, run, content, pictures, params.speaker), Ok)
         id = message_id(r.Steer(content=content, key=ask.key))
-        return Lines(acp.result(ask.id, {"runId": run, "messageId": id}))
+        return Lines(jsonrpc.result(ask.id, {"runId": run, "messageId": id}))
 
     async def _stop_turn(self, feed: Feed) -> int:
         """Cancel the turn that the client knows of, never a later one, and return its number."""

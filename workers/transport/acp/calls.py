@@ -5,11 +5,11 @@ import io
 import os
 from typing import Any
 
-from ....protocol.acp import Json
 from ....protocol.errors import PerdureError
-from ....protocol.records import Call, Diff
+from ....protocol.session.records import Call, Diff
+from ....protocol.session.tools import VERBS, arguments_of, subject_of
 from ....protocol.text import one_line
-from ....protocol.tools import VERBS, arguments_of, subject_of
+from ....protocol.wire.jsonrpc import Json
 
 TITLE_CHARACTERS = 200
 MAX_PATCH_LINES = 5000  # difflib can take quadratic time

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from ....protocol.acp import Json
 from ....protocol.errors import PerdureError
 from ....protocol.messages.loop import IMAGE_TYPES, MAX_IMAGE_BYTES, Picture, check_prompt
-from ....protocol.records import Image
+from ....protocol.session.records import Image
+from ....protocol.wire.jsonrpc import Json
 
 ReadBlob = Callable[[str], bytes]
 

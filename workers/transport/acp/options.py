@@ -1,8 +1,8 @@
 """A session's choices as config options: its model and its approval mode."""
 
-from ....protocol.acp import Json
 from ....protocol.messages.loop import Configure, SessionInfo
 from ....protocol.settings import APPROVALS, Settings
+from ....protocol.wire.jsonrpc import Json
 from .params import invalid
 
 DEFAULT_MODEL = "(default)"  # stands for [model], which has no name of its own

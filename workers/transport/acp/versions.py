@@ -2,11 +2,11 @@
 
 from functools import cache
 
-from ....protocol.acp import Json, update
 from ....protocol.messages.loop import SessionInfo
 from ....protocol.messages.relay import Dialect
-from ....protocol.records import Diff, Status, Task
+from ....protocol.session.records import Diff, Status, Task
 from ....protocol.settings import Settings
+from ....protocol.wire.jsonrpc import Json, update
 from . import calls, options
 
 

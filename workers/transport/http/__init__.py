@@ -1,5 +1,5 @@
 """HTTP: an OpenAI-compatible endpoint, a session API, a console and metrics. It is off unless a port is set."""
 
-from .door import serve_http
+from .listener import serve_http
 
 __all__ = ["serve_http"]

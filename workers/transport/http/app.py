@@ -10,9 +10,9 @@ from aiohttp.http import HttpProcessingError
 
 from ...runtime import Worker
 from . import api, guards, metrics
-from .chat import routes as chat
 from .connections import Gate
-from .door import BACKLOG
+from .listener import BACKLOG
+from .openai import routes as chat
 from .site import SITE, Site
 
 IDLE_S = 30.0  # a connection that sends no complete request for this long is closed

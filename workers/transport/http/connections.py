@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import cast
 
 from ....protocol.errors import Problem
+from .bodies import error_body
 from .site import Site
-from .wire import error_body
 
 STALL_S = 10.0
 SEND_BUFFER_BYTES = 128 * 1024  # the kernel would otherwise hide megabytes of a stall

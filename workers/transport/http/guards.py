@@ -10,8 +10,8 @@ from aiohttp.typedefs import Handler
 
 from ....protocol.errors import PerdureError, Problem
 from ....protocol.text import well_formed
+from .bodies import error_response
 from .site import SITE
-from .wire import error_response
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 PUBLIC = ("/", "/healthz", "/static/{name}")  # routes, as the router names them

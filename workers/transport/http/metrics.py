@@ -11,11 +11,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.exposition import generate_latest
 from prometheus_client.utils import floatToGoString
 
-from ....protocol.control import Status
 from ....protocol.errors import PerdureError
 from ....protocol.messages.loop import Activity
+from ....protocol.wire.control import Status
+from .bodies import json_response
 from .site import SITE, Site
-from .wire import json_response
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

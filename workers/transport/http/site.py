@@ -11,13 +11,13 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from ....protocol import control
 from ....protocol.errors import PerdureError, storage_error
-from ....protocol.frames import Message
-from ....protocol.link import M
 from ....protocol.messages.loop import Activity, Open, SessionInfo, Survey
 from ....protocol.paths import check_name
 from ....protocol.settings import Settings
+from ....protocol.wire import control
+from ....protocol.wire.frames import Message
+from ....protocol.wire.link import M
 from ...runtime import Worker
 
 ASK_S = 30.0

@@ -7,11 +7,11 @@ from contextlib import aclosing, suppress
 from aiohttp import web
 
 from ....protocol.errors import PerdureError
-from ....protocol.escapes import escape_line_breaks
-from ....protocol.frames import Message
 from ....protocol.messages.loop import Turn
+from ....protocol.text import escape_line_breaks
+from ....protocol.wire.frames import Message
+from .bodies import error_body
 from .site import ASK_S, SITE, Site, loop_unavailable
-from .wire import error_body
 
 KEEP_ALIVE_S = 10.0
 

@@ -3,10 +3,10 @@
 import secrets
 from pathlib import Path
 
-from ....protocol.disk import LocalDisk, write_whole
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.settings import Http
+from ....protocol.store.disk import LocalDisk, write_whole
 from ....protocol.text import decode_saved
 
 MAX_TOKEN_CHARACTERS = 4096

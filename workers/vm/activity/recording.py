@@ -16,10 +16,9 @@ import msgspec
 from msgspec import Struct
 
 from ....protocol.errors import PerdureError
-from ....protocol.escapes import escape_line_breaks
 from ....protocol.messages.vm import Owner
 from ....protocol.paths import Home, check_name
-from ....protocol.text import clip
+from ....protocol.text import clip, escape_line_breaks
 from .tail import MAX_FIELD_CHARACTERS, Line, Tail
 
 SHORT_ID = 12

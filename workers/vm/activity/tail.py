@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from ....protocol.errors import PerdureError
-from ....protocol.log import Log
 from ....protocol.paths import Home
-from ....protocol.records import Call, Damage, Dispatch, End, Entry, Reply, Result, User
+from ....protocol.session.records import Call, Damage, Dispatch, End, Entry, Reply, Result, User
+from ....protocol.session.tools import VERBS, arguments_of
+from ....protocol.store.reader import Log
 from ....protocol.text import clip
-from ....protocol.tools import VERBS, arguments_of
 
 MAX_FIELD_CHARACTERS = 10_000  # the session log has the rest
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ....protocol.records import Tool
+from ....protocol.session.records import Tool
 from ....protocol.text import clip, one_line
 from . import names, schemas
 from .masking import Mask

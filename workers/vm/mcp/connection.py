@@ -20,10 +20,10 @@ from ....protocol.messages.calls import Outcome
 from ....protocol.settings import Server
 from ....protocol.text import clip, one_line
 from .catalog import MAX_TOOLS, Catalog, Entry
-from .chatter import Chatter
 from .http import Http
 from .masking import Mask
 from .results import MAX_TEXT, outcome_of
+from .server_output import Chatter
 from .stdio import UNREADABLE, Stdio
 
 MAX_PAGES = MAX_TOOLS

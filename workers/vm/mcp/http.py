@@ -9,8 +9,8 @@ import anyio
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from ....protocol.escapes import replace_lone_surrogates
 from ....protocol.settings import Server
+from ....protocol.text import replace_lone_surrogates
 from .results import MAX_MESSAGE_BYTES
 
 GOODBYE_S = 1.0

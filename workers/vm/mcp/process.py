@@ -18,7 +18,7 @@ import psutil
 from ....protocol import system
 from ....protocol.paths import new_key
 from ....protocol.settings import Server
-from ..environment import allowed
+from ..backends.environment import allowed
 
 MARK = "PERDURE_MCP_SERVER"
 GRACE_S = 0.5  # after the end of its input, and again after SIGTERM

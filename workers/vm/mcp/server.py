@@ -11,7 +11,7 @@ from ....protocol import settings
 from ....protocol.errors import PerdureError
 from ....protocol.messages.calls import Outcome
 from ....protocol.messages.vm import ToolList
-from ....protocol.records import Tool
+from ....protocol.session.records import Tool
 from ...runtime import Worker
 from . import names
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from ....protocol import settings
 from ....protocol.errors import PerdureError
-from ....protocol.frames import Ok
 from ....protocol.messages.calls import Outcome
 from ....protocol.messages.vm import Execute, Interrupt, KeepServers, ListTools, Owner, Prepare, Prepared, ToolList
+from ....protocol.wire.frames import Ok
 from ...runtime import Worker
 from . import names
 from .calls import Calls
-from .fitting import fitted
+from .limits import fitted
 from .server import Server, no_such_tool
 from .store import Store
 

@@ -14,9 +14,9 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from ....protocol.settings import Server
-from .chatter import Chatter
 from .process import GRACE_S, Process
 from .results import MAX_MESSAGE_BYTES
+from .server_output import Chatter
 
 CHUNK_BYTES = 256 * 1024
 EDGE_BYTES = 4096  # kept from each end of a line that is too long

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import msgspec
 
-from ....protocol.disk import LocalDisk, write_whole
 from ....protocol.errors import PerdureError, storage_error
 from ....protocol.paths import check_name
 from ....protocol.settings import Server
+from ....protocol.store.disk import LocalDisk, write_whole
 
 
 class Store:

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from ..wire import json_response
+from ..bodies import json_response
 from . import events, sessions, stack
 from .endpoints import describe
 

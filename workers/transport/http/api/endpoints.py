@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 from aiohttp import web
 
-from ..wire import json_response, read_body, read_query
+from ..bodies import json_response, read_body, read_query
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 

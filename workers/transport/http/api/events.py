@@ -10,17 +10,17 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from .....protocol import records as r
-from .....protocol.fold import active
-from .....protocol.log import Log
 from .....protocol.messages.events import Cursor, Ended, Event, Logged, Said, Shown
 from .....protocol.messages.loop import Describe, Follow, SessionInfo
 from .....protocol.paths import Home
+from .....protocol.session import records as r
+from .....protocol.session.fold import active
+from .....protocol.session.tools import subject_of
+from .....protocol.store.reader import Log
 from .....protocol.text import printable
-from .....protocol.tools import subject_of
 from .. import sse
+from ..bodies import invalid, read_label
 from ..site import SITE, Site
-from ..wire import invalid, read_label
 from .endpoints import Endpoints
 from .sessions import Outcome
 

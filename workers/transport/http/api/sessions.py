@@ -8,21 +8,21 @@ from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from .....protocol import catalog
-from .....protocol import records as r
 from .....protocol.errors import PerdureError, Problem
-from .....protocol.fold import fold
-from .....protocol.frames import Ok
-from .....protocol.log import Log
 from .....protocol.messages import loop
 from .....protocol.messages.events import Ended, Logged
 from .....protocol.paths import Home, new_key, new_session_id
 from .....protocol.pictures import picture_type
-from .....protocol.transcript import Message, transcript
-from .....protocol.usage import Totals
+from .....protocol.session import records as r
+from .....protocol.session.fold import fold
+from .....protocol.session.usage import Totals
+from .....protocol.store.reader import Log
+from .....protocol.views import listing
+from .....protocol.views.transcript import Message, transcript
+from .....protocol.wire.frames import Ok
 from .. import sse
+from ..bodies import read_label, read_picture
 from ..site import SITE, derived_id, derived_key
-from ..wire import read_label, read_picture
 from .endpoints import Endpoints
 
 KEY = "Idempotency-Key"
@@ -39,7 +39,7 @@ class Body(Struct, forbid_unknown_fields=True):
 
 
 class Paging(Struct):
-    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_SESSIONS)] = catalog.PAGE_SESSIONS
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_SESSIONS)] = listing.PAGE_SESSIONS
     cursor: str = ""
 
 
@@ -126,9 +126,9 @@ class Accepted(Struct):
 
 
 @endpoints.on("GET", "/sessions")
-async def list_sessions(request: web.Request, query: Paging) -> catalog.Page:
+async def list_sessions(request: web.Request, query: Paging) -> listing.Page:
     """List sessions, the last written first."""
-    return await asyncio.to_thread(catalog.page, request.app[SITE].home, limit=query.limit, cursor=query.cursor)
+    return await asyncio.to_thread(listing.page, request.app[SITE].home, limit=query.limit, cursor=query.cursor)
 
 
 @endpoints.on("POST", "/sessions", status=201, header=KEY)

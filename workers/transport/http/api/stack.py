@@ -9,12 +9,12 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from .....protocol import journal
-from .....protocol.control import Mode, WorkerStatus
 from .....protocol.messages.loop import OpenTurn
 from .....protocol.paths import Home
-from .....protocol.spending import Row, spending
-from .....protocol.usage import Totals
+from .....protocol.session.usage import Totals
+from .....protocol.store import process_log
+from .....protocol.views.spending import Row, spending
+from .....protocol.wire.control import Mode, WorkerStatus
 from ..site import SITE
 from .endpoints import Endpoints
 
@@ -56,7 +56,7 @@ class LogFilter(Struct):
     text: str = ""
     problems: Annotated[bool, Meta(description="Only warnings and errors.")] = False
 
-    def admits(self, line: journal.Line) -> bool:
+    def admits(self, line: process_log.Line) -> bool:
         return (
             self.worker in ("", line.worker)
             and self.session in ("", line.session)
@@ -66,7 +66,7 @@ class LogFilter(Struct):
 
 
 class Lines(Struct):
-    lines: list[journal.Line]
+    lines: list[process_log.Line]
 
 
 @endpoints.on("GET", "/status")
@@ -88,7 +88,7 @@ async def read_usage(request: web.Request, query: Period) -> UsageReport:
 @endpoints.on("GET", "/logs")
 async def read_logs(request: web.Request, query: LogFilter) -> Lines:
     """The last lines that the workers printed, oldest first."""
-    return Lines(await asyncio.to_thread(list, journal.read(request.app[SITE].home, query.admits, query.limit)))
+    return Lines(await asyncio.to_thread(list, process_log.read(request.app[SITE].home, query.admits, query.limit)))
 
 
 def _usage(home: Home, days: list[str]) -> UsageReport:

@@ -1,0 +1,1 @@
+"""`perdure acp`: the relay between an editor's pipes and the transport worker."""

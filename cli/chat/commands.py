@@ -1,0 +1,85 @@
+"""Slash commands. Each is one request to the loop, and a sentence made of its answer."""
+
+import re
+from typing import NamedTuple
+
+from ...protocol.errors import PerdureError
+from ...protocol.messages import loop as m
+from ...protocol.paths import new_key
+from ...protocol.settings import APPROVALS
+from ...protocol.settings.schema import nearest
+from ...protocol.text import one_line
+from ...protocol.wire.frames import Message
+from ..sessions.text import usage_line
+from .options import Seat
+
+# Each with its argument and its line in /help.
+COMMANDS = {
+    "/help": ("", "Show this."),
+    "/model": ("[NAME]", "Show the model, or use [models.NAME]; `default` is [model]."),
+    "/approval": ("[MODE]", "Show when calls ask, or set it: ask, auto or allow."),
+    "/compact": ("", "Summarise the context now."),
+    "/rewind": ("TURN", "Forget the turns after this one. Files stay as they are."),
+    "/usage": ("", "Show the session's tokens and cost."),
+    "/detach": ("", "Leave. A running turn goes on."),
+}
+_ALIASES = {"/exit": "/detach", "/quit": "/detach", "/?": "/help"}
+_COMMAND = re.compile(r"(/[A-Za-z]+|/\?)(?:[ \t]+(.*))?")
+
+
+class Command(NamedTuple):
+    name: str
+    argument: str
+
+    def request(self, seat: Seat) -> Message:
+        """For every command but /help and /detach. It is answered with SessionInfo."""
+        session, key, chosen = seat.session, new_key(), [mode for mode in APPROVALS if mode == self.argument.lower()]
+        match self:
+            case "/model", name if name:
+                back = name == "default" and name not in seat.stack.settings.models
+                return m.Configure(session, key, model="" if back else name)
+            case "/approval", _ if chosen:
+                return m.Configure(session, key, approval=chosen[0])
+            case "/compact", "":
+                return m.Compact(session, key)
+            case "/rewind", turn if turn.isdecimal() and len(turn) < 10:
+                return m.RewindSession(session, key, int(turn))
+            case "/model" | "/approval" | "/usage", "":
+                return m.Describe(session)
+        argument, summary = COMMANDS[self.name]
+        raise PerdureError("invalid_request", f"Write it as: {self.name} {argument}".rstrip(), summary)
+
+    def report(self, seat: Seat, info: m.SessionInfo) -> str:
+        reports = {
+            "/model": _models(seat, info),
+            "/approval": f"Approval is {info.approval!r}.",
+            "/compact": f"The context is now about {info.meter.fill:,} tokens.",
+            "/rewind": f"The model now knows nothing after turn {self.argument}.",
+            "/usage": f"So far: {usage_line(info.meter.usage)}.",
+        }
+        return reports[self.name]
+
+
+DETACH, COMPACT = Command("/detach", ""), Command("/compact", "")
+
+
+def parse(line: str) -> Command | None:
+    """None for a message, such as one that begins with a path or a space."""
+    if not (found := _COMMAND.fullmatch(line.rstrip())):
+        return None
+    name = _ALIASES.get(found[1].lower(), found[1].lower())
+    if name not in COMMANDS:
+        message = f"There is no command {found[1][:40]}. Did you mean {nearest(name, COMMANDS)}?"
+        raise PerdureError("invalid_request", message, "To send it as a message, begin it with a space.")
+    return DETACH if name == DETACH.name else Command(name, found[2] or "")
+
+
+def help_rows() -> list[tuple[str, str]]:
+    return [(f"{name} {argument}".strip(), summary) for name, (argument, summary) in COMMANDS.items()]
+
+
+def _models(seat: Seat, info: m.SessionInfo) -> str:
+    names, chosen = ["default", *seat.stack.settings.models], info.model or "default"
+    others = ", ".join(name for name in names if name != chosen)
+    rest = f"The others are: {others}." if others else "Add others to config.toml as [models.NAME]."
+    return one_line(f"This session's model is {chosen!r}. {rest}")

@@ -1,0 +1,56 @@
+"""Where a person sits: the stack, the session, and the terms on which they talk."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from ...protocol.errors import PerdureError
+from ...protocol.messages import loop as m
+from ...protocol.messages.events import Cursor
+from ...protocol.paths import new_key
+from ...protocol.session import records as r
+from ...protocol.store.reader import Log
+from ...protocol.views import listing
+from ...supervisor.ops.stack import Stack, Terms
+
+REPLAYED_TURNS = 5
+RECALLED_SESSIONS, RECALLED_MESSAGES = 3, 500
+
+
+class Seat(NamedTuple):
+    stack: Stack
+    session: str
+    workspace: str  # of the session, if it has to be created
+    terms: Terms
+    speaker: str | None
+    yes: bool
+
+    def exists(self) -> bool:
+        return self.stack.home.session(self.session).is_dir()
+
+    def opening(self) -> m.Open:
+        return m.Open(self.session, new_key(), self.workspace)
+
+    def turn(self, content: str) -> m.Turn:
+        return m.Turn(self.session, new_key(), content, [], self.speaker, None, self.terms.approval, self.terms.backend)
+
+    def replay_from(self) -> Cursor:
+        """Before the last few turns. Only the newest segment is read, however long the session is."""
+        log = Log(self.stack.home, self.session)
+        state = log.state()
+        users = [user for user in _said(log) if isinstance(user, r.User) and state.is_active(user.turn)]
+        users = users[-REPLAYED_TURNS:] or ([state.turn.user] if state.turn else [])
+        return Cursor(users[0].seq - 1 if users else state.seq)
+
+    def earlier_messages(self) -> list[str]:
+        """For the Up key, oldest first. A file of its own would keep masked secrets and deleted sessions."""
+        home = self.stack.home
+        recent = listing.page(home, limit=RECALLED_SESSIONS, workspace=self.workspace, children=False).sessions
+        messages: list[str] = []
+        for session in [*(listed.id for listed in reversed(recent) if listed.id != self.session), self.session]:
+            with suppress(PerdureError):
+                messages += (record.content for record in _said(Log(home, session)))
+        return messages[-RECALLED_MESSAGES:]
+
+
+def _said(log: Log) -> list[r.User | r.Steer]:
+    return [entry for entry in log.scan(log.segments[-1]).entries if isinstance(entry, r.User | r.Steer)]

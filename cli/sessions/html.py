@@ -1,0 +1,114 @@
+"""A report as one HTML page that runs no script and loads nothing. All text enters through `_tag`, which escapes it."""
+
+import time
+from collections.abc import Iterable, Iterator
+from html import escape
+from importlib.resources import files
+
+from ...protocol.paths import Home
+from ...protocol.session.records import Image
+from ...protocol.store.reader import Log
+from ...protocol.text import printable
+from ...protocol.views.report import Claim, Deed, Report, Words
+from ...supervisor.ops.importing.export import data_url
+
+OPEN_RESULT_LINES = 12  # a longer result starts folded
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_HEAD = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+"""
+
+
+class Markup(str):
+    """Already escaped."""
+
+
+def page(home: Home, report: Report) -> str:
+    style = files(__package__).joinpath("report.css").read_text(encoding="utf-8")
+    body = _tag("body", *_summary(report), *_tasks(report), _tag("h2", "What happened"), *_steps(home, report))
+    return f"{_HEAD}{_tag('title', f'Report of {report.session}')}\n<style>\n{style}</style>\n{body}\n</html>\n"
+
+
+def _tag(name: str, /, *children: str, **attributes: str) -> Markup:
+    """`name` may carry classes, as in "p.note"."""
+    name, *classes = name.split(".")
+    attributes |= {"class": " ".join(classes)} if classes else {}
+    written = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items())
+    inner = "".join(child if isinstance(child, Markup) else escape(printable(child)) for child in children)
+    return Markup(f"<{name}{written}>" + ("" if name == "img" else f"{inner}</{name}>"))
+
+
+def _summary(report: Report) -> Iterator[Markup]:
+    yield _tag("h1", report.title or report.session)
+    facts = {"Session": report.session, "Chat": report.chat, "Workspace": report.workspace}
+    facts |= {"Machine": ", ".join(report.backends), "Turns": str(report.turns)}
+    yield _tag("dl", *(part for name, fact in facts.items() if fact for part in (_tag("dt", name), _tag("dd", fact))))
+    counts, *rest = report.findings
+    yield _tag("section.findings", _tag("p", _tag("strong", counts)), _tag("p", " ".join(rest)))
+
+
+def _tasks(report: Report) -> Iterator[Markup]:
+    if report.tasks:
+        yield _tag("h2", "Tasks marked done")
+        heading = _tag("tr", _tag("th", "Task"), _tag("th", "Calls made for it"))
+        yield _tag("table", heading, *(_task(report, task) for task in report.tasks))
+
+
+def _task(report: Report, task: Claim) -> Markup:
+    deeds = {place: deed for place in task.steps if isinstance(deed := report.steps[place], Deed)}
+    links = [
+        _tag("li", _tag("a", *_headline(deed), href=f"#{report.session}.{place}")) for place, deed in deeds.items()
+    ]
+    evidence = _tag("ul", *links) if links else _tag("strong.bad", "No call was made for it.")
+    return _tag("tr", _tag("td", task.text), _tag("td", evidence))
+
+
+def _steps(home: Home, report: Report, *, headings: bool = True) -> Iterator[Markup]:
+    log, turn = Log(home, report.session), 0
+    for place, step in enumerate(report.steps):
+        if headings and step.turn != turn:
+            turn = step.turn
+            began = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(step.time))
+            yield _tag("h3", f"Turn {turn} ", _tag("small", began, ", rewound" * (turn in report.rewound)))
+        parts = _deed(home, log, step) if isinstance(step, Deed) else _words(log, step)
+        kind = "call" if isinstance(step, Deed) else step.role
+        yield _tag(f"article.{kind}", *parts, id=f"{report.session}.{place}")
+
+
+def _words(log: Log, words: Words) -> Iterator[Markup]:
+    yield _tag("span.label", {"user": "Asked", "assistant": "Said", "error": "Ended"}[words.role])
+    speaker = _tag("strong", f"{words.speaker}: ") if words.speaker else ""
+    yield _tag("div", _tag("p", speaker, words.text.strip()), *_images(log, words.images))
+
+
+def _deed(home: Home, log: Log, deed: Deed) -> Iterator[Markup]:
+    parts = [_tag("p", *_headline(deed))]
+    if deed.arguments.strip() not in ("", "{}"):
+        parts.append(_tag("details", _tag("summary", "Arguments"), _tag("pre", deed.arguments)))
+    if deed.child:
+        inside = _steps(home, deed.child, headings=False)
+        parts.append(_tag("details.child", _tag("summary", f"Session {deed.child.session}"), *inside, open=""))
+    if deed.result and (text := deed.result.text.strip("\n")):
+        unfolded = {"open": ""} if text.count("\n") < OPEN_RESULT_LINES else {}
+        parts.append(_tag("details", _tag("summary", "Result"), _tag("pre", text), **unfolded))
+    yield _tag("span.label", "Did" if deed.dispatched else "Tried")
+    yield _tag("div", *parts, *_images(log, deed.result.images if deed.result else ()))
+
+
+def _headline(deed: Deed) -> Iterator[str]:
+    failed = deed.result is None or deed.result.status != "ok" or deed.result.facts.get("exit_code")
+    yield _tag("code", _tag("strong", deed.name), " ", deed.brief)
+    yield " "
+    yield _tag("small.bad" if failed else "small", deed.outcome)
+
+
+def _images(log: Log, images: Iterable[Image]) -> Iterator[Markup]:
+    for image in images:
+        url = data_url(log, image)
+        yield (
+            _tag("img", src=url, alt="An image that the model was shown") if url else _tag("p.bad", "An image is lost.")
+        )

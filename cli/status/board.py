@@ -1,0 +1,118 @@
+"""An overview as lines of text, for `status` and `top`. In a narrow terminal the last columns give way."""
+
+from collections.abc import Collection, Iterator
+
+import click
+
+from ...protocol.paths import Home
+from ...protocol.text import one_line
+from ...protocol.wire.control import Status, WorkerStatus
+from ..table import aligned, column_widths, counted
+from .overview import Overview
+
+_MODES = {"on_demand": "started on demand", "up": "started by `perdure up`", "service": "run as a service"}
+_WAITS = {"permission": "permission", "retry": "to retry", "resume": "to resume"}
+_COLOURS = {"running": "green", "busy": "green", "failing": "red", "frozen": "red", "stopped": "red"}
+_COLOURS |= dict.fromkeys(("starting", "stopping", "waiting"), "yellow")
+
+
+def board(home: Home, now: Overview, width: int, before: Overview | None = None) -> Iterator[str]:
+    """With `before`, CPU is the share of a core since then. Without it, it is the time used so far."""
+    status = now.status
+    if status is None:
+        yield down_line(home, now)
+        return
+    state = "stopping" if status.leaving else "up" if is_healthy(now) else "degraded"
+    headline = click.style(f"The stack is {state}", fg="green" if state == "up" else "yellow", bold=True)
+    endings = (f" in {one_line(str(home.root))}, {_MODES[status.mode]}.", f" in {one_line(str(home.root))}.")
+    yield headline + next((text for text in endings if len(click.unstyle(headline) + text) <= width), ".")
+    header = ("WORKER", "STATE", "PID", "UPTIME", "RESTARTS", "LAST EXIT", "CPU", "MEMORY")
+    rows = [_worker_row(worker, now, before) for worker in _processes(status)]
+    yield from _table(header, rows, width, right=("PID", "UPTIME", "RESTARTS", "CPU", "MEMORY"))
+    yield from _turns(now, width)
+    yield from _machines(now, width)
+
+
+def down_line(home: Home, now: Overview) -> str:
+    later = f" {counted(len(now.open_turns), 'open turn')} will go on then." if now.open_turns else ""
+    return f"The stack is down in {one_line(str(home.root))}. `perdure up` starts it.{later}"
+
+
+def is_healthy(now: Overview) -> bool:
+    return now.status is not None and all(now.state_of(worker) == "running" for worker in now.status.workers)
+
+
+def span(seconds: float) -> str:
+    """The two largest units: 42s, 3m07s, 5h02m, 12d04h."""
+    minutes, seconds = divmod(max(0, int(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days or hours:
+        return f"{days}d{hours:02}h" if days else f"{hours}h{minutes:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def _processes(status: Status) -> list[WorkerStatus]:
+    return [WorkerStatus("supervisor", status.pid, "running", 0, status.since, None, 0, None), *status.workers]
+
+
+def _worker_row(worker: WorkerStatus, now: Overview, before: Overview | None) -> list[str]:
+    cpu = memory = "-"
+    if worker.pid and (load := now.loads.get(worker.pid)):
+        memory = f"{load.memory_bytes / 1e6:.0f} MB"
+        if before is None:
+            cpu = f"{load.cpu_s:.1f}s" if load.cpu_s < 60 else span(load.cpu_s)
+        elif (earlier := before.loads.get(worker.pid)) and now.at > before.at:
+            cpu = f"{(load.cpu_s - earlier.cpu_s) / (now.at - before.at):.0%}"
+    life = [span(now.at - worker.since) if worker.since else "-", str(worker.restarts), worker.last_exit or "-"]
+    return [worker.name, now.state_of(worker), str(worker.pid or "-"), *life, cpu, memory]
+
+
+def _turns(now: Overview, width: int) -> Iterator[str]:
+    """Those that wait come first: one of them may be waiting for the reader."""
+    rows = [
+        [
+            turn.session,
+            "waiting" if turn.doing in _WAITS else "running",
+            _WAITS.get(turn.doing, turn.doing),
+            str(turn.turn),
+            span(now.at - turn.since),
+        ]
+        for turn in sorted(now.turns or (), key=lambda turn: turn.doing not in _WAITS)
+    ]
+    if now.turns is None:
+        rows = [[session, "waiting", "the loop worker", "-", "-"] for session in now.open_turns]
+    if rows:
+        yield from _table(("SESSION", "STATE", "ON", "TURN", "OPEN FOR"), rows, width, right=("TURN", "OPEN FOR"))
+    else:
+        yield from ("", "No turn is open.")
+
+
+def _machines(now: Overview, width: int) -> Iterator[str]:
+    rows = [
+        [
+            machine.session,
+            "busy" if machine.busy else f"idle {span(machine.idle_s)}",
+            machine.backend + "+screen" * machine.screen,
+            span(now.at - machine.since),
+            machine.workspace,
+        ]
+        for machine in now.machines or ()
+    ]
+    if rows:
+        yield from _table(("MACHINE OF", "STATE", "BACK END", "UPTIME", "WORKSPACE"), rows, width, right=("UPTIME",))
+    else:
+        yield "No machine is running." if now.machines is not None else "The vm worker has not said what machines run."
+
+
+def _table(header: tuple[str, ...], rows: list[list[str]], width: int, right: Collection[str]) -> Iterator[str]:
+    cells = [list(header), *([one_line(cell) for cell in row] for row in rows)]
+    widths = column_widths(cells)
+    while len(widths) > 2 and sum(widths) + 2 * (len(widths) - 1) > width:
+        widths.pop()
+    yield ""
+    yield click.style(aligned(header, header, widths, right), bold=True)
+    state = header.index("STATE")
+    for row in cells[1:]:
+        row[state] = click.style(row[state], fg=_COLOURS.get(row[state]))
+        yield aligned(header, row, widths, right)

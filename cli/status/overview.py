@@ -1,0 +1,88 @@
+"""One look at a stack, for `status` and `top`. It starts nothing, and waits only briefly for any worker."""
+
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...protocol.paths import Home
+from ...protocol.store.disk import LocalDisk
+from ...protocol.wire import control
+
+if TYPE_CHECKING:
+    from ...protocol.messages.loop import OpenTurn
+    from ...protocol.messages.machines import MachineInfo
+    from ...protocol.wire.frames import Message
+
+ANSWER_S = 0.5
+
+
+class Load(NamedTuple):
+    cpu_s: float
+    memory_bytes: int  # proportional where the system tells: the workers share most of their pages
+    frozen: bool  # by a signal or a debugger
+
+
+class Overview(NamedTuple):
+    at: float
+    status: control.Status | None
+    loads: dict[int, Load]  # by pid
+    open_turns: list[str]  # their sessions, known from the disk whatever runs
+    turns: "list[OpenTurn] | None"  # None if the loop did not say
+    machines: "list[MachineInfo] | None"  # None if the vm worker did not say
+
+    def state_of(self, worker: control.WorkerStatus) -> str:
+        load = self.loads.get(worker.pid or 0)
+        return "frozen" if load and load.frozen else worker.state
+
+
+def look(home: Home) -> Overview:
+    status = control.ask(home, control.Inspect())
+    open_turns = sorted(LocalDisk().names(home.open_turns))
+    if status is None:
+        return Overview(time.time(), None, {}, open_turns, None, None)
+    pids = [status.pid, status.zygote, *(worker.pid for worker in status.workers)]
+    loads = {pid: load for pid in pids if pid and (load := _load(pid))}
+    found = Overview(time.time(), status, loads, open_turns, None, None)
+    able = {worker.name for worker in status.workers if found.state_of(worker) == "running"}
+    return found._replace(
+        turns=[] if not open_turns else _turns(home) if "loop" in able else None,
+        machines=_machines(home) if "vm" in able else None,
+    )
+
+
+def _load(pid: int) -> Load | None:
+    import psutil
+
+    with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
+        times, memory_bytes = process.cpu_times(), process.memory_info().rss
+        with suppress(psutil.AccessDenied, AttributeError):
+            memory_bytes = process.memory_full_info().pss
+        frozen = process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        return Load(times.user + times.system, memory_bytes, frozen)
+    return None
+
+
+def _turns(home: Home) -> "list[OpenTurn] | None":
+    from ...protocol.messages.loop import Activity, Survey
+
+    answer = _ask(home, "loop", Survey())
+    return sorted(answer.turns, key=lambda turn: turn.since) if isinstance(answer, Activity) else None
+
+
+def _machines(home: Home) -> "list[MachineInfo] | None":
+    from ...protocol.messages.machines import ListMachines, MachineList
+
+    answer = _ask(home, "vm", ListMachines())
+    return answer.machines if isinstance(answer, MachineList) else None
+
+
+def _ask(home: Home, worker: str, request: "Message") -> "Message | None":
+    from ...protocol.wire.blocking import Client
+
+    client, answers = Client(home, worker), list["Message"]()
+    client.link.send(request, lambda answer, final: answers.append(answer))
+    deadline = time.monotonic() + ANSWER_S
+    while not answers and (left_s := deadline - time.monotonic()) > 0:
+        client.wait(left_s)
+    client.link.close()
+    return answers[0] if answers else None

@@ -1,0 +1,299 @@
+"""What a session log holds. docs/log-format.md describes the same records for readers of the files.
+
+Whatever must survive a crash is a record. Records refer to each other by `seq`, never by text.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from ..errors import Problem
+from ..settings import Approval, Backend
+from .usage import Totals, Usage
+
+FORMAT = 1
+
+StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
+Verdict = Literal["allow", "allow_always", "deny", "deny_always", "expired"]
+Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
+Remedy = Literal["retry", "refresh", "drop_images", "compact", "shorten", "fall_back", "give_up", "none"]
+Rejected = Literal["prompt", "images", "reasoning"]
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """A part of a record."""
+
+
+class Tool(Value, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]  # a JSON Schema
+
+
+class Call(Value, frozen=True):
+    id: str  # the model's own, with a suffix if that was missing or already used in this session
+    name: str
+    arguments: str  # as the model wrote them, which need not be JSON
+    opaque: dict[str, Any] | None = None  # the provider's own fields, returned only to the model that sent them
+
+
+class Image(Value, frozen=True):
+    blob: str
+    mime: str
+
+
+class Diff(Value, frozen=True):
+    path: str
+    old: str | None  # None for a new file
+    new: str
+
+
+class Task(Value, frozen=True):
+    text: str
+    status: Literal["pending", "in_progress", "completed"] = "pending"
+
+
+class Parent(Value, frozen=True):
+    """The session that delegated to this one, and whose machine it shares."""
+
+    session: str
+    uid: str
+
+
+class Allowance(Value, frozen=True):
+    """What was left of a parent's budget when it delegated."""
+
+    tokens: int | None = None
+    usd: float | None = None
+
+
+class Choice(Value, frozen=True):
+    """A model as the settings had it when a turn began. Its address and key stay in the settings."""
+
+    table: str = ""  # a name under [models], or "" for [model]
+    server: str = ""  # a digest of the provider and the address
+    settings: dict[str, Any] = {}  # those that shape a request, where they are not at their defaults
+
+
+class Quirk(Value, frozen=True):
+    """A change to its requests that a model's server asked for by refusing one."""
+
+    model: str  # "<name> at <host>"
+    name: str
+
+
+class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
+    seq: int = 0  # counts from 1 through all segments
+    time: float = 0.0  # seconds since 1970
+    turn: int = 0  # 0 outside a turn
+
+
+class Start(Record, frozen=True, kw_only=True):
+    """The first record. `system` and `tools` are the baseline, frozen so that the prompt's prefix never moves."""
+
+    format: int
+    uid: str
+    workspace: str
+    system: str
+    tools: list[Tool]
+    key: str = ""
+    title: str = ""
+    chat: str = ""  # the id that an HTTP client knows this conversation by
+    source: str = ""  # "fork:<session>" or "import:<name>"
+    parent: Parent | None = None
+    notices: list[str] = []  # what was left out of the baseline; the user is told in the first turn
+
+
+class Change(Record, frozen=True, kw_only=True):
+    """A choice that holds from here on. None leaves a choice as it was."""
+
+    key: str = ""
+    model: str | None = None  # a name under [models], or "" for [model]
+    approval: Approval | None = None
+    tools: list[Tool] | None = None
+    servers: bool | None = None  # whether the vm worker keeps MCP servers for this session
+
+
+class Notice(Record, frozen=True, kw_only=True):
+    """Something that the user should know and the model need not."""
+
+    text: str
+
+
+class User(Record, frozen=True, kw_only=True):
+    """Opens a turn."""
+
+    content: str
+    speaker: str | None = None
+    images: list[Image] = []
+    sent_as: str | None = None  # the model-facing form, where it differs from `content`
+    key: str = ""
+    run: str = ""
+    approval: Approval | None = None  # the client's own; the stricter of it and the stack's holds
+    backend: Backend | None = None  # likewise
+    allowance: Allowance | None = None
+    models: list[Choice] = []  # the turn's model, then its fallbacks
+
+
+class Steer(Record, frozen=True, kw_only=True):
+    """Words added to a running turn. They enter the context at its next new round."""
+
+    content: str
+    speaker: str | None = None
+    images: list[Image] = []
+    key: str = ""
+
+
+class Request(Record, frozen=True, kw_only=True):
+    """Synced before the model is asked. Until a record settles it, it counts as an unreported round."""
+
+    model: str
+    purpose: Literal["reply", "summary"] = "reply"
+    window: int = 0
+    estimate: int = 0  # tokens, which budgets count if no usage is ever reported
+    estimate_usd: float = 0.0
+    max_output: int = 0  # tokens, where a budget has little left
+    quirks: list[Quirk] = []  # that other sessions have learned, and that hold for this one from here on
+
+
+class Reply(Record, frozen=True, kw_only=True):
+    request: int = 0  # 0 in imported and forked history, which this session did not pay for
+    model: str = ""
+    text: str = ""
+    thought: str = ""
+    calls: list[Call] = []
+    stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
+    usage: Usage | None = None
+    opaque: dict[str, Any] | None = None  # such as signed thinking; returned only to `model`
+    sent_as: str | None = None
+    speaker: str | None = None  # in imported history
+    refusal: str = ""  # the provider's reason, if `stop` is "refusal"
+
+
+class Partial(Record, frozen=True, kw_only=True):
+    """What had streamed when a request ended without a reply."""
+
+    request: int = 0
+    text: str = ""
+    thought: str = ""
+
+
+class Miss(Record, frozen=True, kw_only=True):
+    """A request that gave no usable reply, and what was decided about it."""
+
+    request: int
+    problem: Problem
+    remedy: Remedy
+    reached: Literal["refused", "cut", "finished"] = "cut"  # a refusal costs nothing; a cut may have cost anything
+    usage: Usage | None = None
+    retry_at: float = 0.0
+    limit: int = 0  # tokens: the context to stay under for "compact", the output for "shorten"
+    nudge: str = ""  # what the model is told about a reply that could not be used
+    quirk: Quirk | None = None
+    rejected: Rejected | None = None  # the part of the context that the provider would not take
+
+
+class Summary(Record, frozen=True, kw_only=True):
+    """A compaction: `text` takes the place of the earlier summary and of the exchanges in `covers`."""
+
+    request: int = 0
+    text: str
+    covers: list[int]
+    revision: str = ""  # of the history that it was made from
+    usage: Usage | None = None
+    key: str = ""
+
+
+class CallRecord(Record, frozen=True, kw_only=True):
+    """About one call, named by its reply's `seq` and its place in that reply."""
+
+    reply: int
+    index: int
+
+
+class Question(CallRecord, frozen=True, kw_only=True):
+    """Permission is needed. `about` is the call itself, or a child session's call if this one delegates."""
+
+    about: Call
+    reason: str
+    expires: float
+    relayed: int = 0  # the `seq` of the child's own question
+
+
+class Answer(CallRecord, frozen=True, kw_only=True):
+    question: int
+    verdict: Verdict
+
+
+class Dispatch(CallRecord, frozen=True, kw_only=True):
+    """Synced before the call starts. It may be asked for again in this epoch, and in no other."""
+
+    epoch: str = ""
+    backend: Backend | None = None  # None for a call that needs no machine
+    screen: bool = False
+
+
+class Result(CallRecord, frozen=True, kw_only=True):
+    status: Status
+    text: str
+    images: list[Image] = []
+    blob: str = ""  # more of the output than `text` holds
+    diff: Diff | None = None
+    facts: dict[str, Any] = {}  # exit_code, seconds, path, bytes, width, height, session
+    plan: list[Task] | None = None  # the whole plan, if this call changed it
+    spent: Totals | None = None  # by a child session
+
+
+class Cancel(Record, frozen=True, kw_only=True):
+    """The turn is to stop."""
+
+
+class Resume(Record, frozen=True, kw_only=True):
+    """A new loop is about to go on with the turn. Counted first, in case the turn is what killed the last one."""
+
+
+class Pardon(Record, frozen=True, kw_only=True):
+    """The turn's resumes no longer count against it: its loop lived on, or was stopped on purpose."""
+
+
+class End(Record, frozen=True, kw_only=True):
+    """Closes a turn. A failed turn has a `problem` and no `stop_reason`."""
+
+    outcome: Literal["done", "cancelled", "failed"]
+    stop_reason: StopReason | None = None
+    problem: Problem | None = None
+    refusal: str = ""  # why the provider refused the turn. If set, the turn leaves the model's context
+
+
+class Rewind(Record, frozen=True, kw_only=True):
+    """Makes the turns after `to_turn` inactive. It holds the history left, so a fold needs no earlier segment."""
+
+    to_turn: int
+    history: dict[str, Any] = {}
+    key: str = ""
+
+
+class Checkpoint(Record, frozen=True, kw_only=True):
+    """Opens every segment but the first, with the fold of all that came before it."""
+
+    format: int
+    state: dict[str, Any]
+    version: int = 0  # of the fold's rules
+
+
+AnyRecord = (
+    Start | Change | Notice | User | Steer | Request | Reply | Partial | Miss | Summary | Question | Answer
+    | Dispatch | Result | Cancel | Resume | Pardon | End | Rewind | Checkpoint
+)  # fmt: skip
+
+
+class Damage(Struct, frozen=True):
+    """A place in a segment where a record should be. It is never stored: readers find it."""
+
+    offset: int
+    reason: str
+    lines: int = 0  # 0 where records are missing without a trace
+    turn: int = 0  # the highest turn number that can still be made out
+
+
+Entry = AnyRecord | Damage

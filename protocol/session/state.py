@@ -1,0 +1,130 @@
+"""All that is known of a session, as the fold leaves it. A checkpoint stores exactly this."""
+
+from msgspec import Struct, field
+
+from ..settings import Approval, Backend
+from .history import History
+from .records import (
+    Answer,
+    Call,
+    Dispatch,
+    End,
+    Miss,
+    Question,
+    Quirk,
+    Reply,
+    Request,
+    Start,
+    Steer,
+    Tool,
+    User,
+    Verdict,
+)
+from .usage import Totals
+
+VERSION = 1  # raised when the same records come to fold into another state
+MAX_KEYS = 1000  # a key is recognised until this many newer ones follow it in its session
+MAX_CALL_IDS = 1000
+MAX_QUIRKS = 64
+MAX_CYCLE = 4  # rounds
+MAX_STRIKES = 5  # a turn with more is given up
+
+
+class Round(Struct, omit_defaults=True):
+    """The attempts at one reply, summaries made on the way included. A reply starts a fresh round."""
+
+    asked: bool = False  # once true, steers wait for the next round, so that a retry has the same bytes
+    max_output: int = 0  # of its first request, for the same reason
+    streaming: int = 0  # the request whose text, if it has any, is still only in the spool
+    misses: list[Miss] = []
+
+
+class Turn(Struct, omit_defaults=True):
+    user: User
+    end: End | None = None
+    cancelled: bool = False
+    damaged: bool = False
+    strikes: int = 0  # resumes since it last made progress
+    unread: list[Steer] = []
+
+    rounds: int = 0  # replies so far
+    round: Round = field(default_factory=Round)
+    fallbacks: int = 0  # models given up on
+    window_limit: int = 0  # learned from a refusal, in tokens; 0 for none
+    output_limit: int = 0  # likewise
+    usage: Totals = Totals()
+    reported: bool = False  # whether any provider reported usage in this turn
+
+    # Calls run in order, so the four after `reply` are all about its first call without a result.
+    reply: Reply | None = None
+    answered: int = 0
+    question: Question | None = None
+    answer: Answer | None = None
+    dispatch: Dispatch | None = None
+
+    calls: dict[str, int] = {}  # how often each tool was called
+    backend: Backend | None = None  # of the machine that the turn began on
+    screen: bool = False
+    doings: list[str] = []  # a digest of the calls and results of each of the latest rounds, newest first
+    echoes: list[int] = []  # for each of those distances, how many rounds in a row equalled the one that far back
+    follows: str = ""  # the type of the problem that the turn before ended with
+
+    @property
+    def repeats(self) -> int:
+        """How often in a row the same round, or the same cycle of rounds, has come."""
+        return max((1 + echoes // period for period, echoes in enumerate(self.echoes, 1)), default=0)
+
+    @property
+    def call(self) -> Call | None:
+        """The first call without a result."""
+        return self.reply.calls[self.answered] if self.reply and self.answered < len(self.reply.calls) else None
+
+    @property
+    def open_question(self) -> Question | None:
+        return self.question if self.answer is None else None
+
+
+class State(Struct, omit_defaults=True):
+    start: Start | None = None  # None only if that record is damaged
+    seq: int = 0
+    updated: float = 0.0
+    title: str = ""
+    turns: int = 0
+    turn: Turn | None = None  # the latest, open or not
+    rewound: list[tuple[int, int]] = []  # the first and last of each run of inactive turns
+    history: History = field(default_factory=History)
+
+    usage: Totals = Totals()
+    day: int = 0  # of the latest request, counted from 1970 in UTC
+    day_usage: Totals = Totals()  # of that day's requests, without those of child sessions
+    unsettled: dict[int, Request] = {}
+    request: Request | None = None  # the latest
+    baseline_tokens: int = 0  # an estimate
+    surplus_tokens: int = 0  # the provider's latest count of the context less our estimate of it
+
+    model: str = ""
+    approval: Approval | None = None
+    tools: list[Tool] = []
+    servers: bool = False
+    standing: dict[str, Verdict] = {}  # "always" answers, by tool
+    blind: list[str] = []  # the models that refused images
+    quirks: list[Quirk] = []
+    reasoning_from: int = 0  # a provider refused reasoning from before this `seq`, so none of that is sent back
+
+    keys: dict[str, int] = {}  # each key with the `seq` of its effect, oldest first
+    call_ids: dict[str, int] = {}
+
+    @property
+    def open_turn(self) -> Turn | None:
+        return self.turn if self.turn and self.turn.end is None else None
+
+    @property
+    def fill(self) -> int:
+        """The size of the context in tokens: as last reported, plus an estimate for what came since."""
+        return self.baseline_tokens + self.history.tokens + self.surplus_tokens
+
+    def revision(self, session: str) -> str:
+        return f"{session}:{self.history.count}:{self.history.last}:{self.history.digest}"
+
+    def is_active(self, turn: int) -> bool:
+        return not any(first <= turn <= last for first, last in self.rewound)

@@ -1,0 +1,266 @@
+"""Settings from config.toml and the environment, with an error that names the place for each mistake."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..errors import PerdureError
+from ..paths import Home
+from ..text import decode_saved
+from . import Settings
+from .endpoints import FAMILY_VARIABLES, choose_endpoints
+from .overrides import body_faults, header_faults
+from .redact import SECRET_NAME, conceal, key_line, url_secrets
+from .schema import Key, flatten, keys, nearest, sections, variable
+
+MAX_CONFIG_BYTES = 1024 * 1024
+MAX_KEY_BYTES = 16 * 1024
+MISSPELT = 0.9  # how like a setting's variable another must be to count as a slip, since PERDURE_ has other uses
+
+_NOT_SETTINGS = ("PERDURE_HOME", "PERDURE_MCP_SERVER")  # the second marks an MCP server, which may run `perdure`
+_BODY_FIELDS = ("temperature", "top_p", "top_k", "seed", "service_tier")  # other programs have these as settings
+_PART = r"""[\w-]+|"[^"]*"|'[^']*'"""
+_STATEMENT = re.compile(rf"\s*(\[*)\s*((?:{_PART})(?:\s*\.\s*(?:{_PART}))*)\s*[=\]]")
+
+
+class _Given(NamedTuple):
+    path: tuple[str, ...]
+    key: Key
+    value: Any
+    source: str
+
+
+def load(home: Home, environ: Mapping[str, str]) -> Settings:
+    return explain(home, environ)[0]
+
+
+def explain(home: Home, environ: Mapping[str, str]) -> tuple[Settings, dict[str, str]]:
+    """The settings, and for each dotted name that is not at its default, where its value came from."""
+    tree: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    written = list(_from_file(home))
+    for given in (*written, *_from_environment(environ, [given.path for given in written])):
+        table = tree
+        for part in given.path[:-1]:
+            table = table.setdefault(part, {})
+        table[given.path[-1]] = given.value
+        sources[".".join(given.path)] = given.source
+    choose_endpoints(tree, sources, environ)
+    settings = msgspec.convert(tree, Settings)
+    _check_references(settings, sources, home)
+    _check_overrides(settings, sources)
+    return settings, sources
+
+
+def variables(environ: Mapping[str, str]) -> dict[str, tuple[str, bool]]:
+    """The variables that are settings, each with a value that means the same in any folder, and if it is secret."""
+    found = {name: (environ[name], name.endswith(("_KEY", "_TOKEN"))) for name in FAMILY_VARIABLES if name in environ}
+    for given in _from_environment(environ):
+        text = given.value if isinstance(given.value, str) else msgspec.json.encode(given.value).decode()
+        found[given.source] = text, given.key.secret
+    return found
+
+
+def secrets(settings: Settings, home: Home) -> list[str]:
+    """Also those in key files, and the home's generated token. Reads the disk, and never fails."""
+    paths = [Path(model.api_key_file) for model in (settings.model, *settings.models.values()) if model.api_key_file]
+    kept = map(_kept_in, [*paths, home.root / "http.token"])
+    return [*written_secrets(settings), *filter(None, kept)]
+
+
+def written_secrets(settings: Settings) -> list[str]:
+    found: list[str] = []
+    for _, key, value in flatten(settings):
+        if key.secret and isinstance(value, dict):
+            found += [item.removeprefix("Bearer ") for name, item in value.items() if SECRET_NAME.search(name)]
+        elif key.secret and value:
+            found.append(value)
+        elif key.name.endswith("url"):
+            found += url_secrets(value)
+    return found
+
+
+def fingerprint(settings: Settings) -> dict[str, str]:
+    """Enough to tell which settings differ, without giving a secret away."""
+    return {name: f"{zlib.crc32(repr(value).encode()):08x}" for name, _, value in flatten(settings)}
+
+
+def differences(settings: Settings, other: Mapping[str, str]) -> list[str]:
+    """The names at which these settings differ from those with the `other` fingerprint."""
+    own = fingerprint(settings)
+    return [name for name in {**own, **other} if own.get(name) != other.get(name)]
+
+
+def _kept_in(path: Path) -> str:
+    with suppress(OSError):
+        if os.path.isfile(path):  # reading a pipe would wait, and take the key from its real reader
+            with open(path, "rb") as file:
+                return key_line(decode_saved(file.read(MAX_KEY_BYTES)))
+    return ""
+
+
+def _from_file(home: Home) -> Iterator[_Given]:
+    text, tables = _read(home.config)
+    known = {name: (keys(kind), named) for name, kind, named in sections()}
+    lines = _lines(text)
+
+    def walk(table: dict[str, Any], path: tuple[str, ...]) -> Iterator[_Given]:
+        for name, value in table.items():
+            here = (*path, name)
+            line = next((lines[here[:end]] for end in range(len(here), 0, -1) if here[:end] in lines), 1)
+            source = f"{home.config}, line {line}"
+            fields, named = known.get(here[0], ({}, False))
+            if fields and len(here) < 2 + named and isinstance(value, dict):
+                yield from walk(value, here)
+            elif len(here) == 2 + named and name in fields:
+                yield _parse(_Given(here, fields[name], value, source), home.root)
+            elif value == {} and not path:
+                raise _unknown(f"[{name}]", source, f"[{nearest(name, known)}]")
+            else:
+                dotted = ".".join(here if not isinstance(value, dict) else (*here, *list(value)[:1]))
+                raise _unknown(dotted, source, _meant(dotted))
+
+    return walk(tables, ())
+
+
+def _from_environment(environ: Mapping[str, str], written: Iterable[tuple[str, ...]] = ()) -> Iterator[_Given]:
+    """A variable cannot spell `[mcp.My-Server]`, so it means a table that was `written` wherever it can."""
+    tables = {variable(".".join(path[:-1])): path[:-1] for path in written}
+    for name in sorted(name for name in environ if name.startswith("PERDURE_") and environ[name].strip()):
+        if found := _setting_of(name):
+            table, key = found
+            table = tables.get(variable(".".join(table)), table)
+            yield _parse(_Given((*table, key.name), key, environ[name], name), Path())
+
+
+def _setting_of(name: str) -> tuple[tuple[str, ...], Key] | None:
+    """The table and the key that a variable sets. None for one that has nothing to do with the settings."""
+    if name in _NOT_SETTINGS:
+        return None
+    in_section = False
+    for section, kind, named in sections():
+        if name.startswith(prefix := f"{variable(section)}_"):
+            in_section, rest = True, name.removeprefix(prefix).lower()
+            for key in sorted(keys(kind).values(), key=lambda key: -len(key.name)):
+                label = rest.removesuffix(f"_{key.name}")
+                if label != rest if named else rest == key.name:
+                    return (section, label) if named else (section,), key
+    from difflib import get_close_matches
+
+    known = [variable(dotted) for dotted in _dotted_names()]
+    if meant := get_close_matches(name, known, n=1, cutoff=0 if in_section else MISSPELT):
+        raise _unknown(name, "the environment", meant[0])
+    return None
+
+
+def _read(path: Path) -> tuple[str, dict[str, Any]]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        if path.is_symlink():
+            raise _invalid(f"{path} is a link to a file that is missing.", "Mend the link, or remove it.") from None
+        return "", {}
+    except OSError as error:
+        raise _invalid(f"Could not read {path}: {error.strerror}.", "Make it a readable file.") from error
+    if len(data) > MAX_CONFIG_BYTES:
+        raise _invalid(f"{path} is over {MAX_CONFIG_BYTES >> 20} MiB.", "Is it the right file?")
+    import tomllib
+
+    text = decode_saved(data)
+    try:
+        return text, tomllib.loads(text)
+    except (ValueError, RecursionError) as error:  # not only TOMLDecodeError: int() refuses very long numbers
+        raise _not_toml(path, text, str(error)) from error
+
+
+def _not_toml(path: Path, text: str, reason: str) -> PerdureError:
+    import unicodedata
+
+    lines = text.split("\n")
+    hint = 'Correct that line. Text needs straight quotes, as in name = "value"; true and false are lower case.'
+    if reason.startswith(("Cannot overwrite", "Cannot declare")):
+        hint = "A key or a [section] may stand only once. Remove one of the two."
+    elif place := re.search(r"line (\d+), column (\d+)\)$", reason):
+        character = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not character.isascii() or character == "`":  # pasted from a web page, and hard to see
+            hint = f"It has a {unicodedata.name(character, 'stray character').lower()} there. {hint}"
+    reason = reason.replace("end of document", f"line {len(text.rstrip().splitlines())}, the end")
+    return _invalid(f"{path} is not valid TOML: {reason}.", hint)
+
+
+def _parse(given: _Given, folder: Path) -> _Given:
+    try:
+        value = given.key.parse(given.value, folder)
+        msgspec.json.encode(value)  # refuses text that is not Unicode
+    except OSError as error:
+        message = f"{given.source} is a relative path, and the current folder no longer exists."
+        raise _invalid(message, "Change to another folder.") from error
+    except (ValueError, TypeError, RecursionError) as error:
+        shown = "its value" if given.key.secret else conceal(repr(given.value)[:1000])[:80]
+        message = f"{'.'.join(given.path)} ({given.source}) must be {given.key.expected()}, and {shown} is not."
+        raise _invalid(message, "Correct it, or remove it for the default.") from error
+    return given._replace(value=value)
+
+
+def _check_references(settings: Settings, sources: dict[str, str], home: Home) -> None:
+    for name, key, value in flatten(settings):
+        if key.name == "fallback" and (missing := [choice for choice in value if choice not in settings.models]):
+            message = f"{name} ({sources[name]}) names {missing[0]!r}, and there is no [models.{missing[0]}]."
+            raise _invalid(message, f"Add that table to {home.config}, or remove the name.")
+    for name, server in settings.mcp.items():
+        if bool(server.command) == bool(server.url):
+            raise _invalid(f"[mcp.{name}] in {home.config} needs either command or url.", "Set exactly one of them.")
+
+
+def _check_overrides(settings: Settings, sources: dict[str, str]) -> None:
+    tables = {"model": settings.model} | {f"models.{name}": model for name, model in settings.models.items()}
+    for where, model in tables.items():
+        for key, faults in (("headers", header_faults(model.headers)), ("body", body_faults(model.body))):
+            for fault, hint in faults:
+                raise _invalid(f"{where}.{key} ({sources[f'{where}.{key}']}) {fault}.", hint)
+
+
+def _lines(text: str) -> dict[tuple[str, ...], int]:
+    """The line on which each table and key of valid TOML first stands. tomllib keeps no positions."""
+    found: dict[tuple[str, ...], int] = {}
+    table: tuple[str, ...] = ()
+    in_text = False
+    for number, line in enumerate(text.split("\n"), 1):
+        if not in_text and (statement := _STATEMENT.match(line)):
+            path = tuple(part.strip("\"'") for part in re.findall(_PART, statement[2]))
+            if statement[1]:
+                table = path
+            elif statement[0].endswith("="):
+                path = table + path
+            for end in range(1, len(path) + 1):
+                found.setdefault(path[:end], number)
+        if in_text or not line.lstrip().startswith("#"):
+            in_text ^= (line.count('"""') + line.count("'''")) % 2 == 1
+    return found
+
+
+def _dotted_names() -> list[str]:
+    return [f"{name}{'.NAME' * named}.{key}" for name, kind, named in sections() for key in keys(kind)]
+
+
+def _meant(dotted: str) -> str:
+    """A real key in the wrong section is likelier than a slip of the finger in the right one."""
+    dotted, known = dotted.lower().replace("-", "_"), _dotted_names()
+    if (field := dotted.rpartition(".")[2]) in _BODY_FIELDS:
+        return f"model.body.{field}"
+    return nearest(dotted, [name for name in known if name.split(".")[-1] == dotted.split(".")[-1]] or known)
+
+
+def _unknown(name: str, source: str, meant: str) -> PerdureError:
+    return _invalid(f"{name[:200]} ({source}) is not a setting.", f"Did you mean {meant}?")
+
+
+def _invalid(message: str, hint: str) -> PerdureError:
+    return PerdureError("invalid_settings", message, hint)

@@ -1,0 +1,80 @@
+"""Records as checksummed JSON Lines: bytes in, entries out, and no disk."""
+
+import re
+import zlib
+from typing import NamedTuple
+
+import msgspec
+
+from ..session.records import AnyRecord, Damage, Entry
+from ..text import escape_line_breaks
+
+# A line is its record's JSON with one more field at the end: the CRC-32 of all the bytes before that field.
+_TRAILER = b',"crc":"%08x"}'
+_TRAILER_BYTES = len(_TRAILER % 0)
+_TURN = re.compile(rb'"turn":(\d{1,9})\b')
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(AnyRecord).decode
+
+
+class Scan(NamedTuple):
+    entries: list[Entry]
+    end: int  # the offset at which the next record belongs
+    torn: bytes  # what lies past `end`: the start of a line that was never finished
+    unterminated: bool  # the last record is whole but for its newline
+
+
+def seal(json: bytes) -> bytes:
+    """A JSON object as one line with a checksum."""
+    body = escape_line_breaks(json[:-1])
+    return body + _TRAILER % zlib.crc32(body) + b"\n"
+
+
+def is_intact(line: bytes) -> bool:
+    return line[-_TRAILER_BYTES:] == _TRAILER % zlib.crc32(line[:-_TRAILER_BYTES])
+
+
+def encode(record: AnyRecord) -> bytes:
+    return seal(_encode(record))
+
+
+def scan(data: bytes, offset: int = 0, seq: int | None = None) -> Scan:
+    """Read `data`, which starts at `offset` in its segment and follows the record `seq`, if that is known."""
+    entries: list[Entry] = []
+    *lines, tail = data.split(b"\n")
+    unterminated = is_intact(_trim(tail))
+    end = offset + len(data) - (0 if unterminated else len(tail))
+    if unterminated:
+        lines.append(tail)
+    for line in lines:
+        if (hole := line.rfind(b"\0") + 1) and is_intact(_trim(line[hole:])):  # zeros took the newline before it
+            entries.append(_read(line[:hole], offset, seq))
+            offset, line = offset + hole, line[hole:]
+        if trimmed := _trim(line):
+            entry = _read(trimmed, offset, seq)
+            if not isinstance(entry, Damage):
+                if seq is not None and entry.seq > seq + 1 and not (entries and isinstance(entries[-1], Damage)):
+                    entries.append(Damage(offset, f"records {seq + 1} to {entry.seq - 1} are missing"))
+                seq = entry.seq
+            entries.append(entry)
+        offset += len(line) + 1
+    return Scan(entries, end, b"" if unterminated else tail, unterminated)
+
+
+def _trim(line: bytes) -> bytes:
+    """Without what an editor may have added."""
+    return line.removeprefix(b"\xef\xbb\xbf").strip()
+
+
+def _read(line: bytes, offset: int, seq: int | None) -> Entry:
+    if not is_intact(line):
+        turn = max(map(int, _TURN.findall(line)), default=0)
+        return Damage(offset, "the checksum does not match", max(1, line.count(b'{"kind":')), turn)
+    try:
+        record: AnyRecord = _decode(line)
+    except (ValueError, RecursionError) as error:
+        return Damage(offset, f"the record is not one that this version knows: {error}", 1)
+    if seq is not None and record.seq <= seq:
+        return Damage(offset, f"record {record.seq} comes after record {seq}")
+    return record

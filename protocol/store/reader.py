@@ -1,0 +1,107 @@
+"""Reading a session's folder. Readers take no lock and change nothing, so they work beside the writer or without it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from ..errors import PerdureError, no_such_session
+from ..paths import Home, is_name
+from ..session.fold import fold
+from ..session.records import FORMAT, Checkpoint, Entry
+from ..session.state import VERSION, State
+from .codec import Scan, is_intact, scan
+from .disk import Disk, LocalDisk
+
+_SEGMENT = re.compile(r"(0|[1-9][0-9]*)\.jsonl")
+_BLOB = re.compile(r"[0-9a-f]{64}")
+_FORMAT = re.compile(rb'\A[^\n]{0,200}?"format":(\d{1,9})')
+
+
+def session_ids(home: Home, disk: Disk | None = None) -> list[str]:
+    return [name for name in (disk or LocalDisk()).names(home.sessions) if is_name(name)]
+
+
+class Log:
+    """One session's segments and blobs, as they were when this was made."""
+
+    def __init__(self, home: Home, session: str, disk: Disk | None = None) -> None:
+        self.session = session
+        self.folder = home.session(session)
+        self.disk = disk or LocalDisk()
+        names = self.disk.names(self.folder)
+        self.segments = sorted(int(found[1]) for name in names if (found := _SEGMENT.fullmatch(name)))
+        if not self.segments:
+            raise no_such_session(session)
+
+    def path(self, segment: int) -> Path:
+        return self.folder / f"{segment}.jsonl"
+
+    def scan(self, segment: int, offset: int = 0) -> Scan:
+        data = self._read(self.path(segment), offset)
+        if offset == 0 and (format := _format_of(data)) > FORMAT:
+            message = f"Session {self.session!r} is in log format {format}; this Perdure knows up to {FORMAT}."
+            raise PerdureError("newer_format", message, "Upgrade Perdure. The log was not changed.")
+        return scan(data, offset, 0 if segment == offset == 0 else None)
+
+    def entries(self) -> Iterator[Entry]:
+        """The whole log, with one segment in memory at a time."""
+        for segment in self.segments:
+            yield from self.scan(segment).entries
+
+    def since_checkpoint(self, seq: int | None = None) -> tuple[State, list[Scan]]:
+        """The newest usable checkpoint (at or before `seq`, if given) and the segments from there on.
+
+        With `seq`, they end with the one that holds the record after it.
+        """
+        scans: list[Scan] = []
+        for segment in reversed(self.segments):
+            scans.insert(0, self.scan(segment))
+            first = next(iter(scans[0].entries), None)
+            if seq is not None and isinstance(first, Checkpoint) and first.seq > seq + 1:
+                scans.clear()
+            elif segment and (state := restore(first)):
+                return state, scans
+        return State(), scans
+
+    def state(self) -> State:
+        state, scans = self.since_checkpoint()
+        return fold((entry for found in scans for entry in found.entries), state)
+
+    def blob(self, name: str) -> bytes:
+        if not _BLOB.fullmatch(name):
+            raise PerdureError("invalid_request", f"{name[:80]!r} is not the name of a blob.")
+        return self._read(self.folder / "blobs" / name)
+
+    def _read(self, path: Path, offset: int = 0) -> bytes:
+        try:
+            return self.disk.read(path, offset)
+        except OSError as error:
+            if not self.disk.names(self.folder):
+                raise no_such_session(self.session) from error
+            message = f"Could not read {path}: {error.strerror}."
+            raise PerdureError("storage", message, "Run `perdure sessions verify`.") from error
+
+
+def restore(entry: Entry | None) -> State | None:
+    """The state that a checkpoint holds, or None if `entry` is no usable checkpoint."""
+    if not isinstance(entry, Checkpoint):
+        return None
+    try:
+        state = msgspec.convert(entry.state, State, str_keys=True)
+    except msgspec.ValidationError:
+        return None
+    if entry.version < 1:
+        state.history.list_prompts_images()
+    return state
+
+
+def snapshot(state: State) -> Checkpoint:
+    return Checkpoint(format=FORMAT, state=msgspec.to_builtins(state, str_keys=True), version=VERSION)
+
+
+def _format_of(segment: bytes) -> int:
+    """Found by pattern, because a newer format may have changed the very record that announces it."""
+    found = _FORMAT.match(segment)
+    return int(found[1]) if found and is_intact(segment.partition(b"\n")[0].rstrip()) else 0

@@ -1,0 +1,105 @@
+"""Writing a session's folder. Only the loop does, and every call here blocks until its work is durable."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from ..paths import Home
+from .codec import Scan
+from .disk import Disk, write_whole
+from .reader import Log
+
+
+class Writer:
+    """Appends to the last segment. After an OSError it must not be used again, except to `abandon` it."""
+
+    def __init__(self, log: Log, last: Scan) -> None:
+        """Take over a log whose last segment read as `last`, and make all that was read durable."""
+        self._log, self._disk = log, log.disk
+        self._file = self._disk.open(log.path(log.segments[-1]))
+        self._synced, self._closed = last.end, False
+        try:
+            if last.torn:
+                write_whole(self._disk, log.folder / f"{log.segments[-1]}.torn-at-{last.end}", last.torn)
+                self._file.truncate(last.end)
+            self.append(b"\n" if last.unterminated else b"")
+            # Whoever renamed the folder or this segment into place may have died before syncing the name.
+            self._disk.sync_folder(log.folder)
+            self._disk.sync_folder(log.folder.parent)
+        except OSError:
+            self.close()
+            raise
+
+    def append(self, lines: bytes) -> None:
+        try:
+            self._file.write(lines)
+            self._file.sync()
+            self._file.size()  # a log that was moved or removed meanwhile has stored nothing
+        except OSError:
+            with suppress(OSError):  # at once, or a loop that starts after a kill now would trust these bytes
+                self._file.truncate(self._synced)
+            raise
+        self._synced += len(lines)
+
+    def is_current(self) -> bool:
+        """Whether the segment is still as this writer left it. People do edit, restore and remove logs by hand."""
+        try:
+            return self._file.size() == self._synced
+        except OSError:
+            return False
+
+    def roll(self, checkpoint: bytes) -> None:
+        """Start the next segment with this line."""
+        path = self._log.path(segment := self._log.segments[-1] + 1)
+        write_whole(self._disk, path, checkpoint)
+        file, self._file = self._file, self._disk.open(path)
+        self._synced = len(checkpoint)
+        self._log.segments.append(segment)
+        file.close()
+
+    def abandon(self) -> None:
+        """Cut off what a failed append left. After a failed sync, a later one could succeed without storing it."""
+        if not self._closed:
+            self._file.truncate(self._synced)
+            self._file.sync()
+            self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._file.close()
+
+
+def store_blob(disk: Disk, folder: Path, data: bytes, tag: str = "") -> str:
+    """`tag` keeps apart two writers of the same bytes."""
+    name = sha256(data).hexdigest()
+    disk.make_folder(folder / "blobs")
+    write_whole(disk, folder / "blobs" / name, data, tag)
+    disk.sync_folder(folder)
+    return name
+
+
+def create_session(disk: Disk, home: Home, session: str, lines: bytes, blobs: Iterable[bytes] = ()) -> None:
+    """The session appears whole or not at all. Opening a `Writer` on it makes its name durable."""
+    draft = home.staging / session
+    disk.remove(draft)
+    disk.make_folder(draft)
+    for blob in blobs:
+        store_blob(disk, draft, blob)
+    file = disk.open(draft / "0.jsonl")
+    try:
+        file.write(lines)
+        file.sync()
+    finally:
+        file.close()
+    disk.sync_folder(draft)
+    disk.rename(draft, home.session(session))
+
+
+def delete_session(disk: Disk, home: Home, session: str) -> None:
+    doomed = home.staging / session
+    disk.remove(doomed)
+    disk.make_folder(home.staging)
+    disk.rename(home.session(session), doomed)
+    disk.sync_folder(home.sessions)
+    disk.remove(doomed)

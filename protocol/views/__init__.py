@@ -1,0 +1,1 @@
+"""What readers derive from session logs, the same for every front end."""

@@ -1,0 +1,192 @@
+"""What a session said beside what it did, from its log and those of the sessions that it delegated to.
+
+A call counts once it has a `dispatch` record. A rewind undoes no side effect, so rewound turns count too.
+"""
+
+from collections import Counter
+from typing import Literal
+
+from msgspec import Struct
+
+from ..errors import PerdureError
+from ..messages.events import explain_refusal
+from ..paths import Home
+from ..session import records as r
+from ..session.fold import fold
+from ..session.tools import BOOKKEEPING, SCREEN_VERBS, census, subject_of
+from ..store.reader import Log
+
+BRIEF_CHARACTERS = 300
+
+
+class Words(Struct, tag="words", tag_field="kind"):
+    turn: int
+    time: float
+    role: Literal["user", "assistant", "error"]
+    text: str
+    speaker: str | None = None
+    images: list[r.Image] = []
+
+
+class Deed(Struct, tag="call", tag_field="kind"):
+    turn: int
+    time: float
+    name: str
+    subject: str  # the command, the path, or else the arguments
+    arguments: str
+    dispatched: bool = False
+    result: r.Result | None = None
+    child: "Report | None" = None
+
+    @property
+    def brief(self) -> str:
+        return self.subject[:BRIEF_CHARACTERS] + "…" * (len(self.subject) > BRIEF_CHARACTERS)
+
+    @property
+    def outcome(self) -> str:
+        """Such as "exit 0, 0.2 s" or "denied, not run"."""
+        if self.result is None:
+            return "no result yet"
+        facts, parts = self.result.facts, [str(self.result.status)]
+        if not self.dispatched:
+            parts.append("not run in this session" if self.result.status == "ok" else "not run")
+        if facts.get("exit_code") is not None:  # beside it, "ok" would read as a verdict on the command
+            parts = [*(part for part in parts if part != "ok"), f"exit {facts['exit_code']}"]
+        if "bytes" in facts:
+            parts.append(f"{facts['bytes']} B")
+        if "width" in facts and "height" in facts:
+            parts.append(f"{facts['width']}x{facts['height']}")
+        if isinstance(facts.get("seconds"), int | float):
+            parts.append(f"{facts['seconds']:.1f} s")
+        return ", ".join(parts)
+
+
+class Claim(Struct):
+    """A task that the model marked done."""
+
+    text: str
+    turn: int
+    steps: list[int]  # the places in `Report.steps` of the calls made for it
+
+
+class Report(Struct):
+    session: str
+    title: str
+    chat: str
+    workspace: str
+    turns: int
+    rewound: list[int]
+    backends: list[str]
+    screen: bool
+    calls: dict[str, int]  # those of child sessions included
+    never_called: list[str]  # screen verbs, if it had a screen
+    tasks: list[Claim]
+    steps: list[Words | Deed]
+    gaps: list[str]  # why the counts may be too low
+
+    @property
+    def findings(self) -> list[str]:
+        found = [census(self.calls, self.screen), *["It had no screen."] * (not self.screen)]
+        return found + [f"It never called {verb}." for verb in self.never_called] + self.gaps
+
+
+def report(home: Home, session: str) -> Report:
+    return _report(home, session, None)
+
+
+def _report(home: Home, session: str, parent: r.Start | None) -> Report:
+    entries = list(Log(home, session).entries())
+    state = fold(entries)
+    start = state.start or r.Start(format=r.FORMAT, uid="", workspace="", system="", tools=[])
+    if parent and not (start.parent and start.parent.uid == parent.uid):
+        raise PerdureError("no_such_session", f"The id {session!r} now belongs to another session.")
+    steps = _steps(entries)
+    deeds = [step for step in steps if isinstance(step, Deed) and step.dispatched]
+    gaps = [f"The log of {session} is damaged, so calls may be missing."] * any(
+        isinstance(e, r.Damage) for e in entries
+    )
+    if parent is None:  # a child cannot delegate
+        gaps += [gap for deed in deeds if (gap := _adopt(home, deed, start))]
+    children = [deed.child for deed in deeds if deed.child]
+    dispatches = [entry for entry in entries if isinstance(entry, r.Dispatch)]
+    calls = sum((Counter(child.calls) for child in children), Counter(deed.name for deed in deeds))
+    # A model that was offered a screen and made no call at all is the plainest case of never looking at it.
+    screen = any(one.screen for one in dispatches) or any(tool.name in SCREEN_VERBS for tool in state.tools)
+    screen = screen or any(child.screen for child in children)
+    backends = {str(one.backend) for one in dispatches if one.backend}.union(*(child.backends for child in children))
+    return Report(
+        session=session,
+        title=state.title,
+        chat=start.chat,
+        workspace=start.workspace,
+        turns=state.turns,
+        rewound=[turn for turn in range(1, state.turns + 1) if not state.is_active(turn)],
+        backends=sorted(backends),
+        screen=screen,
+        calls=dict(calls),
+        never_called=[verb for verb in SCREEN_VERBS if screen and verb not in calls],
+        tasks=_claims(steps),
+        steps=steps,
+        gaps=gaps + [gap for child in children for gap in child.gaps],
+    )
+
+
+def _steps(entries: list[r.Entry]) -> list[Words | Deed]:
+    steps: list[Words | Deed] = []
+    deeds: dict[tuple[int, int], Deed] = {}
+    for record in entries:
+        match record:
+            case r.User() | r.Steer() if record.content or record.images:
+                steps.append(Words(record.turn, record.time, "user", record.content, record.speaker, record.images))
+            case r.Reply():
+                if record.text.strip():
+                    steps.append(Words(record.turn, record.time, "assistant", record.text))
+                for index, call in enumerate(record.calls):
+                    deed = Deed(record.turn, record.time, call.name, subject_of(call), call.arguments)
+                    steps.append(deeds.setdefault((record.seq, index), deed))
+            case r.Dispatch() if made := deeds.get((record.reply, record.index)):
+                made.dispatched, made.time = True, record.time
+            case r.Result() if made := deeds.get((record.reply, record.index)):
+                made.result = record
+            case r.End(stop_reason="refusal") if record.refusal:
+                steps.append(Words(record.turn, record.time, "error", explain_refusal(record)))
+            case r.End() if record.outcome != "done":
+                steps.append(Words(record.turn, record.time, "error", str(record.problem or "The turn was cancelled.")))
+    return steps
+
+
+def _adopt(home: Home, deed: Deed, parent: r.Start) -> str | None:
+    """Attach the report of the session that a call delegated to, or say why there is none."""
+    if deed.name != "delegate":
+        return None
+    if deed.result is None:
+        return f"A task delegated in turn {deed.turn} has not returned, and its calls are not counted yet."
+    if not isinstance(child := deed.result.facts.get("session"), str):
+        return None
+    try:
+        deed.child = _report(home, child, parent)
+    except PerdureError as error:
+        return f"The calls of a task delegated in turn {deed.turn} are not counted. {error.problem.message}"
+    return None
+
+
+def _claims(steps: list[Words | Deed]) -> list[Claim]:
+    """A task's calls are those made while it was in progress, or else the unclaimed ones since the last was done."""
+    claims: list[Claim] = []
+    plan: list[r.Task] = []
+    during: dict[str, list[int]] = {}
+    unclaimed: list[int] = []
+    for place, step in enumerate(steps):
+        if not isinstance(step, Deed):
+            continue
+        if step.result and step.result.plan is not None:
+            done = [task for task in step.result.plan if task.status == "completed" and task not in plan]
+            claims += [Claim(task.text, step.turn, during.pop(task.text, unclaimed)) for task in done]
+            if done or step.name == "plan":
+                unclaimed = []
+            plan = step.result.plan
+        elif step.dispatched and step.name not in BOOKKEEPING:
+            running = [during.setdefault(task.text, []) for task in plan if task.status == "in_progress"]
+            for calls in running or [unclaimed]:
+                calls.append(place)
+    return claims

@@ -1,0 +1,167 @@
+"""The users of the stack. Each takes turns in one session, meddles with some, and notes all that it is told."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from random import Random
+
+from ....protocol.errors import PerdureError
+from ....protocol.messages import loop as m
+from ....protocol.messages.events import Ended, Logged, Said
+from ....protocol.paths import new_key
+from ....protocol.session import records as r
+from ....protocol.wire.frames import Ok
+from ....protocol.wire.peer import Peer
+from . import script
+from .evidence import GIVING_UP, Evidence, GivenUp, Kind, Seen, Trouble
+from .folder import Site
+
+STUCK_S = 120.0  # for one turn
+STEERED, CANCELLED, RECONFIGURED, DENIED = 0.2, 0.1, 0.2, 0.2  # shares of turns, and of questions
+MEDDLE_S = 0.4  # the latest that a steer or cancel follows the first sign of its turn
+
+
+class Client(ABC):
+    def __init__(self, kind: Kind, number: int, site: Site, evidence: Evidence, seed: int) -> None:
+        self.kind, self.conversation = kind, f"c{number}"
+        self.session, self.turns = f"chaos{number}", 0
+        self._site, self._evidence, self._random = site, evidence, Random(f"{seed} client {number}")
+        self._loop = Peer.at(site.home, "loop")
+        self._begun = asyncio.Event()
+        self._since = time.time()  # when the latest turn was asked for
+
+    async def converse(self, over: asyncio.Event, pause_s: float) -> None:
+        """Until `over`, and then for one turn more, to show that the connection still serves."""
+        try:
+            async with self.connected():
+                while not over.is_set():
+                    await self.take_turn(meddle=True)
+                    await asyncio.sleep(self._random.uniform(0, 2 * pause_s))
+                await self.take_turn(meddle=False)
+        except (Trouble, PerdureError) as error:
+            if GIVING_UP.search(str(error)):
+                self._evidence.given_up.append(GivenUp(str(error), self._since, time.time()))
+            else:
+                self._evidence.troubles.append(f"P6: the {self.kind} client of {self.session} had to stop: {error}")
+            await self._withdraw()
+        except TimeoutError:
+            self._evidence.troubles.append(f"P2: turn {self.turns} of {self.session} ({self.kind}) is stuck")
+        finally:
+            self._loop.link.close()
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        yield
+
+    async def take_turn(self, *, meddle: bool) -> None:
+        self.turns, self._since = self.turns + 1, time.time()
+        self._begun.clear()
+        seen = Seen(self.kind, self.session, self.turns, script.prompt(self.conversation, self.turns))
+        async with asyncio.timeout(STUCK_S):
+            if meddle and self.turns > 1 and self._random.random() < RECONFIGURED:
+                await self._set_approval(ask=self._random.random() < 0.5)
+                if not (await self._loop.call(m.ListModels(), m.ModelList)).names:
+                    raise Trouble("the model's server lists a model, and the client was told of none")
+            meddling = asyncio.create_task(self._meddle(seen, self._random.random() if meddle else 1.0))
+            try:
+                await self._prompt(seen)
+                self._begun.set()
+                await meddling
+            finally:
+                meddling.cancel()
+        if GIVING_UP.search(seen.ending):
+            raise Trouble(seen.ending)
+        self._evidence.seen.append(seen)
+
+    async def _withdraw(self) -> None:
+        """End the turn that this client leaves, which might otherwise wait for an answer from it."""
+        with suppress(PerdureError, TimeoutError):  # the audit finds a turn that has no ending
+            async with asyncio.timeout(STUCK_S):
+                await self._loop.call(m.CancelTurn(self.session, self.turns), Ok)
+                await self._loop.call(m.Follow(self.session, "idle"), Ok)
+
+    async def _meddle(self, seen: Seen, draw: float) -> None:
+        if draw >= STEERED + CANCELLED:
+            return
+        await self._begun.wait()
+        await asyncio.sleep(self._random.uniform(0, MEDDLE_S))
+        if draw >= STEERED:
+            await self._cancel(seen)
+            seen.cancelled = time.time()
+        elif await self._steer(words := script.steer(seen.prompt)):
+            seen.steers.append(words)
+
+    def _verdict(self, seen: Seen, question: int) -> r.Verdict:
+        verdict: r.Verdict = "deny" if self._random.random() < DENIED else "allow"
+        seen.verdicts.append((question, verdict))
+        return verdict
+
+    @abstractmethod
+    async def _prompt(self, seen: Seen) -> None:
+        """Follow one turn to its end, setting `_begun` at the first sign of it."""
+
+    async def _set_approval(self, *, ask: bool) -> None:
+        await self._loop.call(m.Configure(self.session, new_key(), approval="ask" if ask else "allow"), m.SessionInfo)
+
+    async def _steer(self, words: str) -> bool:
+        """False if the turn was over by then."""
+        run = (await self._loop.call(m.Describe(self.session), m.SessionInfo)).run
+        try:
+            await self._loop.call(m.SteerTurn(self.session, new_key(), run, words), Ok)
+        except PerdureError as error:
+            if error.problem.type != "no_such_run":
+                raise
+            return False
+        return True
+
+    async def _cancel(self, seen: Seen) -> None:
+        await self._loop.call(m.CancelTurn(self.session, seen.number), Ok)
+
+
+class Direct(Client):
+    """Speaks frames to the loop, and so sees every record."""
+
+    async def _prompt(self, seen: Seen) -> None:
+        if seen.number == 1:
+            opening = m.Open(self.session, new_key(), str(self._site.workspace), exclusive=True)
+            await self._loop.call(opening, m.SessionInfo)
+        mid_message = False
+        async with aclosing(self._loop.stream(m.Turn(self.session, new_key(), seen.prompt))) as events:
+            async for event in events:
+                self._begun.set()
+                if isinstance(event, Said):
+                    seen.messages.append((seen.messages.pop() if mid_message and not event.anew else "") + event.text)
+                    mid_message = True
+                elif isinstance(event, Logged | Ended):
+                    mid_message &= not isinstance(self._note(seen, event), r.Reply)
+
+    def _note(self, seen: Seen, event: Logged | Ended) -> r.AnyRecord:
+        record = event.record if isinstance(event, Logged) else event.end
+        seen.events.append(f"{record.seq} {type(record).__name__}")
+        if event.meter:
+            seen.usage.append((event.meter.usage.input_tokens, event.meter.usage.output_tokens))
+        if isinstance(record, r.Question):
+            self._loop.hint(m.Decide(self.session, record.seq, self._verdict(seen, record.seq)))
+        elif isinstance(record, r.End):
+            seen.ending = record.stop_reason or str(record.problem)
+        return record
+
+
+class Run(Client):
+    """A `perdure run` process for each turn. Each message is a line of its stdout, and each call one of its stderr."""
+
+    async def _prompt(self, seen: Seen) -> None:
+        async with self._site.command("run", "--yes", "--session", self.session, seen.prompt) as process:
+            assert process.stdout
+            first = await process.stdout.read(1)
+            self._begun.set()
+            shown, asides = await process.communicate()
+        seen.messages = (first + shown).decode(errors="replace").splitlines()
+        said = asides.decode(errors="replace")
+        seen.events = [line.split()[1] for line in said.splitlines() if line.startswith("> ")]
+        _, failed, reason = said.partition("Error: ")
+        if process.returncode not in (0, 1) or "Traceback" in said:
+            raise Trouble(f"`perdure run` exited with {process.returncode}: {said[-1000:]}")
+        seen.ending = "end_turn" if process.returncode == 0 else reason.strip() if failed else "cancelled"

@@ -1,0 +1,75 @@
+"""What a trial gathers outside the stack, for the audit to hold against what the stack wrote."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ....protocol.session import records as r
+from ....protocol.store.facts import Ledger
+from ....protocol.store.process_log import Line
+
+Kind = Literal["acp v1", "acp v2", "acp buzz", "run", "direct"]
+
+# How a link words the `crash_loop` of a request.
+GIVING_UP = re.compile(r"The (\w+) worker died (\d+) times in a row")
+
+
+@dataclass
+class Served:
+    """One request, as the model's ledger has it. Times here are seconds since 1970, like those of records."""
+
+    conversation: str
+    place: tuple[int, int] | None  # turn and round; None for a summary
+    digest: str
+    arrived: float
+    usage: tuple[int, int] = (0, 0)  # input and output
+    steers: tuple[str, ...] = ()  # of this turn, that the request held
+    refused: bool = False
+    finished: bool = False  # all of the answer was written to the connection
+    nudged: bool = False  # it ends with the nudge that follows an empty reply
+
+
+@dataclass
+class Seen:
+    """One turn, as its client saw it."""
+
+    kind: Kind
+    session: str
+    number: int
+    prompt: str
+    messages: list[str] = field(default_factory=list)  # the text shown, cut wherever the client was told to cut it
+    events: list[str] = field(default_factory=list)
+    usage: list[tuple[int, int]] = field(default_factory=list)
+    verdicts: list[tuple[int, r.Verdict]] = field(default_factory=list)  # by the question's `seq`
+    steers: list[str] = field(default_factory=list)  # that were acknowledged
+    cancelled: float | None = None  # when a cancel was acknowledged
+    ending: str = ""  # a stop reason, or an error's message
+
+
+class GivenUp(NamedTuple):
+    """A client's request that failed for meeting nothing but deaths. It is no breach if they really happened."""
+
+    message: str
+    since: float
+    until: float
+
+
+@dataclass
+class Evidence:
+    served: list[Served] = field(default_factory=list)
+    seen: list[Seen] = field(default_factory=list)
+    troubles: list[str] = field(default_factory=list)  # breaches that were plain as they happened
+    given_up: list[GivenUp] = field(default_factory=list)
+    struck_epochs: set[str] = field(default_factory=set)  # of the machines whose guest was signalled
+    # Read once the stack is down.
+    logs: dict[str, list[r.AnyRecord]] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+    effects: Counter[str] = field(default_factory=Counter)
+    facts: Ledger = field(default_factory=Ledger)
+    journal: list[Line] = field(default_factory=list)
+    leftovers: list[str] = field(default_factory=list)
+
+
+class Trouble(Exception):
+    """A client cannot go on, which is itself a breach."""

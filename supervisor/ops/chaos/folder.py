@@ -1,0 +1,86 @@
+"""The throwaway folder of one trial, the commands that are run in it, and what is read from it afterwards."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from ....protocol.errors import PerdureError
+from ....protocol.paths import Home
+from ....protocol.session import records as r
+from ....protocol.store import facts, process_log
+from ....protocol.store.reader import Log
+from ....protocol.store.verify import verify_all
+from .evidence import Evidence
+from .model import NAME, WINDOW
+from .script import EFFECTS
+
+IDLE_S = 60  # so that the stack does not stay for long if the trial itself is killed
+_INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH")
+
+
+class Site:
+    """Nothing of the user's reaches it: no setting, key, proxy or home folder. `program` runs `perdure`."""
+
+    def __init__(self, under: Path | None, program: Sequence[str]) -> None:
+        try:
+            self.root = Path(tempfile.mkdtemp(prefix="perdure-chaos-", dir=under)).resolve()
+        except OSError as error:
+            message = f"Could not make a folder in {under or 'the temporary folder'}: {error.strerror}."
+            raise PerdureError("storage", message, "Name a folder that you can write with --under.") from error
+        self.home, self.workspace, user = Home(self.root / "home"), self.root / "work", self.root / "user"
+        self.home.create()
+        self.workspace.mkdir()
+        user.mkdir()
+        self._program = program
+        self._environ = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        self._environ |= {"HOME": str(user), "PERDURE_HOME": str(self.home.root)}
+
+    def configure(self, model_url: str, backend: str, hang_s: float) -> None:
+        self.home.config.write_text(
+            f'[model]\nbase_url = "{model_url}"\nname = "{NAME}"\ncontext_tokens = {WINDOW}\n'
+            f'[machine]\nbackend = "{backend}"\n'
+            '[tools]\napproval = "allow"\n'
+            '[memory]\nembeddings = "off"\n'
+            f"[supervisor]\nhang_s = {hang_s}\nidle_s = {IDLE_S}\n"
+        )
+
+    @asynccontextmanager
+    async def command(self, *arguments: str) -> AsyncIterator[asyncio.subprocess.Process]:
+        """In a session of its own, so that Ctrl-C reaches the trial alone, which then puts everything away."""
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            *self._program,
+            *arguments,
+            env=self._environ,
+            cwd=self.workspace,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            start_new_session=True,
+        )
+        try:
+            yield process
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    process.kill()
+            await process.wait()
+
+    def read_into(self, evidence: Evidence) -> None:
+        for session, faults in verify_all(self.home).items():
+            evidence.faults += map(str, faults)
+            with suppress(PerdureError):  # it is among the faults
+                entries = Log(self.home, session).entries()
+                evidence.logs[session] = [entry for entry in entries if not isinstance(entry, r.Damage)]
+        with suppress(FileNotFoundError):
+            evidence.effects = Counter((self.workspace / EFFECTS).read_text(errors="replace").split())
+        evidence.facts = facts.read(self.home)
+        evidence.journal = list(process_log.read(self.home))
+
+    def remove(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)

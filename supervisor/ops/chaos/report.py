@@ -1,0 +1,88 @@
+"""What a trial did and found, in figures. They show that the promises were put to the test, not only that they held."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from statistics import median
+
+from msgspec import Struct
+
+from ....protocol.session import records as r
+from ....protocol.session.billing import charges
+from ....protocol.session.usage import Totals
+from .audit import records
+from .recovery import under_fire
+from .trial import Trial
+
+_EVENTS: dict[str, type[r.Record]] = {
+    "resumes": r.Resume,
+    "partials": r.Partial,
+    "steers": r.Steer,
+    "questions": r.Question,
+    "compactions": r.Summary,
+}
+
+
+class Times(Struct, frozen=True):
+    kills: int
+    median_ms: float
+    longest_ms: float
+
+
+class Report(Struct, frozen=True):
+    seed: int
+    seconds: float
+    signals: dict[str, dict[str, int]]  # by name, then by role
+    turns: dict[str, int]  # by outcome, those of child sessions included
+    clients: dict[str, int]  # turns, by kind of client
+    events: dict[str, int]
+    clients_given_up: int  # rightly, after five deaths in a row on one request
+    calls: dict[str, int]
+    outcomes: dict[str, int]
+    requests: dict[str, int]
+    tokens: dict[str, int]
+    cold_start_ms: float
+    recovery: Times | None
+    busy_recovery: Times | None
+    breaches: list[str]
+    home: str | None  # if it is kept
+
+
+def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) -> Report:
+    evidence = trial.evidence
+    signals: dict[str, dict[str, int]] = {}
+    for (name, role), count in sorted(trial.killer.counts.items(), key=lambda item: (item[0][0], -item[1])):
+        signals.setdefault(name, {})[role] = count
+    totals = sum((change for log in evidence.logs.values() for _, change in charges(log)), Totals())
+    refused = sum(served.refused for served in evidence.served)
+    return Report(
+        seed=seed,
+        seconds=round(time.monotonic() - trial.began, 1),
+        signals=signals,
+        turns=_count(
+            f"failed with {end.problem.type}" if end.problem else end.outcome for end in records(evidence, r.End)
+        ),
+        clients=_count(seen.kind for seen in evidence.seen),
+        events={name: len(records(evidence, kind)) for name, kind in _EVENTS.items()},
+        clients_given_up=len(evidence.given_up),
+        calls=_count(call.name for reply in records(evidence, r.Reply) for call in reply.calls),
+        outcomes=_count(result.status for result in records(evidence, r.Result)),
+        requests={"in the ledger": len(evidence.served), "refused": refused, "unreported": totals.unreported_rounds},
+        tokens={
+            "in the ledger": sum(sum(served.usage) for served in evidence.served if not served.refused),
+            "reported": totals.input_tokens + totals.output_tokens,
+        },
+        cold_start_ms=round(1000 * trial.cold_start_s, 1),
+        recovery=_times(trial.recoveries_s),
+        busy_recovery=_times(under_fire(trial.killer.loop_kills, evidence.served)),
+        breaches=breaches,
+        home=home,
+    )
+
+
+def _count(names: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(names).most_common())
+
+
+def _times(seconds: list[float]) -> Times | None:
+    return Times(len(seconds), round(1000 * median(seconds), 1), round(1000 * max(seconds), 1)) if seconds else None

@@ -1,0 +1,104 @@
+"""One trial from start to finish: time a quiet stack, put it under fire, stop it, and read what it left."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import cycle
+
+from ....protocol.errors import PerdureError
+from . import targets
+from .clients import STUCK_S, Client, Direct, Run
+from .editor import Editor
+from .evidence import Evidence, Kind, Trouble
+from .folder import Site
+from .killer import Killer
+from .model import Model
+from .recovery import Stopwatch
+
+# The first can start a dead stack again, which a direct client cannot. A process for each turn makes `run` dear.
+KINDS: tuple[Kind, ...] = ("acp v1", "direct", "run", "acp v2", "acp buzz", "direct", "direct", "direct")
+PAUSE_S = 0.02  # between two turns of a session, for each session that there is
+PROGRESS_S = 0.25
+MAX_TIMED, KILLS_PER_TIMED = 7, 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    kills: int
+    seed: int
+    sessions: int
+    rate: float = 8.0
+    backend: str = "auto"
+    hang_s: float = 1.0
+
+
+class Trial:
+    def __init__(self, site: Site, plan: Plan) -> None:
+        self.evidence = Evidence()
+        self.model = Model(plan.seed, self.evidence.served)
+        self.killer = Killer(site.home, self.evidence, plan.seed, lambda: self.model.finished, 1 + plan.sessions // 2)
+        self.cold_start_s = 0.0
+        self.recoveries_s: list[float] = []
+        self.began = time.monotonic()
+        self._site, self._plan = site, plan
+
+    async def run(self, progress: Callable[["Trial"], None]) -> None:
+        """Leaves no process, even if it is cancelled."""
+        async with self.model.serving():
+            self._site.configure(self.model.url, self._plan.backend, self._plan.hang_s)
+            try:
+                await self._time_quiet_stack()
+                await self._fire(progress)
+            finally:
+                await self._stop()
+        self._site.read_into(self.evidence)
+
+    async def _time_quiet_stack(self) -> None:
+        client = Run("run", 0, self._site, self.evidence, self._plan.seed)
+        stopwatch = Stopwatch(self._site.home, self.model, self.evidence.served, client)
+        try:
+            self.cold_start_s = await stopwatch.cold_start()
+        except (Trouble, TimeoutError) as error:
+            reason = self.evidence.seen[-1].ending if self.evidence.seen else repr(error)
+            message = f"The stack does not work even before any kill: {reason}"
+            raise PerdureError("stack_failed", message, "Run `perdure doctor`, or try another --under.") from error
+        try:
+            for _ in range(min(MAX_TIMED, 1 + self._plan.kills // KILLS_PER_TIMED)):
+                self.recoveries_s.append(await stopwatch.recovery())
+        except (Trouble, TimeoutError) as error:
+            self.model.flowing.set()
+            self.evidence.troubles.append(f"P2: a lone turn did not survive a kill of the loop: {error!r}")
+
+    async def _fire(self, progress: Callable[["Trial"], None]) -> None:
+        plan, over = self._plan, asyncio.Event()
+        clients = [self._client(kind, 1 + n) for n, kind in zip(range(plan.sessions), cycle(KINDS))]
+        async with asyncio.TaskGroup() as group:
+            talks = [group.create_task(client.converse(over, PAUSE_S * plan.sessions)) for client in clients]
+            # A relay that meets a stack which cannot start says so, as it should, and has no session to lose.
+            while not all(client.turns or talk.done() for client, talk in zip(clients, talks, strict=True)):
+                await asyncio.sleep(PROGRESS_S)
+            killing = group.create_task(self.killer.run(plan.kills, plan.rate))
+            killing.add_done_callback(lambda _: over.set())
+            while (await asyncio.wait(talks, timeout=PROGRESS_S))[1]:
+                progress(self)
+            killing.cancel()
+
+    def _client(self, kind: Kind, number: int) -> Client:
+        make = Direct if kind == "direct" else Run if kind == "run" else Editor
+        return make(kind, number, self._site, self.evidence, self._plan.seed)
+
+    async def _stop(self) -> None:
+        home = self._site.home
+        try:
+            async with asyncio.timeout(STUCK_S), self._site.command("down") as down:
+                complaint = (await down.communicate())[1].decode(errors="replace")
+            if down.returncode:
+                self.evidence.troubles.append(f"leftover: `perdure down` failed: {complaint[-1000:]}")
+        except TimeoutError:
+            self.evidence.troubles.append("leftover: `perdure down` is stuck")
+        finally:
+            for left in targets.everything(home):
+                self.evidence.leftovers.append(f"pid {left.pid} ({left.role.strip()})")
+                targets.send(home, left.pid, signal.SIGKILL)

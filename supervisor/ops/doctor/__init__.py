@@ -1,0 +1,37 @@
+"""The checks of `perdure doctor`. They change nothing in the home, and download nothing."""
+
+import os
+from collections.abc import Generator
+
+from ....protocol.errors import PerdureError
+from ....protocol.paths import Home
+from ....protocol.settings import Settings, config
+from . import files, running, trial
+from .findings import Finding, failed
+
+__all__ = ["Finding", "examine"]
+
+
+def examine(home: Home, timeout_s: float) -> Generator[Finding, None, None]:
+    """Each finding as soon as it is made, the quick ones first."""
+    settings: Settings | None = None
+    try:
+        settings, sources = config.explain(home, os.environ)
+    except PerdureError as error:
+        yield failed("settings", error.problem)
+    else:
+        yield _settings(home, sources)
+    yield from files.permissions(home, settings)
+    yield files.disk(home)
+    yield from files.logs(home)
+    yield from running.stack(home, settings)
+    if settings:
+        yield from trial.everything(settings, timeout_s)
+    else:
+        yield from (Finding(check, "skipped", "The settings must be valid first.") for check in trial.CHECKS)
+
+
+def _settings(home: Home, sources: dict[str, str]) -> Finding:
+    variables = sorted({source for source in sources.values() if " " not in source})
+    file = f"{home.config} is valid." if home.config.exists() else f"There is no {home.config}."
+    return Finding("settings", "ok", f"{file} From the environment: {', '.join(variables) or 'nothing'}.")

@@ -1,0 +1,1 @@
+"""Conversations from other programs as the records of sessions, and back."""

@@ -1,0 +1,316 @@
+"""The requests that make up a conversation: turn, follow, steer, cancel, decide."""
+
+import asyncio
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from ...protocol.errors import PerdureError
+from ...protocol.messages import loop as m
+from ...protocol.messages.events import Cursor, Ended
+from ...protocol.messages.memory import SessionUpdated
+from ...protocol.messages.vm import KeepServers, Retire
+from ...protocol.session import records as r
+from ...protocol.session.fold import active, fold
+from ...protocol.store.reader import Log
+from ...protocol.wire.frames import Ok
+from ..server import Caller, Handlers
+from .decide import models
+from .decide.compaction import STALE
+from .driver import Driver
+from .model.summaries import compact_by_hand
+from .scheduler import Turns
+from .sessions.cache import FirstRecords
+from .sessions.copies import blobs_of, first_records
+from .sessions.events import meter
+from .sessions.follow import Follower
+from .sessions.session import Session, refuse_if_busy
+from .tools.runner import answer, owner_of
+from .world import World
+
+QUEUE_S = 15.0  # a new prompt waits this long behind a turn that is ending, or that resumed with no client
+MAX_UNREAD_STEERS = 64
+
+
+class Conversing:
+    def __init__(self, world: World, turns: Turns) -> None:
+        self._world, self._turns, self._use = world, turns, turns.sessions.use
+
+    def handlers(self) -> Handlers:
+        return {
+            m.Turn: self._turn,
+            m.Follow: self._follow,
+            m.SteerTurn: self._steer,
+            m.CancelTurn: self._cancel,
+            m.Decide: self._decide,
+        }
+
+    async def _turn(self, request: m.Turn, caller: Caller) -> Ended:
+        m.check_labels(request.key, speaker=request.speaker)
+        async with self._use(request.session) as session:
+            async with session.admitting(request.key) as is_new:
+                if is_new:
+                    await self._begin(session, request)
+            cursor = request.cursor or Cursor(session.state.keys[request.key] - 1)
+            return await Follower(session, cursor, caller.send).follow_turn()
+
+    async def _begin(self, session: Session, request: m.Turn) -> None:
+        m.check_prompt(request.content, request.pictures)
+        if driver := self._turns.drivers.get(session.id):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(QUEUE_S):
+                    await session.until(lambda: not _is_worth_waiting_for(driver))
+        refuse_if_busy(session)
+        await self._world.learn_key(session.state)
+        images = await session.store_pictures(request.pictures)
+        if request.expected_revision not in (None, session.state.revision(session.id)):
+            raise PerdureError.of(STALE)
+        user = r.User(
+            content=request.content,
+            speaker=request.speaker,
+            images=images,
+            key=request.key,
+            approval=request.approval,
+            backend=request.backend,
+        )
+        self._turns.begin(session, user)
+
+    async def _follow(self, request: m.Follow, caller: Caller) -> Ok:
+        async with self._use(request.session) as session:
+            await session.synced()
+            state = session.state
+            cursor = request.cursor or Cursor(state.open_turn.user.seq - 1 if state.open_turn else session.durable)
+            await Follower(session, cursor, caller.send).follow(request.until)
+        return Ok()
+
+    async def _steer(self, request: m.SteerTurn, caller: Caller) -> Ok:
+        m.check_labels(request.key, speaker=request.speaker)
+        async with self._use(request.session) as session:
+            async with session.admitting(request.key) as is_new:
+                if is_new:
+                    m.check_prompt(request.content, request.pictures)
+                    images = await session.store_pictures(request.pictures)
+                    self._check_run(session, request.run)
+                    session.append(
+                        r.Steer(content=request.content, speaker=request.speaker, images=images, key=request.key)
+                    )
+            await session.synced()
+        return Ok()
+
+    def _check_run(self, session: Session, run: str) -> None:
+        session.check()
+        turn, driver = session.state.open_turn, self._turns.drivers.get(session.id)
+        if turn is None or turn.user.run != run or driver is None or driver.is_ending:
+            message = f"Session {session.id!r} has no running turn" + (
+                f" with the run id {run[:80]!r}." if turn else "."
+            )
+            raise PerdureError("no_such_run", message, "Send the words as a new prompt.")
+        if len(turn.unread) >= MAX_UNREAD_STEERS:
+            message = f"The turn has {MAX_UNREAD_STEERS} steers that it has not read yet."
+            raise PerdureError("overloaded", message, "Wait for its next round.")
+
+    async def _cancel(self, request: m.CancelTurn, caller: Caller) -> Ok:
+        async with self._use(request.session) as session:
+            await session.until(lambda: request.turn_key not in session.arriving)
+            turn = session.state.open_turn
+            if turn and (turn.user.turn == request.turn or turn.user.key == request.turn_key != ""):
+                self._turns.cancel(session)
+            await session.synced()
+        return Ok()
+
+    async def _decide(self, request: m.Decide, caller: Caller) -> Ok:
+        async with self._use(request.session) as session:
+            answer(session, request.question, request.verdict)
+            await session.synced()
+        return Ok()
+
+
+def _is_worth_waiting_for(driver: Driver) -> bool:
+    unattended = driver.resumed and not driver.session.followers and not driver.turn.open_question
+    return driver.turn.end is None and (unattended or driver.is_ending)
+
+
+class Managing:
+    def __init__(self, world: World, turns: Turns) -> None:
+        self._world, self._turns, self._use = world, turns, turns.sessions.use
+
+    def handlers(self) -> Handlers:
+        return {
+            m.Open: self._open,
+            m.Describe: self._describe,
+            m.Configure: self._configure,
+            m.Compact: self._compact,
+            m.ForkSession: self._fork,
+            m.RewindSession: self._rewind,
+            m.DeleteSession: self._delete,
+            m.ListModels: self._list_models,
+            m.Survey: self._survey,
+        }
+
+    async def _open(self, request: m.Open, caller: Caller) -> m.SessionInfo:
+        m.check_labels(request.key, request.chat, request.title)
+        if len(f"{request.system or ''}{request.appended}".encode()) > m.MAX_SYSTEM_BYTES:
+            raise PerdureError("too_large", "The system prompt is over the 512KB limit.", "Send a shorter one.")
+        world, settings = self._world, self._world.settings()
+
+        def first() -> tuple[list[r.AnyRecord], list[bytes]]:
+            baseline = world.baseline(world.home, settings, request.workspace, request.system, request.appended)
+            start = r.Start(
+                format=r.FORMAT,
+                uid=world.token(),
+                workspace=request.workspace,
+                system=baseline.system,
+                tools=baseline.tools,
+                key=request.key,
+                title=request.title,
+                chat=request.chat,
+                source=request.source,
+                notices=baseline.notices,
+            )
+            return first_records(start, request.past), request.blobs
+
+        return await self._create(request.session, request.key if request.exclusive else None, first)
+
+    async def _create(self, id: str, key: str | None, first: FirstRecords) -> m.SessionInfo:
+        await self._turns.sessions.create(id, first)
+        async with self._use(id) as session:
+            if key not in (None, session.start.key):
+                raise PerdureError("session_exists", f"There is already a session {id!r}.", "Choose another id.")
+            if session.state.turns and session.state.request is None:
+                self._world.memory.hint(SessionUpdated(id, 0))
+            return await self._info(session)
+
+    async def _describe(self, request: m.Describe, caller: Caller) -> m.SessionInfo:
+        async with self._use(request.session) as session:
+            return await self._info(session)
+
+    async def _configure(self, request: m.Configure, caller: Caller) -> m.SessionInfo:
+        m.check_labels(request.key)
+        async with self._use(request.session) as session, session.admitting(request.key) as is_new:
+            if is_new:
+                if request.model is not None:
+                    self._world.models.get(models.table(self._world.settings(), request.model))
+                servers = request.servers
+                if servers is not None and (servers or session.state.servers):
+                    await self._world.vm.call(KeepServers(owner_of(session), servers), Ok)
+                has_servers = None if servers is None else bool(servers)
+                change = r.Change(key=request.key, model=request.model, approval=request.approval, servers=has_servers)
+                session.append(change, in_turn=False)
+            return await self._info(session)
+
+    async def _compact(self, request: m.Compact, caller: Caller) -> m.SessionInfo:
+        m.check_labels(request.key)
+        async with self._use(request.session) as session, session.admitting(request.key) as is_new:
+            if is_new:
+                refuse_if_busy(session)
+                if not session.state.history.exchanges:
+                    raise PerdureError("invalid_request", f"Session {session.id!r} has no messages to summarise.")
+                await compact_by_hand(self._world, session, request.key)
+            return await self._info(session)
+
+    async def _fork(self, request: m.ForkSession, caller: Caller) -> m.SessionInfo:
+        m.check_labels(request.key, request.chat)
+        with suppress(PerdureError):  # a repeat finds its fork, whatever has become of the source
+            async with self._use(request.target) as target:
+                if target.start.key == request.key:
+                    return await self._info(target)
+        async with self._use(request.session) as source:
+            refuse_if_busy(source)
+            to_turn = _checked_turn(source, source.state.turns if request.to_turn is None else request.to_turn)
+            state = source.state
+            start = replace(source.start, time=0.0, uid=self._world.token(), tools=state.tools, key=request.key)
+            start = replace(start, chat=request.chat, source=f"fork:{source.id}", parent=None)
+            chosen = r.Change(model=state.model, approval=state.approval)
+            await source.synced()
+
+            def first() -> tuple[list[r.AnyRecord], list[bytes]]:
+                records = first_records(start, _kept(source.log, to_turn))
+                return [*records, chosen], [blob for name in blobs_of(records) if (blob := _blob(source.log, name))]
+
+            return await self._create(request.target, request.key, first)
+
+    async def _rewind(self, request: m.RewindSession, caller: Caller) -> m.SessionInfo:
+        m.check_labels(request.key)
+        async with self._use(request.session) as session, session.admitting(request.key) as is_new:
+            if is_new:
+                refuse_if_busy(session)
+                state, to_turn = session.state, _checked_turn(session, request.to_turn)
+                revision = request.expected_revision or state.revision(session.id)
+                await session.synced()
+                history = await asyncio.to_thread(lambda: fold(_kept(session.log, to_turn)).history)
+                refuse_if_busy(session)
+                if revision != state.revision(session.id):
+                    raise PerdureError.of(STALE)
+                session.append(r.Rewind(to_turn=to_turn, history=msgspec.to_builtins(history), key=request.key))
+                session.roll()
+            info = await self._info(session)
+            self._world.memory.hint(SessionUpdated(session.id, 0))
+            return info
+
+    async def _delete(self, request: m.DeleteSession, caller: Caller) -> Ok:
+        world = self._world
+        try:
+            async with self._use(request.session) as session:
+                if session.start.uid == request.uid:
+                    await self._turns.sessions.delete(session, lambda: world.day.keep(session.state))
+                    if session.start.parent is None:
+                        world.vm.hint(Retire(owner_of(session)))
+        except PerdureError as error:
+            if error.problem.type == "damaged_start" and not request.uid:
+                await self._turns.sessions.delete_unopened(request.session)
+            elif error.problem.type != "no_such_session":
+                raise
+        world.memory.hint(SessionUpdated(request.session, 0))
+        return Ok()
+
+    async def _list_models(self, request: m.ListModels, caller: Caller) -> m.ModelList:
+        return await self._world.models.get(models.table(self._world.settings(), request.model)).offered()
+
+    async def _survey(self, request: m.Survey, caller: Caller) -> m.Activity:
+        turns = [
+            m.OpenTurn(id, driver.turn.user.turn, driver.turn.user.time, driver.doing)
+            for id, driver in self._turns.drivers.items()
+            if driver.turn.end is None
+        ]
+        tally = self._world.tally
+        return m.Activity(turns, dict(tally.counts), tally.syncs, tally.sync_seconds)
+
+    async def _info(self, session: Session) -> m.SessionInfo:
+        state, start, turn = session.state, session.start, session.state.open_turn
+        info = m.SessionInfo(
+            session=session.id,
+            uid=start.uid,
+            workspace=start.workspace,
+            title=state.title,
+            chat=start.chat,
+            turns=state.turns,
+            revision=state.revision(session.id),
+            seq=state.seq,
+            meter=meter(state),
+            model=state.model,
+            approval=state.approval or self._world.settings().tools.approval,
+            plan=state.history.plan,
+            run=turn.user.run if turn else "",
+            question=turn.open_question if turn else None,
+        )
+        await session.synced()
+        return info
+
+
+def _checked_turn(session: Session, turn: int) -> int:
+    if not 0 <= turn <= session.state.turns:
+        message = f"Session {session.id!r} has no turn {turn}."
+        raise PerdureError("invalid_request", message, f"Name one from 0 to {session.state.turns}.")
+    return turn
+
+
+def _kept(log: Log, to_turn: int) -> list[r.AnyRecord]:
+    return active([*log.entries(), r.Rewind(to_turn=to_turn)])
+
+
+def _blob(log: Log, name: str) -> bytes:
+    try:
+        return log.blob(name)
+    except PerdureError:
+        return b""

@@ -1,0 +1,1 @@
+"""Asking the model: building a request, sending it, and logging what came of it."""

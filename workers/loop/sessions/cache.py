@@ -1,0 +1,164 @@
+"""The sessions that the loop has open. One lock for each name puts opening, making and deleting in order."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from ....protocol.errors import PerdureError, Problem, no_such_session, storage_error
+from ....protocol.paths import check_name
+from ....protocol.session import records as r
+from ....protocol.store.writer import create_session, delete_session
+from ..world import World
+from .session import Session, refuse_if_busy, sealed
+
+MAX_IDLE = 32  # sessions kept open with nobody using them
+# A client lets go of a session for an instant between watching and prompting it, and reopening costs three syncs.
+LINGER_S = 1.0  # more than MAX_IDLE stay open for up to twice this
+
+T = TypeVar("T")
+FirstRecords = Callable[[], tuple[list[r.AnyRecord], list[bytes]]]  # with the blobs that they refer to
+
+
+class Sessions:
+    def __init__(
+        self,
+        world: World,
+        on_durable: Callable[[Session, r.AnyRecord], None],
+        on_open_turn: Callable[[Session, Problem | None], None],
+    ) -> None:
+        self._world, self._on_durable, self._on_open_turn = world, on_durable, on_open_turn
+        self._open: dict[str, Session] = {}
+        self._idle: dict[str, None] = {}  # longest idle first
+        self._locks: dict[str, asyncio.Lock] = {}
+        self._waiting: Counter[str] = Counter()
+        self._eviction: asyncio.TimerHandle | None = None
+
+    @asynccontextmanager
+    async def use(self, id: str) -> AsyncIterator[Session]:
+        """Callers get the session in the order in which they asked, and it stays open while any has it."""
+        async with self._locked(id):
+            session = self._open.get(id)
+            if session is None or session.problem:
+                session = await _to_the_end(asyncio.ensure_future(self._load(id)))
+            self.hold(session)
+        try:
+            yield session
+        finally:
+            self.release(session)
+
+    def hold(self, session: Session) -> None:
+        session.users += 1
+        self._idle.pop(session.id, None)
+
+    def release(self, session: Session) -> None:
+        session.users -= 1
+        if not session.users and self._open.get(session.id) is session:
+            self._idle[session.id] = None
+            self._plan_eviction()
+
+    async def create(self, id: str, first: FirstRecords) -> None:
+        """Unless it exists. `first` is called off the event loop; its records are numbered here, from 1."""
+        async with self._locked(id):
+            if id not in self._open:
+                await self._on_disk(f"create session {id!r}", lambda: self._create(id, first))
+
+    async def delete(self, session: Session, before: Callable[[], None]) -> None:
+        """`before` is called off the event loop."""
+
+        def delete() -> None:
+            before()
+            delete_session(self._world.disk, self._world.home, session.id)
+
+        async with self._locked(session.id):
+            while not session.is_settled:
+                await session.synced()
+            session.check()
+            refuse_if_busy(session)
+            session.close(no_such_session(session.id).problem)
+            del self._open[session.id]
+            await self._on_disk(f"delete session {session.id!r}", delete)
+
+    async def delete_unopened(self, id: str) -> None:
+        """For a session that is too damaged to open."""
+        async with self._locked(id):
+            await self._on_disk(
+                f"delete session {id!r}", lambda: delete_session(self._world.disk, self._world.home, id)
+            )
+
+    async def _load(self, id: str) -> Session:
+        try:
+            if broken := self._open.get(id):
+                await broken.abandon()
+            session = await asyncio.to_thread(Session, self._world, id, self._on_durable)
+        except OSError as error:
+            raise storage_error(f"open the log of session {id!r}", error) from error
+        self._open[id], self._idle[id] = session, None
+        if session.state.start is None:
+            session.append(session.start, in_turn=False)
+        if session.state.open_turn:
+            # The clients of a turn that was open when the log failed have been told that it failed.
+            self._on_open_turn(session, broken.problem if broken else None)
+        return session
+
+    def _create(self, id: str, first: FirstRecords) -> None:
+        world = self._world
+        if names := world.disk.names(folder := world.home.session(id)):
+            if not any(name.endswith(".jsonl") for name in names):
+                raise PerdureError("storage", f"{folder} holds files and no log.", "Remove it, or use another id.")
+            return
+        records, blobs = first()
+        now = round(world.now(), 3)
+        numbered = (replace(record, seq=seq, time=record.time or now) for seq, record in enumerate(records, 1))
+        lines = b"".join(sealed(record, world.secrets)[1] for record in numbered)
+        create_session(world.disk, world.home, id, lines, blobs)
+
+    async def _on_disk(self, what: str, work: Callable[[], None]) -> None:
+        try:
+            await _to_the_end(asyncio.get_running_loop().run_in_executor(None, work))
+        except OSError as error:
+            raise storage_error(what, error) from error
+
+    def _plan_eviction(self) -> None:
+        if len(self._idle) > MAX_IDLE and not self._eviction:
+            self._eviction = asyncio.get_running_loop().call_later(LINGER_S, self._evict, list(self._idle)[:-MAX_IDLE])
+
+    def _evict(self, ids: list[str]) -> None:
+        self._eviction = None
+        for id in filter(self._idle.__contains__, ids):
+            session = self._open.get(id)
+            if id in self._locks or (session and (session.problem or not session.is_settled)):
+                continue  # a broken one is kept until its log has been cut back
+            del self._idle[id]
+            if session:
+                self._open.pop(id).close(Problem("internal", f"Session {id!r} was used after it was closed."))
+        self._plan_eviction()
+
+    @asynccontextmanager
+    async def _locked(self, id: str) -> AsyncIterator[None]:
+        lock = self._locks.get(id) or self._locks.setdefault(check_name(id), asyncio.Lock())
+        self._waiting[id] += 1
+        try:
+            async with lock:
+                if (session := self._open.get(id)) and session.is_outdated:
+                    message = f"The log of session {id!r} was changed by another program."
+                    self._open.pop(id).close(Problem("storage", message, "Load the session again."))
+                yield
+        finally:
+            self._waiting[id] -= 1
+            if not self._waiting[id]:
+                del self._waiting[id], self._locks[id]
+
+
+async def _to_the_end(work: "asyncio.Future[T]") -> T:
+    """Work in a thread cannot be stopped, so a caller that is cancelled keeps the lock until it is over."""
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        while not work.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([work])
+        raise

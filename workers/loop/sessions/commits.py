@@ -1,0 +1,74 @@
+"""Getting one session's records to the disk: off the event loop, one sync at a time, each for all that waits."""
+
+import asyncio
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ....protocol.session.records import AnyRecord, Checkpoint
+from ....protocol.store.writer import Writer
+from .events import Told
+
+STRAGGLER_S = 0.05  # a record is synced after this even if whoever would wait for it was cancelled
+
+
+class Item(NamedTuple):
+    record: AnyRecord
+    line: bytes
+    event: Told | None
+
+
+class Commits:
+    """`on_durable` gets each batch with the seconds that it took. After `on_failure`, nothing more is written."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        on_durable: Callable[[list[Item], float], None],
+        on_failure: Callable[[OSError], None],
+    ) -> None:
+        self.writer = writer
+        self.busy = self.stopped = False
+        self._on_durable, self._on_failure = on_durable, on_failure
+        self._waiting: list[Item] = []
+        self._straggler: asyncio.TimerHandle | None = None  # set while anything waits
+
+    @property
+    def is_settled(self) -> bool:
+        return not self.busy and not self._waiting
+
+    def add(self, item: Item) -> None:
+        self._straggler = self._straggler or asyncio.get_running_loop().call_later(STRAGGLER_S, self.start)
+        self._waiting.append(item)
+
+    def start(self) -> None:
+        if self.busy or self.stopped or not self._straggler:
+            return
+        self._straggler.cancel()
+        batch, self._waiting, self._straggler, self.busy = self._waiting, [], None, True
+        loop = asyncio.get_running_loop()
+        started = loop.time()
+
+        def finished(done: "asyncio.Future[None]") -> None:
+            self.busy = False
+            try:
+                done.result()
+            except OSError as error:
+                self.stopped = True
+                self._on_failure(error)
+            else:
+                self._on_durable(batch, loop.time() - started)
+                self.start()
+
+        loop.run_in_executor(None, self._write, batch).add_done_callback(finished)
+
+    def _write(self, batch: list[Item]) -> None:
+        run: list[bytes] = []
+        for record, line, _ in batch:
+            if isinstance(record, Checkpoint):
+                self.writer.append(b"".join(run))
+                self.writer.roll(line)
+                run.clear()
+            else:
+                run.append(line)
+        if run:
+            self.writer.append(b"".join(run))

@@ -1,0 +1,136 @@
+"""Sending a session's events to one follower, at the follower's own pace and each exactly once.
+
+Nothing is queued for it. It has a cursor, and whenever it can take more it is given what lies beyond that.
+"""
+
+import asyncio
+import zlib
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from ....protocol.errors import PerdureError
+from ....protocol.messages.events import Cursor, Ended, Event, Lane, Logged, Said, Shown
+from ....protocol.messages.loop import Until
+from ....protocol.session import records as r
+from ....protocol.store.reader import Log
+from .events import Told, retell
+from .session import Session
+from .spool import Stream
+
+LANES: tuple[Lane, ...] = ("thought", "text")
+
+
+class Follower:
+    def __init__(self, session: Session, cursor: Cursor, send: Callable[[Event], Awaitable[None]]) -> None:
+        if not 0 <= cursor.seq <= session.state.seq:
+            message = f"The cursor is at record {cursor.seq}, and session {session.id!r} has {session.state.seq}."
+            raise PerdureError("invalid_request", message, "Load the session again.")
+        self._session, self._send = session, send
+        self._seq = cursor.seq
+        self._shown: dict[Lane, Shown] = {"text": cursor.text, "thought": cursor.thought}
+        self._agrees: dict[Lane, Stream] = {}  # the stream that is known to begin with what was shown
+
+    async def follow_turn(self) -> Ended:
+        """To the next ending, which is returned and not sent: it is the final answer."""
+        with self._counted():
+            ended = await self._follow("idle", one_turn=True)
+        if ended is None:
+            message = f"The turn's ending is missing from the log of session {self._session.id!r}."
+            raise PerdureError("storage", message, "Run `perdure sessions verify`.")
+        return ended
+
+    async def follow(self, until: Until) -> None:
+        with self._counted():
+            await self._follow(until, one_turn=False)
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        self._session.followers += 1
+        self._session.wake()
+        try:
+            yield
+        finally:
+            self._session.followers -= 1
+
+    async def _follow(self, until: Until, *, one_turn: bool) -> Ended | None:
+        session = self._session
+        while True:
+            if self._seq < session.durable:
+                events, through = await self._next_events()
+                for event in events:
+                    if one_turn and isinstance(event, Ended):
+                        return event
+                    if one_turn or session.state.is_active(_record_of(event).turn):
+                        await self._tell(event)
+                self._seq = through
+            elif until == "now":
+                return None
+            elif said := self._streamed():
+                await self._send(said)
+            elif until == "idle" and not session.state.open_turn and session.durable == session.state.seq:
+                return None
+            else:
+                await session.changed()
+
+    async def _next_events(self) -> tuple[list[Told], int]:
+        session, after, durable = self._session, self._seq, self._session.durable
+        if after >= session.recent_after:
+            return [event for event in session.recent if event.cursor.seq > after], durable
+        events, through = await asyncio.to_thread(_read_events, session.log, after)
+        through = min(through if through > after else session.recent_after, durable)
+        return [event for event in events if event.cursor.seq <= through], through
+
+    async def _tell(self, event: Told) -> None:
+        record = _record_of(event)
+        if isinstance(record, r.Reply | r.Partial):
+            for lane in LANES:
+                if said := self._beyond_shown(record.turn, lane, getattr(record, lane), isinstance(record, r.Reply)):
+                    await self._send(said)
+        if isinstance(record, r.Reply | r.End | r.User):
+            self._shown = dict.fromkeys(LANES, Shown())
+        self._seq = record.seq
+        await self._send(replace(event, cursor=self._cursor()))
+
+    def _streamed(self) -> Said | None:
+        stream, turn = self._session.stream, self._session.state.turns
+        if stream is None:
+            return None
+        for lane in LANES:
+            shown = self._shown[lane].characters
+            if stream.size(lane) <= shown:
+                continue
+            if self._agrees.get(lane) is stream:
+                return self._say(turn, lane, stream.read(lane, shown))
+            self._agrees[lane] = stream
+            return self._beyond_shown(turn, lane, stream.read(lane), False)
+        return None
+
+    def _beyond_shown(self, turn: int, lane: Lane, text: str, whole: bool) -> Said | None:
+        """What is new in one attempt's text: the rest if it repeats what was shown, and otherwise all of it."""
+        shown = self._shown[lane]
+        if len(text) < shown.characters and not whole:
+            return None  # too short to tell
+        if len(text) >= shown.characters and zlib.crc32(text[: shown.characters].encode()) == shown.crc:
+            return self._say(turn, lane, text[shown.characters :]) if len(text) > shown.characters else None
+        self._shown[lane] = Shown()
+        return self._say(turn, lane, text, anew=True)
+
+    def _say(self, turn: int, lane: Lane, text: str, *, anew: bool = False) -> Said:
+        shown = self._shown[lane]
+        self._shown[lane] = Shown(shown.characters + len(text), zlib.crc32(text.encode(), shown.crc))
+        return Said(self._cursor(), turn, text, lane, anew)
+
+    def _cursor(self) -> Cursor:
+        return Cursor(self._seq, self._shown["text"], self._shown["thought"])
+
+
+def _record_of(event: Told) -> r.AnyRecord:
+    return event.record if isinstance(event, Logged) else event.end
+
+
+def _read_events(log: Log, after: int) -> tuple[list[Told], int]:
+    """The events of the segment that follows the record `after`, and the last `seq` in it."""
+    state, scans = log.since_checkpoint(after)
+    return retell(log.session, state, (entry for scan in scans for entry in scan.entries), after), state.seq

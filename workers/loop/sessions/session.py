@@ -1,0 +1,247 @@
+"""A session that the loop has open: its state, and the one way to change it.
+
+`append` changes the state at once, so a check and the record that it leads to are one step. Nothing may be done or
+told on the strength of a record until `synced` has returned, and records that fall together share that sync.
+"""
+
+import asyncio
+import logging
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from ....protocol.errors import PerdureError, Problem, storage_error
+from ....protocol.messages.events import Lane
+from ....protocol.messages.loop import Picture
+from ....protocol.session import records as r
+from ....protocol.session.fold import apply
+from ....protocol.settings.redact import mask
+from ....protocol.store import codec
+from ....protocol.store.reader import Log, snapshot
+from ....protocol.store.writer import Writer, store_blob
+from ..model.context import Prefix
+from ..model.images import Fitted
+from ..world import World
+from .commits import Commits, Item
+from .events import narrate, retell
+from .spool import Spool, Stream
+
+R = TypeVar("R", bound=r.AnyRecord)
+RECENT = 64  # events kept for followers; one that is further behind reads the log
+
+
+class Session:
+    def __init__(self, world: World, id: str, on_durable: Callable[["Session", r.AnyRecord], None]) -> None:
+        """Reads the log and takes it over. It blocks, so call it off the event loop."""
+        self.id, self.log = id, Log(world.home, id, world.disk)
+        self.state, scans = self.log.since_checkpoint()
+        entries = [entry for scan in scans for entry in scan.entries]
+        newest = max((entry.seq for entry in entries[-RECENT:] if not isinstance(entry, r.Damage)), default=0)
+        self.recent = deque(retell(id, self.state, entries, newest - RECENT), RECENT)
+        self.recent_after = max(newest - RECENT, getattr(entries[0], "seq", 1) - 1) if entries else 0
+        report_damage(id, entries)
+        self.start = self.state.start or new_start(world, self.log)
+        self.durable = self.state.seq
+        self.problem: Problem | None = None  # why this object can no longer be used
+        self.prefix = Prefix()
+        self.fitted: dict[str, Fitted] = {}  # the images that the model is shown, by blob
+        self.users = self.followers = 0  # who keeps it open, and how many of those are sent its events
+        self.noticed: list[str] = []  # what the user was last told about its MCP servers
+        self.arriving: set[str] = set()  # the keys of requests that are on their way into the log
+
+        self._world, self._on_durable = world, on_durable
+        self._last_in_turn = 0  # the `seq` that must be durable before the marker may go
+        self._changed = asyncio.Event()
+        self._spool = Spool(world.disk, world.home.open_turns / id)
+        turn = self.state.open_turn
+        self.stream = self._spool.recover(turn.round.streaming) if turn else None
+        self._commits = Commits(Writer(self.log, scans[-1]), self._publish, self._not_written)
+        if not turn:
+            self._spool.remove()
+
+    def append(self, record: R, *, in_turn: bool = True) -> R:
+        """Number and date the record, and apply it. It is part of the open turn, if there is one."""
+        self.check()
+        number = self.state.turns + isinstance(record, r.User)
+        turn = number if isinstance(record, r.User) or (in_turn and self.state.open_turn) else 0
+        if turn:
+            self._on_disk("mark the turn as open", self._spool.open)
+            self._last_in_turn = self.state.seq + 1
+        record = replace(record, seq=self.state.seq + 1, time=round(self._world.now(), 3), turn=turn)
+        record, line = sealed(record, self._world.secrets)
+        apply(self.state, record)
+        self._commits.add(Item(record, line, narrate(self.id, self.state, record)))
+        return record
+
+    def roll(self) -> None:
+        """Go on in a new segment, so that opening the session need not read the earlier ones."""
+        self.append(snapshot(self.state), in_turn=False)
+
+    async def synced(self) -> None:
+        """Wait until every record appended so far is durable."""
+        wanted = self.state.seq
+        while self.durable < wanted:
+            self._commits.start()
+            await self.changed()
+
+    async def changed(self) -> None:
+        """Wait for more text or more durable records."""
+        self.check()
+        await self._changed.wait()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self.changed()
+
+    def wake(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    def check(self) -> None:
+        if self.problem:
+            raise PerdureError.of(self.problem)
+
+    def say(self, lane: Lane, text: str) -> None:
+        """Streamed text reaches the spool before any follower."""
+        assert self.stream
+        self.check()
+        self._on_disk("keep the reply's text", self._spool.write, self.stream.request, lane, text)
+        self.stream.add(lane, text)
+        self.wake()
+
+    def begin_stream(self, request: int) -> None:
+        self.stream = Stream(request)
+
+    def end_stream(self, *, keep: bool) -> None:
+        stream, self.stream = self.stream, None
+        if keep and stream and (stream.size("text") or stream.size("thought")):
+            self.append(r.Partial(request=stream.request, text=stream.read("text"), thought=stream.read("thought")))
+
+    @asynccontextmanager
+    async def admitting(self, key: str) -> AsyncIterator[bool]:
+        """Whether `key` is new. A second request with it waits here until the first has had its effect or failed."""
+        await self.until(lambda: key not in self.arriving)
+        self.arriving.add(key)
+        try:
+            yield key not in self.state.keys
+        finally:
+            self.arriving.remove(key)
+            self.wake()
+
+    async def store(self, data: bytes) -> str:
+        """Make a blob durable, and return its name."""
+        try:
+            return await asyncio.to_thread(store_blob, self._world.disk, self.log.folder, data, self._world.token())
+        except OSError as error:
+            raise storage_error(f"store {len(data)} bytes in {self.log.folder}", error) from error
+
+    async def store_pictures(self, pictures: list[Picture]) -> list[r.Image]:
+        return [r.Image(await self.store(picture.data), picture.mime) for picture in pictures]
+
+    @property
+    def is_settled(self) -> bool:
+        return self._commits.is_settled
+
+    @property
+    def is_outdated(self) -> bool:
+        idle = self.is_settled and not self.problem and not self.state.open_turn
+        return idle and not self._commits.writer.is_current()
+
+    def unmark(self) -> None:
+        """Remove the marker, unless a turn is open or its ending may yet be lost."""
+        if self._spool.is_open and not self.state.open_turn and self.durable >= self._last_in_turn:
+            self._spool.remove()
+
+    def close(self, problem: Problem) -> None:
+        assert not self._commits.busy
+        self.unmark()
+        self._fail(problem)
+        self._commits.writer.close()
+
+    async def abandon(self) -> None:
+        """After a failure: cut the log back to what is known to be durable, and let go of it."""
+        while self._commits.busy:
+            await self._changed.wait()
+        await asyncio.to_thread(self._commits.writer.abandon)
+
+    def _publish(self, batch: list[Item], seconds: float) -> None:
+        self._world.tally.synced(seconds)
+        for record, _, event in batch:
+            self.durable = record.seq
+            if event:
+                if len(self.recent) == RECENT:
+                    self.recent_after = self.recent[0].cursor.seq
+                self.recent.append(event)
+            self._on_durable(self, record)
+        self.wake()
+
+    def _not_written(self, error: OSError) -> None:
+        self._fail(storage_error(f"write the log in {self.log.folder}", error).problem)
+
+    def _on_disk(self, what: str, action: Callable[..., None], *arguments: Any) -> None:
+        try:
+            action(*arguments)
+        except OSError as error:
+            failure = storage_error(what, error)
+            self._fail(failure.problem)
+            raise failure from error
+
+    def _fail(self, problem: Problem) -> None:
+        self.problem, self._commits.stopped = self.problem or problem, True
+        with suppress(OSError):
+            self._spool.close()
+        self.wake()
+
+
+def refuse_if_busy(session: Session) -> None:
+    if session.state.open_turn:
+        message = f"Session {session.id!r} is in the middle of turn {session.state.turns}."
+        hint = f"Wait for it, or use `perdure attach {session.id}`, `steer` or `cancel`."
+        raise PerdureError("session_busy", message, hint)
+
+
+def sealed(record: R, secrets: set[str]) -> tuple[R, bytes]:
+    """The record without any secret, and its line."""
+    line = codec.encode(record)
+    if any(msgspec.json.encode(secret)[1:-1] in line for secret in secrets):
+        record = msgspec.convert(_masked(msgspec.to_builtins(record), secrets), type(record))
+        line = codec.encode(record)
+    return record, line
+
+
+def _masked(value: Any, secrets: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(item, secrets) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(item, secrets) for item in value]
+    return mask(value, secrets) if isinstance(value, str) else value
+
+
+MAX_REPORTED = 10
+_WORKSPACE = re.compile(rb'"workspace":("(?:[^"\\\n]|\\.)*")')
+
+logger = logging.getLogger(__name__)
+
+
+def report_damage(session: str, entries: list[r.Entry]) -> None:
+    for damage in [entry for entry in entries if isinstance(entry, r.Damage)][:MAX_REPORTED]:
+        logger.warning("damage at offset %d: %s", damage.offset, damage.reason, extra={"session": session})
+
+
+def new_start(world: World, log: Log) -> r.Start:
+    """In place of a damaged `start` record: a fresh baseline, if the workspace can still be made out."""
+    with suppress(PerdureError, ValueError, OSError):
+        if found := _WORKSPACE.search(world.disk.read(log.path(0)).partition(b"\n")[0]):
+            workspace = msgspec.json.decode(found[1], type=str)
+            baseline = world.baseline(world.home, world.settings(), workspace, None, "")
+            return r.Start(
+                format=r.FORMAT, uid=world.token(), workspace=workspace, system=baseline.system, tools=baseline.tools
+            )
+    message = f"The first record of {log.path(0)} is damaged, and the session's workspace cannot be made out."
+    hint = "`perdure sessions export` and `perdure import` carry its messages into a new session."
+    raise PerdureError("damaged_start", message, hint)

@@ -1,0 +1,1 @@
+"""Mirroring finished turns to a Honcho server."""

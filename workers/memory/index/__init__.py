@@ -1,0 +1,1 @@
+"""The search index, and what keeps it level with the logs."""

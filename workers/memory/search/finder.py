@@ -1,0 +1,42 @@
+"""A search from end to end: let the index catch up, ask the model if there is one, rank."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from ....protocol.messages.memory import Hits
+from ..index.database import Index
+from ..index.indexer import Follower, Rebuilding
+from . import query
+from .candidates import Scope, Search
+from .embeddings import Meaning, Tell
+from .ranking import Weights
+
+
+class Finder(NamedTuple):
+    follower: Follower
+    meaning: Meaning
+    weights: Weights = Weights()
+
+    async def find(self, text: str, scope: Scope, limit: int, patience_s: float, tell: Tell) -> Hits:
+        query.check(text)
+        with suppress(Rebuilding):
+            return await self._find(text, scope, limit, patience_s, tell)
+        return await self._find(text, scope, limit, patience_s, tell)
+
+    async def _find(self, text: str, scope: Scope, limit: int, patience_s: float, tell: Tell) -> Hits:
+        def search(index: Index) -> Search:
+            return Search(index, text, scope, time.time(), self.weights)
+
+        near: dict[int, float] = {}
+        if not (complete := await self.follower.catch_up(patience_s)):
+            await tell("The index is still catching up with the logs, so some messages may be missing.")
+        elif await self.meaning.prepare(patience_s, tell):
+            asked, sessions = await self.follower.use(lambda index: ((made := search(index)).query, made.sessions()))
+            try:
+                async with asyncio.timeout(patience_s):
+                    near = await self.meaning.nearest(asked.gist, asked.is_question, sessions)
+            except TimeoutError:
+                await tell("Ranking by words alone: the embedding model did not answer in time.")
+        return Hits(await self.follower.use(lambda index: search(index).hits(limit, near)), complete)

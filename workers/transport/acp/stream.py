@@ -1,0 +1,120 @@
+"""One request's stream of frames: the loop's events go through a narrator to the relay."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from ....protocol.messages.events import Cursor, Ended, Event, Logged, Said
+from ....protocol.messages.loop import Describe, Follow, SessionInfo
+from ....protocol.messages.relay import Dialect, Lines, Place
+from ....protocol.session import records as r
+from ....protocol.store.reader import Log
+from ....protocol.wire import jsonrpc
+from ....protocol.wire.frames import Message
+from ....protocol.wire.peer import Peer
+from ...runtime import Worker
+from ...server import Caller
+from .updates import Narrator
+
+BATCH_BYTES = 64 * 1024
+
+Backlog = AsyncIterator[tuple[Message, bool]]
+
+
+class Feed:
+    def __init__(self, worker: Worker, loop: Peer, caller: Caller, dialect: Dialect, place: Place) -> None:
+        self.narrator = Narrator(dialect, place, lambda name: Log(worker.home, place.session).blob(name))
+        self._worker, self._loop, self._caller, self._dialect = worker, loop, caller, dialect
+        self._unsent = b""  # told, and waiting to go with the events that are queued behind it
+
+    @property
+    def place(self) -> Place:
+        return self.narrator.place
+
+    def move(self, **changes: Any) -> None:
+        self.narrator.place = replace(self.place, **changes)
+
+    async def send(self, data: bytes, *, served: bool = False) -> None:
+        await self._caller.send(self._lines(data, served=served))
+
+    async def tell(self, event: Event) -> bytes:
+        match event:
+            case Logged(record=r.Change() as change) if (change.model, change.approval) != (None, None):
+                return self.narrator.tell(event) + (b"" if self.place.replay_to else await self._options(change))
+            case Logged(record=r.User() | r.Steer() | r.Result() as record) if _is_heavy(record):
+                return await asyncio.to_thread(self.narrator.tell, event)
+        return self.narrator.tell(event)
+
+    async def relay(self, events: Backlog) -> Lines:
+        """Pass on the rest of a turn. Its last frames are returned, to be the final answer."""
+        async for event, more in events:
+            if isinstance(event, Ended):
+                return self._lines(await self.tell(event))
+            await self._pass_on(event, more)
+        return self._lines(b"")
+
+    async def follow(self, until: Literal["idle", "ever"]) -> None:
+        async with aclosing(self._loop.backlog(Follow(self.place.session, until, cursor=self.place.cursor))) as events:
+            async for event, more in events:
+                await self._pass_on(event, more and until == "ever")
+                if until == "idle" and not (self.place.prompt or self.place.turn):
+                    return  # without waiting for a turn that another client has begun since
+
+    async def replay(self, info: SessionInfo) -> bytes:
+        """Send the conversation so far, and return the last of it.
+
+        If the client's own turn is open, that means as far as it had been told: the end must come live.
+        """
+        if not self.place.replay_to:
+            last = self.place.cursor.seq if self.place.prompt else info.seq
+            self.move(uid=info.uid, workspace=info.workspace, cursor=Cursor(), turn=0, replay_to=last)
+        last, batch = self.place.replay_to, bytearray()
+        async with aclosing(self._loop.stream(Follow(info.session, "now", cursor=self.place.cursor))) as events:
+            async for event in events:
+                # Words come before the record that holds them.
+                if not isinstance(event, Event) or event.cursor.seq + isinstance(event, Said) > last:
+                    break
+                batch += await self.tell(event)
+                if len(batch) >= BATCH_BYTES:
+                    await self.send(bytes(batch))
+                    batch.clear()
+        self.move(cursor=replace(self.place.cursor, seq=last), replay_to=0)
+        return bytes(batch) + self.narrator.version.replay_complete(info.session)
+
+    def present(self, info: SessionInfo) -> bytes:
+        """What a client that attaches needs to know of the present: the context's fill, the run, its question."""
+        narrator, place = self.narrator, self.place
+        data = narrator.usage(info.meter) if info.meter.usage.input_tokens and not self._dialect.goose else b""
+        if info.run and place.turn == info.turns:
+            data += narrator.run(info.run)
+        if info.question and info.question.seq <= place.cursor.seq:
+            return data + narrator.ask(info.question)
+        return data + narrator.version.state(place.session, "running" if place.turn else "idle")
+
+    async def _pass_on(self, event: Message, more: bool) -> None:
+        """A question never waits: the relay must see it come and go, to take it back from the client."""
+        question = self.place.question
+        if isinstance(event, Event):
+            self._unsent += await self.tell(event)
+        if question != self.place.question or len(self._unsent) > (BATCH_BYTES if more else 0):
+            await self.send(b"")
+
+    def _lines(self, data: bytes, *, served: bool = False) -> Lines:
+        data, self._unsent = self._unsent + data, b""
+        return Lines(data, self.place, served)
+
+    async def _options(self, change: r.Change) -> bytes:
+        info = await self._loop.call(Describe(self.place.session), SessionInfo)
+        config = self.narrator.version.config(info, self._worker.settings)
+        data = jsonrpc.update(info.session, "config_option_update", **config)
+        if change.approval and not self._dialect.v2:
+            data += jsonrpc.update(info.session, "current_mode_update", currentModeId=info.approval)
+        return data
+
+
+def _is_heavy(record: r.User | r.Steer | r.Result) -> bool:
+    """Whether telling it reads blobs or compares files."""
+    return bool(record.images or (isinstance(record, r.Result) and record.diff))

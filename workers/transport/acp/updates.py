@@ -1,0 +1,207 @@
+"""A session's events as one client's frames. It knows only the place, so a new one goes on as the last would."""
+
+from msgspec.structs import replace
+
+from ....protocol.messages.events import Ended, Event, Logged, Meter, Said, explain_refusal
+from ....protocol.messages.relay import Dialect, Place
+from ....protocol.session import records as r
+from ....protocol.session.fold import fold
+from ....protocol.session.tools import subject_of
+from ....protocol.text import printable
+from ....protocol.wire import jsonrpc
+from ....protocol.wire.jsonrpc import Json
+from . import calls, content
+from .versions import version_of
+
+# The id of each is the loop's verdict.
+CHOICES: dict[r.Verdict, tuple[str, str]] = {
+    "allow": ("allow_once", "Allow"),
+    "allow_always": ("allow_always", "Allow this tool for the session"),
+    "deny": ("reject_once", "Deny"),
+    "deny_always": ("reject_always", "Deny this tool for the session"),
+}
+ANEW = "The reply was interrupted, and starts again."
+_CHUNKS = {"text": "agent_message_chunk", "thought": "agent_thought_chunk"}
+
+
+class Narrator:
+    def __init__(self, dialect: Dialect, place: Place, read_blob: content.ReadBlob) -> None:
+        self.place = place
+        self.version = version_of(dialect)
+        self._dialect, self._session, self._read_blob = dialect, place.session, read_blob
+
+    def tell(self, event: Event) -> bytes:
+        """The frames for one event. A replay has the conversation only, not how it came about."""
+        self.place = replace(self.place, cursor=event.cursor)
+        match event:
+            case Said():
+                return self._said(event)
+            case Logged() if self.place.replay_to:
+                return self._conversation(event)
+            case Logged():
+                return self._conversation(event) + self._progress(event) + self.usage(event.meter)
+            case Ended():
+                return self._ended(event)
+        return b""
+
+    def run(self, run: str | None, **fields: str) -> bytes:
+        return self._update("session_info_update", **fields, _meta={"goose": {"activeRunId": run}})
+
+    def usage(self, meter: Meter | None) -> bytes:
+        if meter is None:
+            return b""
+        if self._dialect.goose:
+            return jsonrpc.notification("_goose/unstable/session/update", {"sessionId": self._session, **_goose(meter)})
+        cost = {"cost": {"amount": meter.usage.cost_usd, "currency": "USD"}} if meter.usage.cost_usd else {}
+        return self._update("usage_update", used=meter.fill, size=meter.window, **cost)
+
+    def notice(self, text: str, severity: str = "warning") -> bytes:
+        """For a client without notices it is a thought, which is shown but not taken for the answer."""
+        if self._dialect.notices:
+            return self._update("notice", severity=severity, title=text)
+        id = f"notice_{self.place.cursor.seq}"
+        return self._update("agent_thought_chunk", messageId=id, content=content.text(f"{text}\n"))
+
+    def ask(self, question: r.Question, call: r.Call | None = None) -> bytes:
+        """The id names the question, so its answer needs no memory here; and it differs from the one it replaces."""
+        id = f"{self._session}:{question.seq}"
+        id = f"{self.place.question}+" if self.place.question.rstrip("+") == id else id
+        self.place = replace(self.place, question=id)
+        about, workspace = question.about, self.place.workspace
+        shown = calls.describe(about, workspace)
+        if question.relayed:  # a child session's ids mean nothing in this one
+            shown["toolCallId"] = call.id if call else f"question_{question.seq}"
+        description = f"{question.reason}\n\n{content.fenced(printable(subject_of(about)))}".lstrip()
+        params = self.version.permission(shown, description, calls.proposed(about), workspace)
+        options = [{"optionId": verdict, "kind": kind, "name": name} for verdict, (kind, name) in CHOICES.items()]
+        request = jsonrpc.request(
+            id, "session/request_permission", {"sessionId": self._session, **params, "options": options}
+        )
+        return self.version.state(self._session, "requires_action") + request
+
+    def _said(self, said: Said) -> bytes:
+        kind, notice = _CHUNKS[said.lane], b""
+        if said.anew:
+            # In the text itself if need be: a client that joins all chunks must not run the two attempts together.
+            words = content.text(f"\n\n[{ANEW}]\n\n")
+            id = f"notice_{said.cursor.seq}"
+            notice = self.notice(ANEW) if self._dialect.notices else self._update(kind, messageId=id, content=words)
+            self.place = replace(self.place, message=said.cursor.seq)
+        id = f"{said.lane}_{self.place.message}"
+        return notice + (self._update(kind, messageId=id, content=content.text(said.text)) if said.text else b"")
+
+    def _conversation(self, event: Logged) -> bytes:
+        match record := event.record:
+            case r.User():
+                self.place = replace(self.place, turn=record.turn, message=record.seq)
+                known = self._awaited(record.turn) and not self.place.replay_to  # a version 1 client shows its own
+                return b"" if known else self._user(record)
+            case r.Steer():
+                return self._user(record)
+            case r.Reply():
+                self.place = replace(self.place, message=record.seq)
+                shown = (calls.describe(call, self.place.workspace) for call in record.calls)
+                return b"".join(self._update(self.version.new_call, **call, status="pending") for call in shown)
+            case r.Dispatch() if event.call:
+                return self._update("tool_call_update", toolCallId=event.call.id, status="in_progress")
+            case r.Result() if event.call:
+                return self._result(record, event.call)
+        return b""
+
+    def _progress(self, event: Logged) -> bytes:
+        match record := event.record:
+            case r.User():
+                title = {"title": fold([record]).title} if record.turn == 1 and self.place.prompt else {}
+                return self.version.state(self._session, "running") + self.run(record.run, **title)
+            case r.Question():
+                return self.ask(record, event.call)
+            case r.Answer() | r.Result() if self.place.question:
+                self.place = replace(self.place, question="")
+                return self.version.state(self._session, "running")
+            case r.Notice():
+                return self.notice(record.text)
+            case r.Miss() if record.remedy in _REMEDIES:
+                return self.notice(f"{record.problem.message} {_REMEDIES[record.remedy]}")
+            case r.Summary():
+                return self.notice("The context was compacted.", "info")
+            case r.Rewind():
+                return self._rewound(record)
+        return b""
+
+    def _user(self, record: r.User | r.Steer) -> bytes:
+        blocks = content.blocks(record.content, record.images, self._read_blob)
+        return self.version.user(self._session, message_id(record), blocks)
+
+    def _result(self, result: r.Result, call: r.Call) -> bytes:
+        blocks = content.blocks(result.text, result.images, self._read_blob)
+        shown = [{"type": "content", "content": block} for block in blocks]
+        if result.diff:
+            shown.append(self.version.diff(result.diff, self.place.workspace))
+        facts = {"rawOutput": result.facts} if result.facts else {}
+        status = self.version.status(result.status)
+        frame = self._update("tool_call_update", toolCallId=call.id, status=status, content=shown, **facts)
+        return frame if result.plan is None else frame + self.version.plan(self._session, result.plan)
+
+    def _ended(self, ended: Ended) -> bytes:
+        end, place = ended.end, self.place
+        refusal = self.notice(why) if (why := explain_refusal(end)) else b""
+        if place.replay_to:
+            self.place = replace(place, turn=0)
+            return self.notice(str(end.problem), "error") if end.problem else refusal
+        return refusal + self.usage(ended.meter) + self._close_turn(end)
+
+    def _rewound(self, rewind: r.Rewind) -> bytes:
+        """A client that was behind never sees the end of a turn that has been undone since."""
+        turn = self.place.prompt.turn if self.place.prompt else self.place.turn
+        notice = self.notice(f"The session was rewound to turn {rewind.to_turn}. Load it again to see it so.")
+        undone = rewind.to_turn < turn and not (self.place.prompt and self.place.prompt.seq > rewind.seq)
+        return notice + (self._close_turn(r.End(turn=turn, outcome="cancelled")) if undone else b"")
+
+    def _close_turn(self, end: r.End) -> bytes:
+        place = self.place
+        own = place.prompt if place.prompt and place.prompt.turn == end.turn else None
+        self.place = replace(place, turn=0, question="", prompt=None if own else place.prompt)
+        if end.problem and not (own and own.cancelled):
+            failure = jsonrpc.failed_turn(self._dialect, replace(place, turn=end.turn, prompt=own), end.problem)
+            return self.run(None) + (failure or self.notice(str(end.problem), "error"))
+        reason = end.stop_reason or "cancelled"
+        idle = self.version.state(self._session, "idle", stopReason=reason)
+        return self.run(None) + idle + jsonrpc.result(own.id if own else b"", {"stopReason": reason})
+
+    def _awaited(self, turn: int) -> bool:
+        return bool((prompt := self.place.prompt) and prompt.id and prompt.turn == turn)
+
+    def _update(self, kind: str, /, **fields: object) -> bytes:
+        return jsonrpc.update(self._session, kind, **fields)
+
+
+_REMEDIES: dict[r.Remedy, str] = {
+    "retry": "Trying again.",
+    "refresh": "Reading the credentials again.",
+    "drop_images": "Trying again without images.",
+    "compact": "Compacting the context.",
+    "shorten": "Asking for a shorter reply.",
+    "fall_back": "Trying the next model.",
+}
+
+
+def message_id(record: r.User | r.Steer) -> str:
+    if isinstance(record, r.User):
+        return f"user_{record.seq}"
+    return f"steer_{record.key or record.seq}"
+
+
+def _goose(meter: Meter) -> Json:
+    """What is unknown is left out, never null."""
+    usage = meter.usage
+    fields = {
+        "sessionUpdate": "usage_update",
+        "accumulatedInputTokens": usage.input_tokens,
+        "accumulatedOutputTokens": usage.output_tokens,
+        "accumulatedTotalTokens": usage.total_tokens,
+        "accumulatedCachedInputTokens": usage.cached_tokens or None,
+        "used": meter.fill,
+        "contextLimit": meter.window or None,
+        "model": meter.model or None,
+    }
+    return {"update": {name: value for name, value in fields.items() if value is not None}}

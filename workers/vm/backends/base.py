@@ -1,0 +1,192 @@
+"""The interface of a back end. The pool decides when a machine boots and stops; a driver knows how."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from ....protocol import settings, system
+from ....protocol.errors import PerdureError
+from ....protocol.messages.calls import Invocation, Outcome
+from ....protocol.messages.vm import Owner
+from ....protocol.paths import Home, socket_address
+from ..connection import Connection
+
+EPOCH = "PERDURE_MACHINE"  # the environment variable that ties a process to one machine
+GUEST_CODE = Path(__file__).parents[1] / "guest"
+STOP_S = 5.0
+
+
+class Spec(Struct, frozen=True):
+    """One machine in one epoch. It is on disk before the boot, and all that a later vm worker needs to attach."""
+
+    owner: Owner
+    backend: settings.Backend
+    epoch: str
+    settings: settings.Machine  # as they were at the boot
+    since: float
+    pins: dict[str, int] = {}  # see Driver.pins
+
+
+class Program(NamedTuple):
+    argv: list[str]
+    environment: dict[str, str]
+
+
+class Driver(ABC):
+    """Methods raise PerdureError or OSError where the host is at fault, and Lost where the guest is."""
+
+    boot_s = 30.0  # from the return of `boot` to the guest's first answer
+    slowness = 1.0  # stretches the time that a guest may be silent
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.folder = home.machines / "running"
+        self._started: dict[str, subprocess.Popen[bytes]] = {}
+
+    async def check(self) -> None:  # noqa: B027
+        """Raise `machine_unavailable`, with the remedy, if this back end cannot work here."""
+
+    @abstractmethod
+    async def boot(self, spec: Spec, snapshot: str = "") -> None:
+        """Start the machine, from the named snapshot if any. On return `address(spec)` takes connections."""
+
+    @abstractmethod
+    def shell(self, spec: Spec) -> Program:
+        """What to run, in the user's terminal, for an interactive shell."""
+
+    def ask(self, spec: Spec, call: Invocation) -> str:
+        """Why the approval mode `auto` asks about this call; "" if it does not."""
+        return ""
+
+    def pins(self, workspace: str) -> dict[str, int]:
+        """A number that identifies each file that a boot fastens on to, and 0 for one that it would if it were there.
+
+        A machine is replaced once one of these paths has another number.
+        """
+        return {}
+
+    def limits(self, spec: Spec) -> dict[str, int]:
+        """Resource limits, by their names in `resource`, for the guest to put on itself and its commands."""
+        return {}
+
+    def environment(self, spec: Spec) -> dict[str, str]:
+        """Variables for a guest that cannot inherit them."""
+        return {}
+
+    async def revive(self, spec: Spec) -> None:  # noqa: B027
+        """Runs before a later vm worker attaches: an earlier one may have been killed with the machine paused."""
+
+    async def greeted(self, spec: Spec, guest: Connection, booted: bool) -> None:  # noqa: B027
+        """The guest has answered, after a boot or to a later vm worker, and has been given no call yet."""
+
+    async def before(self, spec: Spec, guest: Connection, call: Invocation) -> None:  # noqa: B027
+        """Runs before a call that the guest has not started. The place to copy the workspace in."""
+
+    async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
+        """Runs before an outcome is told, again if it is asked for again. The place to copy changes out."""
+        return outcome
+
+    async def synchronise(self, spec: Spec, guest: Connection, *, parting: bool) -> list[str]:
+        """Between calls, copy the workspace both ways, or if `parting` only out. Says what was not copied."""
+        return []
+
+    async def check_restore(self, owner: Owner, name: str, now: settings.Machine) -> None:  # noqa: B027
+        """Raise if the snapshot cannot be started, while the running machine is still there to keep."""
+
+    async def snapshots(self, owner: Owner) -> list[str]:
+        raise PerdureError("unsupported", "Only a VM has snapshots.", 'Set machine.backend = "qemu".')
+
+    async def snapshot(self, spec: Spec, guest: Connection, name: str) -> None:
+        """Called with no call open, and only where `snapshots` works."""
+        raise NotImplementedError
+
+    async def stop(self, spec: Spec) -> None:
+        """End every process of the machine, in whatever state it is."""
+        await self.kill(spec)
+        for path in self.folder.glob(f"{spec.epoch}.*"):
+            path.unlink(missing_ok=True)
+
+    async def kill(self, spec: Spec) -> None:
+        await asyncio.to_thread(_kill_marked, spec.epoch)
+        if process := self._started.pop(spec.epoch, None):
+            # A dying process loses its mark before its files, and the next boot may need its lock on the disk.
+            with suppress(subprocess.TimeoutExpired):
+                await asyncio.to_thread(process.wait, STOP_S)
+
+    async def forget(self, owner: Owner) -> None:  # noqa: B027
+        """The session was deleted: remove what was kept for it in `machines/<back end>/`."""
+
+    def address(self, spec: Spec, name: str = "guest") -> Path:
+        return self.folder / (f"{spec.epoch}.sock" if name == "guest" else f"{spec.epoch}.{name}.sock")
+
+    def listen(self, spec: Spec, name: str = "guest") -> socket.socket:
+        """A socket for the machine to inherit. It needs no path inside, and can be dialled before the boot is over."""
+        listener = socket.socket(socket.AF_UNIX)
+        self.address(spec, name).unlink(missing_ok=True)
+        listener.bind(socket_address(self.address(spec, name)))
+        listener.listen()
+        return listener
+
+    def start(self, spec: Spec, program: Program, *fds: int) -> None:
+        """Start a process of the machine, marked so that it outlives this worker and `stop` finds it."""
+        marks = {system.GUEST: str(self.home.root), EPOCH: spec.epoch}
+        with open(self.folder / f"{spec.epoch}.log", "ab") as log:
+            self._started[spec.epoch] = subprocess.Popen(
+                program.argv,
+                env=program.environment | marks,
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=fds,
+                start_new_session=True,
+            )
+
+    def last_words(self, spec: Spec) -> str:
+        with suppress(OSError), open(self.folder / f"{spec.epoch}.log", "rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
+            return log.read(1000).decode("utf-8", "replace").strip()
+        return ""
+
+
+def guest_argv(python: str, parent: Path, *arguments: str) -> list[str]:
+    """`parent` holds the guest's package. It goes last on the path, so that its other modules shadow nothing."""
+    script = "import sys; sys.path.append(sys.argv[1]); from guest.main import main; main()"
+    return [python, "-I", "-S", "-X", "utf8", "-c", script, str(parent), *arguments]
+
+
+def own_python() -> str:
+    return os.path.realpath(sys.executable)
+
+
+def _kill_marked(epoch: str) -> None:
+    """Processes are found by their mark and their parents. A pid that a guest named could be anybody's."""
+    import psutil
+
+    deadline = time.monotonic() + STOP_S
+    while time.monotonic() < deadline:
+        victims = {pid for pid, value in system.marked(EPOCH) if value == epoch}
+        if not victims:
+            return
+        parents = {}
+        for pid in psutil.pids():
+            with suppress(psutil.Error):
+                parents[pid] = psutil.Process(pid).ppid()
+        while more := {pid for pid, parent in parents.items() if parent in victims} - victims:
+            victims |= more
+        # All are frozen first, or the guest could report the death of a command as that command's own result.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in victims:
+                with suppress(OSError):
+                    os.kill(pid, number)
+        time.sleep(0.002)

@@ -1,0 +1,25 @@
+"""The `host` back end: the guest is an ordinary process of the user's, and only questions protect anything."""
+
+from ....protocol.messages.calls import Invocation
+from ....protocol.session.tools import VERBS
+from ..guest.files import claims_workspace
+from ..guest.shell import SHELL
+from . import environment
+from .base import GUEST_CODE, Driver, Program, Spec, guest_argv, own_python
+
+
+class Host(Driver):
+    async def boot(self, spec: Spec, snapshot: str = "") -> None:
+        with self.listen(spec) as listener:
+            argv = guest_argv(own_python(), GUEST_CODE.parent, "socket", str(listener.fileno()))
+            self.start(spec, Program(argv, environment.allowed(spec.settings.env)), listener.fileno())
+
+    def shell(self, spec: Spec) -> Program:
+        return Program([SHELL, "-i"], environment.allowed(spec.settings.env))
+
+    def ask(self, spec: Spec, call: Invocation) -> str:
+        if VERBS[call.name].kind != "read":
+            return "It can change things on this computer, with no sandbox around it."
+        if not claims_workspace(spec.owner.workspace, call.arguments.get("path", "")):
+            return "It reads a file outside the workspace."
+        return ""

@@ -1,0 +1,71 @@
+"""A call as a guest is asked it, and the guest's answer as an Outcome, with nothing in it taken on trust."""
+
+import os
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ...protocol.errors import PerdureError
+from ...protocol.messages.calls import Invocation, Outcome
+from ...protocol.messages.loop import Picture
+from ...protocol.session.records import Diff, Status
+from ...protocol.text import well_formed
+from .dispatch import Lost
+from .guest import files, shell
+
+DEFAULT_LIMIT_S, MAX_LIMIT_S = 120.0, 24 * 3600.0
+TYPING_S = 0.05  # more for each character to type
+
+_Count = Annotated[int, Meta(ge=-(2**53), le=2**53)]
+_Side = Annotated[str, Meta(max_length=files.MAX_DIFF_CHARACTERS)]
+
+
+class _Facts(Struct, omit_defaults=True):
+    exit_code: _Count | None = None
+    seconds: Annotated[float, Meta(ge=0, le=2 * MAX_LIMIT_S)] | None = None
+    bytes: _Count | None = None
+    width: _Count | None = None
+    height: _Count | None = None
+
+
+class _Picture(Struct):
+    mime: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+    data: Annotated[bytes, Meta(max_length=files.MAX_IMAGE_BYTES)]
+
+
+class _Diff(Struct):
+    old: _Side | None
+    new: _Side
+
+
+class _Answer(Struct):
+    status: Status
+    text: Annotated[str, Meta(max_length=2 * files.MAX_READ_CHARACTERS)]
+    overflow: Annotated[bytes, Meta(max_length=3 * shell.KEPT_BYTES)] = b""
+    picture: _Picture | None = None
+    diff: _Diff | None = None
+    facts: _Facts = msgspec.field(default_factory=_Facts)
+
+
+def limit_of(call: Invocation) -> float:
+    limit_s = float(call.arguments.get("timeout_s") or DEFAULT_LIMIT_S)
+    if limit_s < 0:
+        raise PerdureError("invalid_arguments", "timeout_s cannot be negative.", "Nothing was run.")
+    return min(limit_s + TYPING_S * len(call.arguments.get("text", "")), MAX_LIMIT_S)
+
+
+def outcome_of(call: Invocation, value: Any) -> Outcome:
+    """A path in the outcome is the call's own: clients open it on the host."""
+    try:
+        answer = msgspec.convert(value, _Answer)
+    except ValueError as error:
+        raise Lost("sent nonsense") from error
+    facts, diff = msgspec.to_builtins(answer.facts), None
+    if "path" in call.arguments:
+        facts["path"] = call.arguments["path"]
+        if answer.diff:
+            path = os.path.normpath(os.path.join(call.workspace, facts["path"]))
+            diff = Diff(path, answer.diff.old and well_formed(answer.diff.old), well_formed(answer.diff.new))
+    pictures = [Picture(answer.picture.mime, answer.picture.data)] if answer.picture else []
+    return Outcome(answer.status, well_formed(answer.text), pictures, answer.overflow, diff, facts)
