@@ -13,10 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from tests.acp import npm
-from tests.acp.client import Client
 from tests.rig import Stack
 from tests.rig.stack import PROGRAM
+from tests.transport.acp import npm
+from tests.transport.acp.client import Client
 
 from .model import REPLY
 

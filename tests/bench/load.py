@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from threading import Event
 
-from tests.acp.client import update_of
+from tests.transport.acp.client import update_of
 
 from .agents import Perdure, prompt
 from .figures import cpu_s, judge, judge_all, memory, scaled, show

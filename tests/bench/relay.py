@@ -4,9 +4,9 @@ import statistics
 import time
 from contextlib import closing
 
-from tests.acp.client import Client
 from tests.rig import ScriptedModel, Stack
 from tests.rig.stack import PROGRAM
+from tests.transport.acp.client import Client
 
 RUNS, TARGET = 9, 0.3
 

@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 import aiohttp
 import psutil
 
-from tests.http.web import Web
 from tests.rig import PATIENCE_S, Hold, ScriptedModel, Stack, says, wait_for
+from tests.transport.http.web import Web
 
 STREAMS, SESSIONS = 500, 100
 WORDS = [f"word{n} " for n in range(40)]
