@@ -1,10 +1,10 @@
-"""The wire: one msgpack map `{v, id, final, n, msg}` a frame. docs/wire-format.md has the rules."""
+"""One msgpack map `{v, id, final, n, msg}` a frame, and the types that it is checked against: docs/wire-format.md."""
 
-from functools import cache
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
+import msgpack
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from ..errors import PerdureError, Problem
 
@@ -46,7 +46,7 @@ class Frame(Struct, frozen=True):
     v: int
     id: int
     final: bool
-    msg: Raw
+    msg: Any  # plain values, until `message` has checked them
     n: int = 0  # an answer's place among the answers to its request
 
     def message(self) -> Message:
@@ -54,9 +54,9 @@ class Frame(Struct, frozen=True):
             problem = f"A frame of version {self.v} reached a process that speaks version {VERSION}."
             raise PerdureError("unsupported_version", problem, "Run `perdure restart` after an upgrade.")
         try:
-            name = _decode_tag(self.msg).type
+            name = msgspec.convert(self.msg, _Tag).type
             if name in Message.known:
-                return _decoder(name).decode(self.msg)
+                return msgspec.convert(self.msg, Message.known[name], builtin_types=(bytes,))
         except (ValueError, RecursionError) as error:
             raise PerdureError("bad_frame", f"A message could not be read: {error}.") from error
         raise unknown_message(name)
@@ -66,22 +66,13 @@ class _Tag(Struct):
     type: str
 
 
-_encode = msgspec.msgpack.Encoder().encode
-_decode_frame = msgspec.msgpack.Decoder(Frame).decode
-_decode_tag = msgspec.msgpack.Decoder(_Tag).decode
-
-
-@cache
-def _decoder(name: str) -> "msgspec.msgpack.Decoder[Message]":
-    return msgspec.msgpack.Decoder(Message.known[name])
-
-
 def encode(id: int, message: Message, *, final: bool = True, n: int = 0) -> bytes:
     """The size is checked here because a receiver could only drop the connection, and every request on it."""
     name = type(message).__name__
     try:
-        data = _encode({"v": VERSION, "id": id, "final": final, "n": n, "msg": message})
-    except (UnicodeEncodeError, OverflowError) as error:
+        fields = msgspec.to_builtins(message, builtin_types=(bytes,))
+        data: bytes = msgpack.packb({"v": VERSION, "id": id, "final": final, "n": n, "msg": fields})
+    except (ValueError, OverflowError) as error:
         raise PerdureError("invalid_request", f"A {name} message cannot be sent: {error}.") from error
     if len(data) > MAX_FRAME_BYTES:
         raise PerdureError("too_large", f"A {name} message of {len(data)} bytes is over the {MAX_FRAME_BYTES} limit.")
@@ -90,8 +81,9 @@ def encode(id: int, message: Message, *, final: bool = True, n: int = 0) -> byte
 
 def decode(data: bytes) -> Frame:
     try:
-        return _decode_frame(data)
-    except (ValueError, RecursionError) as error:
+        # A frame that is refused here gets no answer, so text that is not UTF-8 is no reason to.
+        return msgspec.convert(msgpack.unpackb(data, strict_map_key=False, unicode_errors="replace"), Frame)
+    except (ValueError, TypeError) as error:
         raise PerdureError("bad_frame", f"A frame could not be read: {error}.") from error
 
 

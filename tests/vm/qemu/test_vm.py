@@ -1,4 +1,4 @@
-"""A real VM under a real stack. What every back end must do is in tests/machines/."""
+"""A real VM under a real stack. What every back end must do is in tests/vm/machines/."""
 
 import os
 import pty
