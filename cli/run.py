@@ -154,7 +154,8 @@ def _read_prompt(argument: str) -> str:
     content = well_formed(argument)
     if argument == "-":
         data = sys.stdin.buffer.read(m.MAX_PROMPT_BYTES + 1) if sys.stdin else b""
-        content = decode_saved(data) if len(data) <= m.MAX_PROMPT_BYTES else data.decode("latin-1")
+        m.check_prompt_size(len(data))
+        content = decode_saved(data)
     m.check_prompt(content, [])
     return content
 

@@ -1,9 +1,30 @@
 """Text from outside: made storable, kept within a size, kept from driving a terminal."""
 
+import codecs
 import re
+
+import webencodings
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\x85\u2028\u2029"]
+# An escaped backslash, a pair of surrogates, or (in the group) a lone one.
+_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Not a detector of encodings: those choose one for the whole text, which a single stray byte then garbles."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("windows-1252", _as_windows_1252)
+
+
+def decode_saved(data: bytes) -> str:
+    """Text as editors save it: UTF-8, Windows-1252, or UTF-16 with a mark, and any line ending."""
+    text: str = webencodings.decode(data, "utf-8", errors="windows-1252")[0]
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def well_formed(text: str) -> str:
@@ -11,16 +32,6 @@ def well_formed(text: str) -> str:
     if text.isascii() or not _SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def decode_saved(data: bytes) -> str:
-    """Read a text file as editors save it: UTF-8 or UTF-16, with or without a mark, with any line ending."""
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def clip(text: str, limit: int) -> str:
@@ -41,13 +52,8 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", " ")
 
 
-_LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\x85\u2028\u2029"]
-# An escaped backslash, a pair of surrogates, or (in the group) a lone one.
-_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
-
-
 def escape_line_breaks(json: bytes) -> bytes:
-    """Some readers split lines wherever Unicode does."""
+    """In encoded JSON, since some readers split lines wherever Unicode does."""
     if not json.isascii():
         for character, escape in _LINE_BREAKS:
             json = json.replace(character, escape)
@@ -55,7 +61,7 @@ def escape_line_breaks(json: bytes) -> bytes:
 
 
 def replace_lone_surrogates(json: bytes) -> bytes:
-    """msgspec and pydantic refuse a whole text for one."""
+    """In encoded JSON, before it is parsed: msgspec and pydantic refuse a whole text for one."""
     if b"\\ud" not in json and b"\\uD" not in json:
         return json
     return _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], json)

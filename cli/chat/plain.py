@@ -57,7 +57,7 @@ def _lines() -> Iterator[str]:
             print("> ", end="", file=sys.stderr, flush=True)
         if not (data := sys.stdin.buffer.readline(m.MAX_PROMPT_BYTES + 8)):
             return
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # its lines do not end where `readline` stops
             yield from decode_saved(data + sys.stdin.buffer.read()).split("\n")
         else:
             yield from decode_saved(data).split("\n")

@@ -225,9 +225,7 @@ def check_prompt(content: str, pictures: list[Picture]) -> None:
     """Clients call this before they create a session for the prompt; the loop calls it again."""
     if not pictures and not content.strip():
         raise PerdureError("invalid_request", "The prompt is empty.", "Say what you want done.")
-    if len(content.encode()) > MAX_PROMPT_BYTES:
-        message = f"The prompt is over the limit of {MAX_PROMPT_BYTES >> 20} MiB."
-        raise PerdureError("too_large", message, "Put the text in a file in the workspace, and name the file.")
+    check_prompt_size(len(content.encode()))
     if len(pictures) > MAX_IMAGES or any(len(picture.data) > MAX_IMAGE_BYTES for picture in pictures):
         message = f"A prompt may hold {MAX_IMAGES} images of up to {MAX_IMAGE_BYTES >> 20} MiB each."
         raise PerdureError("too_large", message, "Send fewer or smaller ones.")
@@ -235,3 +233,9 @@ def check_prompt(content: str, pictures: list[Picture]) -> None:
         if picture.mime not in IMAGE_TYPES:
             message = f"An image of type {picture.mime[:80]!r} cannot be sent to a model."
             raise PerdureError("invalid_request", message, f"Use one of {', '.join(IMAGE_TYPES)}.")
+
+
+def check_prompt_size(size_bytes: int) -> None:
+    if size_bytes > MAX_PROMPT_BYTES:
+        message = f"The prompt is over the limit of {MAX_PROMPT_BYTES >> 20} MiB."
+        raise PerdureError("too_large", message, "Put the text in a file in the workspace, and name the file.")

@@ -12,7 +12,7 @@ from ..text import escape_line_breaks
 # A line is its record's JSON with one more field at the end: the CRC-32 of all the bytes before that field.
 _TRAILER = b',"crc":"%08x"}'
 _TRAILER_BYTES = len(_TRAILER % 0)
-_TURN = re.compile(rb'"turn":(\d{1,9})\b')
+_TURN = re.compile(rb'"turn":(\d{1,9})\b')  # for a damaged line, which no parser reads: its turn must still count
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(AnyRecord).decode
@@ -23,6 +23,13 @@ class Scan(NamedTuple):
     end: int  # the offset at which the next record belongs
     torn: bytes  # what lies past `end`: the start of a line that was never finished
     unterminated: bool  # the last record is whole but for its newline
+
+
+class Head(msgspec.Struct):
+    """What the first record of a segment says in every format, however else a newer one may change that record."""
+
+    format: int = 0
+    workspace: str | None = None  # only a `start` record has one
 
 
 def seal(json: bytes) -> bytes:
@@ -37,6 +44,15 @@ def is_intact(line: bytes) -> bool:
 
 def encode(record: AnyRecord) -> bytes:
     return seal(_encode(record))
+
+
+def read_head(line: bytes) -> Head:
+    """Empty if the line is damaged."""
+    line = _trim(line)
+    try:
+        return msgspec.json.decode(line, type=Head) if is_intact(line) else Head()
+    except (ValueError, RecursionError):
+        return Head()
 
 
 def scan(data: bytes, offset: int = 0, seq: int | None = None) -> Scan:

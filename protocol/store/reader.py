@@ -11,12 +11,11 @@ from ..paths import Home, is_name
 from ..session.fold import fold
 from ..session.records import FORMAT, Checkpoint, Entry
 from ..session.state import VERSION, State
-from .codec import Scan, is_intact, scan
+from .codec import Scan, read_head, scan
 from .disk import Disk, LocalDisk
 
 _SEGMENT = re.compile(r"(0|[1-9][0-9]*)\.jsonl")
 _BLOB = re.compile(r"[0-9a-f]{64}")
-_FORMAT = re.compile(rb'\A[^\n]{0,200}?"format":(\d{1,9})')
 
 
 def session_ids(home: Home, disk: Disk | None = None) -> list[str]:
@@ -40,7 +39,7 @@ class Log:
 
     def scan(self, segment: int, offset: int = 0) -> Scan:
         data = self._read(self.path(segment), offset)
-        if offset == 0 and (format := _format_of(data)) > FORMAT:
+        if offset == 0 and (format := read_head(data.partition(b"\n")[0]).format) > FORMAT:
             message = f"Session {self.session!r} is in log format {format}; this Perdure knows up to {FORMAT}."
             raise PerdureError("newer_format", message, "Upgrade Perdure. The log was not changed.")
         return scan(data, offset, 0 if segment == offset == 0 else None)
@@ -99,9 +98,3 @@ def restore(entry: Entry | None) -> State | None:
 
 def snapshot(state: State) -> Checkpoint:
     return Checkpoint(format=FORMAT, state=msgspec.to_builtins(state, str_keys=True), version=VERSION)
-
-
-def _format_of(segment: bytes) -> int:
-    """Found by pattern, because a newer format may have changed the very record that announces it."""
-    found = _FORMAT.match(segment)
-    return int(found[1]) if found and is_intact(segment.partition(b"\n")[0].rstrip()) else 0

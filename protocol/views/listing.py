@@ -10,18 +10,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-import msgspec
 from msgspec import Struct
 
 from ..errors import PerdureError, Problem, no_such_session
 from ..paths import Home
+from ..store.codec import read_head
 from ..store.reader import Log, session_ids
 
 PAGE_SESSIONS = 50
-HEAD_BYTES = 8192  # a `start` record names its workspace before its baseline, and a path is at most 4096 bytes
+HEAD_BYTES = 8192  # read at a time; most `start` records are shorter
 
 _CURSOR = re.compile(r"(-?[0-9]{1,20})\.([A-Za-z0-9_-]{1,64})")
-_WORKSPACE = re.compile(rb'"workspace":("(?:[^"\\]|\\.)*")')
 
 Place = tuple[int, str]  # when a session was last written, in nanoseconds, and its id
 
@@ -141,9 +140,8 @@ def _written_ns(home: Home, folder: int, session: str) -> int:
 
 def _is_elsewhere(home: Home, session: str, workspace: str) -> bool:
     """Rules a session out by the head of its log. In doubt it does not, and the fold decides."""
-    with suppress(OSError, ValueError), open(f"{home.sessions}/{session}/0.jsonl", "rb", buffering=0) as file:
-        if found := _WORKSPACE.search(file.read(HEAD_BYTES)):
-            return msgspec.json.decode(found[1], type=str) != workspace
+    with suppress(OSError), open(f"{home.sessions}/{session}/0.jsonl", "rb", HEAD_BYTES) as file:
+        return read_head(file.readline()).workspace not in (None, workspace)
     return False
 
 

@@ -83,7 +83,9 @@ def test_permission_is_asked_on_a_terminal_denied_without_one_and_given_by_yes(s
 def test_a_prompt_is_read_from_stdin_however_it_was_saved(stack, model):
     stack.cli("run", "-", input="déjà\r\nvu".encode("utf-16"))
     stack.cli("run", os.fsdecode(b"not \xff UTF-8"))
-    assert [text_of(request["messages"][-1]) for request in model.requests] == ["déjà\nvu", "not \ufffd UTF-8"]
+    stack.cli("run", "-", input="déjà ".encode() + b"\xff")
+    prompts = [text_of(request["messages"][-1]) for request in model.requests]
+    assert prompts == ["déjà\nvu", "not \ufffd UTF-8", "déjà ÿ"]
 
 
 @pytest.mark.parametrize(

@@ -219,6 +219,14 @@ def test_the_workspaces_instructions_join_the_baseline_and_never_move_it(talk, t
     assert system.startswith("You are Perdure") and "Use tabs.\nÉcris court." in system
 
 
+def test_long_instructions_are_cut_after_a_line_whatever_their_encoding(talk, tmp_path):
+    (tmp_path / "AGENTS.md").write_bytes(("Écris court.\n" * 10_000).encode("utf-16"))
+    talk.ask(m.Open("long", "key", str(tmp_path)))
+    Talk(talk.stack, "long", talk.client).turn()
+    system = text_of(talk.model.requests[0]["messages"][0])
+    assert set(system.partition("AGENTS.md says:\n\n")[2].split("\n")) == {"Écris court."}
+
+
 def test_instructions_that_link_out_of_the_workspace_are_left_out_with_a_notice(talk, tmp_path):
     (tmp_path / "private").write_text("PRIVATE")
     (tmp_path / "work").mkdir()

@@ -50,10 +50,7 @@ def rows_of(path: Path) -> Iterator[Row]:
 
 
 def _json_rows(name: str, data: bytes) -> Iterator[Row]:
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        data = decode_saved(data).encode()
-    # Line by line, so that one stray byte does not decide the encoding of the whole file.
-    lines = [decode_saved(line).strip(" \t\0\x1a\xa0\ufeff") for line in data.splitlines()]
+    lines = [line.strip(" \t\0\x1a\xa0\ufeff") for line in decode_saved(data).split("\n")]
     lines = ["" if line.startswith(("#", "//", "```")) else line for line in lines]  # no JSON starts so
     for where, value in _values(name, lines):
         for place, item in enumerate(value if isinstance(value, list) else [value], 1):

@@ -66,12 +66,11 @@ def _instructions(workspace: Path) -> tuple[str, list[str]]:
             data = file.read(MAX_AGENTS_BYTES + 1)
     except OSError as error:
         return "", [f"{path} was left out: {error.strerror}."]
-    notices = []
+    text, notices = decode_saved(data[:MAX_AGENTS_BYTES]), []
     if len(data) > MAX_AGENTS_BYTES:
-        data = data[: data.rfind(b"\n") + 1 or MAX_AGENTS_BYTES]
+        text = text.rpartition("\n")[0] or text
         notices.append(f"Only the first {MAX_AGENTS_BYTES >> 10} KiB of {path} are given to the model.")
-    text = decode_saved(data).strip()
-    return text and f"The workspace's AGENTS.md says:\n\n{text}", notices
+    return text.strip() and f"The workspace's AGENTS.md says:\n\n{text.strip()}", notices
 
 
 def _is_folder(path: Path) -> bool:
