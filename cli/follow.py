@@ -11,10 +11,10 @@ from ..protocol.messages.events import Ended, Logged, Said
 from ..protocol.messages.loop import Decide, Describe, SessionInfo
 from ..protocol.session import records as r
 from ..protocol.text import printable
+from ..protocol.views.wording import RESTARTED, describe, whole_call
 from ..protocol.wire.blocking import Client
 from ..protocol.wire.frames import Message
 from .common import has_terminal, say
-from .events import RETRIED, aside, whole_call
 
 _ANSWERS: dict[str, r.Verdict] = {"y": "allow", "a": "allow_always"}
 
@@ -48,7 +48,7 @@ class Follower:
         if self._quiet:
             return
         if said.anew:
-            self._say(RETRIED)
+            self._say(RESTARTED)
         if said.text:
             # A pipe gets the text as it is; a terminal must not be driven by it.
             _write(printable(said.text) if sys.stdout.isatty() else said.text)
@@ -63,7 +63,7 @@ class Follower:
         elif isinstance(record, r.Answer | r.Result):
             self._stop_asking()
         # A resume in mid-line is not worth breaking the line for: the text simply goes on.
-        if (line := aside(event)) and not (self._mid_line and sys.stdout.isatty() and isinstance(record, r.Resume)):
+        if (line := _aside(event)) and not (self._mid_line and sys.stdout.isatty() and isinstance(record, r.Resume)):
             self._say(line, break_line=sys.stdout.isatty())
 
     def _ask(self, question: r.Question) -> None:
@@ -139,3 +139,9 @@ def first_interrupt(client: Client, action: Callable[[], None]) -> Iterator[None
         client.remove_reader(pressed)
         os.close(pressed)
         os.close(press)
+
+
+def _aside(event: Logged) -> str:
+    if isinstance(event.record, r.Question | r.Answer) or not (words := describe(event)):
+        return ""
+    return {r.Dispatch: "> ", r.Result: "  "}.get(type(event.record), "") + words

@@ -11,11 +11,11 @@ from ..protocol.messages.events import Cursor, Ended
 from ..protocol.paths import Home, new_key, new_session_id
 from ..protocol.store.reader import Log
 from ..protocol.text import decode_saved, well_formed
+from ..protocol.views.wording import describe_end
 from ..protocol.wire.blocking import Client
 from ..protocol.wire.frames import Ok
 from ..supervisor.ops.stack import Stack
 from .common import SESSION_ID, confirmer, connect, emit_json, has_terminal, pass_home, say
-from .events import why_it_stopped
 from .follow import Follower, first_interrupt
 
 
@@ -140,7 +140,7 @@ def conclude(ended: Ended, *, as_json: bool, interrupted: bool) -> None:
         emit_json(result | {"text": ended.text, "stop_reason": end.stop_reason})
     if ended.census:
         say(ended.census, dim=True)
-    if stop := why_it_stopped(end):
+    if not end.problem and (stop := describe_end(end)):
         say(stop)
     if interrupted:
         raise KeyboardInterrupt

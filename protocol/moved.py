@@ -44,7 +44,10 @@ MOVED = {
     "supervisor.launch": ["supervisor.ops.stack"],
 }
 # Names that changed as well, by their old module.
-RENAMED: dict[str, dict[str, str]] = {}
+RENAMED = {
+    "protocol.report": {"Deed": "ReportedCall"},
+    "protocol.tools": {"Verb": "BuiltIn", "VERBS": "TOOLS", "SCREEN_VERBS": "SCREEN_TOOLS"},
+}
 
 
 def spec_of(name: str) -> ModuleSpec | None:

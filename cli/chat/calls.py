@@ -5,11 +5,10 @@ from itertools import islice, takewhile
 
 from rich.cells import chop_cells, set_cell_size
 
-from ...protocol.errors import PerdureError
 from ...protocol.session import records as r
-from ...protocol.session.tools import BOOKKEEPING, arguments_of, subject_of
+from ...protocol.session.tools import BOOKKEEPING, TOOLS, proposed_change
 from ...protocol.text import one_line, printable
-from ..events import brief, whole_call
+from ...protocol.views.wording import describe_call, whole_call
 from ..table import counted
 from .render import hang, paint
 
@@ -27,8 +26,7 @@ def question(asked: r.Question, width: int) -> list[str]:
 
 
 def start(call: r.Call, width: int) -> list[str]:
-    subject = "" if call.name in BOOKKEEPING else brief(subject_of(call))
-    return hang("● ", f"{one_line(call.name)} {subject}", width, "bold", "bold blue")
+    return hang("● ", call.name if call.name in BOOKKEEPING else describe_call(call), width, "bold", "bold blue")
 
 
 def result(record: r.Result, call: r.Call | None, width: int, *, agreed: bool) -> list[str]:
@@ -38,25 +36,28 @@ def result(record: r.Result, call: r.Call | None, width: int, *, agreed: bool) -
     if record.plan is not None:
         marked = [(task.text, *_TASKS[task.status]) for task in record.plan]
         return [line for text, mark, style in marked for line in hang(mark, text, width, style)]
-    if record.diff and not (agreed and (record.diff.old is None or (call and call.name == "edit_file"))):
+    if record.diff and not (agreed and call and _question_showed_all(call, record.diff)):
         changes = _changes(record.diff.old or "", record.diff.new)
         rows = [_cut(text, width, _DIFF_STYLES.get(text[0], "dim")) for text in changes[:DIFF_LINES]]
         return rows + _more(len(changes) - DIFF_LINES)
-    if call and call.name in ("read_file", "skill") and not record.images:
+    if call and call.name in TOOLS and TOOLS[call.name].kind == "read" and not record.images:
         return [paint(_BAR + counted(len(record.text.splitlines()), "line"), "dim")]
     return _excerpt(record.text, width)
 
 
 def _proposal(call: r.Call) -> list[tuple[str, str]]:
-    try:
-        arguments = arguments_of(call) if call.name in ("write_file", "edit_file") else {}
-    except PerdureError:
-        arguments = {}
-    if not arguments:
+    """Each line with its style."""
+    if (change := proposed_change(call)) is None:
         return [(line, "") for line in _split(whole_call(call))]
-    old, new = arguments.get("old"), arguments["new" if "new" in arguments else "content"]
-    removed = [(f"-{line}", "red") for line in (_split(old) if old else ())]
-    return [(one_line(f"{call.name} {arguments['path']}"), ""), *removed, *((f"+{n}", "green") for n in _split(new))]
+    removed = [(f"-{line}", "red") for line in _split(change.old)] if change.old else []
+    added = [(f"+{line}", "green") for line in _split(change.new)]
+    return [(one_line(f"{call.name} {change.path}"), ""), *removed, *added]
+
+
+def _question_showed_all(call: r.Call, made: r.Diff) -> bool:
+    """A call that writes a whole file does not say what it replaces."""
+    proposed = proposed_change(call)
+    return made.old is None or (proposed is not None and proposed.old is not None)
 
 
 def _changes(old: str, new: str) -> list[str]:

@@ -7,7 +7,7 @@ from ...protocol.errors import Problem
 from ...protocol.messages.events import Ended, Logged, Said
 from ...protocol.session import records as r
 from ...protocol.text import clip, one_line
-from ..events import RETRIED, aside, why_it_stopped
+from ...protocol.views.wording import RESTARTED, describe
 from . import calls
 from .render import MAX_BLOCK_CHARACTERS, Prose, draw_markdown, hang
 
@@ -83,7 +83,7 @@ class View:
             return
         if said.anew:
             self.end_prose()
-            self.note(RETRIED)
+            self.note(RESTARTED)
         self._prose.open += said.text
 
     def _logged(self, event: Logged) -> None:
@@ -101,9 +101,11 @@ class View:
                 self._start(record, event.call)
                 agreed = self._asked == (record.reply, record.index)
                 self._add("call", calls.result(record, event.call, self.width, agreed=agreed))
+            case r.Question() | r.Answer():
+                pass  # shown by `question`, if it is still open, and by the result
             case r.Resume():
                 pass  # a restart is told of once, by whoever watches the workers
-            case _ if line := aside(event):
+            case _ if line := describe(event):
                 self.note(line)
 
     def _start(self, record: r.CallRecord, call: r.Call | None) -> None:
@@ -117,7 +119,7 @@ class View:
             self.note(ended.census)
         if ended.end.problem:
             self.problem(ended.end.problem)
-        elif stop := why_it_stopped(ended.end):
+        elif stop := describe(ended):
             self.note(stop)
 
     def _add_prose(self, source: str, joined: bool) -> None:

@@ -9,7 +9,7 @@ from ...protocol.paths import Home
 from ...protocol.session.records import Image
 from ...protocol.store.reader import Log
 from ...protocol.text import printable
-from ...protocol.views.report import Claim, Deed, Report, Words
+from ...protocol.views.report import Claim, Report, ReportedCall, Words
 from ...supervisor.ops.importing.export import data_url
 
 OPEN_RESULT_LINES = 12  # a longer result starts folded
@@ -59,10 +59,8 @@ def _tasks(report: Report) -> Iterator[Markup]:
 
 
 def _task(report: Report, task: Claim) -> Markup:
-    deeds = {place: deed for place in task.steps if isinstance(deed := report.steps[place], Deed)}
-    links = [
-        _tag("li", _tag("a", *_headline(deed), href=f"#{report.session}.{place}")) for place, deed in deeds.items()
-    ]
+    made = {place: call for place in task.steps if isinstance(call := report.steps[place], ReportedCall)}
+    links = [_tag("li", _tag("a", *_headline(call), href=f"#{report.session}.{place}")) for place, call in made.items()]
     evidence = _tag("ul", *links) if links else _tag("strong.bad", "No call was made for it.")
     return _tag("tr", _tag("td", task.text), _tag("td", evidence))
 
@@ -74,8 +72,8 @@ def _steps(home: Home, report: Report, *, headings: bool = True) -> Iterator[Mar
             turn = step.turn
             began = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(step.time))
             yield _tag("h3", f"Turn {turn} ", _tag("small", began, ", rewound" * (turn in report.rewound)))
-        parts = _deed(home, log, step) if isinstance(step, Deed) else _words(log, step)
-        kind = "call" if isinstance(step, Deed) else step.role
+        parts = _call(home, log, step) if isinstance(step, ReportedCall) else _words(log, step)
+        kind = "call" if isinstance(step, ReportedCall) else step.role
         yield _tag(f"article.{kind}", *parts, id=f"{report.session}.{place}")
 
 
@@ -85,25 +83,25 @@ def _words(log: Log, words: Words) -> Iterator[Markup]:
     yield _tag("div", _tag("p", speaker, words.text.strip()), *_images(log, words.images))
 
 
-def _deed(home: Home, log: Log, deed: Deed) -> Iterator[Markup]:
-    parts = [_tag("p", *_headline(deed))]
-    if deed.arguments.strip() not in ("", "{}"):
-        parts.append(_tag("details", _tag("summary", "Arguments"), _tag("pre", deed.arguments)))
-    if deed.child:
-        inside = _steps(home, deed.child, headings=False)
-        parts.append(_tag("details.child", _tag("summary", f"Session {deed.child.session}"), *inside, open=""))
-    if deed.result and (text := deed.result.text.strip("\n")):
+def _call(home: Home, log: Log, call: ReportedCall) -> Iterator[Markup]:
+    parts = [_tag("p", *_headline(call))]
+    if call.arguments.strip() not in ("", "{}"):
+        parts.append(_tag("details", _tag("summary", "Arguments"), _tag("pre", call.arguments)))
+    if call.child:
+        inside = _steps(home, call.child, headings=False)
+        parts.append(_tag("details.child", _tag("summary", f"Session {call.child.session}"), *inside, open=""))
+    if call.result and (text := call.result.text.strip("\n")):
         unfolded = {"open": ""} if text.count("\n") < OPEN_RESULT_LINES else {}
         parts.append(_tag("details", _tag("summary", "Result"), _tag("pre", text), **unfolded))
-    yield _tag("span.label", "Did" if deed.dispatched else "Tried")
-    yield _tag("div", *parts, *_images(log, deed.result.images if deed.result else ()))
+    yield _tag("span.label", "Did" if call.dispatched else "Tried")
+    yield _tag("div", *parts, *_images(log, call.result.images if call.result else ()))
 
 
-def _headline(deed: Deed) -> Iterator[str]:
-    failed = deed.result is None or deed.result.status != "ok" or deed.result.facts.get("exit_code")
-    yield _tag("code", _tag("strong", deed.name), " ", deed.brief)
+def _headline(call: ReportedCall) -> Iterator[str]:
+    failed = call.result is None or call.result.status != "ok" or call.result.facts.get("exit_code")
+    yield _tag("code", _tag("strong", call.name), " ", call.brief)
     yield " "
-    yield _tag("small.bad" if failed else "small", deed.outcome)
+    yield _tag("small.bad" if failed else "small", call.outcome)
 
 
 def _images(log: Log, images: Iterable[Image]) -> Iterator[Markup]:

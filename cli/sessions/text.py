@@ -10,7 +10,7 @@ from ...protocol.session.tools import subject_of
 from ...protocol.session.usage import Totals
 from ...protocol.text import one_line, printable
 from ...protocol.views.listing import Listed
-from ...protocol.views.report import Deed, Report
+from ...protocol.views.report import Report, ReportedCall
 from ...protocol.views.transcript import Message
 from ..table import counted
 
@@ -64,8 +64,8 @@ def report_lines(report: Report) -> Iterator[str]:
         yield style("\nTasks marked done", bold=True)
     for task in report.tasks:
         yield f"  {one_line(task.text)}"
-        deeds = [deed for place in task.steps if isinstance(deed := report.steps[place], Deed)]
-        yield from [f"    {_deed(deed)}" for deed in deeds] or [style("    No call was made for it.", fg="red")]
+        made = [call for place in task.steps if isinstance(call := report.steps[place], ReportedCall)]
+        yield from [f"    {_call(call)}" for call in made] or [style("    No call was made for it.", fg="red")]
     yield ""
     yield from (style(one_line(finding), bold=True) for finding in report.findings)
 
@@ -76,8 +76,8 @@ def _steps(report: Report, indent: str = "") -> Iterator[str]:
         if step.turn != turn and not indent:
             turn = step.turn
             yield _turn_heading(turn, step.time, ", rewound" * (turn in report.rewound))
-        if isinstance(step, Deed):
-            yield f"{indent}{style('did   ' if step.dispatched else 'tried ', fg='yellow')} {_deed(step)}"
+        if isinstance(step, ReportedCall):
+            yield f"{indent}{style('did   ' if step.dispatched else 'tried ', fg='yellow')} {_call(step)}"
             if step.child:
                 yield from _steps(step.child, indent + "     | ")
         else:
@@ -87,8 +87,8 @@ def _steps(report: Report, indent: str = "") -> Iterator[str]:
             yield from (f"{indent}       {line}" for line in rest)
 
 
-def _deed(deed: Deed) -> str:
-    return f"{one_line(f'{deed.name} {deed.brief}'.strip())}  {style(f'[{one_line(deed.outcome)}]', dim=True)}"
+def _call(call: ReportedCall) -> str:
+    return f"{one_line(f'{call.name} {call.brief}'.strip())}  {style(f'[{one_line(call.outcome)}]', dim=True)}"
 
 
 def _header(session: str, title: str, **facts: str) -> Iterator[str]:

@@ -64,13 +64,3 @@ class Ended(Event, frozen=True):
     census: str  # "Calls it made: ...", if the turn used a machine
     revision: str
     meter: Meter | None = None
-
-
-def explain_refusal(end: End) -> str:
-    """What every client says of a turn that the model refused, and "" for any other."""
-    if end.stop_reason != "refusal":
-        return ""
-    if not end.refusal:  # logged by the first release
-        return "The model refused to answer."
-    reason = end.refusal.rstrip(".")
-    return f"The model refused to answer: {reason}. This turn has left its context, and stays in the log."

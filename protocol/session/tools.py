@@ -1,83 +1,245 @@
-"""The built-in tools: what the model is told of each, who runs it, and how a client shows a call."""
+"""The table of built-in tools. Each entry has all that is said of a tool: its arguments, what the model is told of
+it, who runs it, and how a client shows a call. A new tool needs an entry here, and a function in its runner:
+
+    machine  workers/vm/guest/files.py or shell.py, marked `@tool`
+    screen   workers/vm/guest/desktop.py, a method of `Desktop`
+    memory   workers/memory/tools.py
+    loop     workers/loop/tools/local.py
+"""
 
 import json
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from types import UnionType
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
+
+import msgspec
+from msgspec import Struct
 
 from ..errors import PerdureError
 from ..text import well_formed
-from .records import Call, Tool
+from .records import Call, Diff, Tool
 
+MAX_DEPTH = 64  # of a call's arguments
+
+Runner = Literal["machine", "screen", "memory", "loop"]
 Kind = Literal["read", "edit", "execute", "search", "think", "other"]  # ACP's tool kinds
 
 
-class Verb(NamedTuple):
-    tool: Tool
-    runner: Literal["machine", "screen", "memory", "loop"]
+class Arguments(Struct, frozen=True, omit_defaults=True):
+    """A tool's parameters. The first is what a call is about, and one that defaults to None is optional."""
+
+    tool_name: ClassVar[str]
+
+    def proposed_change(self) -> Diff | None:
+        """What a person is shown before they allow the call, if it changes a file."""
+        return None
+
+
+class BuiltIn(NamedTuple):
+    tool: Tool  # as the model is offered it
+    runner: Runner
     kind: Kind
+    arguments: type[Arguments] = Arguments
+    lean: bool = False  # offered to a very small model too
+    needs_skills: bool = False  # offered only to a session that has some
+    bookkeeping: bool = False  # about the work and no part of it, so it never needs permission
+    echoes: bool = False  # its result only repeats the model, and brings in nothing from outside
 
 
-def _tool(name: str, description: str, optional: str = "", /, **properties: dict[str, Any]) -> Tool:
-    required = [key for key in properties if key not in optional.split()]
-    return Tool(name, description, {"type": "object", "properties": properties, "required": required})
+TOOLS: dict[str, BuiltIn] = {}
+
+A = TypeVar("A", bound=Arguments)
 
 
-_TEXT, _INTEGER = {"type": "string"}, {"type": "integer"}
-_STATUS = {"type": "string", "enum": ["pending", "in_progress", "completed"]}
-_BUTTON = {"type": "string", "enum": ["left", "middle", "right"]}
-_DIRECTION = {"type": "string", "enum": ["up", "down", "left", "right"]}
+def _tool(name: str, runner: Runner, kind: Kind, description: str, **traits: bool) -> Callable[[type[A]], type[A]]:
+    def enter(arguments: type[A]) -> type[A]:
+        fields = arguments.__annotations__
+        schema = {
+            "type": "object",
+            "properties": {field: _schema(annotation) for field, annotation in fields.items()},
+            "required": [field for field, annotation in fields.items() if type(None) not in get_args(annotation)],
+        }
+        arguments.tool_name = name
+        TOOLS[name] = BuiltIn(Tool(name, description, schema), runner, kind, arguments, **traits)
+        return arguments
 
-_RUN = "Run a shell command in the workspace, with no stdin. It is killed after timeout_s seconds (default 120)."
-_READ = "Read a text file or an image. For a long file, offset is the first line and limit the number of lines."
-_EDIT = "Replace the text old, which must occur exactly once in the file, with new."
-_DELEGATE = "Give a self-contained task to a helper that shares your machine and sees none of this conversation."
-_REMEMBER = "Keep one short fact for all later sessions. Use it only for what the user wants remembered."
+    return enter
 
-# fmt: off
-VERBS = {verb.tool.name: verb for verb in (
-    Verb(_tool("run", _RUN, "timeout_s", command=_TEXT, timeout_s={"type": "number"}), "machine", "execute"),
-    Verb(_tool("read_file", _READ, "offset limit", path=_TEXT, offset=_INTEGER, limit=_INTEGER), "machine", "read"),
-    Verb(_tool("write_file", "Create or replace a file.", path=_TEXT, content=_TEXT), "machine", "edit"),
-    Verb(_tool("edit_file", _EDIT, path=_TEXT, old=_TEXT, new=_TEXT), "machine", "edit"),
-    Verb(_tool("plan", "Set your list of tasks.", tasks={"type": "array", "items": _TEXT}), "loop", "think"),
-    Verb(_tool("task", "Set the status of a task, counted from 1.", number=_INTEGER, status=_STATUS), "loop", "think"),
-    Verb(_tool("delegate", _DELEGATE, task=_TEXT), "loop", "other"),
-    Verb(_tool("remember", _REMEMBER, text=_TEXT), "memory", "other"),
-    Verb(_tool("forget", "Drop a remembered fact, by its id.", id=_TEXT), "memory", "other"),
-    Verb(_tool("recall", "Search earlier conversations.", query=_TEXT), "memory", "search"),
-    Verb(_tool("skill", "Read a listed skill, or a file of it.", "file", name=_TEXT, file=_TEXT), "memory", "read"),
-    Verb(_tool("launch_app", "Start a program and wait for its window.", command=_TEXT), "screen", "execute"),
-    Verb(_tool("screenshot", "Look at the screen."), "screen", "read"),
-    Verb(_tool("click", "Click at a pixel; count 2 is a double click.", "button count",
-               x=_INTEGER, y=_INTEGER, button=_BUTTON, count=_INTEGER), "screen", "other"),
-    Verb(_tool("move", "Move the pointer to a pixel.", x=_INTEGER, y=_INTEGER), "screen", "other"),
-    Verb(_tool("scroll", "Turn the wheel, at the pointer or at x, y.", "direction amount x y",
-               direction=_DIRECTION, amount=_INTEGER, x=_INTEGER, y=_INTEGER), "screen", "other"),
-    Verb(_tool("key", 'Press keys by their X names, such as "Return" or "ctrl+s".', keys=_TEXT), "screen", "other"),
-    Verb(_tool("type", "Type text into the window that has the focus.", text=_TEXT), "screen", "other"),
-)}
-# fmt: on
 
-SCREEN_VERBS = tuple(name for name, verb in VERBS.items() if verb.runner == "screen")
-BOOKKEEPING = ("plan", "task")  # calls that are about the work, and no part of it
-MAX_DEPTH = 64
-_TYPES: dict[str, Any] = {"string": str, "integer": int, "number": (int, float), "array": list}
+def _schema(annotation: Any) -> dict[str, Any]:
+    """Plainer than msgspec's own, whose `anyOf` with null and enums without a type some providers refuse."""
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return _schema(inner[0])
+    if origin is Literal:
+        return {"type": "string", "enum": list(inner)}
+    if origin is list:
+        return {"type": "array", "items": _schema(inner[0])}
+    return {"type": {str: "string", int: "integer", float: "number", bool: "boolean"}[annotation]}
+
+
+@_tool(
+    "run",
+    "machine",
+    "execute",
+    "Run a shell command in the workspace, with no stdin. It is killed after timeout_s seconds (default 120).",
+    lean=True,
+)
+class Run(Arguments, frozen=True):
+    command: str
+    timeout_s: float | None = None
+
+
+@_tool(
+    "read_file",
+    "machine",
+    "read",
+    "Read a text file or an image. For a long file, offset is the first line and limit the number of lines.",
+)
+class ReadFile(Arguments, frozen=True):
+    path: str
+    offset: int | None = None
+    limit: int | None = None
+
+
+@_tool("write_file", "machine", "edit", "Create or replace a file.", lean=True)
+class WriteFile(Arguments, frozen=True):
+    path: str
+    content: str
+
+    def proposed_change(self) -> Diff:
+        return Diff(self.path, None, self.content)
+
+
+@_tool("edit_file", "machine", "edit", "Replace the text old, which must occur exactly once in the file, with new.")
+class EditFile(Arguments, frozen=True):
+    path: str
+    old: str
+    new: str
+
+    def proposed_change(self) -> Diff:
+        return Diff(self.path, self.old, self.new)
+
+
+@_tool("plan", "loop", "think", "Set your list of tasks.", bookkeeping=True, echoes=True)
+class SetPlan(Arguments, frozen=True):
+    tasks: list[str]
+
+
+@_tool("task", "loop", "think", "Set the status of a task, counted from 1.", bookkeeping=True, echoes=True)
+class SetTask(Arguments, frozen=True):
+    number: int
+    status: Literal["pending", "in_progress", "completed"]
+
+
+@_tool(
+    "delegate",
+    "loop",
+    "other",
+    "Give a self-contained task to a helper that shares your machine and sees none of this conversation.",
+)
+class Delegate(Arguments, frozen=True):
+    task: str
+
+
+@_tool(
+    "remember",
+    "memory",
+    "other",
+    "Keep one short fact for all later sessions. Use it only for what the user wants remembered.",
+    echoes=True,
+)
+class Remember(Arguments, frozen=True):
+    text: str
+
+
+@_tool("forget", "memory", "other", "Drop a remembered fact, by its id.", echoes=True)
+class Forget(Arguments, frozen=True):
+    id: str
+
+
+@_tool("recall", "memory", "search", "Search earlier conversations.")
+class Recall(Arguments, frozen=True):
+    query: str
+
+
+@_tool("skill", "memory", "read", "Read a listed skill, or a file of it.", needs_skills=True)
+class ReadSkill(Arguments, frozen=True):
+    name: str
+    file: str | None = None
+
+
+@_tool("launch_app", "screen", "execute", "Start a program and wait for its window.")
+class LaunchApp(Arguments, frozen=True):
+    command: str
+
+
+@_tool("screenshot", "screen", "read", "Look at the screen.")
+class Screenshot(Arguments, frozen=True):
+    pass
+
+
+@_tool("click", "screen", "other", "Click at a pixel; count 2 is a double click.")
+class Click(Arguments, frozen=True):
+    x: int
+    y: int
+    button: Literal["left", "middle", "right"] | None = None
+    count: int | None = None
+
+
+@_tool("move", "screen", "other", "Move the pointer to a pixel.")
+class Move(Arguments, frozen=True):
+    x: int
+    y: int
+
+
+@_tool("scroll", "screen", "other", "Turn the wheel, at the pointer or at x, y.")
+class Scroll(Arguments, frozen=True):
+    direction: Literal["up", "down", "left", "right"] | None = None
+    amount: int | None = None
+    x: int | None = None
+    y: int | None = None
+
+
+@_tool("key", "screen", "other", 'Press keys by their X names, such as "Return" or "ctrl+s".')
+class PressKeys(Arguments, frozen=True):
+    keys: str
+
+
+@_tool("type", "screen", "other", "Type text into the window that has the focus.")
+class TypeText(Arguments, frozen=True):
+    text: str
+
+
+SCREEN_TOOLS = tuple(name for name, tool in TOOLS.items() if tool.runner == "screen")
+BOOKKEEPING = tuple(name for name, tool in TOOLS.items() if tool.bookkeeping)
+
+
+def uses(call: Call, arguments: type[Arguments]) -> bool:
+    return call.name == arguments.tool_name
 
 
 def arguments_of(call: Call) -> dict[str, Any]:
-    """A call's arguments, fit for a frame. A built-in tool's are checked against its schema."""
+    """A call's arguments, fit for a frame. A built-in tool's are checked, and 5 may be written "5" or 5.0."""
     try:
         arguments = _storable(json.loads(call.arguments.strip() or "{}", strict=False), MAX_DEPTH)
     except (ValueError, RecursionError) as error:
         raise _invalid(call, f"they are not valid JSON ({error})") from error
     if not isinstance(arguments, dict):
         raise _invalid(call, "they are not a JSON object")
-    if call.name not in VERBS:
+    if call.name not in TOOLS:
         return arguments
-    schema = VERBS[call.name].tool.parameters
-    given = {name: arguments[name] for name in schema["properties"] if arguments.get(name) is not None}
-    if missing := [name for name in schema["required"] if name not in given]:
-        raise _invalid(call, f"{' and '.join(missing)} must be given")
-    return {name: _conform(call, name, value, schema["properties"][name]) for name, value in given.items()}
+    try:
+        checked = msgspec.convert(arguments, TOOLS[call.name].arguments, strict=False)
+        arguments = _storable(msgspec.to_builtins(checked), MAX_DEPTH)  # again, since "nan" has become a number
+    except ValueError as error:
+        raise _invalid(call, str(error)) from error
+    return dict(arguments)
+
+
+def typed(name: str, arguments: dict[str, Any]) -> Arguments:
+    """Arguments that `arguments_of` has checked, as their tool's Struct."""
+    return TOOLS[name].arguments(**arguments)
 
 
 def subject_of(call: Call) -> str:
@@ -87,33 +249,24 @@ def subject_of(call: Call) -> str:
     except PerdureError:
         return call.arguments
     first = next(iter(arguments.values()), "")
-    if call.name in VERBS and isinstance(first, str):
+    if call.name in TOOLS and isinstance(first, str):
         return first
     return json.dumps(arguments, ensure_ascii=False) if arguments else ""
+
+
+def proposed_change(call: Call) -> Diff | None:
+    """The change that a call would make to a file, as far as its arguments say."""
+    try:
+        return typed(call.name, arguments_of(call)).proposed_change() if call.name in TOOLS else None
+    except PerdureError:
+        return None
 
 
 def census(calls: dict[str, int], screen: bool) -> str:
     """What was really done, to set beside what was claimed."""
     counts = ", ".join(f"{name} {count}" for name, count in calls.items()) or "none"
-    blind = " It never looked at the screen." if screen and "screenshot" not in calls else ""
+    blind = " It never looked at the screen." if screen and Screenshot.tool_name not in calls else ""
     return f"Calls it made: {counts}.{blind}"
-
-
-def _conform(call: Call, name: str, value: Any, schema: dict[str, Any]) -> Any:
-    kind = schema["type"]
-    if kind in ("integer", "number") and isinstance(value, str | float):  # models write 5 as "5" or 5.0
-        try:
-            value = int(float(value)) if kind == "integer" else float(value)
-            value = _storable(value, 1)
-        except (ValueError, OverflowError):
-            raise _invalid(call, f"{name} must be a number") from None
-    if isinstance(value, bool) or not isinstance(value, _TYPES[kind]):
-        raise _invalid(call, f"{name} must be of type {kind}")
-    if "enum" in schema and value not in schema["enum"]:
-        raise _invalid(call, f"{name} must be one of {', '.join(schema['enum'])}")
-    if kind == "array":
-        return [_conform(call, f"each of {name}", item, schema["items"]) for item in value]
-    return value
 
 
 def _storable(value: Any, depth: int) -> Any:

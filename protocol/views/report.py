@@ -9,12 +9,13 @@ from typing import Literal
 from msgspec import Struct
 
 from ..errors import PerdureError
-from ..messages.events import explain_refusal
 from ..paths import Home
 from ..session import records as r
 from ..session.fold import fold
-from ..session.tools import BOOKKEEPING, SCREEN_VERBS, census, subject_of
+from ..session.tools import BOOKKEEPING, SCREEN_TOOLS, Delegate, SetPlan, census, subject_of
 from ..store.reader import Log
+from .calls import CallPairing, PairedCall
+from .wording import describe_end
 
 BRIEF_CHARACTERS = 300
 
@@ -28,7 +29,7 @@ class Words(Struct, tag="words", tag_field="kind"):
     images: list[r.Image] = []
 
 
-class Deed(Struct, tag="call", tag_field="kind"):
+class ReportedCall(Struct, tag="call", tag_field="kind"):
     turn: int
     time: float
     name: str
@@ -79,15 +80,17 @@ class Report(Struct):
     backends: list[str]
     screen: bool
     calls: dict[str, int]  # those of child sessions included
-    never_called: list[str]  # screen verbs, if it had a screen
+    never_called: list[str]  # screen tools, if it had a screen
     tasks: list[Claim]
-    steps: list[Words | Deed]
+    steps: list[Words | ReportedCall]
     gaps: list[str]  # why the counts may be too low
 
     @property
     def findings(self) -> list[str]:
-        found = [census(self.calls, self.screen), *["It had no screen."] * (not self.screen)]
-        return found + [f"It never called {verb}." for verb in self.never_called] + self.gaps
+        found = [census(self.calls, self.screen)]
+        if not self.screen:
+            found.append("It had no screen.")
+        return found + [f"It never called {tool}." for tool in self.never_called] + self.gaps
 
 
 def report(home: Home, session: str) -> Report:
@@ -101,17 +104,17 @@ def _report(home: Home, session: str, parent: r.Start | None) -> Report:
     if parent and not (start.parent and start.parent.uid == parent.uid):
         raise PerdureError("no_such_session", f"The id {session!r} now belongs to another session.")
     steps = _steps(entries)
-    deeds = [step for step in steps if isinstance(step, Deed) and step.dispatched]
-    gaps = [f"The log of {session} is damaged, so calls may be missing."] * any(
-        isinstance(e, r.Damage) for e in entries
-    )
+    made = [step for step in steps if isinstance(step, ReportedCall) and step.dispatched]
+    gaps = []
+    if any(isinstance(entry, r.Damage) for entry in entries):
+        gaps.append(f"The log of {session} is damaged, so calls may be missing.")
     if parent is None:  # a child cannot delegate
-        gaps += [gap for deed in deeds if (gap := _adopt(home, deed, start))]
-    children = [deed.child for deed in deeds if deed.child]
+        gaps += [gap for call in made if (gap := _add_child(home, call, start))]
+    children = [call.child for call in made if call.child]
     dispatches = [entry for entry in entries if isinstance(entry, r.Dispatch)]
-    calls = sum((Counter(child.calls) for child in children), Counter(deed.name for deed in deeds))
+    calls = sum((Counter(child.calls) for child in children), Counter(call.name for call in made))
     # A model that was offered a screen and made no call at all is the plainest case of never looking at it.
-    screen = any(one.screen for one in dispatches) or any(tool.name in SCREEN_VERBS for tool in state.tools)
+    screen = any(one.screen for one in dispatches) or any(tool.name in SCREEN_TOOLS for tool in state.tools)
     screen = screen or any(child.screen for child in children)
     backends = {str(one.backend) for one in dispatches if one.backend}.union(*(child.backends for child in children))
     return Report(
@@ -124,65 +127,69 @@ def _report(home: Home, session: str, parent: r.Start | None) -> Report:
         backends=sorted(backends),
         screen=screen,
         calls=dict(calls),
-        never_called=[verb for verb in SCREEN_VERBS if screen and verb not in calls],
+        never_called=[tool for tool in SCREEN_TOOLS if screen and tool not in calls],
         tasks=_claims(steps),
         steps=steps,
         gaps=gaps + [gap for child in children for gap in child.gaps],
     )
 
 
-def _steps(entries: list[r.Entry]) -> list[Words | Deed]:
-    steps: list[Words | Deed] = []
-    deeds: dict[tuple[int, int], Deed] = {}
+def _steps(entries: list[r.Entry]) -> list[Words | ReportedCall]:
+    steps: list[Words | PairedCall] = []
+    pairing = CallPairing()
     for record in entries:
-        match record:
-            case r.User() | r.Steer() if record.content or record.images:
-                steps.append(Words(record.turn, record.time, "user", record.content, record.speaker, record.images))
-            case r.Reply():
-                if record.text.strip():
-                    steps.append(Words(record.turn, record.time, "assistant", record.text))
-                for index, call in enumerate(record.calls):
-                    deed = Deed(record.turn, record.time, call.name, subject_of(call), call.arguments)
-                    steps.append(deeds.setdefault((record.seq, index), deed))
-            case r.Dispatch() if made := deeds.get((record.reply, record.index)):
-                made.dispatched, made.time = True, record.time
-            case r.Result() if made := deeds.get((record.reply, record.index)):
-                made.result = record
-            case r.End(stop_reason="refusal") if record.refusal:
-                steps.append(Words(record.turn, record.time, "error", explain_refusal(record)))
-            case r.End() if record.outcome != "done":
-                steps.append(Words(record.turn, record.time, "error", str(record.problem or "The turn was cancelled.")))
-    return steps
+        pairing.take(record)
+        if isinstance(record, r.User | r.Steer) and (record.content or record.images):
+            steps.append(Words(record.turn, record.time, "user", record.content, record.speaker, record.images))
+        elif isinstance(record, r.Reply):
+            if record.text.strip():
+                steps.append(Words(record.turn, record.time, "assistant", record.text))
+            steps += pairing.waiting.values()
+        elif isinstance(record, r.End) and (record.outcome != "done" or record.refusal):
+            steps.append(Words(record.turn, record.time, "error", describe_end(record)))
+    return [_reported(step) if isinstance(step, PairedCall) else step for step in steps]
 
 
-def _adopt(home: Home, deed: Deed, parent: r.Start) -> str | None:
+def _reported(paired: PairedCall) -> ReportedCall:
+    return ReportedCall(
+        turn=paired.reply.turn,
+        time=(paired.dispatch or paired.reply).time,
+        name=paired.call.name,
+        subject=subject_of(paired.call),
+        arguments=paired.call.arguments,
+        dispatched=paired.dispatch is not None,
+        result=paired.result,
+    )
+
+
+def _add_child(home: Home, call: ReportedCall, parent: r.Start) -> str | None:
     """Attach the report of the session that a call delegated to, or say why there is none."""
-    if deed.name != "delegate":
+    if call.name != Delegate.tool_name:
         return None
-    if deed.result is None:
-        return f"A task delegated in turn {deed.turn} has not returned, and its calls are not counted yet."
-    if not isinstance(child := deed.result.facts.get("session"), str):
+    if call.result is None:
+        return f"A task delegated in turn {call.turn} has not returned, and its calls are not counted yet."
+    if not isinstance(child := call.result.facts.get("session"), str):
         return None
     try:
-        deed.child = _report(home, child, parent)
+        call.child = _report(home, child, parent)
     except PerdureError as error:
-        return f"The calls of a task delegated in turn {deed.turn} are not counted. {error.problem.message}"
+        return f"The calls of a task delegated in turn {call.turn} are not counted. {error.problem.message}"
     return None
 
 
-def _claims(steps: list[Words | Deed]) -> list[Claim]:
+def _claims(steps: list[Words | ReportedCall]) -> list[Claim]:
     """A task's calls are those made while it was in progress, or else the unclaimed ones since the last was done."""
     claims: list[Claim] = []
     plan: list[r.Task] = []
     during: dict[str, list[int]] = {}
     unclaimed: list[int] = []
     for place, step in enumerate(steps):
-        if not isinstance(step, Deed):
+        if not isinstance(step, ReportedCall):
             continue
         if step.result and step.result.plan is not None:
             done = [task for task in step.result.plan if task.status == "completed" and task not in plan]
             claims += [Claim(task.text, step.turn, during.pop(task.text, unclaimed)) for task in done]
-            if done or step.name == "plan":
+            if done or step.name == SetPlan.tool_name:
                 unclaimed = []
             plan = step.result.plan
         elif step.dispatched and step.name not in BOOKKEEPING:

@@ -1,13 +1,14 @@
 """A session as people read it: every active message, whatever compaction took from the model's context."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, assert_never
 
 from msgspec import Struct
 
-from ..messages.events import explain_refusal
 from ..session import records as r
 from ..session.fold import active
+from .calls import CallPairing
+from .wording import describe_end
 
 
 class Message(Struct):
@@ -28,33 +29,41 @@ class Message(Struct):
 def transcript(entries: Iterable[r.Entry]) -> list[Message]:
     """A round shows at most one partial, the longest, and none if its reply begins with that."""
     messages: list[Message] = []
+    pairing = CallPairing()
     partial: Message | None = None  # of the current round
-    reply: r.Reply | None = None
     for record in active(entries):
         at = record.turn, record.seq, record.time
+        paired = pairing.take(record)
         match record:
-            case r.User() | r.Steer():
-                steer = isinstance(record, r.Steer)
-                partial = partial if steer else None
-                messages.append(
-                    Message("user", record.content, *at, steer=steer, speaker=record.speaker, images=record.images)
-                )
-            case r.Partial() if len(record.text) > len(partial.content if partial else ""):
-                if partial is None:
+            case r.User():
+                partial = None
+                messages.append(Message("user", record.content, *at, speaker=record.speaker, images=record.images))
+            case r.Steer():
+                steer = Message("user", record.content, *at, steer=True, speaker=record.speaker, images=record.images)
+                messages.append(steer)
+            case r.Partial():
+                if partial is None and record.text:
                     messages.append(partial := Message("assistant", "", *at, partial=True))
-                partial.content, partial.thought = record.text, record.thought
+                if partial and len(record.text) > len(partial.content):
+                    partial.content = record.text
+                    partial.thought = record.thought
             case r.Reply():
                 if partial and record.text.startswith(partial.content):
                     messages.remove(partial)
-                partial, reply = None, record
-                messages.append(
-                    Message(
-                        "assistant", reply.text, *at, speaker=reply.speaker, thought=reply.thought, calls=reply.calls
-                    )
-                )
+                partial = None
+                reply = Message("assistant", record.text, *at, speaker=record.speaker, thought=record.thought)
+                reply.calls = record.calls
+                messages.append(reply)
             case r.Result():
-                calls = reply.calls[record.index : record.index + 1] if reply and reply.seq == record.reply else []
+                calls = [paired.call] if paired else []
                 messages.append(Message("tool", record.text, *at, images=record.images, calls=calls, result=record))
-            case r.End() if record.problem or record.refusal:
-                messages.append(Message("error", str(record.problem or explain_refusal(record) or record.refusal), *at))
+            case r.End():
+                if record.problem or record.refusal:
+                    messages.append(Message("error", describe_end(record) or record.refusal, *at))
+            case r.Start() | r.Change() | r.Notice() | r.Request() | r.Miss() | r.Summary() | r.Question():
+                pass
+            case r.Answer() | r.Dispatch() | r.Cancel() | r.Resume() | r.Pardon() | r.Rewind() | r.Checkpoint():
+                pass
+            case _:
+                assert_never(record)
     return messages

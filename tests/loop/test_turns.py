@@ -154,8 +154,8 @@ def test_a_second_prompt_is_refused_and_harms_nothing(talk):
     [
         ("run", '{"command": "touch broke', "not valid JSON"),
         ("run", "[1]", "not a JSON object"),
-        ("run", {"command": 5}, "must be of type string"),
-        ("run", {}, "command must be given"),
+        ("run", {"command": 5}, "Expected `str`"),
+        ("run", {}, "missing required field `command`"),
         ("run", '{"command": "true", "timeout_s": NaN}', "not valid JSON"),
         ("no.such tool", {}, "There is no tool"),
         ("task", {"number": 3, "status": "completed"}, "no task 3"),

@@ -15,8 +15,8 @@ from perdure.workers.loop import service
 from perdure.workers.loop.decide.budget import Day
 from perdure.workers.loop.sessions.baseline import Baseline, built_in_tools
 from perdure.workers.loop.world import World as LoopWorld
-from perdure.workers.memory.fact_store import Keeper
-from perdure.workers.memory.tools import Tools as MemoryTools
+from perdure.workers.memory.fact_store import FactStore
+from perdure.workers.memory.tools import MemoryTools
 from perdure.workers.server import Server
 from perdure.workers.vm.dispatch import Dispatcher
 
@@ -181,7 +181,7 @@ class World:
         }
 
     def _memory(self, process, disk, spawn):
-        tools = MemoryTools(HOME, disk, lambda: self.settings, Keeper(HOME, disk, self.now), None)
+        tools = MemoryTools(HOME, disk, lambda: self.settings, FactStore(HOME, disk, self.now), None)
 
         def updated(request, caller):
             self.updates.add((request.session, request.turn))

@@ -16,7 +16,7 @@ from ...protocol.store.facts import MAX_FACT_CHARACTERS, MAX_FACTS, Fact, Ledger
 MAX_RECEIPTS = 2000  # a key is recognised until this many newer ones follow it
 
 
-class Keeper:
+class FactStore:
     """`reach` is the only workspace whose facts a request may touch, or None for all."""
 
     def __init__(self, home: Home, disk: Disk, clock: Callable[[], float]) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from ...protocol.errors import PerdureError
 from ...protocol.session import records as r
+from ...protocol.session.tools import TOOLS
 from ...protocol.store.facts import MAX_FACT_CHARACTERS, Origin
 from ...protocol.store.reader import Log
+from ...protocol.views.calls import CallPairing
 from .search.words import content_terms, terms
 
-_OWN_TOOLS = ("remember", "forget", "plan", "task")  # whose results only repeat the model
 _ADDRESS = re.compile(r"\w[-\w]*(?:[./@:]+[-\w]+)+|\b(?=\w*\d)(?=\w*[^\W\d])\w{6,}")  # URL, path, mailbox or token
 
 
@@ -34,14 +35,14 @@ def origin_of(text: str, log: Log) -> Origin:
 def _sources(log: Log) -> Iterator[tuple[bool, str]]:
     """Each text that the model was given, and whether a person wrote it."""
     delegated = False
-    calls: list[r.Call] = []
+    pairing = CallPairing()
     for entry in log.entries():
-        match entry:
-            case r.Start():
-                delegated = entry.parent is not None
-            case r.User() | r.Steer():
-                yield not delegated, entry.content
-            case r.Reply():
-                calls = entry.calls
-            case r.Result() if not any(call.name in _OWN_TOOLS for call in calls[entry.index : entry.index + 1]):
+        paired = pairing.take(entry)
+        if isinstance(entry, r.Start):
+            delegated = entry.parent is not None
+        elif isinstance(entry, r.User | r.Steer):
+            yield not delegated, entry.content
+        elif isinstance(entry, r.Result):
+            tool = TOOLS.get(paired.call.name) if paired else None
+            if not (tool and tool.echoes):
                 yield False, entry.text

@@ -19,14 +19,14 @@ from ...protocol.store.disk import LocalDisk
 from ...protocol.wire.frames import Ok
 from ..runtime import Worker
 from ..server import Caller, Handlers
-from .fact_store import Keeper
+from .fact_store import FactStore
 from .honcho.scheduler import Courier
 from .index.database import Index
 from .index.indexer import Follower
 from .search.candidates import Scope
 from .search.embeddings import Meaning, Tell
 from .search.finder import Finder
-from .tools import Tools
+from .tools import MemoryTools
 
 PATIENCE_S = 20.0  # how long the operator's search waits for the index, and again for vectors
 
@@ -44,8 +44,8 @@ class Service:
         self.meaning = Meaning(home, settings, self.follower)
         self.courier = Courier(home, settings)
         self._finder = Finder(self.follower, self.meaning)
-        self._keeper = Keeper(home, disk, time.time)
-        self._tools = Tools(home, disk, settings, self._keeper, self._finder)
+        self._fact_store = FactStore(home, disk, time.time)
+        self._tools = MemoryTools(home, disk, settings, self._fact_store, self._finder)
 
     async def updated(self, message: m.SessionUpdated, caller: Caller) -> Ok:
         self.follower.hint(check_name(message.session))
@@ -71,13 +71,15 @@ class Service:
         text = mask(message.text, secrets(self._settings(), self._home))
         workspace = message.workspace and os.path.realpath(message.workspace)
         reach = facts.reach(self._settings(), workspace) if workspace else None
-        return _changed(await asyncio.to_thread(self._keeper.remember, message.key, text, "operator", workspace, reach))
+        return _changed(
+            await asyncio.to_thread(self._fact_store.remember, message.key, text, "operator", workspace, reach)
+        )
 
     async def forget(self, message: m.ForgetFact, caller: Caller) -> m.FactChanged:
-        return _changed(await asyncio.to_thread(self._keeper.forget, message.key, message.id))
+        return _changed(await asyncio.to_thread(self._fact_store.forget, message.key, message.id))
 
     async def trust(self, message: m.TrustFact, caller: Caller) -> m.FactChanged:
-        return _changed(await asyncio.to_thread(self._keeper.trust, message.key, message.id))
+        return _changed(await asyncio.to_thread(self._fact_store.trust, message.key, message.id))
 
 
 @asynccontextmanager

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from ...protocol.messages.calls import Invocation, Outcome
 from ...protocol.messages.vm import Execute, Interrupt, Owner, Prepare, Prepared, Release
-from ...protocol.session.tools import VERBS
+from ...protocol.session.tools import TOOLS
 from ...protocol.settings import Backend
 
 
@@ -53,18 +53,18 @@ class Dispatcher:
         self._machines, self._servers = machines, servers
 
     async def prepare(self, request: Prepare) -> Prepared:
-        if request.call.name not in VERBS:
+        if request.call.name not in TOOLS:
             return await self._servers.prepare(request)
         machine = await self._machines.provide(request.owner, request.backend)
         return machine.prepare(request.call, request.backend)
 
     async def execute(self, request: Execute) -> Outcome:
-        if request.call.name not in VERBS:
+        if request.call.name not in TOOLS:
             return await self._servers.execute(request)
         return await self._ask(request)
 
     async def interrupt(self, request: Interrupt) -> Outcome:
-        if request.call.name not in VERBS:
+        if request.call.name not in TOOLS:
             return await self._servers.interrupt(request)
         return await self._ask(request)
 

@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from ...protocol.messages.calls import Invocation, Outcome
+from ...protocol.session.tools import TOOLS
 from .backends.base import Spec
 
 _NETWORK = re.compile(
@@ -24,7 +25,7 @@ MAX_PATHS = 50
 
 def explained(spec: Spec, call: Invocation, outcome: Outcome, hidden: bool = False) -> Outcome:
     """`hidden` is whether a path that the call missed lies where the machine shows nothing of the host."""
-    if call.name != "run" and outcome.status == "ok":
+    if outcome.status == "ok" and TOOLS[call.name].kind != "execute":  # a command that failed is a call that is ok
         return outcome
     text, settings, hints = outcome.text, spec.settings, []
     if not settings.network and _NETWORK.search(text):

@@ -9,6 +9,7 @@ from ...protocol.messages.calls import Invocation, Outcome
 from ...protocol.messages.vm import Execute, Owner
 from ...protocol.paths import check_name, new_key
 from ...protocol.session.records import Start
+from ...protocol.session.tools import Screenshot
 from ...protocol.settings import Backend
 from ...protocol.store.reader import Log
 from ...protocol.wire.frames import Ok
@@ -50,7 +51,7 @@ class Operations:
         if not machine.spec.settings.desktop:
             problem = f"The machine of session {request.session} has no screen."
             raise PerdureError("unsupported", problem, "Set machine.desktop = true.")
-        call = Invocation(new_key(), owner.session, 0, owner.workspace, "screenshot", {})
+        call = Invocation(new_key(), owner.session, 0, owner.workspace, Screenshot.tool_name, {})
         try:
             return await self._dispatcher.execute(Execute(owner, call, machine.epoch))
         finally:

@@ -17,6 +17,7 @@ from ....protocol.messages.calls import Invocation, Outcome
 from ....protocol.messages.events import Ended, Logged
 from ....protocol.paths import new_key, new_session_id
 from ....protocol.session import records as r
+from ....protocol.session.tools import Run, uses
 from ....protocol.settings import Backend, Model, Settings
 from ....protocol.settings.redact import conceal
 from ....protocol.wire.blocking import Client
@@ -136,7 +137,7 @@ class Trial:
             records, ended = self._turn(ERRAND)
         except PerdureError as error:
             return failed("tool calling", error.problem, _ENABLE_TOOLS)
-        if any(isinstance(record, r.Question) and record.about.name == "run" for record in records):
+        if any(isinstance(record, r.Question) and uses(record.about, Run) for record in records):
             return Finding("tool calling", "ok", "The model called `run`, and its server accepted the result.")
         results = [record.text for record in records if isinstance(record, r.Result)]
         what = f"made no usable call: {results[0][:200]}" if results else f"only said: {ended.text[:200]!r}"
@@ -160,7 +161,9 @@ class Trial:
     def _run_in(self, backend: Backend) -> Finding:
         session = self._open()
         owner = vm.Owner(session.session, session.uid, session.workspace, "")
-        call = Invocation(f"{session.uid}-0-0", session.session, 1, session.workspace, "run", {"command": COMMAND})
+        call = Invocation(
+            f"{session.uid}-0-0", session.session, 1, session.workspace, Run.tool_name, {"command": COMMAND}
+        )
         epoch = self._call("vm", vm.Prepare(owner, call, backend), vm.Prepared).epoch
         outcome = self._call("vm", vm.Execute(owner, call, epoch), Outcome)
         if outcome.facts.get("exit_code") != 0:

@@ -5,7 +5,7 @@ from base64 import b64decode
 import pytest
 
 from perdure.protocol.session import records as r
-from perdure.protocol.session.tools import VERBS
+from perdure.protocol.session.tools import TOOLS
 from perdure.protocol.store.disk import LocalDisk
 from perdure.protocol.store.writer import store_blob
 from perdure.protocol.views.report import report
@@ -40,7 +40,7 @@ def test_the_words_stand_beside_the_calls_and_only_unused_screen_verbs_are_named
 
 def test_only_a_session_with_a_screen_is_said_not_to_have_looked(home):
     Written(home, "blind").turn()
-    Written(home, "idle", tools=[VERBS["screenshot"].tool]).turn(answer="It looks fine.")
+    Written(home, "idle", tools=[TOOLS["screenshot"].tool]).turn(answer="It looks fine.")
     assert "never" not in read(home, "sessions", "report", "blind").stdout
     assert "It never looked at the screen." in read(home, "sessions", "report", "idle").stdout
 

@@ -161,8 +161,8 @@ def test_a_retry_with_other_words_is_announced_and_starts_a_new_message(connect,
     acp.prompt(acp.new())
     first, *_, last = acp.updates("agent_message_chunk")
     assert first["messageId"] != last["messageId"] and last["content"]["text"] == "another way"
-    assert ("starts again" in acp.text()) == (hello is V1)
-    assert any("starts again" in notice["title"] for notice in acp.updates("notice")) == (hello is NOTICES)
+    assert ("begins again" in acp.text()) == (hello is V1)
+    assert any("begins again" in notice["title"] for notice in acp.updates("notice")) == (hello is NOTICES)
 
 
 def test_a_refusal_is_explained_before_the_prompts_result(connect, model):

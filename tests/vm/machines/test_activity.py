@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from perdure.protocol.messages.machines import StopMachine
 from perdure.protocol.messages.vm import Release, Retire
 from perdure.protocol.session.records import Call, Checkpoint, Dispatch, End, Reply, Result, Start, User
-from perdure.protocol.session.tools import VERBS
+from perdure.protocol.session.tools import TOOLS
 from perdure.protocol.store import codec
 
 
@@ -82,9 +82,9 @@ def test_a_file_sets_the_models_words_between_its_calls_from_start_to_end(sessio
 
 
 def test_every_verb_is_recorded_under_its_own_name(session):
-    for name in [*VERBS, "server__tool", "end"]:
+    for name in [*TOOLS, "server__tool", "end"]:
         session.call(name)
-    assert kinds(session.vm) == [" ".join(["start", *VERBS, "server__tool", "unknown_tool"])]
+    assert kinds(session.vm) == [" ".join(["start", *TOOLS, "server__tool", "unknown_tool"])]
 
 
 def test_a_new_worker_goes_on_in_the_same_file_after_a_torn_line_and_a_compaction(session):

@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import inspect
 import json
 import os
 import pty
@@ -14,11 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perdure.protocol.messages.calls import Invocation
-from perdure.protocol.session.tools import VERBS
+from perdure.protocol.session.tools import TOOLS
 from perdure.workers.vm.backends.base import GUEST_CODE, guest_argv
 from perdure.workers.vm.connection import Connection
 from perdure.workers.vm.dispatch import Lost
 from perdure.workers.vm.guest import calls, ledger, wire
+from perdure.workers.vm.guest.desktop import Desktop
 from perdure.workers.vm.outcomes import outcome_of
 
 CALL = Invocation("u-1-0", "s", 1, "/work", "write_file", {"path": "a", "content": ""})
@@ -154,9 +156,13 @@ def test_results_that_are_never_released_are_bounded_and_still_never_run_again()
     assert (book.result("0"), book.result("1"), book.admit("0")) == ("forgotten", "result", False)
 
 
-def test_the_guest_has_every_verb_of_a_machine():
-    runners = dict.fromkeys(calls.TOOLS, "machine") | dict.fromkeys(calls.SCREEN_TOOLS, "screen")
-    assert runners == {name: verb.runner for name, verb in VERBS.items() if verb.runner in ("machine", "screen")}
+def test_the_guest_has_a_runner_for_every_tool_of_a_machine_and_it_takes_the_tools_arguments():
+    functions = {"machine": calls.RUNNERS, "screen": vars(Desktop)}
+    for name, tool in TOOLS.items():
+        if tool.runner in functions:
+            parameters = inspect.signature(functions[tool.runner][name]).parameters
+            assert tuple(one for one in parameters if one not in ("self", "job")) == tool.arguments.__struct_fields__
+    assert calls.RUNNERS.keys() <= TOOLS.keys()
 
 
 def test_the_guest_needs_only_the_standard_library_of_an_old_python():

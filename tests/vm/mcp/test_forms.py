@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure.protocol.session.tools import VERBS
+from perdure.protocol.session.tools import TOOLS
 from perdure.protocol.settings import Server
 from perdure.workers.vm.mcp.catalog import Catalog
 from perdure.workers.vm.mcp.masking import Mask
@@ -34,7 +34,7 @@ names = st.text("ab_.1é ", max_size=4) | st.text("ab", min_size=60, max_size=70
 @given(st.sets(st.tuples(names, names), max_size=20))
 def test_aliases_are_distinct_and_valid_for_every_provider(pairs):
     aliases = {alias(server, tool) for server, tool in pairs}
-    assert len(aliases) == len(pairs) and not aliases & VERBS.keys()
+    assert len(aliases) == len(pairs) and not aliases & TOOLS.keys()
     assert all(re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", each) for each in aliases)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.session.records import Tool
-from ....protocol.session.tools import VERBS
+from ....protocol.session.tools import TOOLS
 from ....protocol.settings import Settings
 from ....protocol.store import facts, skills
 from ....protocol.text import decode_saved
@@ -46,10 +46,10 @@ def make(home: Home, settings: Settings, workspace: str, prompt: str | None, app
 
 def built_in_tools(settings: Settings, *, has_skills: bool) -> list[Tool]:
     if settings.model.lean:
-        return [VERBS[name].tool for name in LEAN_TOOLS]
+        return [TOOLS[name].tool for name in LEAN_TOOLS]
     return [
         verb.tool
-        for name, verb in VERBS.items()
+        for name, verb in TOOLS.items()
         if (verb.runner != "screen" or settings.machine.desktop) and (name != "skill" or has_skills)
     ]
 

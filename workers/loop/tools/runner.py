@@ -14,7 +14,7 @@ from ....protocol.messages.memory import Consult
 from ....protocol.messages.vm import Execute, Interrupt, Owner, Prepare, Prepared
 from ....protocol.session import records as r
 from ....protocol.session.state import State, Turn
-from ....protocol.session.tools import BOOKKEEPING, VERBS, arguments_of
+from ....protocol.session.tools import BOOKKEEPING, TOOLS, arguments_of
 from ....protocol.session.usage import Totals
 from ....protocol.settings import APPROVALS, BACKENDS, Approval, Backend, Settings
 from ....protocol.settings.redact import mask, mask_bytes
@@ -128,7 +128,7 @@ class Calling:
         if verdict in DENIED:
             self.log_result("denied", DENIED[verdict])
             return False
-        verb, prepared = VERBS.get(call.name), Prepared("", None)
+        verb, prepared = TOOLS.get(call.name), Prepared("", None)
         if verb is None or verb.runner in ("machine", "screen"):
             await self.session.synced()
             prepared = await self._world.vm.call(Prepare(owner_of(self.session), invocation, self.backend), Prepared)
@@ -155,7 +155,7 @@ class Calling:
         elif call.name in BOOKKEEPING:
             plan = plans.revise(self.session.state.history.plan, call.name, call.arguments)
             self.log_result("ok", plans.describe(plan), plan=plan)
-        elif call.name in VERBS and VERBS[call.name].runner == "memory":
+        elif call.name in TOOLS and TOOLS[call.name].runner == "memory":
             await self._log_outcome(await self._world.memory.call(Consult(call), Outcome))
         else:
             await self._ask_vm(Execute(owner_of(self.session), call, self.turn.dispatch.epoch))

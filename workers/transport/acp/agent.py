@@ -22,14 +22,14 @@ from . import options
 from . import params as p
 from .content import read_prompt
 from .listing import list_sessions
-from .stream import Backlog, Feed
+from .stream import Backlog, UpdateStream
 from .updates import CHOICES, message_id
 from .versions import version_of
 
 STEER = "_goose/unstable/session/steer"
 
 Method = Callable[[Ask, Any, Caller], Awaitable[Lines]]
-SessionMethod = Callable[[Ask, Any, Feed], Awaitable[Lines]]
+SessionMethod = Callable[[Ask, Any, UpdateStream], Awaitable[Lines]]
 
 
 class Agent:
@@ -77,14 +77,14 @@ class Agent:
         params: p.About | p.Reopen = jsonrpc.read_params(ask.params, kind)
         if ask.place is None:
             return Located(_place(await self._describe(params.session_id)))
-        return await method(ask, params, Feed(self._worker, self._loop, caller, ask.dialect, ask.place))
+        return await method(ask, params, UpdateStream(self._worker, self._loop, caller, ask.dialect, ask.place))
 
     async def _watch(self, watch: Watch, caller: Caller) -> Lines:
         if watch.place is None:
             raise p.invalid("A Watch needs a place.")
-        feed = Feed(self._worker, self._loop, caller, watch.dialect, watch.place)
-        await feed.follow("ever")
-        raise no_such_session(feed.place.session)  # nothing else ends such a stream
+        stream = UpdateStream(self._worker, self._loop, caller, watch.dialect, watch.place)
+        await stream.follow("ever")
+        raise no_such_session(stream.place.session)  # nothing else ends such a stream
 
     async def _choose(self, choose: Choose, caller: Caller) -> Ok:
         """Whatever is not one of the choices that were offered is a denial."""
@@ -112,21 +112,23 @@ class Agent:
     async def _list(self, ask: Ask, params: p.Listing, caller: Caller) -> Lines:
         return Lines(jsonrpc.result(ask.id, await asyncio.to_thread(list_sessions, self._worker.home, params)))
 
-    async def _reopen(self, ask: Ask, params: p.Reopen, feed: Feed) -> Lines:
-        cwd, servers, session = params.workspace(), params.servers(), feed.place.session
+    async def _reopen(self, ask: Ask, params: p.Reopen, stream: UpdateStream) -> Lines:
+        cwd, servers, session = params.workspace(), params.servers(), stream.place.session
         info = await self._describe(session)
         if servers or not info.run:  # one who only joins to look must not take the tools from a running turn
             await self._loop.call(m.Configure(session, ask.key, servers=servers), m.SessionInfo)
         data = b""
         if ask.method == "session/load" or (ask.dialect.v2 and params.replay_from):
-            data += await feed.replay(info)
+            data += await stream.replay(info)
         if os.path.realpath(cwd) != os.path.realpath(info.workspace):
-            data += feed.narrator.notice(f"This session works in {info.workspace}, not in {cwd}.")
-        data += feed.present(info) + jsonrpc.result(ask.id, feed.narrator.version.opened(info, self._worker.settings))
-        return Lines(data, replace(feed.place, attached=True))
+            data += stream.updates.notice(f"This session works in {info.workspace}, not in {cwd}.")
+        data += stream.present(info) + jsonrpc.result(
+            ask.id, stream.updates.version.opened(info, self._worker.settings)
+        )
+        return Lines(data, replace(stream.place, attached=True))
 
-    async def _prompt(self, ask: Ask, params: p.Submit, feed: Feed) -> Lines:
-        place = feed.place
+    async def _prompt(self, ask: Ask, params: p.Submit, stream: UpdateStream) -> Lines:
+        place = stream.place
         if place.prompt and place.prompt.id:
             hint = "Wait for it, steer it or cancel it."
             raise PerdureError("session_busy", f"A prompt is already running in session {place.session!r}.", hint)
@@ -135,50 +137,50 @@ class Agent:
         turn = m.Turn(place.session, key, content, pictures, params.speaker, None, ask.approval, ask.backend)
         async with aclosing(self._loop.backlog(turn)) as events:
             first, _ = await anext(events)
-            return await self._begin(ask, feed, expect(first, Logged), events)
+            return await self._begin(ask, stream, expect(first, Logged), events)
 
-    async def _begin(self, ask: Ask, feed: Feed, first: Logged, events: Backlog) -> Lines:
-        user, seen = first.record, feed.place.cursor.seq
+    async def _begin(self, ask: Ask, stream: UpdateStream, first: Logged, events: Backlog) -> Lines:
+        user, seen = first.record, stream.place.cursor.seq
         if not isinstance(user, r.User):
-            message = f"The message with this key is damaged in the log of session {feed.place.session!r}."
+            message = f"The message with this key is damaged in the log of session {stream.place.session!r}."
             raise PerdureError("storage", message, "Run `perdure sessions verify`.")
         accepted = jsonrpc.result(ask.id, {"messageId": message_id(user)}) if ask.dialect.v2 else b""
         if user.seq <= seen:  # a key that the client has used before
-            return Lines(accepted, replace(feed.place, attached=True))
-        feed.move(attached=True, prompt=Prompt(user.turn, user.seq, b"" if ask.dialect.v2 else ask.id))
+            return Lines(accepted, replace(stream.place, attached=True))
+        stream.move(attached=True, prompt=Prompt(user.turn, user.seq, b"" if ask.dialect.v2 else ask.id))
         if user.seq > seen + 1:  # the client has missed something, which a Watch will tell first
-            return Lines(accepted, feed.place)
-        await feed.send(accepted + await feed.tell(first), served=True)
-        return await feed.relay(events)
+            return Lines(accepted, stream.place)
+        await stream.send(accepted + await stream.tell(first), served=True)
+        return await stream.relay(events)
 
-    async def _cancel(self, ask: Ask, params: p.About, feed: Feed) -> Lines:
-        await self._stop_turn(feed)
-        return Lines(jsonrpc.result(ask.id, {}), feed.place)
+    async def _cancel(self, ask: Ask, params: p.About, stream: UpdateStream) -> Lines:
+        await self._stop_turn(stream)
+        return Lines(jsonrpc.result(ask.id, {}), stream.place)
 
-    async def _close(self, ask: Ask, params: p.About, feed: Feed) -> Lines:
-        if feed.place.attached:
-            await self._finish_turn(feed)
-            await self._loop.call(m.Configure(feed.place.session, ask.key, servers={}), m.SessionInfo)
-        return Lines(jsonrpc.result(ask.id, {}), replace(feed.place, attached=False))
+    async def _close(self, ask: Ask, params: p.About, stream: UpdateStream) -> Lines:
+        if stream.place.attached:
+            await self._finish_turn(stream)
+            await self._loop.call(m.Configure(stream.place.session, ask.key, servers={}), m.SessionInfo)
+        return Lines(jsonrpc.result(ask.id, {}), replace(stream.place, attached=False))
 
-    async def _delete(self, ask: Ask, params: p.About, feed: Feed) -> Lines:
-        if feed.place.prompt:  # another client's turn is not ours to stop, and the loop refuses
-            await self._finish_turn(feed)
-        await self._loop.call(m.DeleteSession(feed.place.session, feed.place.uid), Ok)
-        return Lines(jsonrpc.result(ask.id, {}), replace(feed.place, attached=False))
+    async def _delete(self, ask: Ask, params: p.About, stream: UpdateStream) -> Lines:
+        if stream.place.prompt:  # another client's turn is not ours to stop, and the loop refuses
+            await self._finish_turn(stream)
+        await self._loop.call(m.DeleteSession(stream.place.session, stream.place.uid), Ok)
+        return Lines(jsonrpc.result(ask.id, {}), replace(stream.place, attached=False))
 
-    async def _set_option(self, ask: Ask, params: p.SetOption, feed: Feed) -> Lines:
+    async def _set_option(self, ask: Ask, params: p.SetOption, stream: UpdateStream) -> Lines:
         settings = self._worker.settings
         choice = options.choice(params.session_id, ask.key, params.config_id, params.value, settings)
         info = await self._loop.call(choice, m.SessionInfo)
-        return Lines(jsonrpc.result(ask.id, feed.narrator.version.config(info, settings)))
+        return Lines(jsonrpc.result(ask.id, stream.updates.version.config(info, settings)))
 
-    async def _set_mode(self, ask: Ask, params: p.SetMode, feed: Feed) -> Lines:
+    async def _set_mode(self, ask: Ask, params: p.SetMode, stream: UpdateStream) -> Lines:
         choice = options.choice(params.session_id, ask.key, "approval", params.mode_id, self._worker.settings)
         await self._loop.call(choice, m.SessionInfo)
         return Lines(jsonrpc.result(ask.id, {}))
 
-    async def _steer(self, ask: Ask, params: p.Steer, feed: Feed) -> Lines:
+    async def _steer(self, ask: Ask, params: p.Steer, stream: UpdateStream) -> Lines:
         (content, pictures), run = read_prompt(params.prompt), params.expected_run_id
         if not run:
             raise PerdureError("no_such_run", "expectedRunId is empty.", "Give the turn's activeRunId.")
@@ -186,17 +188,17 @@ class Agent:
         id = message_id(r.Steer(content=content, key=ask.key))
         return Lines(jsonrpc.result(ask.id, {"runId": run, "messageId": id}))
 
-    async def _stop_turn(self, feed: Feed) -> int:
+    async def _stop_turn(self, stream: UpdateStream) -> int:
         """Cancel the turn that the client knows of, never a later one, and return its number."""
-        if prompt := feed.place.prompt:
-            feed.move(prompt=replace(prompt, cancelled=True))
-        if turn := prompt.turn if prompt else feed.place.turn:
-            await self._loop.call(m.CancelTurn(feed.place.session, turn), Ok)
+        if prompt := stream.place.prompt:
+            stream.move(prompt=replace(prompt, cancelled=True))
+        if turn := prompt.turn if prompt else stream.place.turn:
+            await self._loop.call(m.CancelTurn(stream.place.session, turn), Ok)
         return turn
 
-    async def _finish_turn(self, feed: Feed) -> None:
-        if await self._stop_turn(feed):
-            await feed.follow("idle")
+    async def _finish_turn(self, stream: UpdateStream) -> None:
+        if await self._stop_turn(stream):
+            await stream.follow("idle")
 
     async def _describe(self, session: str) -> m.SessionInfo:
         return await self._loop.call(m.Describe(session), m.SessionInfo)

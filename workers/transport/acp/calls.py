@@ -6,41 +6,27 @@ import os
 from typing import Any
 
 from ....protocol.errors import PerdureError
-from ....protocol.session.records import Call, Diff
-from ....protocol.session.tools import VERBS, arguments_of, subject_of
-from ....protocol.text import one_line
+from ....protocol.session.records import Call
+from ....protocol.session.tools import TOOLS, arguments_of
+from ....protocol.views.wording import describe_call
 from ....protocol.wire.jsonrpc import Json
 
-TITLE_CHARACTERS = 200
 MAX_PATCH_LINES = 5000  # difflib can take quadratic time
 
 
 def describe(call: Call, workspace: str) -> Json:
     arguments = _arguments(call)
-    subject = one_line(subject_of(call)[: TITLE_CHARACTERS + 1])
-    if len(subject) > TITLE_CHARACTERS:
-        subject = subject[:TITLE_CHARACTERS] + "…"
-    verb = VERBS.get(call.name)
+    tool = TOOLS.get(call.name)
     shown: Json = {
         "toolCallId": call.id,
-        "title": f"{one_line(call.name)} {subject}".strip() or "(unnamed tool)",
-        "kind": verb.kind if verb else "other",
+        "title": describe_call(call) or "(unnamed tool)",
+        "kind": tool.kind if tool else "other",
         "rawInput": call.arguments if arguments is None else arguments,
     }
-    if verb and arguments and "path" in arguments:
+    if tool and arguments and "path" in arguments:
         line = {"line": arguments["offset"]} if 0 < arguments.get("offset", 0) < 2**32 else {}
         shown["locations"] = [{"path": located(arguments["path"], workspace), **line}]
     return shown
-
-
-def proposed(call: Call) -> Diff | None:
-    """The change that a call would make, as far as its arguments say."""
-    arguments = _arguments(call)
-    if arguments and call.name == "write_file":
-        return Diff(arguments["path"], None, arguments["content"])
-    if arguments and call.name == "edit_file":
-        return Diff(arguments["path"], arguments["old"], arguments["new"])
-    return None
 
 
 def located(path: str, workspace: str) -> str:

@@ -1,4 +1,4 @@
-"""One request's stream of frames: the loop's events go through a narrator to the relay."""
+"""One request's stream of frames: the loop's events go through a updates to the relay."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -17,25 +17,25 @@ from ....protocol.wire.frames import Message
 from ....protocol.wire.peer import Peer
 from ...runtime import Worker
 from ...server import Caller
-from .updates import Narrator
+from .updates import Updates
 
 BATCH_BYTES = 64 * 1024
 
 Backlog = AsyncIterator[tuple[Message, bool]]
 
 
-class Feed:
+class UpdateStream:
     def __init__(self, worker: Worker, loop: Peer, caller: Caller, dialect: Dialect, place: Place) -> None:
-        self.narrator = Narrator(dialect, place, lambda name: Log(worker.home, place.session).blob(name))
+        self.updates = Updates(dialect, place, lambda name: Log(worker.home, place.session).blob(name))
         self._worker, self._loop, self._caller, self._dialect = worker, loop, caller, dialect
         self._unsent = b""  # told, and waiting to go with the events that are queued behind it
 
     @property
     def place(self) -> Place:
-        return self.narrator.place
+        return self.updates.place
 
     def move(self, **changes: Any) -> None:
-        self.narrator.place = replace(self.place, **changes)
+        self.updates.place = replace(self.place, **changes)
 
     async def send(self, data: bytes, *, served: bool = False) -> None:
         await self._caller.send(self._lines(data, served=served))
@@ -43,10 +43,10 @@ class Feed:
     async def tell(self, event: Event) -> bytes:
         match event:
             case Logged(record=r.Change() as change) if (change.model, change.approval) != (None, None):
-                return self.narrator.tell(event) + (b"" if self.place.replay_to else await self._options(change))
+                return self.updates.tell(event) + (b"" if self.place.replay_to else await self._options(change))
             case Logged(record=r.User() | r.Steer() | r.Result() as record) if _is_heavy(record):
-                return await asyncio.to_thread(self.narrator.tell, event)
-        return self.narrator.tell(event)
+                return await asyncio.to_thread(self.updates.tell, event)
+        return self.updates.tell(event)
 
     async def relay(self, events: Backlog) -> Lines:
         """Pass on the rest of a turn. Its last frames are returned, to be the final answer."""
@@ -82,17 +82,17 @@ class Feed:
                     await self.send(bytes(batch))
                     batch.clear()
         self.move(cursor=replace(self.place.cursor, seq=last), replay_to=0)
-        return bytes(batch) + self.narrator.version.replay_complete(info.session)
+        return bytes(batch) + self.updates.version.replay_complete(info.session)
 
     def present(self, info: SessionInfo) -> bytes:
         """What a client that attaches needs to know of the present: the context's fill, the run, its question."""
-        narrator, place = self.narrator, self.place
-        data = narrator.usage(info.meter) if info.meter.usage.input_tokens and not self._dialect.goose else b""
+        updates, place = self.updates, self.place
+        data = updates.usage(info.meter) if info.meter.usage.input_tokens and not self._dialect.goose else b""
         if info.run and place.turn == info.turns:
-            data += narrator.run(info.run)
+            data += updates.run(info.run)
         if info.question and info.question.seq <= place.cursor.seq:
-            return data + narrator.ask(info.question)
-        return data + narrator.version.state(place.session, "running" if place.turn else "idle")
+            return data + updates.ask(info.question)
+        return data + updates.version.state(place.session, "running" if place.turn else "idle")
 
     async def _pass_on(self, event: Message, more: bool) -> None:
         """A question never waits: the relay must see it come and go, to take it back from the client."""
@@ -108,7 +108,7 @@ class Feed:
 
     async def _options(self, change: r.Change) -> bytes:
         info = await self._loop.call(Describe(self.place.session), SessionInfo)
-        config = self.narrator.version.config(info, self._worker.settings)
+        config = self.updates.version.config(info, self._worker.settings)
         data = jsonrpc.update(info.session, "config_option_update", **config)
         if change.approval and not self._dialect.v2:
             data += jsonrpc.update(info.session, "current_mode_update", currentModeId=info.approval)

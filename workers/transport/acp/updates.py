@@ -2,12 +2,13 @@
 
 from msgspec.structs import replace
 
-from ....protocol.messages.events import Ended, Event, Logged, Meter, Said, explain_refusal
+from ....protocol.messages.events import Ended, Event, Logged, Meter, Said
 from ....protocol.messages.relay import Dialect, Place
 from ....protocol.session import records as r
 from ....protocol.session.fold import fold
-from ....protocol.session.tools import subject_of
+from ....protocol.session.tools import proposed_change, subject_of
 from ....protocol.text import printable
+from ....protocol.views.wording import RESTARTED, describe
 from ....protocol.wire import jsonrpc
 from ....protocol.wire.jsonrpc import Json
 from . import calls, content
@@ -20,11 +21,10 @@ CHOICES: dict[r.Verdict, tuple[str, str]] = {
     "deny": ("reject_once", "Deny"),
     "deny_always": ("reject_always", "Deny this tool for the session"),
 }
-ANEW = "The reply was interrupted, and starts again."
 _CHUNKS = {"text": "agent_message_chunk", "thought": "agent_thought_chunk"}
 
 
-class Narrator:
+class Updates:
     def __init__(self, dialect: Dialect, place: Place, read_blob: content.ReadBlob) -> None:
         self.place = place
         self.version = version_of(dialect)
@@ -72,7 +72,7 @@ class Narrator:
         if question.relayed:  # a child session's ids mean nothing in this one
             shown["toolCallId"] = call.id if call else f"question_{question.seq}"
         description = f"{question.reason}\n\n{content.fenced(printable(subject_of(about)))}".lstrip()
-        params = self.version.permission(shown, description, calls.proposed(about), workspace)
+        params = self.version.permission(shown, description, proposed_change(about), workspace)
         options = [{"optionId": verdict, "kind": kind, "name": name} for verdict, (kind, name) in CHOICES.items()]
         request = jsonrpc.request(
             id, "session/request_permission", {"sessionId": self._session, **params, "options": options}
@@ -83,9 +83,11 @@ class Narrator:
         kind, notice = _CHUNKS[said.lane], b""
         if said.anew:
             # In the text itself if need be: a client that joins all chunks must not run the two attempts together.
-            words = content.text(f"\n\n[{ANEW}]\n\n")
+            words = content.text(f"\n\n[{RESTARTED}]\n\n")
             id = f"notice_{said.cursor.seq}"
-            notice = self.notice(ANEW) if self._dialect.notices else self._update(kind, messageId=id, content=words)
+            notice = (
+                self.notice(RESTARTED) if self._dialect.notices else self._update(kind, messageId=id, content=words)
+            )
             self.place = replace(self.place, message=said.cursor.seq)
         id = f"{said.lane}_{self.place.message}"
         return notice + (self._update(kind, messageId=id, content=content.text(said.text)) if said.text else b"")
@@ -118,14 +120,12 @@ class Narrator:
             case r.Answer() | r.Result() if self.place.question:
                 self.place = replace(self.place, question="")
                 return self.version.state(self._session, "running")
-            case r.Notice():
-                return self.notice(record.text)
-            case r.Miss() if record.remedy in _REMEDIES:
-                return self.notice(f"{record.problem.message} {_REMEDIES[record.remedy]}")
+            case r.Notice() | r.Miss() if words := describe(event):
+                return self.notice(words)
             case r.Summary():
-                return self.notice("The context was compacted.", "info")
+                return self.notice(describe(event), "info")
             case r.Rewind():
-                return self._rewound(record)
+                return self.notice(f"{describe(event)} Load it again to see it so.") + self._rewound(record)
         return b""
 
     def _user(self, record: r.User | r.Steer) -> bytes:
@@ -144,7 +144,7 @@ class Narrator:
 
     def _ended(self, ended: Ended) -> bytes:
         end, place = ended.end, self.place
-        refusal = self.notice(why) if (why := explain_refusal(end)) else b""
+        refusal = self.notice(describe(ended)) if end.stop_reason == "refusal" else b""
         if place.replay_to:
             self.place = replace(place, turn=0)
             return self.notice(str(end.problem), "error") if end.problem else refusal
@@ -153,9 +153,8 @@ class Narrator:
     def _rewound(self, rewind: r.Rewind) -> bytes:
         """A client that was behind never sees the end of a turn that has been undone since."""
         turn = self.place.prompt.turn if self.place.prompt else self.place.turn
-        notice = self.notice(f"The session was rewound to turn {rewind.to_turn}. Load it again to see it so.")
         undone = rewind.to_turn < turn and not (self.place.prompt and self.place.prompt.seq > rewind.seq)
-        return notice + (self._close_turn(r.End(turn=turn, outcome="cancelled")) if undone else b"")
+        return self._close_turn(r.End(turn=turn, outcome="cancelled")) if undone else b""
 
     def _close_turn(self, end: r.End) -> bytes:
         place = self.place
@@ -173,16 +172,6 @@ class Narrator:
 
     def _update(self, kind: str, /, **fields: object) -> bytes:
         return jsonrpc.update(self._session, kind, **fields)
-
-
-_REMEDIES: dict[r.Remedy, str] = {
-    "retry": "Trying again.",
-    "refresh": "Reading the credentials again.",
-    "drop_images": "Trying again without images.",
-    "compact": "Compacting the context.",
-    "shorten": "Asking for a shorter reply.",
-    "fall_back": "Trying the next model.",
-}
 
 
 def message_id(record: r.User | r.Steer) -> str:

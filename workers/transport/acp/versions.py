@@ -1,4 +1,4 @@
-"""The shapes in which ACP's two versions differ. What is said, and when, is decided in `narrator`."""
+"""The shapes in which ACP's two versions differ. What is said, and when, is decided in `updates`."""
 
 from functools import cache
 

@@ -7,9 +7,10 @@ from typing import Any
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.session.records import Call, Damage, Dispatch, End, Entry, Reply, Result, User
-from ....protocol.session.tools import VERBS, arguments_of
+from ....protocol.session.tools import TOOLS, arguments_of
 from ....protocol.store.reader import Log
 from ....protocol.text import clip
+from ....protocol.views.calls import CallPairing
 
 MAX_FIELD_CHARACTERS = 10_000  # the session log has the rest
 
@@ -23,8 +24,7 @@ class Tail:
         self.prompt: User | None = None
         self.outcome = "unfinished"  # of the last turn
         self._home, self._offset = home, 0
-        self._calls: dict[tuple[int, int], Call] = {}
-        self._dispatched: dict[tuple[int, int], Dispatch] = {}
+        self._pairing = CallPairing()
 
     def read(self) -> list[Line]:
         lines = []
@@ -38,7 +38,10 @@ class Tail:
 
     def in_flight(self) -> list[Line]:
         """The calls that a machine was given and has not answered."""
-        return [self._line(self._calls[place], record, "unknown") for place, record in self._dispatched.items()]
+        waiting = self._pairing.waiting.values()
+        return [
+            self._line(one.call, one.dispatch, "unknown") for one in waiting if one.dispatch and one.dispatch.backend
+        ]
 
     def _entries(self) -> Iterator[Entry]:
         log = Log(self._home, self.session)
@@ -50,30 +53,27 @@ class Tail:
             yield from found.entries
 
     def _take(self, entry: Entry) -> Line | None:
-        match entry:
-            case User():
-                self.prompt, self.outcome = entry, "unfinished"
-            case End():
-                self.outcome, self._calls, self._dispatched = entry.outcome, {}, {}
-            case Reply() if entry.request:  # history that was forked or imported did not happen here
-                self._calls |= {(entry.seq, index): call for index, call in enumerate(entry.calls)}
-                if entry.text.strip():
-                    return {"kind": "note", "by": self.session, "turn": entry.turn, "text": entry.text}
-            case Dispatch() if entry.backend and (entry.reply, entry.index) in self._calls:
-                self._dispatched[entry.reply, entry.index] = entry
-            case Result() if call := self._calls.pop((entry.reply, entry.index), None):
-                self._dispatched.pop((entry.reply, entry.index), None)
-                return entry.facts | self._line(call, entry, entry.status)
+        """History that was forked or imported has no requests, and did not happen here."""
+        paired = self._pairing.take(entry)
+        if isinstance(entry, User):
+            self.prompt = entry
+            self.outcome = "unfinished"
+        elif isinstance(entry, End):
+            self.outcome = entry.outcome
+        elif isinstance(entry, Reply) and entry.request and entry.text.strip():
+            return {"kind": "note", "by": self.session, "turn": entry.turn, "text": entry.text}
+        elif isinstance(entry, Result) and paired and paired.reply.request:
+            return entry.facts | self._line(paired.call, entry, entry.status)
         return None
 
     def _line(self, call: Call, record: Dispatch | Result, result: str) -> Line:
-        """The one hook: no verb is named here, so none can be forgotten."""
+        """The one hook: no tool is named here, so none can be forgotten."""
         fields: Line = {"name": call.name[:200], "arguments": call.arguments}
-        if call.name in VERBS:
+        if call.name in TOOLS:
             with suppress(PerdureError):
                 fields = arguments_of(call)
         fields = {name: clip(it, MAX_FIELD_CHARACTERS) if isinstance(it, str) else it for name, it in fields.items()}
         # A name that the model made up must not pass for `note` or `end`. Those of MCP tools hold "__".
-        kind = call.name[:200] if call.name in VERBS or "__" in call.name else "unknown_tool"
+        kind = call.name[:200] if call.name in TOOLS or "__" in call.name else "unknown_tool"
         call_id = f"{self.session}:{record.reply}:{record.index}"
         return fields | {"kind": kind, "by": self.session, "turn": record.turn, "call": call_id, "result": result}

@@ -1,7 +1,7 @@
 """The `host` back end: the guest is an ordinary process of the user's, and only questions protect anything."""
 
 from ....protocol.messages.calls import Invocation
-from ....protocol.session.tools import VERBS
+from ....protocol.session.tools import TOOLS
 from ..guest.files import claims_workspace
 from ..guest.shell import SHELL
 from . import environment
@@ -18,7 +18,7 @@ class Host(Driver):
         return Program([SHELL, "-i"], environment.allowed(spec.settings.env))
 
     def ask(self, spec: Spec, call: Invocation) -> str:
-        if VERBS[call.name].kind != "read":
+        if TOOLS[call.name].kind != "read":
             return "It can change things on this computer, with no sandbox around it."
         if not claims_workspace(spec.owner.workspace, call.arguments.get("path", "")):
             return "It reads a file outside the workspace."

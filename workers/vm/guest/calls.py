@@ -8,22 +8,14 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from . import files, shell
-from .job import Job, Refusal, Result, failed
+from . import files, shell  # noqa: F401 - importing them fills RUNNERS
+from .job import RUNNERS, Job, Refusal, Result, failed
 from .ledger import Ledger
 
 Answer = Callable[[Any], None]
 
 NEVER_STARTED = {"status": "cancelled", "text": "The call was cancelled before it started."}
 FORGOTTEN = {"status": "unknown", "text": "The outcome is unknown: the call may have taken effect, but is forgotten."}
-
-TOOLS: dict[str, Callable[..., Result]] = {
-    "run": shell.run,
-    "read_file": files.read_file,
-    "write_file": files.write_file,
-    "edit_file": files.edit_file,
-}
-SCREEN_TOOLS = ("launch_app", "screenshot", "click", "move", "scroll", "key", "type")
 
 
 class Calls:
@@ -90,13 +82,13 @@ def _route(job: Job, name: str, arguments: dict[str, Any], has_screen: bool) -> 
     if has_screen:
         from . import desktop
 
-        if name in SCREEN_TOOLS:
+        if hasattr(desktop.Desktop, name):
             return desktop.perform(job, name, arguments)
-        if name == "run":
+        if RUNNERS.get(name) is shell.run:
             desktop.offer()
-    if name not in TOOLS:
+    if name not in RUNNERS:
         raise Refusal(f"This machine cannot do {name}. The screen tools need the setting machine.desktop = true.")
-    return TOOLS[name](job, **arguments)
+    return RUNNERS[name](job, **arguments)
 
 
 def _perform(job: Job, name: str, arguments: dict[str, Any], has_screen: bool) -> Result:

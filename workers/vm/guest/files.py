@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from typing import BinaryIO
 
-from .job import Job, Refusal, Result, ok, packed
+from .job import Job, Refusal, Result, ok, packed, tool
 
 MAX_READ_CHARACTERS = 50_000  # in one result
 MAX_FILE_BYTES = 16 * 1024 * 1024  # to edit, or to read without naming lines
@@ -29,6 +29,7 @@ _IMAGES = {
 _MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
+@tool
 def read_file(job: Job, path: str, offset: int | None = None, limit: int | None = None) -> Result:
     if (offset or 0) < 0 or (limit or 0) < 0:
         raise Refusal("offset is a line number counted from 1, and limit a number of lines. Neither can be negative.")
@@ -46,6 +47,7 @@ def read_file(job: Job, path: str, offset: int | None = None, limit: int | None 
         return ok(_lines(job, io.TextIOWrapper(file, encoding, "replace"), offset or 1, limit), facts=facts)
 
 
+@tool
 def write_file(job: Job, path: str, content: str) -> Result:
     target, data = locate(job.workspace, path), content.encode()
     if path.endswith("/"):
@@ -58,6 +60,7 @@ def write_file(job: Job, path: str, content: str) -> Result:
     return ok(f"Wrote {len(data)} bytes to {path}.", diff=_diff(old, content), facts={"bytes": len(data)})
 
 
+@tool
 def edit_file(job: Job, path: str, old: str, new: str) -> Result:
     """Every byte outside the match stays as it is: encoding, mark and line endings included."""
     if not old:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import base64
 import os
+from collections.abc import Callable
 from typing import Any
 
 Result = dict[str, Any]  # status and text; perhaps facts, diff, picture and overflow
+
+RUNNERS: dict[str, Callable[..., Result]] = {}  # by the name of their tool
 
 
 class Refusal(Exception):
@@ -44,6 +47,12 @@ class Job:
     def check_workspace(self) -> None:
         if not os.path.isdir(self.workspace) or os.stat(self.workspace).st_nlink == 0:  # a mount outlives its folder
             raise Refusal(f"The workspace {self.workspace} no longer exists. The user must create it again.")
+
+
+def tool(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Marks the runner of the tool of the same name. It is called with a Job and the call's arguments."""
+    RUNNERS[function.__name__] = function
+    return function
 
 
 def ok(text: str, **more: Any) -> Result:

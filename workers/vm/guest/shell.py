@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from .job import Job, Refusal, Result, packed
+from .job import Job, Refusal, Result, packed, tool
 from .processes import Child, readable
 
 SHOWN_BYTES = 15_000  # of each end of the output, for the model
@@ -86,6 +86,7 @@ class Command:
                 return
 
 
+@tool
 def run(job: Job, command: str, timeout_s: float | None = None) -> Result:
     """The vm worker has turned `timeout_s` into the job's limit."""
     began = time.monotonic()

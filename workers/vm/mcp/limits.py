@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ....protocol.messages.vm import ToolList
 from ....protocol.session.records import Tool
-from ....protocol.session.tools import VERBS
+from ....protocol.session.tools import TOOLS
 from ....protocol.settings import Settings
 
 MAX_TOOLS = 128
@@ -20,7 +20,7 @@ def fitted(lists: list[ToolList], settings: Settings) -> list[ToolList]:
     hosts = (urlsplit(model.base_url).hostname or "" for model in (settings.model, *settings.models.values()))
     if not any(host.endswith(_HOSTS) for host in hosts):
         return lists
-    cut = _cut_to(MAX_TOOLS - len(VERBS), lists)
+    cut = _cut_to(MAX_TOOLS - len(TOOLS), lists)
     return [ToolList([_shortened(tool) for tool in each.tools], each.notices) for each in cut]
 
 

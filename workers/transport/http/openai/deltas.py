@@ -6,63 +6,52 @@
 
 import re
 
-from .....protocol.messages.events import Ended, Logged, Said, explain_refusal
+from .....protocol.messages.events import Ended, Logged, Said
 from .....protocol.session import records as r
-from .....protocol.session.tools import subject_of
 from .....protocol.text import one_line
+from .....protocol.views.wording import RESTARTED, describe, describe_call
 from .....protocol.wire.frames import Message
 from .history import ASIDE
 
-SUBJECT_CHARACTERS = 200
-REFUSAL_CHARACTERS = 1200
+SPAN_CHARACTERS = 1200
 
 Delta = dict[str, str]
 
 
-class Narrator:
+class Deltas:
     def __init__(self, console: str) -> None:
         self._console = console  # the address of the session's page
         self._written: set[str] = set()
         self._parted: set[str] = set()  # the fields whose next text begins a paragraph
 
     def tell(self, event: Message) -> Delta:
-        match event:
-            case Said(lane="text"):
-                retried = self._aside("The model was interrupted, and starts this answer again.") if event.anew else {}
-                return {"content": retried.get("content", "") + self._write("content", event.text)["content"]}
-            case Said():
-                if event.anew:
-                    self._parted.add("reasoning_content")
-                return self._write("reasoning_content", event.text)
-            case Logged():
-                return self._record(event.record, event.call)
-            case Ended(end=r.End(outcome="cancelled")):
-                return self._aside("The turn was cancelled.")
-            case Ended(end=r.End(stop_reason="refusal")):
-                return self._aside(_refusal(event.end))
-            case Ended(end=r.End(stop_reason="max_turn_requests")):
-                return self._aside("The turn reached its limit of rounds. Send a message to go on.")
+        if isinstance(event, Said):
+            return self._said(event)
+        if isinstance(event, Logged):
+            return self._logged(event)
+        if isinstance(event, Ended) and event.end.stop_reason in ("cancelled", "max_turn_requests", "refusal"):
+            return self._aside(_why_it_stopped(event))
         return {}
 
-    def _record(self, record: r.AnyRecord, call: r.Call | None) -> Delta:
-        match record:
-            case r.Reply():
-                self._parted = {"content", "reasoning_content"}
-            case r.Question():
-                return self._aside(f"{_code(record.about)} needs your permission. [Open the console]({self._console})")
-            case r.Answer(verdict="expired"):
-                return self._aside("Nobody answered in time, so the call was not made.")
-            case r.Dispatch() if call:
-                return self._note(_code(call))
-            case r.Result() if call and record.status != "ok":
-                return self._note(f"{_code(call)}: {record.status}")
-            case r.Miss() if record.remedy not in ("give_up", "none"):
-                return self._note(f"Trying again: {_span(record.problem.message)}")
-            case r.Notice():
-                return self._note(_span(record.text, 1000))
-            case r.Resume():
-                return self._note("Resumed after a restart.")
-        return {}
+    def _said(self, said: Said) -> Delta:
+        if said.lane == "thought":
+            if said.anew:
+                self._parted.add("reasoning_content")
+            return self._write("reasoning_content", said.text)
+        restart = self._aside(RESTARTED)["content"] if said.anew else ""
+        return {"content": restart + self._write("content", said.text)["content"]}
+
+    def _logged(self, event: Logged) -> Delta:
+        if isinstance(event.record, r.Reply):
+            self._parted = {"content", "reasoning_content"}
+        if not (words := describe(event)):
+            return {}
+        if isinstance(event.record, r.Question):
+            call = describe_call(event.record.about)
+            return self._aside(f"{words.replace(call, _span(call), 1)} [Open the console]({self._console})")
+        if isinstance(event.record, r.Answer):
+            return self._aside(words)
+        return self._note(_span(words))
 
     def _aside(self, text: str) -> Delta:
         return self._paragraph("content", ASIDE + text)
@@ -87,19 +76,16 @@ def whole_text(ended: Ended) -> str:
     """The answer to a request that is not streamed."""
     if ended.end.stop_reason != "refusal":
         return ended.text
-    return f"{ended.text}\n\n{ASIDE}{_refusal(ended.end)}".lstrip()
+    return f"{ended.text}\n\n{ASIDE}{_why_it_stopped(ended)}".lstrip()
 
 
-def _refusal(end: r.End) -> str:
-    return _span(explain_refusal(end), REFUSAL_CHARACTERS)
+def _why_it_stopped(ended: Ended) -> str:
+    """Only a refusal quotes anybody."""
+    return _span(describe(ended)) if ended.end.stop_reason == "refusal" else describe(ended)
 
 
-def _code(call: r.Call) -> str:
-    return _span(f"{call.name} {subject_of(call)}")
-
-
-def _span(text: str, limit: int = SUBJECT_CHARACTERS) -> str:
+def _span(text: str) -> str:
     """A Markdown code span that nothing in `text` can close."""
-    text = one_line(text[:limit]).strip() + ("…" if len(text) > limit else "")
+    text = one_line(text[:SPAN_CHARACTERS]).strip() + ("…" if len(text) > SPAN_CHARACTERS else "")
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}"

@@ -20,7 +20,7 @@ from .. import sse
 from ..bodies import error_response, json_response
 from ..site import SITE, Site
 from .background import background_answer
-from .deltas import Delta, Narrator, whole_text
+from .deltas import Delta, Deltas, whole_text
 from .find_session import place
 from .request import Chat, read_chat
 
@@ -98,11 +98,11 @@ async def _respond(
     headers = {"X-Perdure-Session": session}
     console = f"http://127.0.0.1:{request.get_extra_info('sockname', ('', 0))[1]}/#/sessions/{session}"
     if chat.stream:
-        return await sse.stream(request, _chunks(answer, Narrator(console), first, rest), headers)
-    event, narrator, notices = first, Narrator(console), ""
+        return await sse.stream(request, _chunks(answer, Deltas(console), first, rest), headers)
+    event, deltas, notices = first, Deltas(console), ""
     while not isinstance(event, Ended):
         if isinstance(event, Logged) and isinstance(event.record, Notice):
-            notices += narrator.tell(event)["reasoning_content"]
+            notices += deltas.tell(event)["reasoning_content"]
         if isinstance(event, Logged) and isinstance(event.record, Question):
             about = {"session": session, "turn": event.record.turn}
             log.warning("A request that is not streamed waits for a permission at %s", console, extra=about)
@@ -116,11 +116,11 @@ async def _respond(
 
 
 async def _chunks(
-    answer: Answer, narrator: Narrator, event: Message, rest: AsyncGenerator[Message, None]
+    answer: Answer, deltas: Deltas, event: Message, rest: AsyncGenerator[Message, None]
 ) -> AsyncGenerator[bytes, None]:
     yield answer.chunk({"role": "assistant", "content": ""})
     while True:
-        if delta := narrator.tell(event):
+        if delta := deltas.tell(event):
             yield answer.chunk(delta)
         if isinstance(event, Ended):
             break

@@ -18,7 +18,7 @@ from .....protocol.errors import PerdureError
 from .....protocol.messages.calls import Invocation, Outcome
 from .....protocol.messages.vm import Owner
 from .....protocol.paths import Home
-from .....protocol.session.tools import VERBS
+from .....protocol.session.tools import TOOLS
 from ... import hints
 from ...connection import Connection
 from ...dispatch import Lost
@@ -88,7 +88,7 @@ class Qemu(Driver):
         await self._mirror(spec).copy_in()
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
-        if VERBS[call.name].kind == "read" and outcome.status == "ok":  # it changed nothing, and a scan takes time
+        if TOOLS[call.name].kind == "read" and outcome.status == "ok":  # it changed nothing, and a scan takes time
             return outcome
         outcome = hints.explained(spec, call, outcome)
         return hints.noted(outcome, await self._mirror(spec).copy_out())

@@ -1,0 +1,91 @@
+"""The table of tools, and what is made of a call's arguments."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from perdure.protocol.errors import PerdureError
+from perdure.protocol.messages.calls import Invocation
+from perdure.protocol.messages.memory import Consult
+from perdure.protocol.session.records import Call, Diff
+from perdure.protocol.session.tools import TOOLS, arguments_of, proposed_change, subject_of
+from perdure.protocol.views.wording import whole_call
+from perdure.protocol.wire import frames
+
+
+def call(tool, /, **arguments):
+    return Call("id", tool, json.dumps(arguments))
+
+
+def test_a_schema_says_which_arguments_may_be_left_out():
+    assert TOOLS["click"].tool.parameters == {
+        "type": "object",
+        "properties": {
+            "x": {"type": "integer"},
+            "y": {"type": "integer"},
+            "button": {"type": "string", "enum": ["left", "middle", "right"]},
+            "count": {"type": "integer"},
+        },
+        "required": ["x", "y"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("made", "arguments"),
+    [
+        (call("read_file", path="a", offset="5", limit=2.0), {"path": "a", "offset": 5, "limit": 2}),
+        (call("run", timeout_s=None, command="ls", shell="zsh"), {"command": "ls"}),
+        (Call("id", "screenshot", " "), {}),
+        (Call("id", "run", '{"command": "a\nb"}'), {"command": "a\nb"}),
+        (call("server__tool", anything=[1]), {"anything": [1]}),
+    ],
+)
+def test_arguments_are_read_as_models_write_them(made, arguments):
+    assert arguments_of(made) == arguments
+
+
+@pytest.mark.parametrize(
+    ("made", "cause"),
+    [
+        (call("run"), "`command`"),
+        (call("run", command=None), "command"),
+        (call("run", command=5), "command"),
+        (call("run", command="ls", timeout_s="nan"), "out of range"),
+        (call("read_file", path="a", offset=True), "offset"),
+        (call("read_file", path="a", offset="1e30"), "offset|out of range"),
+        (call("task", number=1, status="done"), "status"),
+        (call("plan", tasks=[{}]), "tasks"),
+        (Call("id", "run", "[]"), "not a JSON object"),
+        (Call("id", "run", "{"), "not valid JSON"),
+    ],
+)
+def test_unusable_arguments_are_refused_with_their_cause(made, cause):
+    with pytest.raises(PerdureError, match=cause):
+        arguments_of(made)
+
+
+@given(st.sampled_from(sorted(TOOLS)), st.data())
+def test_any_arguments_are_refused_or_fit_a_frame(name, data):
+    values = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.lists(st.text())
+    made = call(name, **{field: data.draw(values) for field in TOOLS[name].arguments.__struct_fields__})
+    try:
+        request = Consult(Invocation("id", "a", 1, "/", name, arguments_of(made)))
+    except PerdureError as error:
+        assert error.problem.type == "invalid_arguments" and subject_of(made) == made.arguments
+    else:
+        assert frames.decode(frames.encode(1, request)).message() == request
+
+
+@pytest.mark.parametrize(
+    ("made", "shown", "change"),
+    [
+        (call("run", command="rm x", timeout_s=5), "run rm x", None),
+        (call("write_file", path="a", content="b"), 'write_file {"path": "a", "content": "b"}', Diff("a", None, "b")),
+        (call("edit_file", path="a"), 'edit_file {"path": "a"}', None),
+        (call("server__tool", text="a"), 'server__tool {"text": "a"}', None),
+    ],
+)
+def test_a_question_leaves_out_no_text_of_its_call(made, shown, change):
+    assert (whole_call(made), proposed_change(made)) == (shown, change)
