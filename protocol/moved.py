@@ -26,7 +26,7 @@ MOVED = {
     "protocol.journal": ["protocol.store.process_log"],
     "protocol.lines": ["protocol.store.codec"],
     "protocol.link": ["protocol.wire.link"],
-    "protocol.log": ["protocol.store.reader"],
+    "protocol.log": ["protocol.store.reader", "protocol.session.checkpoint"],
     "protocol.peer": ["protocol.wire.peer"],
     "protocol.records": ["protocol.session.records"],
     "protocol.report": ["protocol.views.report"],
@@ -45,6 +45,7 @@ MOVED = {
 }
 # Names that changed as well, by their old module.
 RENAMED = {
+    "protocol.log": {"restore": "stored_state", "snapshot": "checkpoint_of"},
     "protocol.report": {"Deed": "ReportedCall"},
     "protocol.tools": {"Verb": "BuiltIn", "VERBS": "TOOLS", "SCREEN_VERBS": "SCREEN_TOOLS"},
 }

@@ -11,11 +11,11 @@ import msgspec
 
 from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
-from ...protocol.session.fold import fold
+from ...protocol.session.checkpoint import fold_log
 from ...protocol.session.records import Damage, Entry
 from ...protocol.session.state import State
 from ...protocol.store import verify as checks
-from ...protocol.store.reader import Log, restore
+from ...protocol.store.reader import Log
 from ...protocol.text import escape_line_breaks, one_line, printable
 from ...protocol.views import listing
 from ...protocol.views.report import report as report_of
@@ -158,11 +158,7 @@ def _entries(log: Log) -> list[Entry]:
 def _conversation(entries: list[Entry]) -> tuple[State, list[Message]]:
     """The revision and the messages come from one read, so they agree even while a turn is running."""
     messages = [one for one in transcript(entries) if one.role != "user" or one.content or one.images]
-    # From the last checkpoint, like the loop: damage before it must not make our revision differ from the loop's.
-    for place in reversed(range(len(entries))):
-        if state := restore(entries[place]):
-            return fold(entries[place:], state), messages
-    return fold(entries), messages
+    return fold_log(entries), messages
 
 
 def _document(session: str, state: State, messages: list[Message]) -> dict[str, Any]:

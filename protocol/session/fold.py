@@ -1,17 +1,23 @@
-"""The fold: a session's records, in order, give its state. No clock, disk or setting has a say.
+"""The fold: a session's records, in order, give its state.
+
+The log is the only truth, and this is how it is read. The loop changes a session only by appending a record and
+passing it through `apply`, and a new loop passes the same records through the same function. So a state that was
+recovered is the state that was lost, and recovery needs no code of its own. That holds as long as no clock, disk or
+setting has a say here.
 
 Any sequence of entries folds. Damage can take away any record, so none is assumed to have come before.
 """
 
 from collections.abc import Iterable
 from hashlib import blake2b
+from typing import assert_never
 
 import msgspec
 
 from . import records as r
 from .billing import charge, day_of
 from .history import History
-from .state import MAX_CALL_IDS, MAX_CYCLE, MAX_KEYS, MAX_QUIRKS, MAX_STRIKES, Round, State, Turn
+from .state import MAX_CALL_IDS, MAX_CYCLE, MAX_KEYS, MAX_NOTICES, MAX_QUIRKS, MAX_STRIKES, OpenCall, Round, State, Turn
 from .usage import Totals, estimate_tokens
 
 TITLE_CHARACTERS = 80
@@ -29,15 +35,17 @@ def apply(state: State, entry: r.Entry) -> None:
     if isinstance(entry, r.Damage):
         _damage(state, entry)
         return
-    state.seq, state.updated = entry.seq, entry.time
+    state.seq = entry.seq
+    state.updated = entry.time
     if entry.turn > state.turns:
         _open_turn(state, entry)
     turn = state.open_turn if entry.turn == state.turns else None
     if key := getattr(entry, "key", ""):
         _remember(state.keys, key, entry.seq, MAX_KEYS)
     if charged := charge(state.unsettled, entry):
-        _spend(state, turn, charged[1])
-        _spend_on_day(state, *charged)
+        request, cost = charged
+        _spend(state, turn, cost)
+        _spend_on_day(state, request, cost)
     if turn:
         _advance_turn(state, turn, entry)
     _advance_session(state, entry)
@@ -55,11 +63,16 @@ def active(entries: Iterable[r.Entry]) -> list[r.AnyRecord]:
     return kept
 
 
+def title_of(prompt: str) -> str:
+    return " ".join(prompt[: 4 * TITLE_CHARACTERS].split())[:TITLE_CHARACTERS]
+
+
 def _advance_session(state: State, record: r.AnyRecord) -> None:
+    """What outlasts the turn: the history, and the session's choices."""
     match record:
         case r.User():
             state.history.add(record)
-            state.title = state.title or " ".join(record.content[: 4 * TITLE_CHARACTERS].split())[:TITLE_CHARACTERS]
+            state.title = state.title or title_of(record.content)
         case r.Request():
             state.request = record
             _learn(state, record.quirks)
@@ -72,32 +85,34 @@ def _advance_session(state: State, record: r.AnyRecord) -> None:
         case r.Result():
             state.history.add_result(record)
         case r.Miss():
-            _amend(state, record)
+            _amend_requests(state, record)
         case r.Summary():
             state.history.compact(record)
             state.surplus_tokens = 0
         case r.Start():
-            state.start, state.title = record, record.title or state.title
+            state.start = record
+            state.title = record.title or state.title
             _set_tools(state, record.tools)
         case r.Change():
             _change(state, record)
         case r.Rewind():
             _rewind(state, record)
+        case r.Steer() | r.Partial() | r.Question() | r.Answer() | r.Dispatch() | r.Notice():
+            pass
+        case r.Cancel() | r.Resume() | r.Pardon() | r.End() | r.Checkpoint():
+            pass
+        case _:
+            assert_never(record)
 
 
 def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
+    """What the next steps are decided from."""
     match record:
-        case r.Request(purpose="reply"):
-            if not turn.round.asked:
-                _read_steers(state, turn)
-                turn.round.max_output = record.max_output
-            turn.round.asked, turn.round.streaming = True, record.seq
+        case r.Request():
+            if record.purpose == "reply":
+                _begin_attempt(state, turn, record)
         case r.Reply():
-            if not record.request:  # history from elsewhere has no requests to read its steers
-                _read_steers(state, turn)
-            turn.rounds += 1
-            turn.round, turn.strikes = Round(), 0
-            turn.reply, turn.answered = record, 0
+            _end_round(state, turn, record)
         case r.End():
             _read_steers(state, turn)
             if record.refusal:
@@ -111,53 +126,84 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
         case r.Summary():
             turn.round.misses = [miss for miss in turn.round.misses if miss.remedy == "compact"]
             turn.strikes = 0
-        case r.CallRecord() if turn.reply and (record.reply, record.index) == (turn.reply.seq, turn.answered):
-            _advance_call(state, turn, record)
+        case r.Question() | r.Answer() | r.Dispatch() | r.Result():
+            if call := turn.open_call(record):
+                _advance_call(state, turn, call, record)
         case r.Steer():
             turn.unread.append(record)
+        case r.Notice():
+            turn.notices = [*turn.notices, record.text][-MAX_NOTICES:]
         case r.Cancel():
             turn.cancelled = True
         case r.Resume():
             turn.strikes += 1
         case r.Pardon():
             turn.strikes = 0
+        case r.User() | r.Start() | r.Change() | r.Rewind() | r.Checkpoint():
+            pass
+        case _:
+            assert_never(record)
     if getattr(record, "usage", None):
         turn.reported = True
 
 
-def _advance_call(state: State, turn: Turn, record: r.CallRecord) -> None:
-    if (call := turn.call) is None:
-        return
+def _begin_attempt(state: State, turn: Turn, request: r.Request) -> None:
+    if not turn.round.asked:
+        _read_steers(state, turn)
+        turn.round.max_output = request.max_output
+    turn.round.asked = True
+    turn.round.streaming = request.seq
+
+
+def _end_round(state: State, turn: Turn, reply: r.Reply) -> None:
+    if not reply.request:  # history from elsewhere has no requests to read its steers
+        _read_steers(state, turn)
+    turn.rounds += 1
+    turn.round = Round()
+    turn.strikes = 0
+    turn.reply = reply
+    turn.open_calls = [OpenCall(reply.seq, index, call) for index, call in enumerate(reply.calls)]
+
+
+def _advance_call(
+    state: State, turn: Turn, call: OpenCall, record: r.Question | r.Answer | r.Dispatch | r.Result
+) -> None:
     match record:
         case r.Question():
-            turn.question, turn.answer = record, None
-        case r.Answer() if turn.question:
-            turn.answer = record
-            if record.verdict in ("allow_always", "deny_always"):
-                state.standing[turn.question.about.name] = record.verdict
+            call.question = record
+            call.answer = None
+        case r.Answer():
+            if call.question:
+                call.answer = record
+                if record.verdict in ("allow_always", "deny_always"):
+                    state.standing[call.question.about.name] = record.verdict
         case r.Dispatch():
-            turn.dispatch = record
-            turn.backend, turn.screen = turn.backend or record.backend, turn.screen or record.screen
-            turn.calls[call.name] = turn.calls.get(call.name, 0) + 1
+            call.dispatch = record
+            turn.backend = turn.backend or record.backend
+            turn.screen = turn.screen or record.screen
+            turn.calls[call.call.name] = turn.calls.get(call.call.name, 0) + 1
         case r.Result():
-            turn.answered += 1
-            turn.question = turn.answer = turn.dispatch = None
+            turn.open_calls.remove(call)
             if turn.strikes <= MAX_STRIKES:  # past that, a result only closes a call that was given up
                 turn.strikes = 0
-            if turn.call is None:
+            if not turn.open_calls:
                 _count_repeats(state, turn, record)
             if record.spent:
                 _spend(state, turn, record.spent)
+        case _:
+            assert_never(record)
 
 
 def _count_repeats(state: State, turn: Turn, last: r.Result) -> None:
+    """Compare the round that `last` completes with the few before it."""
     assert turn.reply
-    results = [*state.history.exchanges[-1].results, last] if state.history.exchanges else [last]
-    seen = [(call.name, call.arguments) for call in turn.reply.calls], [(one.text, one.images) for one in results]
-    digest = blake2b(msgspec.json.encode(seen), digest_size=8).hexdigest()
-    turn.echoes = [
-        echoes + 1 if digest == earlier else 0 for earlier, echoes in zip(turn.doings, [*turn.echoes, 0], strict=False)
-    ]
+    earlier = state.history.exchanges[-1].results if state.history.exchanges else []
+    results = sorted([*earlier, last], key=lambda result: result.index)
+    asked = [(call.name, call.arguments) for call in turn.reply.calls]
+    got = [(result.text, result.images) for result in results]
+    digest = blake2b(msgspec.json.encode((asked, got)), digest_size=8).hexdigest()
+    runs = zip(turn.doings, [*turn.echoes, 0], strict=False)
+    turn.echoes = [echoes + 1 if digest == before else 0 for before, echoes in runs]
     turn.doings = [digest, *turn.doings][:MAX_CYCLE]
 
 
@@ -192,7 +238,7 @@ def _miss(turn: Turn, miss: r.Miss) -> None:
         turn.round.misses = [one for one in turn.round.misses if one.remedy == "compact" or one is miss]
 
 
-def _amend(state: State, miss: r.Miss) -> None:
+def _amend_requests(state: State, miss: r.Miss) -> None:
     """What a miss changes in the requests that follow it."""
     if miss.rejected == "images":
         state.history.reject_images()
@@ -213,7 +259,8 @@ def _learn(state: State, quirks: list[r.Quirk]) -> None:
 
 def _change(state: State, change: r.Change) -> None:
     if change.model is not None:
-        state.model, state.surplus_tokens = change.model, 0
+        state.model = change.model
+        state.surplus_tokens = 0
     if change.approval is not None:
         state.approval = change.approval
     if change.tools is not None:
@@ -235,6 +282,7 @@ def _rewind(state: State, rewind: r.Rewind) -> None:
         state.history = msgspec.convert(rewind.history, History)
     except msgspec.ValidationError:
         state.history = History()  # what was undone must not reach the model, whatever else is lost to it
+    state.history.upgrade_from(rewind.version)
 
 
 def _damage(state: State, damage: r.Damage) -> None:
@@ -255,7 +303,8 @@ def _spend(state: State, turn: Turn | None, change: Totals) -> None:
 def _spend_on_day(state: State, request: r.Request, change: Totals) -> None:
     day = day_of(request.time)
     if day > state.day:
-        state.day, state.day_usage = day, Totals()
+        state.day = day
+        state.day_usage = Totals()
     if day == state.day:
         state.day_usage += change
 

@@ -1,5 +1,6 @@
 """A session's active messages: the part that the model is sent, and a revision of the whole."""
 
+from bisect import insort
 from collections.abc import Iterable
 from hashlib import blake2b
 
@@ -21,7 +22,7 @@ class Exchange(Struct, omit_defaults=True):
 
     message: User | Steer | Reply
     tokens: int
-    results: list[Result] = []
+    results: list[Result] = []  # in the order of the calls, whichever finished first
     images_rejected: bool = False
 
     @property
@@ -59,7 +60,7 @@ class History(Struct, omit_defaults=True):
         if not self.exchanges or self.exchanges[-1].message.seq != result.reply:
             self.tokens -= tokens  # its reply was damaged, so the model is never sent it
             return
-        self.exchanges[-1].results.append(result)
+        insort(self.exchanges[-1].results, result, key=lambda result: result.index)
         self.exchanges[-1].tokens += tokens
         if result.images:
             self._show_images(result.reply)
@@ -90,10 +91,10 @@ class History(Struct, omit_defaults=True):
             return []
         return [one for one in self.exchanges if one.message.seq in self.pictured and one.images]
 
-    def list_prompts_images(self) -> None:
-        """For a history of the first release, in which prompts showed their images for ever and were not listed."""
+    def upgrade_from(self, version: int) -> None:
+        """For a history that was stored. In version 0, prompts showed their images for ever and were not listed."""
         prompts = [one.message.seq for one in self.exchanges if not isinstance(one.message, Reply) and one.images]
-        if prompts:
+        if prompts and version == 0:
             self._show_images(*prompts)
 
     def _keep(self, exchanges: list[Exchange]) -> None:

@@ -11,7 +11,7 @@ from ..errors import Problem
 from ..settings import Approval, Backend
 from .usage import Totals, Usage
 
-FORMAT = 1
+FORMAT = 2
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
 Verdict = Literal["allow", "allow_always", "deny", "deny_always", "expired"]
@@ -271,6 +271,7 @@ class Rewind(Record, frozen=True, kw_only=True):
     to_turn: int
     history: dict[str, Any] = {}
     key: str = ""
+    version: int = 0  # of the state that `history` is a part of
 
 
 class Checkpoint(Record, frozen=True, kw_only=True):
@@ -278,7 +279,7 @@ class Checkpoint(Record, frozen=True, kw_only=True):
 
     format: int
     state: dict[str, Any]
-    version: int = 0  # of the fold's rules
+    version: int = 0  # of the state
 
 
 AnyRecord = (

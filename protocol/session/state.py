@@ -7,6 +7,7 @@ from .history import History
 from .records import (
     Answer,
     Call,
+    CallRecord,
     Dispatch,
     End,
     Miss,
@@ -22,10 +23,12 @@ from .records import (
 )
 from .usage import Totals
 
-VERSION = 1  # raised when the same records come to fold into another state
+# Raise it when a field here or in `History` changes, or the same records come to fold into another state.
+VERSION = 2
 MAX_KEYS = 1000  # a key is recognised until this many newer ones follow it in its session
 MAX_CALL_IDS = 1000
 MAX_QUIRKS = 64
+MAX_NOTICES = 64
 MAX_CYCLE = 4  # rounds
 MAX_STRIKES = 5  # a turn with more is given up
 
@@ -39,13 +42,30 @@ class Round(Struct, omit_defaults=True):
     misses: list[Miss] = []
 
 
+class OpenCall(Struct, omit_defaults=True):
+    """A call that has no result yet, and how far it has come."""
+
+    reply: int  # the `seq` of the reply that made it
+    index: int  # its place in that reply
+    call: Call
+    question: Question | None = None
+    answer: Answer | None = None
+    dispatch: Dispatch | None = None
+
+    @property
+    def open_question(self) -> Question | None:
+        return self.question if self.answer is None else None
+
+
 class Turn(Struct, omit_defaults=True):
     user: User
     end: End | None = None
     cancelled: bool = False
     damaged: bool = False
     strikes: int = 0  # resumes since it last made progress
+    follows: str = ""  # the type of the problem that the turn before ended with
     unread: list[Steer] = []
+    notices: list[str] = []  # the latest, so that none is given twice
 
     rounds: int = 0  # replies so far
     round: Round = field(default_factory=Round)
@@ -55,19 +75,14 @@ class Turn(Struct, omit_defaults=True):
     usage: Totals = Totals()
     reported: bool = False  # whether any provider reported usage in this turn
 
-    # Calls run in order, so the four after `reply` are all about its first call without a result.
-    reply: Reply | None = None
-    answered: int = 0
-    question: Question | None = None
-    answer: Answer | None = None
-    dispatch: Dispatch | None = None
-
+    reply: Reply | None = None  # the latest
+    # The open calls are listed, not the finished ones, so that whatever is lost can never make a call run again.
+    open_calls: list[OpenCall] = []
     calls: dict[str, int] = {}  # how often each tool was called
     backend: Backend | None = None  # of the machine that the turn began on
     screen: bool = False
     doings: list[str] = []  # a digest of the calls and results of each of the latest rounds, newest first
     echoes: list[int] = []  # for each of those distances, how many rounds in a row equalled the one that far back
-    follows: str = ""  # the type of the problem that the turn before ended with
 
     @property
     def repeats(self) -> int:
@@ -75,13 +90,36 @@ class Turn(Struct, omit_defaults=True):
         return max((1 + echoes // period for period, echoes in enumerate(self.echoes, 1)), default=0)
 
     @property
-    def call(self) -> Call | None:
-        """The first call without a result."""
-        return self.reply.calls[self.answered] if self.reply and self.answered < len(self.reply.calls) else None
+    def open_question(self) -> Question | None:
+        return next((call.open_question for call in self.open_calls if call.open_question), None)
+
+    def open_call(self, record: CallRecord) -> OpenCall | None:
+        """The one that a record is about."""
+        return next(
+            (call for call in self.open_calls if (call.reply, call.index) == (record.reply, record.index)), None
+        )
+
+    # For programs written against the first release, in which a turn knew only its first open call.
 
     @property
-    def open_question(self) -> Question | None:
-        return self.question if self.answer is None else None
+    def answered(self) -> int:
+        return len(self.reply.calls) - len(self.open_calls) if self.reply else 0
+
+    @property
+    def call(self) -> Call | None:
+        return self.open_calls[0].call if self.open_calls else None
+
+    @property
+    def question(self) -> Question | None:
+        return self.open_calls[0].question if self.open_calls else None
+
+    @property
+    def answer(self) -> Answer | None:
+        return self.open_calls[0].answer if self.open_calls else None
+
+    @property
+    def dispatch(self) -> Dispatch | None:
+        return self.open_calls[0].dispatch if self.open_calls else None
 
 
 class State(Struct, omit_defaults=True):

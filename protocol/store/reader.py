@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
-
 from ..errors import PerdureError, no_such_session
 from ..paths import Home, is_name
+from ..session.checkpoint import current_state, stored_state
 from ..session.fold import fold
-from ..session.records import FORMAT, Checkpoint, Entry
-from ..session.state import VERSION, State
+from ..session.records import FORMAT, Checkpoint, Damage, Entry
+from ..session.state import State
 from .codec import Scan, read_head, scan
 from .disk import Disk, LocalDisk
 
@@ -49,29 +48,44 @@ class Log:
         for segment in self.segments:
             yield from self.scan(segment).entries
 
-    def since_checkpoint(self, seq: int | None = None) -> tuple[State, list[Scan]]:
+    def since_checkpoint(self, seq: int | None = None, *, any_version: bool = False) -> tuple[State, list[Scan]]:
         """The newest usable checkpoint (at or before `seq`, if given) and the segments from there on.
 
-        With `seq`, they end with the one that holds the record after it.
+        With `seq`, they end with the one that holds the record after it. `any_version` is for a glance at many
+        sessions: it spares the earlier segments of an old one, and gives a state that nothing may act on.
         """
         scans: list[Scan] = []
+        outdated: State | None = None  # in the checkpoint that opens `scans`
         for segment in reversed(self.segments):
-            scans.insert(0, self.scan(segment))
-            first = next(iter(scans[0].entries), None)
+            found = self._scan_if_whole(segment, outdated.seq) if outdated else self.scan(segment)
+            if found is None:
+                break
+            scans.insert(0, found)
+            first = found.entries[0] if segment and found.entries else None
             if seq is not None and isinstance(first, Checkpoint) and first.seq > seq + 1:
                 scans.clear()
-            elif segment and (state := restore(first)):
+            elif state := stored_state(first) if any_version else current_state(first):
                 return state, scans
-        return State(), scans
+            else:
+                outdated = stored_state(first)
+        return outdated or State(), scans
 
-    def state(self) -> State:
-        state, scans = self.since_checkpoint()
+    def state(self, *, any_version: bool = False) -> State:
+        state, scans = self.since_checkpoint(any_version=any_version)
         return fold((entry for found in scans for entry in found.entries), state)
 
     def blob(self, name: str) -> bytes:
         if not _BLOB.fullmatch(name):
             raise PerdureError("invalid_request", f"{name[:80]!r} is not the name of a blob.")
         return self._read(self.folder / "blobs" / name)
+
+    def _scan_if_whole(self, segment: int, last_seq: int) -> Scan | None:
+        try:
+            found = self.scan(segment)
+        except PerdureError:
+            return None
+        seqs = [entry.seq for entry in found.entries if not isinstance(entry, Damage)]
+        return found if len(seqs) == len(found.entries) and seqs[-1:] == [last_seq] else None
 
     def _read(self, path: Path, offset: int = 0) -> bytes:
         try:
@@ -81,20 +95,3 @@ class Log:
                 raise no_such_session(self.session) from error
             message = f"Could not read {path}: {error.strerror}."
             raise PerdureError("storage", message, "Run `perdure sessions verify`.") from error
-
-
-def restore(entry: Entry | None) -> State | None:
-    """The state that a checkpoint holds, or None if `entry` is no usable checkpoint."""
-    if not isinstance(entry, Checkpoint):
-        return None
-    try:
-        state = msgspec.convert(entry.state, State, str_keys=True)
-    except msgspec.ValidationError:
-        return None
-    if entry.version < 1:
-        state.history.list_prompts_images()
-    return state
-
-
-def snapshot(state: State) -> Checkpoint:
-    return Checkpoint(format=FORMAT, state=msgspec.to_builtins(state, str_keys=True), version=VERSION)

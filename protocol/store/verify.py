@@ -13,11 +13,12 @@ from msgspec import Struct
 from ..errors import PerdureError
 from ..paths import Home
 from ..session import records as r
+from ..session.checkpoint import checkpoint_of, stored_state
 from ..session.fold import apply
 from ..session.state import VERSION, State
 from .codec import scan
 from .disk import Disk, LocalDisk
-from .reader import Log, restore, session_ids, snapshot
+from .reader import Log, session_ids
 
 RESTORE = "Restore the file from a backup. Without one, the session goes on with the records that can be read."
 UNOPENED = "Restore the file from a backup. Without one, export the session as jsonl and import it under a new id."
@@ -121,17 +122,23 @@ class _Audit:
         yield from ((message, REPLACE) for message in self._check_blobs(record))
 
     def _checkpoint(self, checkpoint: r.Checkpoint) -> Iterator[tuple[str, str]]:
-        if (stored := restore(checkpoint)) is None:
+        if (stored := stored_state(checkpoint)) is None:
             yield "the checkpoint's state cannot be read, so opening the session reads the segment before", REFOLD
             return
-        if self._whole and checkpoint.version == VERSION and (folded := restore(snapshot(self._state))):
-            apply(stored, checkpoint)
-            apply(folded, checkpoint)
-            if differing := [
-                name for name in State.__struct_fields__ if getattr(stored, name) != getattr(folded, name)
-            ]:
+        if self._whole:
+            if checkpoint.version != VERSION:
+                return  # the loop passes it over too
+            if differing := self._differences(stored, checkpoint):
                 yield f"the checkpoint differs from a full fold in: {', '.join(differing)}", REFOLD
-        self._state, self._whole = stored, True  # as the loop went on
+        self._state = stored  # as the loop went on
+        self._whole = True
+
+    def _differences(self, stored: State, checkpoint: r.Checkpoint) -> list[str]:
+        folded = stored_state(checkpoint_of(self._state))
+        assert folded
+        apply(stored, checkpoint)
+        apply(folded, checkpoint)
+        return [name for name in State.__struct_fields__ if getattr(stored, name) != getattr(folded, name)]
 
     def _check_blobs(self, record: r.AnyRecord) -> Iterator[str]:
         names = {image.blob for image in getattr(record, "images", ())} | {getattr(record, "blob", "")}

@@ -149,7 +149,7 @@ def _describe(home: Home, place: Place) -> Listed | None:
     """None for a folder that holds no log, as when the session was deleted a moment ago."""
     updated, session = place[0] / 1e9, place[1]
     try:
-        state = Log(home, session).state()
+        state = Log(home, session).state(any_version=True)
     except PerdureError as error:
         return None if error.problem.type == "no_such_session" else Listed(session, updated, problem=error.problem)
     except OSError as error:

@@ -247,7 +247,7 @@ def test_an_open_turn_that_holds_damage_fails_and_dispatches_nothing(talk):
 
 
 def test_a_log_of_a_newer_format_is_refused_and_not_touched(talk):
-    newer = codec.seal(b'{"kind":"start","seq":1,"format":2,"shape":"unheard of"}')
+    newer = codec.seal(b'{"kind":"start","seq":1,"format":99,"shape":"unheard of"}')
     edit_log(talk, lambda data: newer)
     assert talk.turn().problem.type == "newer_format"
     assert log_of(talk).read_bytes() == newer

@@ -1,24 +1,19 @@
 """The reader and the fold take any bytes and any records, and the request builder any state."""
 
 import json
-import shutil
-from pathlib import Path
 
-import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from perdure.protocol.errors import Problem
 from perdure.protocol.session import records as r
+from perdure.protocol.session.checkpoint import checkpoint_of, current_state
 from perdure.protocol.session.fold import active, fold
-from perdure.protocol.session.history import Exchange, History
 from perdure.protocol.session.state import State
 from perdure.protocol.session.usage import Totals, Usage
 from perdure.protocol.settings import Model, Settings
 from perdure.protocol.store import codec
-from perdure.protocol.store.reader import Log, restore, snapshot
-from perdure.protocol.store.verify import verify
 from perdure.protocol.views.transcript import transcript
 from perdure.workers.loop.decide.steps import next_step
 from perdure.workers.loop.model.context import Prefix
@@ -26,10 +21,8 @@ from perdure.workers.loop.model.images import left_out
 from perdure.workers.loop.model.providers import Providers
 from perdure.workers.loop.sessions.copies import first_records
 from perdure.workers.loop.sessions.events import retell
-from tests.rig import Talk, text_of
 from tests.rig.model import objection
 
-FIXTURE = Path(__file__).with_name("format-1")
 START = r.Start(seq=1, format=1, uid="u", workspace="/", system="system", tools=[])
 
 small, texts = st.integers(0, 6), st.text(max_size=6) | st.just('a\u2028\n"')
@@ -130,8 +123,8 @@ def test_any_bytes_under_a_good_checksum_are_a_record_or_damage(body):
 @given(logs(), st.data())
 def test_a_checkpoint_anywhere_folds_to_the_same_state(log, data):
     at = data.draw(st.integers(1, len(log)))
-    (checkpoint,) = codec.scan(codec.encode(snapshot(fold(log[:at])))).entries
-    assert fold(log[at:], restore(checkpoint)) == fold(log)
+    (checkpoint,) = codec.scan(codec.encode(checkpoint_of(fold(log[:at])))).entries
+    assert fold(log[at:], current_state(checkpoint)) == fold(log)
 
 
 @settings(max_examples=300)
@@ -154,22 +147,3 @@ def test_any_past_becomes_whole_turns_with_every_call_answered(log):
     assert state.open_turn is None and state.usage == Totals()
     assert state.turns == sum(isinstance(record, r.End) for record in copy)
     assert all(len(one.results) == len(getattr(one.message, "calls", ())) for one in state.history.exchanges)
-
-
-def test_a_session_written_in_format_1_opens_whole_and_goes_on(stack, model):
-    shutil.copytree(FIXTURE, stack.home.session("a"))
-    log = Log(stack.home, "a")
-    assert {type(entry) for entry in log.entries()} >= {r.Checkpoint, r.Rewind, r.Summary, r.Partial, r.Answer, r.Steer}
-    assert not verify(stack.home, "a")
-    state, expected = log.state(), json.loads(FIXTURE.with_suffix(".json").read_text())
-    assert [[one.role, one.content] for one in transcript(log.entries())] == expected["messages"]
-    assert (state.revision("a"), msgspec.to_builtins(state.usage)) == (expected["revision"], expected["usage"])
-    assert Talk(stack).turn().end.turn == expected["turns"] + 1
-    assert "The gist." in text_of(model.requests[0]["messages"][1]) and b"data:image/png" in model.bodies[0]
-
-
-def test_the_images_of_prompts_in_a_checkpoint_of_the_first_release_are_shown_and_aged():
-    prompts = [r.User(seq=n, turn=n, content="", images=[r.Image("0" * 64, "image/png")]) for n in range(1, 10)]
-    for count, shown in ((2, [1, 2]), (9, [7, 8, 9])):
-        state = State(history=History(exchanges=[Exchange(prompt, 1508) for prompt in prompts[:count]]))
-        assert restore(replace(snapshot(state), version=0)).history.pictured == shown

@@ -10,6 +10,7 @@ from ...protocol.errors import PerdureError, Problem
 from ...protocol.messages.vm import ListTools, ToolList
 from ...protocol.session import records as r
 from ...protocol.session.state import MAX_STRIKES, Turn
+from .decide.recovery import after_restore
 from .decide.steps import SUSPECT_STRIKES, Abort, Ask, Await, Finish, Invoke, Step, early_ending, next_step
 from .model.caller import Asker
 from .sessions.baseline import built_in_tools
@@ -40,6 +41,8 @@ class Driver:
         """`probation` is given for a turn that an earlier loop left open. Raises only if the log cannot be written."""
         if probation:
             self.resumed = True
+            if self.session.backup_time is not None:
+                self.session.extend(after_restore(self.turn, self.session.backup_time))
             self.session.end_stream(keep=True)
             await self._interruptibly(self._resume(probation))
         while self.turn.end is None:

@@ -13,6 +13,7 @@ from ...protocol.messages.memory import SessionUpdated
 from ...protocol.messages.vm import KeepServers, Retire
 from ...protocol.session import records as r
 from ...protocol.session.fold import active, fold
+from ...protocol.session.state import VERSION
 from ...protocol.store.reader import Log
 from ...protocol.wire.frames import Ok
 from ..server import Caller, Handlers
@@ -219,7 +220,9 @@ class Managing:
             refuse_if_busy(source)
             to_turn = _checked_turn(source, source.state.turns if request.to_turn is None else request.to_turn)
             state = source.state
-            start = replace(source.start, time=0.0, uid=self._world.token(), tools=state.tools, key=request.key)
+            start = replace(
+                source.start, format=r.FORMAT, time=0.0, uid=self._world.token(), tools=state.tools, key=request.key
+            )
             start = replace(start, chat=request.chat, source=f"fork:{source.id}", parent=None)
             chosen = r.Change(model=state.model, approval=state.approval)
             await source.synced()
@@ -242,7 +245,9 @@ class Managing:
                 refuse_if_busy(session)
                 if revision != state.revision(session.id):
                     raise PerdureError.of(STALE)
-                session.append(r.Rewind(to_turn=to_turn, history=msgspec.to_builtins(history), key=request.key))
+                session.append(
+                    r.Rewind(to_turn=to_turn, history=msgspec.to_builtins(history), key=request.key, version=VERSION)
+                )
                 session.roll()
             info = await self._info(session)
             self._world.memory.hint(SessionUpdated(session.id, 0))

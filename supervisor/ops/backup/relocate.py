@@ -1,13 +1,10 @@
-"""What must change in an unpacked home before a stack may start in it.
+"""What must change in an unpacked home before a stack may start in it: its open turns, and the paths into it.
 
-After a crash the log is the whole past, so a turn can go on. After a restore it is not: the turn went on after the
-backup, and any call that it would make next may have run already. So it is cancelled, its open calls unknown.
+No record is added here. The loop cancels those turns, and the paths are changed in a copy that nothing has read yet.
 """
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -16,26 +13,22 @@ from msgspec.structs import replace
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home, is_name
 from ....protocol.session import records as r
-from ....protocol.session.fold import fold
-from ....protocol.session.state import Turn
+from ....protocol.session.checkpoint import stored_state
 from ....protocol.store import codec, facts
 from ....protocol.store.disk import LocalDisk, write_whole
-from ....protocol.store.reader import Log, restore, session_ids
-from ....protocol.store.writer import Writer
+from ....protocol.store.reader import Log, session_ids
+from ....protocol.store.restore_note import leave_note
 from .archive import PROFILES, WORKSPACES
 
-UNKNOWN = (
-    "The outcome of this call is unknown: the session was restored from a backup that was taken before its result. "
-    "It may have taken effect, and so may later calls that this history lacks. Check before you repeat any."
-)
 
+class Relocation:
+    def __init__(self, taken: float) -> None:
+        self.sessions = 0
+        self.cancelled: list[str] = []
+        self._taken = taken
+        self._disk = LocalDisk()
 
-class Settler:
-    def __init__(self, taken: float, now: float) -> None:
-        self.sessions, self.cancelled = 0, list[str]()
-        self._taken, self._now, self._disk = taken, now, LocalDisk()
-
-    def settle(self, home: Home, was: Path, will_be: Path, prefix: str = "") -> None:
+    def prepare(self, home: Home, was: Path, will_be: Path, prefix: str = "") -> None:
         """`home` is the unpacked copy of the home at `was`, and is about to be moved to `will_be`."""
         old, new = was / WORKSPACES, will_be / WORKSPACES
         for log in _logs(home):
@@ -43,41 +36,21 @@ class Settler:
             if old != new:
                 for segment in log.segments:
                     self._move_session(log.path(segment), old, new)
-            if self._cancel_turn(home, log):
+            if (state := log.state()).open_turn:
+                leave_note(self._disk, home, log.session, state.turns, self._taken)
                 self.cancelled.append(prefix + log.session)
+            else:
+                self._disk.remove(home.open_turns / log.session)
         self._move_facts(home, Path(os.path.realpath(old)), Path(os.path.realpath(new)))
         for name in filter(is_name, self._disk.names(home.root / PROFILES)):
             place = Path(PROFILES, name)
-            self.settle(Home(home.root / place), was / place, will_be / place, f"{prefix}{name}/")
-
-    def _cancel_turn(self, home: Home, log: Log) -> bool:
-        """The loop writes the ending, and so keeps the text that had streamed, which is in the turn's marker."""
-        state, scans = log.since_checkpoint()
-        turn = fold((entry for found in scans for entry in found.entries), state).open_turn
-        if turn is None:
-            self._disk.remove(home.open_turns / log.session)
-            return False
-        records = enumerate(self._endings(turn), state.seq + 1)
-        dated = (replace(record, seq=seq, time=round(self._now, 3), turn=state.turns) for seq, record in records)
-        with closing(Writer(log, scans[-1])) as writer:
-            writer.append(b"".join(map(codec.encode, dated)))
-        self._disk.make_folder(home.open_turns)
-        self._disk.open(home.open_turns / log.session).close()
-        self._disk.sync_folder(home.open_turns)
-        self._disk.sync_folder(home.sessions)
-        return True
-
-    def _endings(self, turn: Turn) -> Iterator[r.AnyRecord]:
-        taken = f"{datetime.fromtimestamp(self._taken, UTC):%Y-%m-%d %H:%M:%S} UTC"
-        yield r.Notice(text=f"Restored from a backup of {taken}. What this turn did after that is not known.")
-        if turn.reply:
-            for index in range(turn.answered, len(turn.reply.calls)):
-                yield r.Result(reply=turn.reply.seq, index=index, status="unknown", text=UNKNOWN)
-        if not turn.cancelled:
-            yield r.Cancel()
+            self.prepare(Home(home.root / place), was / place, will_be / place, f"{prefix}{name}/")
 
     def _move_session(self, segment: Path, old: Path, new: Path) -> None:
-        """Otherwise a session whose workspace is in the home would go on working in the old home."""
+        """Otherwise a session whose workspace is in the home would go on working in the old home.
+
+        A record would say it too, but would make every such session the newest, and only once a stack had run.
+        """
         with segment.open("rb") as file:
             line = file.readline()
             if (moved := _moved_opener(next(iter(codec.scan(line).entries), None), old, new)) is None:
@@ -103,7 +76,7 @@ def _logs(home: Home) -> Iterator[Log]:
 
 def _moved_opener(first: r.Entry | None, old: Path, new: Path) -> r.AnyRecord | None:
     """The first record of a segment with its workspace moved, or None if it can stay as it is."""
-    state = restore(first)
+    state = stored_state(first)
     start = first if isinstance(first, r.Start) else state and state.start
     if not start or (moved := replace(start, workspace=_moved(start.workspace, old, new))) == start:
         return None

@@ -1,8 +1,7 @@
-"""Filling a home from an archive. It is unpacked, checked and settled out of sight, and only then moved in."""
+"""Filling a home from an archive. It is unpacked, checked and prepared out of sight, and only then moved in."""
 
 import os
 import signal
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from ....protocol.store import last_start
 from ....protocol.store.disk import LocalDisk
 from .archive import ROOT
 from .archiver import DERIVED, LEFT_OUT
-from .relocate import Settler
+from .relocate import Relocation
 from .unpacker import unpack
 
 _disk = LocalDisk()
@@ -66,14 +65,14 @@ def _fill(home: Home, source: BinaryIO, will_be: Path) -> Restored:
     _disk.make_folder(scratch)
     try:
         head = unpack(source, scratch)
-        settler = Settler(head.time, time.time())
-        settler.settle(Home(scratch / ROOT), Path(head.home), will_be)
+        relocation = Relocation(head.time)
+        relocation.prepare(Home(scratch / ROOT), Path(head.home), will_be)
         home.root.chmod(0o700)
         _move_in(scratch / ROOT, home.root, scratch)
     finally:
         _disk.remove(scratch)
     last_start.forget(home)
-    return Restored(head.time, settler.sessions, settler.cancelled)
+    return Restored(head.time, relocation.sessions, relocation.cancelled)
 
 
 def _move_in(source: Path, target: Path, aside: Path) -> None:

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from perdure.cli.root import perdure
 from perdure.protocol.session import records as r
+from perdure.protocol.session.checkpoint import checkpoint_of
 from perdure.protocol.session.fold import apply
 from perdure.protocol.session.state import State
 from perdure.protocol.session.usage import Usage
 from perdure.protocol.store.codec import encode, seal
-from perdure.protocol.store.reader import snapshot
 
 NOON = 1_700_049_600.0  # 2023-11-15 12:00 UTC
 
@@ -59,7 +59,7 @@ class Written:
 
     def roll(self, state=None):
         self.path = self.folder / f"{int(self.path.stem) + 1}.jsonl"
-        self.add(snapshot(state or self.state), turn=0)
+        self.add(checkpoint_of(state or self.state), turn=0)
         return self
 
     def written_at(self, seconds):

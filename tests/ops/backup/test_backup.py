@@ -90,8 +90,8 @@ def test_a_log_is_cut_at_its_last_whole_record(home, target, lost, kind):
     os.truncate(log.path, log.path.stat().st_size - lost)
     unpacked(packed(home), target)
     kinds = [json.loads(line)["kind"] for line in (target.session("a") / "0.jsonl").read_bytes().splitlines()]
-    assert [name for name in kinds if name not in ("notice", "cancel")][-1] == kind
-    assert os.listdir(target.session("a")) == ["0.jsonl"]
+    assert kinds[-1] == kind
+    assert not list(target.session("a").glob("*.torn-*"))
 
 
 def test_a_session_that_is_deleted_and_made_again_while_it_is_read_is_left_out_whole(home, target):

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
@@ -19,10 +19,13 @@ from ....protocol.errors import PerdureError, Problem, storage_error
 from ....protocol.messages.events import Lane
 from ....protocol.messages.loop import Picture
 from ....protocol.session import records as r
+from ....protocol.session.checkpoint import checkpoint_of
 from ....protocol.session.fold import apply
+from ....protocol.session.state import VERSION
 from ....protocol.settings.redact import mask
 from ....protocol.store import codec
-from ....protocol.store.reader import Log, snapshot
+from ....protocol.store.reader import Log
+from ....protocol.store.restore_note import backup_time
 from ....protocol.store.writer import Writer, store_blob
 from ..model.context import Prefix
 from ..model.images import Fitted
@@ -60,6 +63,8 @@ class Session:
         self._spool = Spool(world.disk, world.home.open_turns / id)
         turn = self.state.open_turn
         self.stream = self._spool.recover(turn.round.streaming) if turn else None
+        self.backup_time = backup_time(self.log, turn.user.turn) if turn else None  # if the turn was restored
+        self._needs_new_segment = _is_older(scans[-1])
         self._commits = Commits(Writer(self.log, scans[-1]), self._publish, self._not_written)
         if not turn:
             self._spool.remove()
@@ -67,6 +72,9 @@ class Session:
     def append(self, record: R, *, in_turn: bool = True) -> R:
         """Number and date the record, and apply it. It is part of the open turn, if there is one."""
         self.check()
+        if self._needs_new_segment:
+            self._needs_new_segment = False
+            self.roll()
         number = self.state.turns + isinstance(record, r.User)
         turn = number if isinstance(record, r.User) or (in_turn and self.state.open_turn) else 0
         if turn:
@@ -78,9 +86,13 @@ class Session:
         self._commits.add(Item(record, line, narrate(self.id, self.state, record)))
         return record
 
+    def extend(self, records: Iterable[r.AnyRecord], *, in_turn: bool = True) -> None:
+        for record in records:
+            self.append(record, in_turn=in_turn)
+
     def roll(self) -> None:
         """Go on in a new segment, so that opening the session need not read the earlier ones."""
-        self.append(snapshot(self.state), in_turn=False)
+        self.append(checkpoint_of(self.state), in_turn=False)
 
     async def synced(self) -> None:
         """Wait until every record appended so far is durable."""
@@ -203,6 +215,14 @@ def refuse_if_busy(session: Session) -> None:
         message = f"Session {session.id!r} is in the middle of turn {session.state.turns}."
         hint = f"Wait for it, or use `perdure attach {session.id}`, `steer` or `cancel`."
         raise PerdureError("session_busy", message, hint)
+
+
+def _is_older(segment: codec.Scan) -> bool:
+    """A segment of an earlier format or state is never added to, so that it stays as its own release wrote it."""
+    first = segment.entries[0] if segment.entries else None
+    if isinstance(first, r.Checkpoint) and first.version != VERSION:
+        return True
+    return isinstance(first, r.Start | r.Checkpoint) and first.format < r.FORMAT
 
 
 def sealed(record: R, secrets: set[str]) -> tuple[R, bytes]:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from ....protocol.messages.events import Ended, Event, Logged, Meter, Said
 from ....protocol.messages.relay import Dialect, Place
 from ....protocol.session import records as r
-from ....protocol.session.fold import fold
+from ....protocol.session.fold import title_of
 from ....protocol.session.tools import proposed_change, subject_of
 from ....protocol.text import printable
 from ....protocol.views.wording import RESTARTED, describe
@@ -113,7 +113,7 @@ class Updates:
     def _progress(self, event: Logged) -> bytes:
         match record := event.record:
             case r.User():
-                title = {"title": fold([record]).title} if record.turn == 1 and self.place.prompt else {}
+                title = {"title": title_of(record.content)} if record.turn == 1 and self.place.prompt else {}
                 return self.version.state(self._session, "running") + self.run(record.run, **title)
             case r.Question():
                 return self.ask(record, event.call)

@@ -14,7 +14,7 @@ from .....protocol.messages.events import Ended, Logged
 from .....protocol.paths import Home, new_key, new_session_id
 from .....protocol.pictures import picture_type
 from .....protocol.session import records as r
-from .....protocol.session.fold import fold
+from .....protocol.session.checkpoint import fold_log
 from .....protocol.session.usage import Totals
 from .....protocol.store.reader import Log
 from .....protocol.views import listing
@@ -200,7 +200,7 @@ async def read_blob(request: web.Request, session: str, name: str) -> web.Respon
 def _read(home: Home, session: str, *, messages: bool) -> Session:
     log = Log(home, session)
     entries = list(log.entries()) if messages else []
-    state = fold(entries) if messages else log.state()
+    state = fold_log(entries) if messages else log.state()
     start, turn = state.start, state.open_turn
     return Session(
         id=session,
