@@ -18,7 +18,7 @@ from ..protocol.store import process_log
 from ..protocol.store.process_log import Line
 from ..protocol.text import one_line, printable
 from .common import SESSION_ID, pass_home, say
-from .times import EXAMPLES, moment
+from .times import MOMENT
 
 _WORKERS = {
     "supervisor": "blue",
@@ -31,14 +31,6 @@ _WORKERS = {
 }
 _LEVELS = {"debug": None, "info": None, "warning": "yellow", "error": "red", "critical": "red"}  # mildest first
 _CONTINUED = "    | "  # no line of the journal begins like this, so no text can pass for one
-
-
-def _moment(context: click.Context, parameter: click.Parameter, typed: str | None) -> float | None:
-    if typed is None:
-        return None
-    if (seconds := moment(typed, time.time())) is None:
-        raise click.BadParameter(f"{typed!r} is not a time. Write it like {EXAMPLES}.")
-    return seconds
 
 
 def _count(context: click.Context, parameter: click.Parameter, typed: str) -> int | None:
@@ -56,8 +48,8 @@ class _Worker(click.Choice[str]):
 @click.argument("workers", nargs=-1, type=_Worker(_WORKERS, case_sensitive=False), metavar="[WORKER]...")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new lines, across rotations and restarts.")
 @click.option("-n", "--lines", "--tail", default="all", callback=_count, metavar="N", help="Only the last N lines.")
-@click.option("--since", callback=_moment, metavar="T", help="From this time on: 10m, yesterday, '2025-03-09 14:30'.")
-@click.option("--until", callback=_moment, metavar="T", help="Up to this time.")
+@click.option("--since", type=MOMENT, metavar="T", help="From this time on: 10m, yesterday, '2025-03-09 14:30'.")
+@click.option("--until", type=MOMENT, metavar="T", help="Up to this time.")
 @click.option("-s", "--session", type=SESSION_ID, help="Only the lines about this session.")
 @click.option("--level", type=click.Choice(_LEVELS, case_sensitive=False), help="Only this level and worse.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each line.")

@@ -20,6 +20,7 @@ from ..protocol.views import listing
 from ..protocol.wire.frames import Ok
 from .common import SESSION_ID, connect, emit_json, pass_home, say
 from .table import print_table
+from .times import span
 
 if TYPE_CHECKING:
     from ..protocol.wire.blocking import Client
@@ -175,15 +176,9 @@ def _running(home: Home) -> list[machines.MachineInfo]:
 
 
 def _row(one: machines.MachineInfo) -> list[str]:
-    state = "busy" if one.busy else f"idle:{_span(one.idle_s)}"
-    up = _span(time.time() - one.since)
+    state = "busy" if one.busy else f"idle:{span(one.idle_s)}"
+    up = span(time.time() - one.since)
     return [one.session, one.backend, state, up, "yes" if one.screen else "no", one.workspace]
-
-
-def _span(seconds: float) -> str:
-    return (
-        f"{seconds:.0f}s" if seconds < 100 else f"{seconds / 60:.0f}m" if seconds < 6000 else f"{seconds / 3600:.0f}h"
-    )
 
 
 def _attend(child: "subprocess.Popen[bytes]", visit: Callable[[], None]) -> int:

@@ -1,63 +1,105 @@
-"""A moment as users of journalctl and docker write one. Without a zone it is in local time."""
+"""Times on the command line: the types of the options that take one, and how a span of time is shown."""
 
 import re
-from datetime import date, datetime, time, timedelta
+import time
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 
-EXAMPLES = "10m, 1h30m, '2 days ago', yesterday, 14:30, '2025-03-09 14:30', 2025-03-09T14:30:00Z or @1741530600"
+import click
+from click.types import FuncParamType
 
-_UNITS = {
-    0.001: "ms msec",
-    1: "s sec secs second seconds",
-    60: "m min mins minute minutes",
-    3600: "h hr hrs hour hours",
-    86400: "d day days",
-    7 * 86400: "w week weeks",
-    30.44 * 86400: "M month months",
-    365.25 * 86400: "y year years",
-}
-_SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
+_EXAMPLES = "10m, 1h30m, '2 days ago', yesterday, 14:30, '2025-03-09 14:30', 2025-03-09T14:30:00Z or @1741530600"
 _DAYS_AGO = {"today": 0, "yesterday": 1, "tomorrow": -1}
 
-_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([a-zA-Z]+) ?")
-_EPOCH = re.compile(r"(?:@[0-9]{1,11}|[0-9]{9,11})(?:\.[0-9]+)?")
-_DATED = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?P<day>today|yesterday|tomorrow|\d{4}[-/]\d\d?[-/]\d\d?)?[t ]?"
-    r"(?P<clock>\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?|(?<=t)\d\d)? ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?"
-)
+# An age has no bare "m": whoever means months by it would prune nearly everything.
+_AGE_UNITS_S: dict[str, float] = {
+    "s sec secs second seconds": 1,
+    "min mins minute minutes": 60,
+    "h hr hrs hour hours": 3600,
+    "d day days": 86400,
+    "w week weeks": 7 * 86400,
+    "y year years": 365 * 86400,
+}
+_JOURNALCTL_UNITS_S = _AGE_UNITS_S | {
+    "ms msec": 0.001,
+    "m": 60,
+    "M month months": 30.44 * 86400,
+    "y year years": 365.25 * 86400,
+}
+
+
+def span(seconds: float) -> str:
+    """The two largest units: 42s, 3m07s, 5h02m, 12d04h."""
+    minutes, seconds = divmod(max(0, int(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days or hours:
+        return f"{days}d{hours:02}h" if days else f"{hours}h{minutes:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
 
 
 def moment(typed: str, now: float) -> float | None:
-    """Seconds since 1970, or None for what cannot be read."""
+    """Seconds since 1970 for a time as journalctl and docker take one, or None. Without a zone it is local."""
     text = " ".join(typed.split())
     if text.lower() == "now":
         return now
-    if _EPOCH.fullmatch(text):
+    if re.fullmatch(r"(@[0-9]{1,11}|[0-9]{9,11})(\.[0-9]+)?", text):
         return float(text.lstrip("@"))
-    if (ago_s := _span(re.sub(r"(?i)^-| ago$", "", re.sub(r"(?i)^an? ", "1 ", text)))) is not None:
+    duration = re.sub(r"(?i)^-| ago$", "", re.sub(r"(?i)^an? ", "1 ", text))
+    if (ago_s := _duration_s(duration, _JOURNALCTL_UNITS_S)) is not None:
         return now - ago_s
-    try:
-        return _dated(text.lower(), now)
-    except (ValueError, OverflowError):
+    with suppress(ValueError, OverflowError):
+        return _dated(text, now).timestamp()
+    return None
+
+
+def _dated(text: str, now: float) -> datetime:
+    from ..supervisor.ops.importing.timestamps import parse_date
+
+    # dateutil reads a zone only after a time of day.
+    text = re.sub(r"(?i)^([a-z]+|\d+[-/]\d+[-/]\d+) ?(?=z|utc|gmt|[+-])", r"\1 00:00 ", text)
+    relative = re.fullmatch(r"(?i)(today|yesterday|tomorrow|(?=\d+:))(.*)", text)
+    if not relative:
+        return parse_date(text)
+    clock = parse_date(f"2000-01-01 {relative[2]}").timetz()
+    today = datetime.fromtimestamp(now, clock.tzinfo).date()
+    return datetime.combine(today - timedelta(days=_DAYS_AGO[relative[1].lower() or "today"]), clock)
+
+
+def _duration_s(text: str, units_s: dict[str, float]) -> float | None:
+    """pytimeparse2 and humanfriendly take `1M` for a minute, and durationpy knows no `30 days`, so this is ours."""
+    unit_s = {name: seconds for names, seconds in units_s.items() for name in names.split()}
+    part = r"([0-9]+(?:\.[0-9]+)?) *([a-zA-Z]+) *"
+    parts = [(number, unit if unit in unit_s else unit.lower()) for number, unit in re.findall(part, text)]
+    if not re.fullmatch(f"({part})+", text) or any(unit not in unit_s for _, unit in parts):
         return None
+    return sum(float(number) * unit_s[unit] for number, unit in parts)
 
 
-def _span(text: str) -> float | None:
-    """Only the case tells minutes from months, and only in `m` and `M`."""
-    parts = [(number, _SECONDS.get(unit) or _SECONDS.get(unit.lower(), 0)) for number, unit in _PART.findall(text)]
-    if not parts or _PART.sub("", text) or not all(unit_s for _, unit_s in parts):
-        return None
-    return sum(float(number) * unit_s for number, unit_s in parts)
+def _moment(typed: str) -> float:
+    if (seconds := moment(typed, time.time())) is None:
+        raise click.BadParameter(f"{typed!r} is not a time. Write it like {_EXAMPLES}.")
+    return seconds
 
 
-def _dated(text: str, now: float) -> float | None:
-    found = _DATED.fullmatch(text)
-    if not found or not (found["day"] or found["clock"]):
-        return None
-    zone = "Z" if found["zone"] in ("z", "utc", "gmt") else found["zone"] or ""
-    clock = time.fromisoformat(re.sub(r"^(?=\d:)", "0", found["clock"] or "00") + zone)
-    if (named := found["day"] or "today") in _DAYS_AGO:
-        day = datetime.fromtimestamp(now, clock.tzinfo).date() - timedelta(days=_DAYS_AGO[named])
-    else:
-        day = date(*map(int, re.split("[-/]", named)))
-    return datetime.combine(day, clock).timestamp()
+def _age(typed: str) -> float:
+    if (seconds := _duration_s(typed.strip(), _AGE_UNITS_S)) is None:
+        raise click.BadParameter(
+            f"{typed!r} is not an age. Write a number and one of s, min, h, d, w or y, such as 30d."
+        )
+    return seconds
+
+
+def _day(typed: str) -> str:
+    text = typed.lower()
+    with suppress(ValueError, OverflowError):
+        if text not in _DAYS_AGO and not text.endswith("d"):
+            return date.fromisoformat(typed.replace("/", "-")).isoformat()
+        days_ago = _DAYS_AGO[text] if text in _DAYS_AGO else abs(int(text[:-1]))
+        return (datetime.now(UTC).date() - timedelta(days=days_ago)).isoformat()
+    raise click.BadParameter(f"{typed!r} is not a day. Write 2025-03-09, today, yesterday or 7d.")
+
+
+MOMENT = FuncParamType(_moment)  # in seconds since 1970
+AGE = FuncParamType(_age)  # in seconds
+DAY = FuncParamType(_day)  # in UTC, as YYYY-MM-DD

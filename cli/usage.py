@@ -3,7 +3,6 @@
 import csv
 import io
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import click
@@ -14,6 +13,7 @@ from ..protocol.views import listing
 from ..protocol.views.spending import DIMENSIONS, Dimension, Row, spending
 from .common import SESSION_ID, emit_json, pass_home, say
 from .table import print_table
+from .times import DAY
 
 # Each figure's name in JSON and CSV, and its heading in the table.
 _FIGURES = {
@@ -34,30 +34,24 @@ def _dimensions(context: click.Context, parameter: click.Parameter, typed: tuple
     return [name for name in DIMENSIONS if name in names or not names]
 
 
-def _day(context: click.Context, parameter: click.Parameter, typed: str | None) -> str:
-    if typed is None:
-        return ""
-    ago = {"today": "0d", "yesterday": "1d"}.get(typed.lower(), typed.lower())
-    try:
-        if ago.endswith("d"):
-            return (datetime.now(UTC).date() - timedelta(days=abs(int(ago[:-1])))).isoformat()
-        return date.fromisoformat(typed.replace("/", "-")).isoformat()
-    except (ValueError, OverflowError):
-        raise click.BadParameter(f"{typed!r} is not a day. Write 2025-03-09, today, yesterday or 7d.") from None
-
-
 @click.command()
 @click.option(
     "--by", multiple=True, callback=_dimensions, metavar="WHAT", help="Any of day,session,model. [default: all]"
 )
-@click.option("--since", callback=_day, metavar="DAY", help="The first day: a date, `today`, or `7d` for 7 days ago.")
-@click.option("--until", callback=_day, metavar="DAY", help="The last day.")
+@click.option("--since", type=DAY, metavar="DAY", help="The first day: a date, `today`, or `7d` for 7 days ago.")
+@click.option("--until", type=DAY, metavar="DAY", help="The last day.")
 @click.option("-s", "--session", "sessions", multiple=True, type=SESSION_ID, metavar="ID", help="Only this session.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @pass_home
 def usage(
-    home: Home, by: list[Dimension], since: str, until: str, sessions: tuple[str, ...], as_json: bool, as_csv: bool
+    home: Home,
+    by: list[Dimension],
+    since: str | None,
+    until: str | None,
+    sessions: tuple[str, ...],
+    as_json: bool,
+    as_csv: bool,
 ) -> None:
     """Show tokens and cost by day (UTC), session and model.
 
@@ -66,7 +60,7 @@ def usage(
     if as_json and as_csv:
         raise click.UsageError("Choose one of --json and --csv.")
     chosen = {listing.open_log(home, session).session for session in sessions}
-    found = spending(home, by, since, until, chosen or None)
+    found = spending(home, by, since or "", until or "", chosen or None)
     if as_json:
         rows = [_fields(row, by) for row in found.rows]
         emit_json({"rows": rows, "total": _fields(found.total, ()), "unreadable": sorted(found.unreadable)})

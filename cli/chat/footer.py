@@ -4,7 +4,7 @@ import time
 
 from ...protocol.messages.events import Meter
 from ...protocol.text import one_line
-from ..status.board import span
+from ..times import span
 from .conversation import Conversation
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

@@ -1,6 +1,5 @@
 """The commands that change a session. The loop is the only writer, so they start the stack if it is down."""
 
-import re
 import time
 from typing import TYPE_CHECKING
 
@@ -16,12 +15,12 @@ from ...protocol.views import listing
 from ...protocol.wire.frames import Ok
 from ..common import SESSION_ID, connect, emit_json, has_terminal, pass_home, say
 from ..table import counted
+from ..times import AGE
 from .read import json_option, session_argument
 
 if TYPE_CHECKING:  # the commands that only read should not pay for importing ZeroMQ
     from ...protocol.wire.blocking import Client
 
-_UNITS_S = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 7 * 86400, "years": 365 * 86400}
 _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask. With no terminal, nothing is asked anyway.")
 
 
@@ -83,17 +82,8 @@ def delete(home: Home, ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
         emit_json({"deleted": list(doomed)})
 
 
-def _age_s(context: click.Context, parameter: click.Parameter, typed: str) -> float:
-    if found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", typed.strip().lower()):
-        # A bare "m" is refused: whoever means months by it would lose nearly everything.
-        for unit, seconds in _UNITS_S.items():
-            if unit.startswith(found[2].removesuffix("s") or "s") and found[2] not in ("m", "ms"):
-                return float(found[1]) * seconds
-    raise click.BadParameter(f"{typed!r} is not an age. Write a number and one of s, min, h, d, w or y, such as 30d.")
-
-
 @click.command()
-@click.option("--older-than", "age_s", metavar="AGE", required=True, callback=_age_s, help="Such as 12h, 30d or 8w.")
+@click.option("--older-than", "age_s", metavar="AGE", required=True, type=AGE, help="Such as 12h, 30d or 8w.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only list what would be deleted.")
 @_yes_option
 @json_option

@@ -8,6 +8,7 @@ from ...protocol.paths import Home
 from ...protocol.text import one_line
 from ...protocol.wire.control import Status, WorkerStatus
 from ..table import aligned, column_widths, counted
+from ..times import span
 from .overview import Overview
 
 _MODES = {"on_demand": "started on demand", "up": "started by `perdure up`", "service": "run as a service"}
@@ -40,16 +41,6 @@ def down_line(home: Home, now: Overview) -> str:
 
 def is_healthy(now: Overview) -> bool:
     return now.status is not None and all(now.state_of(worker) == "running" for worker in now.status.workers)
-
-
-def span(seconds: float) -> str:
-    """The two largest units: 42s, 3m07s, 5h02m, 12d04h."""
-    minutes, seconds = divmod(max(0, int(seconds)), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    if days or hours:
-        return f"{days}d{hours:02}h" if days else f"{hours}h{minutes:02}m"
-    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
 
 
 def _processes(status: Status) -> list[WorkerStatus]:

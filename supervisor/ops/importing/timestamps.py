@@ -1,9 +1,8 @@
-"""Timestamps in the spellings that programs and people use. One without a zone is in UTC."""
+"""Timestamps in the spellings that programs and people use. In an import, one without a zone is in UTC."""
 
 import re
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
-from email.utils import parsedate_to_datetime
+from functools import partial
 
 _LATEST_S = 1e11  # the year 5138. A larger number counts milli-, micro- or nanoseconds.
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?(e[+-]?[0-9]+)?", re.I)
@@ -11,13 +10,11 @@ _ABSENT = ("", "none", "null", "nan", "nat")
 _COMPACT = re.compile(r"(20\d\d(?:0[1-9]|1[0-2])[0-3]\d)(\d{6})?")  # as counts, these would be 1970 and 2611
 # After an offset it adds nothing. JavaScript, Java and Go each write one.
 _ZONE_NAME = re.compile(r"([+-]\d\d:?\d\d|Z) ?(?:\([^()]*\)|\[[^][]*\]|(?<= )[A-Z]{2,5})$")
-_US_ZONES = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}  # RFC 5322's
-_CLOCK = re.compile(
-    r"T?(?P<hour>\d\d?):(?P<minute>\d\d)(:(?P<second>\d\d([.,]\d+)?))?\s*((?P<half>[ap])\.?m\b\.?)?"
-    r"\s*(Z|UTC|GMT|(?P<zone>[ECMP][SD]T))?\s*((?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?\b)?",
-    re.I,
-)
-_DAYS = ("%Y %m %d", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%a %b %d %Y", "%A %B %d %Y", "%A %d %B %Y")
+_ZONE_HOURS = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}  # RFC 5322's
+_ZONE_HOURS |= dict.fromkeys(("Z", "UT", "UTC", "GMT"), 0)
+_KNOWN_ZONE = re.compile(rf"(?<![a-z])({'|'.join(_ZONE_HOURS)})\b( ?[+-])?", re.I)
+_YEAR_FIRST = re.compile(r"(?<![\d+.,-])\d{4}([-/. ]+\d\d?[-/. ]+\d|\d{4})")
+_DOTTED = re.compile(r"(?<![\d.])\d\d?\. ?\d\d?\. ?\d{4}")  # with dots, the day is first
 
 
 def seconds_of(value: object) -> float:
@@ -34,42 +31,43 @@ def seconds_of(value: object) -> float:
     return round(seconds, 6)
 
 
+def parse_date(text: str) -> datetime:
+    """A date with or without a time and a zone. Raises ValueError where dateutil alone would guess."""
+    from dateutil.parser import parse
+
+    # dateutil knows a zone by its capitals, also the M of P.M., and takes GMT+1 for an hour west, as POSIX does.
+    plain = _KNOWN_ZONE.sub(lambda zone: zone[2] or zone[1].upper(), text).replace(".M", ".m")
+    read = partial(parse, plain, default=datetime(2000, 1, 1), tzinfos=_zone, dayfirst=bool(_DOTTED.search(text)))
+    try:
+        moment = read()
+        # A missing part would come from the default, and a missing century from today.
+        is_whole = moment == read(default=datetime(2004, 3, 15)) and f"{moment.year:04}" in text
+        is_ambiguous = not _YEAR_FIRST.search(text) and moment != read(dayfirst=True)
+    except (ValueError, ArithmeticError):
+        is_whole = False
+    if not is_whole:
+        raise ValueError(f"the timestamp {text[:60]!r} cannot be read; write it like 2024-03-09T14:30:00Z")
+    if is_ambiguous:
+        raise ValueError(f"in the timestamp {text[:60]!r} either number could be the month; write the year first")
+    return moment
+
+
+def _zone(name: str | None, offset_s: int | None) -> timezone | None:
+    """Left to itself, dateutil ignores a name that it does not know."""
+    if name and name not in _ZONE_HOURS:
+        raise ValueError(name)
+    if offset_s is not None:
+        return timezone(timedelta(seconds=offset_s))
+    return timezone(timedelta(hours=_ZONE_HOURS[name])) if name else None
+
+
 def _scaled(number: float) -> float:
     return next((number / unit for unit in (1, 1e3, 1e6, 1e9) if number / unit < _LATEST_S), number)
 
 
 def _moment(text: str) -> datetime:
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC)
-    clock = _CLOCK.search(text)
-    if day := _day(f"{text[: clock.start()]} {text[clock.end() :]}" if clock else text, text):
-        with suppress(ValueError, OverflowError):
-            return _at(day, clock) if clock else day
-    with suppress(ValueError, OverflowError):
-        if (moment := parsedate_to_datetime(text)).tzinfo:
-            return moment
-    raise ValueError(f"the timestamp {text[:60]!r} cannot be read; write it like 2024-03-09T14:30:00Z")
-
-
-def _day(date: str, whole: str) -> datetime | None:
-    words = " ".join(re.sub(r"[-/.,]|\b(?:on|at)\b|(?<=\d)(?:st|nd|rd|th)\b", " ", date).split())
-    forms = (*_DAYS, "%a %d %b %Y", "%d %m %Y", *(() if "." in date else ("%m %d %Y",)))  # with dots, the day is first
-    readings = set()
-    for form in forms:
-        with suppress(ValueError):
-            readings.add(datetime.strptime(words, form).replace(tzinfo=UTC))
-    if len(readings) > 1:
-        raise ValueError(f"in the timestamp {whole[:60]!r} either number could be the month; write the year first")
-    return next(iter(readings), None)
-
-
-def _at(day: datetime, clock: re.Match[str]) -> datetime:
-    hour = int(clock["hour"])
-    if clock["half"]:
-        hour = hour % 12 + 12 * (clock["half"].lower() == "p")
-    hours = int(clock["hours"] or _US_ZONES.get((clock["zone"] or "").upper(), 0))
-    offset = timedelta(hours=hours, minutes=int(clock["minutes"] or 0))
-    zone = timezone(-offset if clock["sign"] == "-" else offset)
-    seconds = float((clock["second"] or "0").replace(",", "."))
-    return day.replace(hour=hour, minute=int(clock["minute"]), tzinfo=zone) + timedelta(seconds=seconds)
+    try:
+        moment = datetime.fromisoformat(text)  # the usual spelling, and far quicker
+    except ValueError:
+        moment = parse_date(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC)

@@ -64,7 +64,7 @@ def test_pruning_takes_only_old_sessions_that_nothing_needs(stack, model):
     assert stack.result(running)["text"] == "done"
 
 
-@pytest.mark.parametrize("age", ["30", "6m", "6 months", "-1d", "soon"])
+@pytest.mark.parametrize("age", ["30", "6m", "6M", "1y6m", "6ms", "6 months", "-1d", "1.2.3w", "soon"])
 def test_an_age_that_could_be_misread_is_refused(home, age):
     assert "such as 30d" in read(home, "sessions", "prune", f"--older-than={age}", code=2).stderr
 

@@ -89,12 +89,34 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(file, how):
         "2024-03-09 14:30:00 +0000 UTC",
         "2024-03-09 15:30:00 GMT+1",
         "2024-03-09 09:30:00 EST",
+        "2024-03-09 22:30:00 CST +0800",
+        "2024-03-09 06:30 pst",
+        "9 March 2024, 2:30 P.M.",
+        "14:30 2024/3/9",
         20240309143000,
         b"2024-03-09 14:30",
     ],
 )
 def test_a_timestamp_may_be_spelled_in_many_ways(spelling):
     assert seconds_of(spelling) == AT
+
+
+@pytest.mark.parametrize("spelling", ["03/09/2024", "14:30 +0100 3-9-2024", "03/09/2024 14:30:00.123456789"])
+def test_a_day_that_could_be_the_month_is_refused(spelling):
+    with pytest.raises(ValueError, match="could be the month"):
+        seconds_of(spelling)
+
+
+@pytest.mark.parametrize("spelling", ["14:30", "Monday", "March 9", "March 2024", "Sat March 2024", "13/03/24"])
+def test_no_part_of_a_date_is_made_up(spelling):
+    with pytest.raises(ValueError, match="cannot be read"):
+        seconds_of(spelling)
+
+
+@pytest.mark.parametrize("zone", ["CET", "ist", "AT", "Europe/Paris", "+99:00"])
+def test_an_unknown_zone_is_not_taken_for_utc(zone):
+    with pytest.raises(ValueError, match="cannot be read"):
+        seconds_of(f"2024-03-09 14:30 {zone}")
 
 
 @pytest.mark.parametrize("spelling", [None, " ", "null", float("nan"), "NaT"])

@@ -54,6 +54,8 @@ def logs(tmp_path):
         (["2025-03-09T08:30:00-05:00", "2025-03-09T19:00+0530", "@1741527000", "1741527000.0"], 1.5 * HOUR),
         (["an hour ago", "1H", "2025-03-09T16"], HOUR),
         (["today", "2025-03-09", "0:00"], 17 * HOUR),
+        (["2025-03-09 UTC", "2025-03-09Z", "today utc", "0:00 GMT"], 15 * HOUR),
+        (["2025-03-09 -05:00", "2025-03-09-05:00"], 10 * HOUR),
         (["Yesterday"], 41 * HOUR),
         (["1M", "1 month ago"], 30.44 * 24 * HOUR),
         (["now"], 0),
@@ -61,6 +63,11 @@ def logs(tmp_path):
 )
 def test_a_time_may_be_written_as_for_journalctl_or_docker(two_hours_east, spellings, ago_s):
     assert {typed: moment(typed, NOW) for typed in spellings} == dict.fromkeys(spellings, NOW - ago_s)
+
+
+@pytest.mark.parametrize("typed", ["14:30 CET", "2025-03-09 14:30 CET", "March 9", "1h 30"])
+def test_a_time_with_an_unknown_zone_or_a_missing_part_is_refused(typed):
+    assert moment(typed, NOW) is None
 
 
 @pytest.mark.parametrize("typed", ["", "10", "soon", "5 parsecs", "25:00", "2025-02-30", "03/09/2025", "1h junk", "z"])
