@@ -1,8 +1,10 @@
-"""Plain columns, which suit a terminal, `grep` and `awk` alike."""
+"""Plain columns, which suit a terminal, `grep` and `awk` alike.
+
+The padding is ours because importing rich's tables or tabulate would add a fifth or more to `perdure status`.
+"""
 
 import shutil
 import sys
-import unicodedata
 from collections.abc import Collection, Sequence
 
 import click
@@ -41,12 +43,12 @@ def counted(number: int, noun: str) -> str:
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def _cut(text: str, room: int) -> str:
-    if _width(text) <= room:
-        return text
-    while _width(text) >= room:
-        text = text[:-1]
-    return text + "…"
+    from rich.cells import set_cell_size
+
+    return text if _width(text) <= room else set_cell_size(text, room - 1) + "…"
