@@ -26,6 +26,7 @@ QUIET_PROGRESS_S = 10.0  # between lines, where stderr is no terminal
 
 
 def _finite(ctx: click.Context, param: click.Parameter, value: float) -> float:
+    """click's FloatRange lets nan through."""
     if math.isnan(value):
         raise click.BadParameter("nan is not a number.")
     return value

@@ -34,6 +34,7 @@ _CONTINUED = "    | "  # no line of the journal begins like this, so no text can
 
 
 def _count(context: click.Context, parameter: click.Parameter, typed: str) -> int | None:
+    """click has no type for a number or a word."""
     if typed != "all" and not (typed.isdecimal() and len(typed) < 18):
         raise click.BadParameter(f"{typed!r} is not a number of lines, or `all`.")
     return None if typed == "all" else int(typed)

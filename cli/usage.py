@@ -28,9 +28,8 @@ _FIGURES = {
 
 
 def _dimensions(context: click.Context, parameter: click.Parameter, typed: tuple[str, ...]) -> list[Dimension]:
-    names = {name.strip().lower() for some in typed for name in some.split(",")}
-    if unknown := names.difference(DIMENSIONS):
-        raise click.BadParameter(f"{min(unknown)!r} is not one of {', '.join(DIMENSIONS)}.")
+    dimension = click.Choice(DIMENSIONS, case_sensitive=False)
+    names = {dimension(name.strip(), parameter, context) for some in typed for name in some.split(",")}
     return [name for name in DIMENSIONS if name in names or not names]
 
 

@@ -34,6 +34,12 @@ def test_usage_is_split_by_day_session_and_model_and_adds_up_to_the_sessions(hom
     assert usage(home, "--until", "2023-11-15", "--session", "a")["total"]["input_tokens"] == 100
 
 
+def test_dimensions_are_named_in_any_case_and_order_and_an_unknown_one_is_refused(home):
+    Written(home).turn()
+    assert read(home, "usage", "--csv", "--by", "Model, day", "--by", "day").stdout.startswith("day,model,requests")
+    assert "'week' is not one of" in read(home, "usage", "--by", "day,week", code=2).stderr
+
+
 def test_a_cut_request_is_unreported_a_refusal_is_free_and_a_reply_after_midnight_counts_once(home):
     log = Written(home)
     log.ask()
