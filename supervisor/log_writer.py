@@ -1,9 +1,13 @@
 """Writes what the stack's processes print to the journal: bounded, with repeats collapsed and secrets masked."""
 
+import logging
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from io import TextIOWrapper
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -28,19 +32,42 @@ class _Structured(msgspec.Struct):
     turn: int | None = None
 
 
-class Collector:
+class _Journal(RotatingFileHandler):
     """A journal that cannot be written loses lines and stops nothing."""
 
+    def shouldRollover(self, record: logging.LogRecord) -> int:
+        if self.stream and not os.fstat(self.stream.fileno()).st_nlink:
+            self.close()  # it was deleted, and the next write makes another
+        return super().shouldRollover(record)
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            self.close()
+
+    def _open(self) -> TextIOWrapper:
+        """Only its owner may read it, and a last line that was cut short is ended so that it spoils no other."""
+        Path(self.baseFilename).parent.mkdir(mode=0o700, exist_ok=True)
+        fd = os.open(self.baseFilename, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        stream = open(fd, "a", encoding="utf-8")  # noqa: SIM115
+        if (size := os.fstat(fd).st_size) and os.pread(fd, 1, size - 1) != b"\n":
+            stream.write("\n")
+        return stream
+
+
+class Collector:
     def __init__(self, home: Home, settings: Settings, echo: Callable[[Line], None] | None) -> None:
-        self._home, self._echo = home, echo
-        self._fd: int | None = None
+        self._home = home
+        self._echo = echo
+        self._journal = _Journal(process_log.path(home), delay=True)
         self._latest: dict[str, Line] = {}
         self._repeats: dict[str, int] = {}
         self.flush_at: float | None = None  # monotonic
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        self._limits, self._secrets = settings.logs, secrets(settings, self._home)
+        self._journal.maxBytes = settings.logs.max_bytes
+        self._journal.backupCount = settings.logs.keep
+        self._secrets = secrets(settings, self._home)
 
     def say(self, level: str, text: str) -> None:
         self._add(Line(time.time(), "supervisor", os.getpid(), level, text))
@@ -74,31 +101,4 @@ class Collector:
         if self._echo:
             with suppress(OSError):
                 self._echo(line)
-        try:
-            os.write(self._file(), msgspec.json.encode(line) + b"\n")
-        except OSError:
-            self._close()
-
-    def _file(self) -> int:
-        if self._fd is not None:
-            stat = os.fstat(self._fd)
-            if stat.st_nlink and stat.st_size < self._limits.max_bytes:
-                return self._fd
-            self._close()
-            if stat.st_nlink:
-                self._rotate()
-        self._home.logs.mkdir(mode=0o700, exist_ok=True)
-        self._fd = fd = os.open(process_log.path(self._home), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-        if (size := os.fstat(fd).st_size) and os.pread(fd, 1, size - 1) != b"\n":
-            os.write(fd, b"\n")
-        return fd
-
-    def _rotate(self) -> None:
-        for age in range(self._limits.keep, 0, -1):
-            with suppress(FileNotFoundError):
-                process_log.path(self._home, age - 1).replace(process_log.path(self._home, age))
-
-    def _close(self) -> None:
-        if self._fd is not None:
-            os.close(self._fd)
-        self._fd = None
+        self._journal.handle(logging.makeLogRecord({"msg": msgspec.json.encode(line).decode()}))
