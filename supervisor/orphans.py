@@ -29,6 +29,7 @@ def end_everything(home: Home) -> None:
     _signal(guests, signal.SIGTERM)
     _signal(family, signal.SIGCONT)
     deadline = time.monotonic() + GRACE_S
+    # psutil's `wait_procs` would wait the whole time for a zombie that its parent has not reaped.
     while guests and set(guests) & set(_guests(home)) and time.monotonic() < deadline:
         time.sleep(0.01)
     for _ in range(MAX_SWEEPS):
@@ -44,7 +45,10 @@ def _guests(home: Home) -> list[int]:
 
 
 def _with_descendants(pids: list[int]) -> list[int]:
-    """A child may have cleared its environment."""
+    """A child may have cleared its environment.
+
+    psutil's `children` reads every process once for each pid, so that many orphans would stall the supervisor.
+    """
     if not pids:
         return []
     import psutil

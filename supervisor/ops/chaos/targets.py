@@ -91,6 +91,7 @@ def _environment(pid: int) -> dict[str, str]:
 
 
 def _read(pid: int, name: str) -> str:
+    """A trial runs only on Linux, where this does for three calls of psutil and their errors."""
     with suppress(OSError):
         return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes())
     return ""

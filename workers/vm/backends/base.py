@@ -175,18 +175,16 @@ def _kill_marked(epoch: str) -> None:
 
     deadline = time.monotonic() + STOP_S
     while time.monotonic() < deadline:
-        victims = {pid for pid, value in system.marked(EPOCH) if value == epoch}
+        victims: set[psutil.Process] = set()
+        for pid, value in system.marked(EPOCH):
+            with suppress(psutil.Error):
+                if value == epoch and (process := psutil.Process(pid)) not in victims:
+                    victims.update([process, *process.children(recursive=True)])
         if not victims:
             return
-        parents = {}
-        for pid in psutil.pids():
-            with suppress(psutil.Error):
-                parents[pid] = psutil.Process(pid).ppid()
-        while more := {pid for pid, parent in parents.items() if parent in victims} - victims:
-            victims |= more
         # All are frozen first, or the guest could report the death of a command as that command's own result.
         for number in (signal.SIGSTOP, signal.SIGKILL):
-            for pid in victims:
-                with suppress(OSError):
-                    os.kill(pid, number)
+            for victim in victims:
+                with suppress(psutil.Error):
+                    victim.send_signal(number)
         time.sleep(0.002)
