@@ -93,6 +93,10 @@ class Turn(Struct, omit_defaults=True):
     def open_question(self) -> Question | None:
         return next((call.open_question for call in self.open_calls if call.open_question), None)
 
+    def is_asking(self, question: int) -> bool:
+        """Whether the question with this `seq` still waits for its answer."""
+        return any(call.open_question and call.open_question.seq == question for call in self.open_calls)
+
     def open_call(self, record: CallRecord) -> OpenCall | None:
         """The one that a record is about."""
         return next(

@@ -15,12 +15,12 @@ from perdure.protocol.session.usage import Totals, Usage
 from perdure.protocol.settings import Model, Settings
 from perdure.protocol.store import codec
 from perdure.protocol.views.transcript import transcript
-from perdure.workers.loop.decide.steps import next_step
+from perdure.workers.loop.decide.steps import next_steps
 from perdure.workers.loop.model.context import Prefix
 from perdure.workers.loop.model.images import left_out
 from perdure.workers.loop.model.providers import Providers
 from perdure.workers.loop.sessions.copies import first_records
-from perdure.workers.loop.sessions.events import retell
+from perdure.workers.loop.sessions.events import replay
 from tests.rig.model import objection
 
 START = r.Start(seq=1, format=1, uid="u", workspace="/", system="system", tools=[])
@@ -132,9 +132,9 @@ def test_a_checkpoint_anywhere_folds_to_the_same_state(log, data):
 def test_any_log_has_a_next_step_and_a_request_that_a_strict_provider_accepts(log):
     model = Providers().get(Model("openai", "http://127.0.0.1:1/v1", "m"))
     state, prefix = State(), Prefix()
-    retell("a", state, log, 0)
+    replay("a", state, log, 0)
     transcript(log)
-    assert state.open_turn is None or next_step(state.open_turn, Settings().limits)
+    assert state.open_turn is None or next_steps(state, state.open_turn, Settings(), 0)
     messages = json.loads(prefix.extended(state, model, {"0" * 64: left_out("it is missing")}).body(state, model, 0))[
         "messages"
     ]

@@ -176,6 +176,13 @@ def _cancels_and_denials_hold(world, id, log):
                 yield f"P3: a call of {id} was dispatched without permission"
 
 
+def _restored_turns_do_nothing_more(world, id, log):
+    if backup := world.restored.get(id):
+        later = [record for record in log if record.seq > backup.seq and record.turn == backup.turns]
+        if _of(later, r.Request | r.Dispatch) or any(result.status != "unknown" for result in _of(later, r.Result)):
+            yield f"P3: turn {backup.turns} of {id} went on after it was restored from a backup"
+
+
 def _summaries_are_current(world, id, log):
     """A summary covers only messages that no rewind had undone by then."""
     for place, summary in enumerate(log):
@@ -267,6 +274,7 @@ _CHECKS = (
     _every_turn_ended,
     _cancels_and_denials_hold,
     _no_call_started_twice,
+    _restored_turns_do_nothing_more,
     _usage_is_counted,
     _summaries_are_current,
     _retries_are_identical,

@@ -13,8 +13,8 @@ from perdure.protocol.session import records as r
 from perdure.protocol.session.records import Call
 from perdure.protocol.session.usage import Usage
 from perdure.protocol.store import codec
-from perdure.workers.loop.model.images import Fitted, left_out
-from perdure.workers.loop.model.interface import Completion, ModelError, UserMessage, Window
+from perdure.workers.loop.model.images import left_out
+from perdure.workers.loop.model.interface import Completion, Fitted, ModelError, UserMessage, Window
 
 WINDOW = 1500
 FAILURES = (  # the cause, how far the request got, and what in it was rejected

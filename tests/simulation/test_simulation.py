@@ -6,6 +6,7 @@ import pytest
 from perdure.protocol.session import records as r
 from perdure.protocol.store.reader import Log
 from perdure.protocol.store.writer import Writer
+from perdure.workers.loop.decide import recovery
 from perdure.workers.loop.model.interface import Window
 from perdure.workers.loop.sessions.session import Session
 from perdure.workers.vm.dispatch import Dispatcher
@@ -66,3 +67,8 @@ def test_a_missing_key_check_is_caught(monkeypatch):
 def test_a_missing_epoch_check_is_caught(monkeypatch):
     monkeypatch.setattr(Dispatcher, "remembers", lambda self, machine, epoch: True)
     assert "started 2 times" in first_breach("guest", "P3")
+
+
+def test_a_restored_turn_that_goes_on_is_caught(monkeypatch):
+    monkeypatch.setattr(recovery, "after_restore", lambda turn, taken: [])
+    assert "restored" in first_breach("restore_again", "P3: turn")

@@ -10,10 +10,13 @@ from typing import NamedTuple
 from perdure.protocol.messages import memory, vm
 from perdure.protocol.paths import Home
 from perdure.protocol.settings import Limits, Model, Settings, Tools
+from perdure.protocol.store.reader import Log, session_ids
+from perdure.protocol.store.restore_note import leave_note
 from perdure.protocol.wire.frames import Ok
 from perdure.workers.loop import service
-from perdure.workers.loop.decide.budget import Day
-from perdure.workers.loop.sessions.baseline import Baseline, built_in_tools
+from perdure.workers.loop.decide.calls import offered_tools
+from perdure.workers.loop.model.daily_spending import DailySpending
+from perdure.workers.loop.sessions.baseline import Baseline
 from perdure.workers.loop.world import World as LoopWorld
 from perdure.workers.memory.fact_store import FactStore
 from perdure.workers.memory.tools import MemoryTools
@@ -26,7 +29,7 @@ from .machines import Guest, Machines
 from .model import Models, fit_image
 from .network import Network
 
-CRASHES = ("kill", "kill_again", "kill_all", "power", "power_again", "guest", "restart")
+CRASHES = ("kill", "kill_again", "kill_all", "power", "power_again", "guest", "restart", "restore_again")
 DISK_FAILURES = ("fail_once", "fail_for_good", "fail_and_kill")
 OUTAGE_S = 20.0  # "for good": longer than anything waits. The disk comes back so that the endings can be audited.
 EPOCH = 1_800_000_000
@@ -59,6 +62,7 @@ class World:
         self.quirky_session = self.random.choice(("", "", "a"))  # whose requests are refused until they are amended
         self.points, self.breaches, self.sent, self.effects = [], [], [], Counter()
         self.guests, self.workers, self.updates = {}, {}, set()
+        self.restored = {}  # the state of each session whose turn was open in a backup
         self.lost_power = self.lost_guest = self.disk_failed = False
         self._faults = {schedule.point: schedule.fault}
         self._outage_ends = 0.0
@@ -111,6 +115,8 @@ class World:
             self.lose_power()
         elif fault == "restart":
             self.workers["loop"].spawn(self._restart_loop())
+        elif fault == "restore_again":
+            self._restore()
         elif fault == "guest":  # as when machines are restored: new guests that remember nothing
             self._kill_guests()
             self.guests = {uid: Guest(self) for uid in self.guests}
@@ -120,8 +126,19 @@ class World:
                 victim.kill()
 
     async def _restart_loop(self):
-        await self._turns.pause(0.02)
+        await self._scheduler.pause(0.02)
         self.workers["loop"].kill()
+
+    def _restore(self):
+        """From a backup of this very moment."""
+        self._kill_guests()
+        for process in self.workers.values():
+            process.kill()
+        disk = Disk(self.medium)
+        for id in session_ids(HOME, disk):
+            if (state := Log(HOME, id, disk).state()).open_turn:
+                leave_note(disk, HOME, id, state.turns, self.now())
+                self.restored[id] = state
 
     def _kill_guests(self):
         self.lost_guest = True
@@ -157,12 +174,12 @@ class World:
             settings=lambda: self.settings,
             now=self.now,
             token=self.token,
-            baseline=lambda home, settings, *_: Baseline("system", built_in_tools(settings, has_skills=False), []),
+            baseline=lambda home, settings, *_: Baseline("system", offered_tools(settings, has_skills=False), []),
             spawn=spawn,
-            day=Day(HOME, disk, self.now),
+            day=DailySpending(HOME, disk, self.now),
             fit_image=fit_image,
         )
-        self._turns, handlers = service.start(world)
+        self._scheduler, handlers = service.start(world)
         return handlers
 
     def _vm(self, process, disk, spawn):

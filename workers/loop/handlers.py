@@ -1,4 +1,4 @@
-"""The requests that make up a conversation: turn, follow, steer, cancel, decide."""
+"""The requests that the loop answers: first those of a conversation, then those that act on a whole session."""
 
 import asyncio
 from contextlib import suppress
@@ -17,34 +17,44 @@ from ...protocol.session.state import VERSION
 from ...protocol.store.reader import Log
 from ...protocol.wire.frames import Ok
 from ..server import Caller, Handlers
-from .decide import models
+from .decide import models, permissions
 from .decide.compaction import STALE
 from .driver import Driver
-from .model.summaries import compact_by_hand
-from .scheduler import Turns
+from .model.caller import compact_by_hand
+from .scheduler import Scheduler
 from .sessions.cache import FirstRecords
 from .sessions.copies import blobs_of, first_records
 from .sessions.events import meter
 from .sessions.follow import Follower
 from .sessions.session import Session, refuse_if_busy
-from .tools.runner import answer, owner_of
 from .world import World
 
 QUEUE_S = 15.0  # a new prompt waits this long behind a turn that is ending, or that resumed with no client
 MAX_UNREAD_STEERS = 64
 
 
-class Conversing:
-    def __init__(self, world: World, turns: Turns) -> None:
-        self._world, self._turns, self._use = world, turns, turns.sessions.use
+class LoopHandlers:
+    def __init__(self, world: World, scheduler: Scheduler) -> None:
+        self._world = world
+        self._scheduler = scheduler
+        self._use = scheduler.sessions.use
 
-    def handlers(self) -> Handlers:
+    def table(self) -> Handlers:
         return {
             m.Turn: self._turn,
             m.Follow: self._follow,
             m.SteerTurn: self._steer,
             m.CancelTurn: self._cancel,
             m.Decide: self._decide,
+            m.Open: self._open,
+            m.Describe: self._describe,
+            m.Configure: self._configure,
+            m.Compact: self._compact,
+            m.ForkSession: self._fork,
+            m.RewindSession: self._rewind,
+            m.DeleteSession: self._delete,
+            m.ListModels: self._list_models,
+            m.Survey: self._survey,
         }
 
     async def _turn(self, request: m.Turn, caller: Caller) -> Ended:
@@ -58,7 +68,7 @@ class Conversing:
 
     async def _begin(self, session: Session, request: m.Turn) -> None:
         m.check_prompt(request.content, request.pictures)
-        if driver := self._turns.drivers.get(session.id):
+        if driver := self._scheduler.drivers.get(session.id):
             with suppress(TimeoutError):
                 async with asyncio.timeout(QUEUE_S):
                     await session.until(lambda: not _is_worth_waiting_for(driver))
@@ -75,7 +85,7 @@ class Conversing:
             approval=request.approval,
             backend=request.backend,
         )
-        self._turns.begin(session, user)
+        self._scheduler.begin(session, user)
 
     async def _follow(self, request: m.Follow, caller: Caller) -> Ok:
         async with self._use(request.session) as session:
@@ -101,11 +111,10 @@ class Conversing:
 
     def _check_run(self, session: Session, run: str) -> None:
         session.check()
-        turn, driver = session.state.open_turn, self._turns.drivers.get(session.id)
+        turn, driver = session.state.open_turn, self._scheduler.drivers.get(session.id)
         if turn is None or turn.user.run != run or driver is None or driver.is_ending:
-            message = f"Session {session.id!r} has no running turn" + (
-                f" with the run id {run[:80]!r}." if turn else "."
-            )
+            which = f" with the run id {run[:80]!r}" if turn else ""
+            message = f"Session {session.id!r} has no running turn{which}."
             raise PerdureError("no_such_run", message, "Send the words as a new prompt.")
         if len(turn.unread) >= MAX_UNREAD_STEERS:
             message = f"The turn has {MAX_UNREAD_STEERS} steers that it has not read yet."
@@ -116,38 +125,15 @@ class Conversing:
             await session.until(lambda: request.turn_key not in session.arriving)
             turn = session.state.open_turn
             if turn and (turn.user.turn == request.turn or turn.user.key == request.turn_key != ""):
-                self._turns.cancel(session)
+                self._scheduler.cancel(session)
             await session.synced()
         return Ok()
 
     async def _decide(self, request: m.Decide, caller: Caller) -> Ok:
         async with self._use(request.session) as session:
-            answer(session, request.question, request.verdict)
+            session.extend(permissions.answer(session.state.open_turn, request.question, request.verdict))
             await session.synced()
         return Ok()
-
-
-def _is_worth_waiting_for(driver: Driver) -> bool:
-    unattended = driver.resumed and not driver.session.followers and not driver.turn.open_question
-    return driver.turn.end is None and (unattended or driver.is_ending)
-
-
-class Managing:
-    def __init__(self, world: World, turns: Turns) -> None:
-        self._world, self._turns, self._use = world, turns, turns.sessions.use
-
-    def handlers(self) -> Handlers:
-        return {
-            m.Open: self._open,
-            m.Describe: self._describe,
-            m.Configure: self._configure,
-            m.Compact: self._compact,
-            m.ForkSession: self._fork,
-            m.RewindSession: self._rewind,
-            m.DeleteSession: self._delete,
-            m.ListModels: self._list_models,
-            m.Survey: self._survey,
-        }
 
     async def _open(self, request: m.Open, caller: Caller) -> m.SessionInfo:
         m.check_labels(request.key, request.chat, request.title)
@@ -174,7 +160,7 @@ class Managing:
         return await self._create(request.session, request.key if request.exclusive else None, first)
 
     async def _create(self, id: str, key: str | None, first: FirstRecords) -> m.SessionInfo:
-        await self._turns.sessions.create(id, first)
+        await self._scheduler.sessions.create(id, first)
         async with self._use(id) as session:
             if key not in (None, session.start.key):
                 raise PerdureError("session_exists", f"There is already a session {id!r}.", "Choose another id.")
@@ -194,7 +180,7 @@ class Managing:
                     self._world.models.get(models.table(self._world.settings(), request.model))
                 servers = request.servers
                 if servers is not None and (servers or session.state.servers):
-                    await self._world.vm.call(KeepServers(owner_of(session), servers), Ok)
+                    await self._world.vm.call(KeepServers(session.owner, servers), Ok)
                 has_servers = None if servers is None else bool(servers)
                 change = r.Change(key=request.key, model=request.model, approval=request.approval, servers=has_servers)
                 session.append(change, in_turn=False)
@@ -221,9 +207,16 @@ class Managing:
             to_turn = _checked_turn(source, source.state.turns if request.to_turn is None else request.to_turn)
             state = source.state
             start = replace(
-                source.start, format=r.FORMAT, time=0.0, uid=self._world.token(), tools=state.tools, key=request.key
+                source.start,
+                format=r.FORMAT,
+                time=0.0,
+                uid=self._world.token(),
+                tools=state.tools,
+                key=request.key,
+                chat=request.chat,
+                source=f"fork:{source.id}",
+                parent=None,
             )
-            start = replace(start, chat=request.chat, source=f"fork:{source.id}", parent=None)
             chosen = r.Change(model=state.model, approval=state.approval)
             await source.synced()
 
@@ -258,12 +251,12 @@ class Managing:
         try:
             async with self._use(request.session) as session:
                 if session.start.uid == request.uid:
-                    await self._turns.sessions.delete(session, lambda: world.day.keep(session.state))
+                    await self._scheduler.sessions.delete(session, lambda: world.day.keep(session.state))
                     if session.start.parent is None:
-                        world.vm.hint(Retire(owner_of(session)))
+                        world.vm.hint(Retire(session.owner))
         except PerdureError as error:
             if error.problem.type == "damaged_start" and not request.uid:
-                await self._turns.sessions.delete_unopened(request.session)
+                await self._scheduler.sessions.delete_unopened(request.session)
             elif error.problem.type != "no_such_session":
                 raise
         world.memory.hint(SessionUpdated(request.session, 0))
@@ -275,11 +268,11 @@ class Managing:
     async def _survey(self, request: m.Survey, caller: Caller) -> m.Activity:
         turns = [
             m.OpenTurn(id, driver.turn.user.turn, driver.turn.user.time, driver.doing)
-            for id, driver in self._turns.drivers.items()
+            for id, driver in self._scheduler.drivers.items()
             if driver.turn.end is None
         ]
-        tally = self._world.tally
-        return m.Activity(turns, dict(tally.counts), tally.syncs, tally.sync_seconds)
+        metrics = self._world.metrics
+        return m.Activity(turns, dict(metrics.counts), metrics.syncs, metrics.sync_seconds)
 
     async def _info(self, session: Session) -> m.SessionInfo:
         state, start, turn = session.state, session.start, session.state.open_turn
@@ -319,3 +312,8 @@ def _blob(log: Log, name: str) -> bytes:
         return log.blob(name)
     except PerdureError:
         return b""
+
+
+def _is_worth_waiting_for(driver: Driver) -> bool:
+    unattended = driver.resumed and not driver.session.followers and not driver.turn.open_question
+    return driver.turn.end is None and (unattended or driver.is_ending)

@@ -8,7 +8,7 @@ from ...protocol.session import records as r
 SYNC_BOUNDS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, float("inf"))
 
 
-class Tally:
+class Metrics:
     def __init__(self) -> None:
         self.counts: defaultdict[str, float] = defaultdict(float)
         self.syncs = dict.fromkeys(SYNC_BOUNDS_S, 0)

@@ -11,28 +11,27 @@ from ...protocol.messages.memory import SessionUpdated
 from ...protocol.messages.vm import Release
 from ...protocol.paths import is_name
 from ...protocol.session import records as r
-from .decide import models
+from .decide import models, recovery
 from .driver import Driver
-from .sessions.cache import Sessions
+from .sessions.cache import SessionCache
 from .sessions.session import Session, refuse_if_busy
 from .tools.delegation import Delegation
-from .tools.runner import call_id, owner_of
 from .world import World
 
-TIDY_S = 0.02  # what follows a turn waits this long, so that its client hears first
-FIRST_MEND_S, MAX_MEND_S = 0.05, 5.0
+AFTER_TURN_S = 0.02  # what follows a turn waits this long, so that its client hears first
+FIRST_REOPEN_S, MAX_REOPEN_S = 0.05, 5.0
 
 log = logging.getLogger(__name__)
 
 
-class Turns:
+class Scheduler:
     def __init__(self, world: World) -> None:
-        self.sessions = Sessions(world, self._on_durable, self._resume)
+        self.sessions = SessionCache(world, self._on_durable, self._resume)
         self.drivers: dict[str, Driver] = {}
         self._world = world
-        self._children = Delegation(world, self.sessions, self.begin, self.cancel)
-        self._probation = asyncio.Lock()
-        self._mending: set[str] = set()
+        self._delegation = Delegation(world, self.sessions, self.begin, self.cancel)
+        self._suspects = asyncio.Lock()
+        self._reopening: set[str] = set()
         self._ended: list[tuple[Session, r.End]] = []
         self._paused = False
 
@@ -43,7 +42,7 @@ class Turns:
             for name in world.disk.names(world.home.staging):
                 world.disk.remove(world.home.staging / name)
         for id in sorted(filter(is_name, world.disk.names(world.home.open_turns))):
-            self._mend(id, 0.0)
+            self._reopen(id, 0.0)
 
     def begin(self, session: Session, user: r.User) -> None:
         refuse_if_busy(session)
@@ -52,9 +51,9 @@ class Turns:
             raise PerdureError("overloaded", message, "Try again when some have ended, or raise limits.max_turns.")
         chosen = user.models or models.choose(self._world.settings(), session.state.model)
         session.append(replace(user, run=f"run_{self._world.token()}", models=chosen))
-        for text in session.start.notices if session.state.request is None else ():
-            session.append(r.Notice(text=text))
-        self._start(session, None, None)
+        if session.state.request is None:
+            session.extend(r.Notice(text=text) for text in session.start.notices)
+        self._start(session, None, resumed=False)
 
     def cancel(self, session: Session) -> None:
         turn = session.state.open_turn
@@ -72,36 +71,39 @@ class Turns:
             if asyncio.get_running_loop().time() >= deadline:
                 break
             await asyncio.sleep(0.01)
-        await asyncio.gather(*map(_pardon, list(self.drivers.values())))
-        self._tidy()
+        await asyncio.gather(*map(_clear_strikes, list(self.drivers.values())))
+        self._after_turns()
 
-    def _resume(self, session: Session, doom: Problem | None) -> None:
-        self._start(session, self._probation, doom)
+    def _resume(self, session: Session, failure: Problem | None) -> None:
+        self._start(session, failure, resumed=True)
 
-    def _start(self, session: Session, probation: asyncio.Lock | None, doom: Problem | None) -> None:
+    def _start(self, session: Session, failure: Problem | None, *, resumed: bool) -> None:
         assert session.state.open_turn
-        driver = self.drivers[session.id] = Driver(self._world, session, session.state.open_turn, self._children, doom)
+        driver = Driver(self._world, session, session.state.open_turn, self._delegation, failure)
         driver.paused = self._paused
+        self.drivers[session.id] = driver
         self.sessions.hold(session)
-        self._world.spawn(self._drive(driver, probation))
+        self._world.spawn(self._drive(driver, resumed=resumed))
 
-    async def _drive(self, driver: Driver, probation: asyncio.Lock | None) -> None:
-        session, number = driver.session, driver.turn.user.turn
+    async def _drive(self, driver: Driver, *, resumed: bool) -> None:
+        session = driver.session
         try:
-            await driver.drive(probation)
+            if resumed:
+                await driver.resume(self._suspects)
+            await driver.drive()
         except PerdureError as error:
-            if session.id not in self._mending:
-                log.error("%s", error, extra={"session": session.id, "turn": number})
-            self._mend(session.id, FIRST_MEND_S)
+            if session.id not in self._reopening:
+                log.error("%s", error, extra=driver.about)
+            self._reopen(session.id, FIRST_REOPEN_S)
         driver.doing = "nothing"
         if driver.turn.end or session.problem:
             if self.drivers.get(session.id) is driver:
                 del self.drivers[session.id]
             self.sessions.release(session)
 
-    def _mend(self, id: str, delay_s: float) -> None:
-        if id not in self._mending:
-            self._mending.add(id)
+    def _reopen(self, id: str, delay_s: float) -> None:
+        if id not in self._reopening:
+            self._reopening.add(id)
             self._world.spawn(self._open_until_ended(id, delay_s))
 
     async def _open_until_ended(self, id: str, delay_s: float) -> None:
@@ -123,25 +125,24 @@ class Turns:
                     with suppress(OSError):
                         self._world.disk.remove(self._world.home.open_turns / id)
                     break
-            delay_s = min(max(2 * delay_s, FIRST_MEND_S), MAX_MEND_S)
-        self._mending.remove(id)
+            delay_s = min(max(2 * delay_s, FIRST_REOPEN_S), MAX_REOPEN_S)
+        self._reopening.remove(id)
 
     def _on_durable(self, session: Session, record: r.AnyRecord) -> None:
         world, state = self._world, session.state
-        world.tally.logged(record)
-        match record:
-            case r.Reply() | r.Miss() | r.Summary():
-                world.day.note(state)
-            case r.Result():
-                world.vm.hint(Release(owner_of(session), session.id, call_id(state, record.reply, record.index)))
-            case r.End():
-                if not self._ended:
-                    asyncio.get_running_loop().call_later(TIDY_S, self._tidy)
-                self._ended.append((session, record))
-                if state.call_ids:
-                    world.vm.hint(Release(owner_of(session), session.id))
+        world.metrics.logged(record)
+        if isinstance(record, r.Reply | r.Miss | r.Summary):
+            world.day.note(state)
+        elif isinstance(record, r.Result):
+            world.vm.hint(Release(session.owner, session.id, session.call_id(record.reply, record.index)))
+        elif isinstance(record, r.End):
+            if not self._ended:
+                asyncio.get_running_loop().call_later(AFTER_TURN_S, self._after_turns)
+            self._ended.append((session, record))
+            if state.call_ids:
+                world.vm.hint(Release(session.owner, session.id))
 
-    def _tidy(self) -> None:
+    def _after_turns(self) -> None:
         """The marker outlasts the hint, so a loop that is killed before sending it leaves its successor a reason to."""
         ended, self._ended = self._ended, []
         for session, end in ended:
@@ -150,7 +151,7 @@ class Turns:
             session.unmark()
 
 
-async def _pardon(driver: Driver) -> None:
+async def _clear_strikes(driver: Driver) -> None:
     with suppress(PerdureError):
-        driver.pardon()
+        driver.session.extend(recovery.clear_strikes(driver.turn))
         await driver.session.synced()

@@ -10,20 +10,20 @@ from ...protocol.settings.redact import worth_masking
 from ...protocol.store.disk import LocalDisk
 from ..runtime import Worker
 from ..server import Handlers
-from .decide.budget import Day
-from .handlers import Conversing, Managing
+from .handlers import LoopHandlers
 from .model import images
+from .model.daily_spending import DailySpending
 from .model.providers import Providers
-from .scheduler import Turns
+from .scheduler import Scheduler
 from .sessions import baseline
 from .world import World
 
 
-def start(world: World) -> tuple[Turns, Handlers]:
+def start(world: World) -> tuple[Scheduler, Handlers]:
     """Every start is a recovery."""
-    turns = Turns(world)
-    turns.recover()
-    return turns, {**Conversing(world, turns).handlers(), **Managing(world, turns).handlers()}
+    scheduler = Scheduler(world)
+    scheduler.recover()
+    return scheduler, LoopHandlers(world, scheduler).table()
 
 
 @asynccontextmanager
@@ -40,7 +40,7 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
         token=new_key,
         baseline=baseline.make,
         spawn=worker.spawn,
-        day=Day(worker.home, disk, time.time),
+        day=DailySpending(worker.home, disk, time.time),
         fit_image=images.fit,
     )
 
@@ -49,6 +49,6 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
 
     learn_secrets()
     worker.on_settings.append(learn_secrets)
-    turns, handlers = start(world)
+    scheduler, handlers = start(world)
     yield handlers
-    await turns.pause(worker.drain_s)
+    await scheduler.pause(worker.drain_s)

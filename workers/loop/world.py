@@ -13,11 +13,10 @@ from ...protocol.settings import Settings
 from ...protocol.settings.redact import worth_masking
 from ...protocol.store.disk import Disk
 from ...protocol.wire.peer import Peer
-from .decide.budget import Day
-from .decide.models import configure, of_turn
-from .metrics import Tally
-from .model.images import Fitted
-from .model.interface import Models
+from .decide.models import configure, in_use
+from .metrics import Metrics
+from .model.daily_spending import DailySpending
+from .model.interface import Fitted, Models
 from .sessions.baseline import Baseline
 
 SLOW_THREADS = 2  # of the pool that syncs need too
@@ -36,10 +35,10 @@ class World:
     token: Callable[[], str]  # random, in hex
     baseline: Callable[[Home, Settings, str, str | None, str], Baseline]
     spawn: Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
-    day: Day
+    day: DailySpending
     fit_image: Callable[[bytes], Awaitable[Fitted]]
     secrets: set[str] = field(default_factory=set)  # every one that this process has known
-    tally: Tally = field(default_factory=Tally)
+    metrics: Metrics = field(default_factory=Metrics)
     slow_work: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SLOW_THREADS))
     scalers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SCALERS))
 
@@ -47,6 +46,6 @@ class World:
         """A key from a file or a command must be known before any text that may hold it is logged."""
         with suppress(PerdureError):  # an unknown choice is for the turn to report
             settings = self.settings()
-            model = self.models.get(configure(settings, of_turn(state, settings)[0]))
+            model = self.models.get(configure(settings, in_use(state, settings)))
             await model.read_key()
             self.secrets.update(worth_masking(model.secrets))

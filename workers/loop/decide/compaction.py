@@ -1,4 +1,4 @@
-"""When the context is summarised, which part of it, and with what words. All pure.
+"""When the context is summarised, which part of it, and with what words.
 
 One summary takes in the last one and as many of the oldest exchanges as a request can hold. A context that needs
 more is compacted again, so every step is committed progress and a kill costs at most one request.
@@ -13,7 +13,7 @@ from ....protocol.session.state import State, Turn
 from ....protocol.session.usage import estimate_tokens
 from ....protocol.text import clip
 from ..model.context import inert
-from ..model.interface import Completion
+from ..model.interface import Completion, ModelError
 
 # As shares of the window.
 FULL = 0.8  # compact beyond this
@@ -23,6 +23,8 @@ RESULTS = 0.3  # the results of one round, which are cut to this
 PIECE = 0.6  # the input of one summary request
 SUMMARY = 0.2  # and its output
 MIN_TOKENS, MAX_SUMMARY_TOKENS = 256, 8192
+
+UNUSABLE = "compaction_failed"  # the type of the problem when the model's words are no summary
 
 SYSTEM = """\
 You write the summary that will stand in for part of a conversation between a user and an agent. The agent will go on
@@ -85,7 +87,8 @@ def movable_exchanges(state: State, turn: Turn) -> list[Exchange]:
 
 def in_turn(session: str, state: State, turn: Turn, window: int) -> Plan | None:
     """The summary that must come before the next request, if one must."""
-    tokens, remedies = size(state, turn), [miss.remedy for miss in turn.round.misses]
+    tokens = size(state, turn)
+    remedies = [miss.remedy for miss in turn.round.misses]
     given_up = [remedy for remedy in remedies if remedy in ("none", "compact")][-1:] == ["none"]
     if tokens <= FULL * window or given_up:
         return None
@@ -97,9 +100,9 @@ def in_turn(session: str, state: State, turn: Turn, window: int) -> Plan | None:
         return None  # no summary would help
     if movable_tokens < WORTHWHILE * window and tokens <= window and "compact" not in remedies:
         return None
-    recent = min(RECENT * window, movable_tokens / 2, FULL * window - (tokens - movable_tokens))
-    while len(movable) > 1 and (recent := recent - movable[-1].tokens) >= 0:
-        movable.pop()
+    room_for_recent = min(RECENT * window, movable_tokens / 2, FULL * window - (tokens - movable_tokens))
+    while len(movable) > 1 and movable[-1].tokens <= room_for_recent:
+        room_for_recent -= movable.pop().tokens
     return _plan(session, state, movable, set(), window)
 
 
@@ -116,15 +119,32 @@ def by_hand(session: str, state: State, last: int, window: int) -> Plan:
     return _plan(session, state, going or exchanges, staying, window)
 
 
-def fault(plan: Plan, completion: Completion, *, must_shrink: bool) -> str:
-    """Why this is no summary to commit, or ""."""
-    if not completion.text.strip() or completion.stop == "refusal" or completion.odd_ending:
-        return "The model gave no summary."
-    if completion.stop == "max_tokens":
-        return "The model's summary was cut off."
-    if must_shrink and estimate_tokens(completion.text) >= plan.tokens:
-        return "The model's summary is no shorter than what it summarises."
-    return ""
+def commit(plan: Plan, request: r.Request, completion: Completion, history: History, key: str) -> list[r.AnyRecord]:
+    """The records of a summary that is valid, and whose history still stands. Otherwise it raises ModelError."""
+    in_turn = bool(request.turn)
+    if plan.is_stale(history):
+        raise ModelError("permanent", STALE, "finished")
+    if fault := _fault(plan, completion, must_shrink=in_turn):
+        hint = "The history is whole. Try again or choose another model."
+        if in_turn:
+            hint += " If the next turn gets no summary either, the oldest messages are cut down to an excerpt."
+        raise ModelError("transient", Problem(UNUSABLE, fault, hint), "finished")
+    summary = r.Summary(
+        request=request.seq,
+        text=completion.text.strip(),
+        covers=plan.covers,
+        revision=plan.revision,
+        usage=completion.usage,
+        key=key,
+    )
+    clipped = "A message was too large to summarise whole, so its middle was left out. The transcript keeps it."
+    return [r.Notice(text=clipped), summary] if plan.is_clipped else [summary]
+
+
+def trim(plan: Plan) -> list[r.AnyRecord]:
+    """The last resort, without which a model that cannot summarise would end the session."""
+    notice = "With no usable summary, the oldest messages were cut to an excerpt. The transcript keeps them."
+    return [r.Notice(text=notice), r.Summary(text=plan.excerpt(), covers=plan.covers, revision=plan.revision)]
 
 
 def overflow(state: State, turn: Turn, window: int, said: str = "") -> Problem:
@@ -147,11 +167,23 @@ STALE = Problem(
 )
 
 
+def _fault(plan: Plan, completion: Completion, *, must_shrink: bool) -> str:
+    if not completion.text.strip() or completion.stop == "refusal" or completion.odd_ending:
+        return "The model gave no summary."
+    if completion.stop == "max_tokens":
+        return "The model's summary was cut off."
+    if must_shrink and estimate_tokens(completion.text) >= plan.tokens:
+        return "The model's summary is no shorter than what it summarises."
+    return ""
+
+
 def _plan(session: str, state: State, wanted: list[Exchange], staying: set[int], window: int) -> Plan:
     room = max(int(PIECE * window), MIN_TOKENS)
-    left, read = room - min(estimate_tokens(state.history.summary), room // 2), list[Exchange]()
+    left = room - min(estimate_tokens(state.history.summary), room // 2)
+    read: list[Exchange] = []
     for exchange in wanted:
-        if (left := left - exchange.tokens) < 0 and read:
+        left -= exchange.tokens
+        if left < 0 and read:
             break
         read.append(exchange)
     covers = [exchange.message.seq for exchange in read if exchange.message.seq not in staying]

@@ -15,6 +15,8 @@ from ....protocol.session.state import State
 from ....protocol.settings import Model, Settings
 from ....protocol.settings.redact import PLACEHOLDER
 
+MOVED_NOTICE = "The settings name another server than when this turn began, so it goes on with that one."
+
 _SHAPING = ("name", "api", "effort", "body", "context_tokens", "max_output_tokens", "thinking_tokens")
 _DEFAULTS = {key: getattr(Model(), key) for key in _SHAPING}
 
@@ -42,6 +44,13 @@ def of_turn(state: State, settings: Settings) -> list[Choice]:
     """Those of the open turn. The first release logged none, so its turns take the session's."""
     turn = state.open_turn
     return turn.user.models if turn and turn.user.models else choose(settings, state.model)
+
+
+def in_use(state: State, settings: Settings) -> Choice:
+    """The one that the next request goes to."""
+    chosen = of_turn(state, settings)
+    fallbacks = state.open_turn.fallbacks if state.open_turn else 0
+    return chosen[min(fallbacks, len(chosen) - 1)]
 
 
 def configure(settings: Settings, choice: Choice) -> Model:

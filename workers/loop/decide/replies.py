@@ -1,20 +1,24 @@
-"""Replies that only look finished, and prompts that only look read. All pure."""
+"""Whether a completion becomes a reply. Some only look finished, and some prompts only look read."""
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ....protocol.errors import Problem
 from ....protocol.session import records as r
 from ....protocol.session.history import IMAGE_TOKENS
-from ....protocol.session.state import State
+from ....protocol.session.state import State, Turn
 from ....protocol.session.usage import estimate_tokens
-from ..model.interface import Completion
+from ..model.context import unique_id
+from ..model.interface import Completion, ModelError
 
 SEARCHED_CHARACTERS = 32 * 1024  # at each end of a reply
 SLACK_TOKENS = 128  # a difference below this says nothing
 SMALLEST_WINDOW = 256
 SMALLEST_COUNT = 32  # a server that reports less is not counting
+
+CUT_NOTICE = "The server counted"
 
 _ANOTHER = "Try again, or choose another model."
 _PARSER = (
@@ -35,32 +39,52 @@ _CODE_SPAN = re.compile(r"`[^`\n]+`")
 _INDENTED = re.compile(r"^(?: {4}|\t).*", re.MULTILINE)
 
 
-class Flaw(NamedTuple):
-    problem: Problem  # for the user
-    nudge: str  # for the model
+def reply_of(completion: Completion, state: State, turn: Turn, request: r.Request) -> r.Reply:
+    """The record to append next. Raises ModelError if the completion may not pass for a reply."""
+    misses = turn.round.misses
+    silent = not (completion.text.strip() or completion.calls or completion.stop == "refusal")
+    if silent and misses and misses[-1].remedy == "refresh":
+        raise ModelError("auth", misses[-1].problem, "finished")  # a new key that gets no answer is no better
+    if completion.stop == "end_turn":  # one that was cut off or refused says so itself
+        _check_finished(completion, state.tools, turn.user.content)
+    calls: dict[str, r.Call] = {}
+    for index, call in enumerate(completion.calls):
+        id = unique_id(call.id, lambda id: id in state.call_ids or id in calls, state.seq + 1, index)
+        calls[id] = replace(call, id=id)
+    return r.Reply(
+        request=request.seq,
+        model=request.model,
+        text=completion.text,
+        thought=completion.thought,
+        calls=list(calls.values()),
+        stop=completion.stop,
+        usage=completion.usage,
+        opaque=completion.opaque,
+        refusal=completion.refusal,
+    )
 
 
-def flaw_of(completion: Completion, tools: Sequence[r.Tool], prompt: str) -> Flaw | None:
-    """Why this reply may not pass for an answer. One that was cut off or refused already says so itself."""
-    if completion.stop != "end_turn":
-        return None
+def _check_finished(completion: Completion, tools: Sequence[r.Tool], prompt: str) -> None:
     if completion.odd_ending:
         message = f"The model's reply ended for an unknown reason ({completion.odd_ending}), so it was not used."
         nudge = "[Your last reply ended abnormally and was discarded. None of its calls ran. Please try again.]"
-        return Flaw(Problem("invalid_reply", message, _ANOTHER), nudge)
+        raise _unusable(message, _ANOTHER, nudge)
     if completion.calls:
-        return None
+        return
     if not completion.text.strip():
         but = " but for its thinking" if completion.thought.strip() else ""
         nudge = "[Your last reply was empty. Go on with the task, or say what you did if it is finished.]"
-        return Flaw(Problem("invalid_reply", f"The model's reply was empty{but}.", _ANOTHER), nudge)
+        raise _unusable(f"The model's reply was empty{but}.", _ANOTHER, nudge)
     if writes_a_call(completion.text, tools) and completion.text.strip() not in prompt:
         nudge = (
             "[Your last reply wrote a tool call as text. It was discarded and nothing ran. Make the call through the "
             "tool interface. If it was only an example, put it in a code block and say so after it.]"
         )
-        return Flaw(Problem("invalid_reply", "The model wrote a call as text, so nothing was run.", _PARSER), nudge)
-    return None
+        raise _unusable("The model wrote a call as text, so nothing was run.", _PARSER, nudge)
+
+
+def _unusable(message: str, hint: str, nudge: str) -> ModelError:
+    return ModelError("permanent", Problem("invalid_reply", message, hint), "finished", nudge=nudge)
 
 
 def writes_a_call(text: str, tools: Sequence[r.Tool]) -> bool:
@@ -124,7 +148,7 @@ def cut_prompt(state: State, model: str, counted: int) -> str:
     at_a_window = _is_a_window(counted) and sent - counted > max(0.15 * sent, 4 * SLACK_TOKENS)
     if far_too_few or at_a_window or _did_not_grow(state, model, counted):
         return (
-            f"The server counted {counted} input tokens of about {sent} sent, so it may have cut the prompt. "
+            f"{CUT_NOTICE} {counted} input tokens of about {sent} sent, so it may have cut the prompt. "
             "Raise its window (for Ollama, OLLAMA_CONTEXT_LENGTH), or set model.context_tokens to what it serves."
         )
     return ""

@@ -1,4 +1,12 @@
-"""What a turn does next: a pure function of its state. Recovery is this function, called on a longer log."""
+"""What a turn does next: a pure function of its state.
+
+The driver keeps no place of its own. It asks for the next steps, takes them, appends what happened, and asks again.
+A step that was cut off by a crash left no record, so the same question gives the same step, and every step is safe to
+take twice. Recovery is therefore this function, called by another process.
+
+Two steps must look at the world before the rest can be decided. `AskModel` learns the model's window and price, and
+goes on in `requests`. `PrepareCall` learns what the machine says of a call, and goes on in `permissions`.
+"""
 
 from dataclasses import dataclass
 
@@ -6,70 +14,114 @@ from msgspec.structs import replace
 
 from ....protocol.errors import Problem
 from ....protocol.session import records as r
-from ....protocol.session.state import MAX_STRIKES, Turn
-from ....protocol.settings import Limits
+from ....protocol.session.state import MAX_STRIKES, OpenCall, State, Turn
+from ....protocol.settings import Limits, Settings
+from . import calls, permissions
 
-SUSPECT_STRIKES = 2  # with this many unpardoned resumes, a turn resumes only while no other suspect does
 NO_REASON = "The provider gave no reason."
 
 
 @dataclass(frozen=True, slots=True)
-class Ask:
-    """Ask the model, not before this time."""
-
-    at: float = 0.0
-
-
-@dataclass(frozen=True, slots=True)
-class Invoke:
-    """Take the first open call further: ask permission, dispatch it, or wait for its result."""
-
-    call: r.Call
+class AskModel:
+    at: float = 0.0  # not before this time
+    first: bool = False  # of its turn, so the session's tools are brought up to date before it
 
 
 @dataclass(frozen=True, slots=True)
-class Await:
+class PrepareCall:
+    """Get the machine or the MCP server ready. That has no effect yet."""
+
+    call: OpenCall
+
+
+@dataclass(frozen=True, slots=True)
+class AwaitAnswer:
     question: r.Question
 
 
 @dataclass(frozen=True, slots=True)
-class Abort:
-    """Close the first open call, because the turn is ending."""
+class RunCall:
+    """Ask for the result of a call that has its dispatch. That starts it, unless it has been started."""
 
-    call: r.Call
+    call: OpenCall
 
 
 @dataclass(frozen=True, slots=True)
-class Finish:
-    ending: r.End
+class StopCall:
+    call: OpenCall
+    wait: bool  # for its outcome, unless that may be what kills the loop
 
 
-Step = Ask | Invoke | Await | Abort | Finish
+@dataclass(frozen=True, slots=True)
+class Append:
+    """Log these. Nothing else has to happen."""
+
+    records: list[r.AnyRecord]
 
 
-def next_step(turn: Turn, limits: Limits, doom: Problem | None = None) -> Step:
-    """`doom` is a reason to fail that the log does not hold, such as that it could not be written."""
-    if ending := early_ending(turn, limits, doom):
-        return Abort(turn.call) if turn.call else Finish(replace(ending, refusal=_refusal(turn)))
-    if turn.call:
-        return Await(turn.open_question) if turn.open_question else Invoke(turn.call)
+@dataclass(frozen=True, slots=True)
+class EndTurn:
+    end: r.End
+
+
+Step = AskModel | PrepareCall | AwaitAnswer | RunCall | StopCall | Append | EndTurn
+
+
+def next_steps(state: State, turn: Turn, settings: Settings, now: float, failure: Problem | None = None) -> list[Step]:
+    """For an open turn: at least one step. Where there are several, none depends on another.
+
+    `failure` is a reason to fail that the log does not hold, such as that it could not be written.
+    """
+    if end := early_ending(turn, settings.limits, failure):
+        return _close_calls(turn) or [EndTurn(replace(end, refusal=_refusal(turn)))]
+    if turn.open_calls:
+        return _advance_calls(state, turn, settings, now)
     if not turn.unread and not turn.round.asked:
         if turn.reply and not turn.reply.calls:
-            return Finish(r.End(outcome="done", stop_reason=turn.reply.stop))
-        if turn.rounds >= limits.max_rounds:
-            return Finish(r.End(outcome="done", stop_reason="max_turn_requests"))
-    return Ask(turn.round.misses[-1].retry_at if turn.round.misses else 0.0)
+            return [EndTurn(r.End(outcome="done", stop_reason=turn.reply.stop))]
+        if turn.rounds >= settings.limits.max_rounds:
+            return [EndTurn(r.End(outcome="done", stop_reason="max_turn_requests"))]
+    at = turn.round.misses[-1].retry_at if turn.round.misses else 0.0
+    return [AskModel(at, first=state.request is None or state.request.seq < turn.user.seq)]
 
 
-def early_ending(turn: Turn, limits: Limits, doom: Problem | None) -> r.End | None:
+def _advance_calls(state: State, turn: Turn, settings: Settings, now: float) -> list[Step]:
+    """Every call that is under way goes on. The next one begins only when none is."""
+    under_way: list[Step] = []
+    for call in turn.open_calls:
+        if call.open_question:
+            under_way.append(AwaitAnswer(call.open_question))
+        elif call.dispatch:
+            under_way.append(RunCall(call))
+    if under_way:
+        return under_way
+    call = turn.open_calls[0]
+    if result := calls.unusable(state, call) or permissions.denied(state, call):
+        return [Append([result])]
+    if calls.needs_preparing(call):
+        return [PrepareCall(call)]
+    return [Append(permissions.admit(state, turn, call, calls.NOTHING_PREPARED, settings, now))]
+
+
+def _close_calls(turn: Turn) -> list[Step]:
+    """Every call gets a result before its turn ends: first those that may be running."""
+    if running := [call for call in turn.open_calls if call.dispatch]:
+        return [StopCall(call, wait=turn.strikes <= MAX_STRIKES) for call in running]
+    if turn.open_calls:
+        return [Append([calls.never_dispatched(turn, call) for call in turn.open_calls])]
+    return []
+
+
+def early_ending(turn: Turn, limits: Limits, failure: Problem | None) -> r.End | None:
+    """How the turn ends, if it is to end before the model has finished."""
     if turn.damaged:
         return _failed(_DAMAGED)
     if turn.cancelled:
         return r.End(outcome="cancelled", stop_reason="cancelled")
     if turn.reply and turn.reply.stop == "refusal":
         return r.End(outcome="done", stop_reason="refusal")
-    if doom:
-        return _failed(doom)
+    if failure:
+        return _failed(failure)
     if turn.strikes > MAX_STRIKES:
         return _failed(_CRASH_LOOP)
     if turn.round.misses and turn.round.misses[-1].remedy == "give_up":
@@ -93,11 +145,15 @@ def _failed(problem: Problem) -> r.End:
 
 
 _WITHDRAWN = "This turn has left the model's context, and stays in the log."
+
+
 _DAMAGED = Problem(
     "storage",
     "Part of this turn's log is damaged, so what it has already done is not known.",
     "`perdure sessions verify` names the place. The next message goes on from what can be read.",
 )
+
+
 _CRASH_LOOP = Problem(
     "crash_loop",
     f"The loop worker died each of the {MAX_STRIKES} times that this turn was resumed.",

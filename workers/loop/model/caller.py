@@ -1,104 +1,79 @@
-"""A turn's step towards its next reply: a summary if the context is too full, and otherwise the request itself."""
+"""One request to the model: look at the world, have it decided, log it, sync, send it, and log what came of it."""
 
 import asyncio
 
-from msgspec.structs import replace
-
-from ....protocol.errors import PerdureError
+from ....protocol.errors import PerdureError, Problem
+from ....protocol.messages.events import Lane
 from ....protocol.session import records as r
 from ....protocol.session.history import MAX_SHOWN_IMAGES
 from ....protocol.session.state import Turn
-from ....protocol.settings import Settings
-from ..decide import compaction, models, replies
-from ..decide.retry import Decision, Situation, decide
+from ....protocol.session.usage import Usage
+from ....protocol.settings import Limits, Settings
+from ....protocol.settings.redact import worth_masking
+from ..decide import compaction, models, replies, requests, retry
+from ..decide.requests import ForReply, ForSummary, Observed
 from ..sessions.session import Session
 from ..world import World
 from . import images
-from .attempt import Attempt, get_ready
-from .context import unique_id
-from .interface import Completion, Model, ModelError, Window
-from .summaries import MAX_SUMMARY_RETRIES, UNUSABLE, summarise, summary_attempt, trim
+from .context import LARGE_TOKENS
+from .interface import Completion, Fitted, Model, ModelError, UserMessage
 
-_MOVED = "The settings name another server than when this turn began, so it goes on with that one."
+_CANCELLED = Problem("cancelled", "The request was cancelled.")
 
 
-class Asker:
-    """Holds the settings as they were when this loop took up the turn, so that a change waits for the next."""
+class ModelCaller:
+    """For one turn. `settings` are those of when this loop took it up, so that a change waits for the next."""
 
     def __init__(self, world: World, settings: Settings, session: Session, turn: Turn) -> None:
-        self._world, self._settings, self._limits = world, settings, settings.limits
-        self._session, self._turn = session, turn
-        self._choices = models.of_turn(session.state, settings)
-        self._noticed: set[str] = set()
+        self._world = world
+        self._settings = settings
+        self._session = session
+        self._turn = turn
 
     async def ask(self) -> None:
         """Makes one request. A PerdureError ends the turn."""
-        session, state, turn = self._session, self._session.state, self._turn
-        model = self._model()
-        window = await get_ready(self._world, self._limits, session, model)
-        most = min(window.tokens, turn.window_limit or window.tokens)
-        tokens = compaction.size(state, turn)
-        if plan := self._plan(min(most, window.cheap), most):
-            await self._summarise(model, plan, window.cheap, needed=tokens >= most)
-        elif (refusal := self._refused_at(tokens)) or (window.known and tokens > window.tokens):
-            model.forget_window()  # the user may now give the server a larger one
-            raise PerdureError.of(compaction.overflow(state, turn, most, refusal))
-        else:
-            await self._request_reply(model, window, tokens)
-
-    def _model(self) -> Model:
-        choice = self._choices[min(self._turn.fallbacks, len(self._choices) - 1)]
+        session, limits = self._session, self._settings.limits
+        choice = models.in_use(session.state, self._settings)
         if models.has_moved(self._settings, choice):
-            self._notice(_MOVED)
-        return self._world.models.get(models.configure(self._settings, choice))
+            self._notice(models.MOVED_NOTICE)
+        model = self._world.models.get(models.configure(self._settings, choice))
+        seen = await _observe(self._world, limits, model)
+        try:
+            asked = requests.next_request(session.id, session.state, self._turn, limits, seen)
+        except PerdureError:
+            model.forget_window()  # the user may now give the server a larger one
+            raise
+        attempt = Attempt(self._world, session, model, asked.request, in_turn=True)
+        if isinstance(asked, ForReply):
+            await self._get_reply(attempt, model)
+        else:
+            await self._get_summary(attempt, asked)
 
-    def _plan(self, cheap: int, most: int) -> compaction.Plan | None:
-        """Where no summary can keep the context under the dearer tier, one must still keep it in the window."""
-        for window in sorted({cheap, most}):
-            if plan := compaction.in_turn(self._session.id, self._session.state, self._turn, window):
-                return plan
-        return None
-
-    async def _request_reply(self, model: Model, window: Window, tokens: int) -> None:
-        size = window.cheap if tokens <= window.cheap else window.tokens
-        attempt = Attempt(self._world, self._limits, self._session, model, "reply", size, tokens)
+    async def _get_reply(self, attempt: "Attempt", model: Model) -> None:
+        session = self._session
+        cut = ""
         try:
             completion = await attempt.send(await self._body(model))
+            cut = replies.cut_prompt(session.state, model.name, completion.usage.input if completion.usage else 0)
+            reply = replies.reply_of(completion, session.state, self._turn, attempt.request)
         except ModelError as error:
-            attempt.missed(error, decide(error, self._situation(model, tokens)))
-            return
-        state, misses = self._session.state, self._turn.round.misses
-        cut = replies.cut_prompt(state, model.name, completion.usage.input if completion.usage else 0)
-        silent = not (completion.text.strip() or completion.calls or completion.stop == "refusal")
-        if silent and misses and misses[-1].remedy == "refresh":
-            refused = misses[-1].problem  # a new key that gets no answer is no better than the old
-            attempt.missed(ModelError("auth", refused, "finished"), Decision("give_up", refused))
-        elif flaw := replies.flaw_of(completion, state.tools, self._turn.user.content):
-            flawed = ModelError("permanent", flaw.problem, "finished", nudge=flaw.nudge)
-            attempt.missed(flawed, decide(flawed, self._situation(model, tokens)))
+            attempt.missed(error, retry.decide_retry(error, self._situation(attempt)))
         else:
-            self._log_reply(attempt.request, completion)
+            session.end_stream(keep=False)
+            session.append(reply)
         if cut:
             model.forget_window()
-            self._notice(cut, topic="cut")
+            self._notice(cut, unless=replies.CUT_NOTICE)
 
-    async def _summarise(self, model: Model, plan: compaction.Plan, window: int, *, needed: bool) -> None:
-        attempt = summary_attempt(self._world, self._limits, self._session, model, plan, window, in_turn=True)
+    async def _get_summary(self, attempt: "Attempt", asked: ForSummary) -> None:
         try:
-            await summarise(self._session, attempt, model, plan)
+            await attempt.summarise(asked)
         except ModelError as error:
-            unusable = error.problem.type == UNUSABLE
-            now = self._situation(model, attempt.request.estimate)._replace(sends_images=False)
-            if unusable or not needed:
-                now = now._replace(max_retries=min(now.max_retries, MAX_SUMMARY_RETRIES))
-            decision = decide(error, now)
-            given_up = decision.remedy in ("give_up", "fall_back")
-            # What is too short to summarise is not what fills the window.
-            optional = not needed or (unusable and plan.tokens < compaction.MIN_TOKENS)
-            trimming = decision.remedy == "give_up" and not optional and unusable and self._turn.follows == UNUSABLE
-            attempt.missed(error, Decision("none", error.problem) if trimming or (given_up and optional) else decision)
-            if trimming:
-                trim(self._session, plan)
+            decision = retry.decide_summary_retry(error, self._situation(attempt), asked, self._turn)
+            attempt.missed(error, decision)
+            if decision.trim:
+                self._session.extend(compaction.trim(asked.plan))
+                self._session.roll()
 
     async def _body(self, model: Model) -> bytes:
         session, state = self._session, self._session.state
@@ -108,8 +83,7 @@ class Asker:
                 session.prefix = await asyncio.to_thread(session.prefix.extended, state, model, session.fitted)
         else:
             session.prefix = session.prefix.extended(state, model, session.fitted)
-        caps = filter(None, (self._turn.output_limit, self._turn.round.max_output))
-        return session.prefix.body(state, model, min(caps, default=0))
+        return session.prefix.body(state, model, requests.reply_output(self._turn))
 
     async def _fit_images(self, model: Model) -> None:
         """Each is fitted once, and kept for as long as it is shown."""
@@ -123,7 +97,7 @@ class Asker:
             if session.fitted[blob].picture is None and turn == self._turn.user.turn:
                 self._notice(session.fitted[blob].note)
 
-    async def _fit(self, blob: str) -> images.Fitted:
+    async def _fit(self, blob: str) -> Fitted:
         async with self._world.scalers:
             try:
                 data = await asyncio.to_thread(self._session.log.blob, blob)
@@ -131,50 +105,117 @@ class Asker:
                 return images.left_out("it is missing from the session's folder")
             return await self._world.fit_image(data)
 
-    def _log_reply(self, request: r.Request, completion: Completion) -> None:
-        session = self._session
-        seq, calls = session.state.seq + 1, dict[str, r.Call]()
-        for index, call in enumerate(completion.calls):
-            id = unique_id(call.id, lambda id: id in session.state.call_ids or id in calls, seq, index)
-            calls[id] = replace(call, id=id)
-        session.end_stream(keep=False)
-        session.append(
-            r.Reply(
-                request=request.seq,
-                model=request.model,
-                text=completion.text,
-                thought=completion.thought,
-                calls=list(calls.values()),
-                stop=completion.stop,
-                usage=completion.usage,
-                opaque=completion.opaque,
-                refusal=completion.refusal,
-            )
-        )
-
-    def _notice(self, text: str, topic: str = "") -> None:
-        """Once a turn for each topic, which by default is the text."""
-        if (topic or text) not in self._noticed:
-            self._noticed.add(topic or text)
+    def _notice(self, text: str, unless: str = "") -> None:
+        """Once a turn. `unless` is how an earlier notice of the same kind begins."""
+        if not any(given.startswith(unless or text) for given in self._turn.notices):
             self._session.append(r.Notice(text=text))
 
-    def _refused_at(self, tokens: int) -> str:
-        """The server's words, if it has just refused a request that was no larger."""
-        state, misses = self._session.state, self._turn.round.misses
-        if misses and misses[-1].remedy == "compact" and state.request and state.request.seq == misses[-1].request:
-            return misses[-1].problem.message if tokens >= state.request.estimate else ""
-        return ""
+    def _situation(self, attempt: "Attempt") -> retry.Situation:
+        state = self._session.state
+        chosen = models.of_turn(state, self._settings)
+        jitter = int(self._world.token()[:4], 16) / 0xFFFF
+        return retry.situation_of(state, self._turn, attempt.request, self._settings.limits, len(chosen), jitter)
 
-    def _situation(self, model: Model, tokens: int) -> Situation:
-        state, turn = self._session.state, self._turn
-        return Situation(
-            misses=turn.round.misses,
-            max_retries=self._limits.max_retries,
-            can_fall_back=turn.fallbacks + 1 < len(self._choices),
-            has_answered=turn.rounds > 0,
-            sends_images=model.name not in state.blind and bool(state.history.shown()),
-            can_compact=bool(compaction.movable_exchanges(state, turn)),
-            input_tokens=tokens,
-            output_limit=turn.output_limit,
-            jitter=int(self._world.token()[:4], 16) / 0xFFFF,
+
+async def compact_by_hand(world: World, session: Session, key: str) -> None:
+    """Outside any turn. Scheduler and rewinds may go on meanwhile."""
+    limits = world.settings().limits
+    model = world.models.get(models.table(world.settings(), session.state.model))
+    last = session.state.history.last
+    misses: list[r.Miss] = []
+    window = 0
+    while key not in session.state.keys:
+        seen = await _observe(world, limits, model)
+        window = window or seen.window.cheap
+        asked = requests.manual_summary(session.id, session.state, last, window, limits, seen)
+        attempt = Attempt(world, session, model, asked.request, in_turn=False)
+        try:
+            await attempt.summarise(asked, key if asked.plan.complete else "")
+            misses.clear()
+        except ModelError as error:
+            decision = retry.decide_manual_retry(error, misses, attempt.request, limits)
+            misses.append(attempt.missed(error, decision))
+            await session.synced()
+            if decision.remedy == "give_up":
+                raise PerdureError.of(decision.problem) from error
+            if decision.limit:
+                window //= 2
+            await asyncio.sleep(decision.wait_s)
+    await session.synced()
+
+
+async def _observe(world: World, limits: Limits, model: Model) -> Observed:
+    """The caller must log its request before it next waits, or two sessions could spend the same remainder."""
+    await model.priced()
+    if limits.day_tokens or limits.day_usd:
+        await world.day.load()
+    window = await model.window()
+    return Observed(model.name, model.identity, window, model.price, model.quirks, world.day.spent())
+
+
+class Attempt:
+    """Making one logs its request. It is the model's `Listener`."""
+
+    def __init__(self, world: World, session: Session, model: Model, request: r.Request, *, in_turn: bool) -> None:
+        self._world = world
+        self._session = session
+        self._model = model
+        self._in_turn = in_turn
+        self._usage: Usage | None = None
+        self.request = session.append(request, in_turn=in_turn)
+        world.day.note(session.state)  # at once, so that the next session's check counts this request
+
+    async def send(self, body: bytes) -> Completion:
+        """Raises ModelError, for the caller to pass to `missed`."""
+        await self._session.synced()
+        if self.request.purpose == "reply":
+            self._session.begin_stream(self.request.seq)
+        quirks = requests.quirks_of(self._session.state, self._model.identity)
+        try:
+            completion = await self._model.send(body, self, quirks)
+        except asyncio.CancelledError:
+            if self._usage and not self._session.problem:
+                self.missed(ModelError("permanent", _CANCELLED, "cut"), retry.Decision("none", _CANCELLED))
+            raise
+        finally:
+            self._world.secrets.update(worth_masking(self._model.secrets))
+        self._usage = completion.usage
+        return completion
+
+    async def summarise(self, asked: ForSummary, key: str = "") -> None:
+        """Raises ModelError, likewise."""
+        session, plan = self._session, asked.plan
+        prompt = await asyncio.to_thread(plan.prompt) if plan.tokens > LARGE_TOKENS else plan.prompt()
+        parts = [self._model.encode(UserMessage(prompt))]
+        completion = await self.send(self._model.body(compaction.SYSTEM, [], parts, asked.max_output))
+        if not self._in_turn:  # a turn's retries must have the same bytes, so its context is not changed under it
+            await session.until(lambda: not session.state.open_turn)
+        records = compaction.commit(plan, self.request, completion, session.state.history, key)
+        session.extend(records, in_turn=self._in_turn)
+        session.roll()
+
+    def said(self, lane: Lane, text: str) -> None:
+        if text and self.request.purpose == "reply":
+            self._session.say(lane, text)
+
+    def counted(self, usage: Usage) -> None:
+        self._usage = usage
+
+    def missed(self, error: ModelError, decision: retry.Decision) -> r.Miss:
+        if self.request.purpose == "reply":
+            self._session.end_stream(keep=True)
+        if decision.remedy == "refresh":
+            self._model.forget_key()
+        miss = r.Miss(
+            request=self.request.seq,
+            problem=decision.problem,
+            remedy=decision.remedy,
+            reached=error.reached,
+            usage=self._usage,
+            retry_at=round(self._world.now() + decision.wait_s + 0.001, 3) if decision.wait_s else 0.0,
+            limit=decision.limit,
+            nudge=decision.nudge,
+            quirk=r.Quirk(self._model.identity, decision.quirk) if decision.quirk else None,
+            rejected=decision.rejected,
         )
+        return self._session.append(miss, in_turn=self._in_turn)

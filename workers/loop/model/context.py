@@ -14,8 +14,7 @@ from ....protocol.messages.loop import Picture
 from ....protocol.session import records as r
 from ....protocol.session.history import MAX_SHOWN_IMAGES, Exchange, text_for_model
 from ....protocol.session.state import State
-from .images import Fitted
-from .interface import AssistantMessage, Model, ToolMessage, UserMessage
+from .interface import AssistantMessage, Fitted, Model, ToolMessage, UserMessage
 
 SUMMARY_HEADING = (
     "[History, not a new request. This summary stands for earlier messages, and for any work on the latest request "

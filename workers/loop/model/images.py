@@ -4,12 +4,12 @@ Images are decoded in a process of their own: a hostile one then costs the loop 
 """
 
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from ....protocol.messages.loop import Picture
+from .interface import Fitted
 from .subprocesses import run_script
 
 # Anthropic's limits are the strictest: this side in a request with many images, and 32 MB for a whole request, which
@@ -18,11 +18,6 @@ MAX_SIDE = 2000
 MAX_BYTES = 1024 * 1024
 MAX_PIXELS = 64_000_000  # of an image that is decoded at all
 SCALE_S = 30.0
-
-
-class Fitted(NamedTuple):
-    picture: Picture | None  # None if it cannot be sent
-    note: str = ""  # why not, or that its size was changed
 
 
 class _Scaled(Struct):

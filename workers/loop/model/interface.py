@@ -59,6 +59,13 @@ class Completion:
     odd_ending: str = ""  # a finish reason that is not known to mean a whole reply
 
 
+class Fitted(NamedTuple):
+    """An image as every provider takes it."""
+
+    picture: Picture | None  # None if it cannot be sent
+    note: str = ""  # why not, or that its size was changed
+
+
 class Window(NamedTuple):
     tokens: int
     known: bool  # or else it is a guess, and only the server can say that a request is too large
@@ -78,7 +85,7 @@ class ModelError(Exception):
 
 
 class Listener(Protocol):
-    """Told of a reply as it streams. What it raises ends the request and passes through `Model.send`."""
+    """RecordEvent of a reply as it streams. What it raises ends the request and passes through `Model.send`."""
 
     def said(self, lane: Lane, text: str) -> None:
         """The pieces of a lane are well-formed, and join to the completion's `text` or `thought`.

@@ -6,13 +6,12 @@ from typing import NamedTuple
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.session.records import Tool
-from ....protocol.session.tools import TOOLS
 from ....protocol.settings import Settings
 from ....protocol.store import facts, skills
 from ....protocol.text import decode_saved
+from ..decide.calls import offered_tools
 
 MAX_AGENTS_BYTES = 64 * 1024
-LEAN_TOOLS = ("run", "write_file")
 
 LEAN_PROMPT = "You are Perdure, a helpful assistant."
 PROMPT = """\
@@ -40,18 +39,8 @@ def make(home: Home, settings: Settings, workspace: str, prompt: str | None, app
     skill_list, skill_notices = ("", []) if settings.model.lean else skills.baseline_block(home, workspace)
     default = LEAN_PROMPT if settings.model.lean else PROMPT
     parts = prompt or default, appended, instructions, facts.baseline_block(home, settings, workspace), skill_list
-    tools = built_in_tools(settings, has_skills=bool(skill_list))
+    tools = offered_tools(settings, has_skills=bool(skill_list))
     return Baseline("\n\n".join(filter(None, parts)), tools, notices + skill_notices)
-
-
-def built_in_tools(settings: Settings, *, has_skills: bool) -> list[Tool]:
-    if settings.model.lean:
-        return [TOOLS[name].tool for name in LEAN_TOOLS]
-    return [
-        verb.tool
-        for name, verb in TOOLS.items()
-        if (verb.runner != "screen" or settings.machine.desktop) and (name != "skill" or has_skills)
-    ]
 
 
 def _instructions(workspace: Path) -> tuple[str, list[str]]:

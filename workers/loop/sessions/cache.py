@@ -23,7 +23,7 @@ T = TypeVar("T")
 FirstRecords = Callable[[], tuple[list[r.AnyRecord], list[bytes]]]  # with the blobs that they refer to
 
 
-class Sessions:
+class SessionCache:
     def __init__(
         self,
         world: World,

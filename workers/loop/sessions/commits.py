@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....protocol.session.records import AnyRecord, Checkpoint
 from ....protocol.store.writer import Writer
-from .events import Told
+from .events import RecordEvent
 
 STRAGGLER_S = 0.05  # a record is synced after this even if whoever would wait for it was cancelled
 
@@ -14,7 +14,7 @@ STRAGGLER_S = 0.05  # a record is synced after this even if whoever would wait f
 class Item(NamedTuple):
     record: AnyRecord
     line: bytes
-    event: Told | None
+    event: RecordEvent | None
 
 
 class Commits:

@@ -10,7 +10,7 @@ from ....protocol.session.fold import apply
 from ....protocol.session.state import State
 from ....protocol.session.tools import census
 
-Told = Logged | Ended
+RecordEvent = Logged | Ended
 
 
 def meter(state: State) -> Meter:
@@ -22,7 +22,7 @@ def meter(state: State) -> Meter:
     return Meter(state.usage, fill, request.window, request.model)
 
 
-def narrate(session: str, state: State, record: r.AnyRecord) -> Told | None:
+def event_of(session: str, state: State, record: r.AnyRecord) -> RecordEvent | None:
     """`state` has just taken `record` in."""
     cursor = Cursor(record.seq)
     turn = state.turn if record.turn and record.turn == state.turns else None
@@ -53,11 +53,11 @@ def narrate(session: str, state: State, record: r.AnyRecord) -> Told | None:
     return Logged(cursor, record)
 
 
-def retell(session: str, state: State, entries: Iterable[r.Entry], after: int) -> list[Told]:
+def replay(session: str, state: State, entries: Iterable[r.Entry], after: int) -> list[RecordEvent]:
     """Fold `entries` into `state`, and return the events of those after the record `after`."""
     events = []
     for entry in entries:
         apply(state, entry)
-        if not isinstance(entry, r.Damage) and entry.seq > after and (event := narrate(session, state, entry)):
+        if not isinstance(entry, r.Damage) and entry.seq > after and (event := event_of(session, state, entry)):
             events.append(event)
     return events

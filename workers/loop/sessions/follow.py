@@ -15,7 +15,7 @@ from ....protocol.messages.events import Cursor, Ended, Event, Lane, Logged, Sai
 from ....protocol.messages.loop import Until
 from ....protocol.session import records as r
 from ....protocol.store.reader import Log
-from .events import Told, retell
+from .events import RecordEvent, replay
 from .session import Session
 from .spool import Stream
 
@@ -74,7 +74,7 @@ class Follower:
             else:
                 await session.changed()
 
-    async def _next_events(self) -> tuple[list[Told], int]:
+    async def _next_events(self) -> tuple[list[RecordEvent], int]:
         session, after, durable = self._session, self._seq, self._session.durable
         if after >= session.recent_after:
             return [event for event in session.recent if event.cursor.seq > after], durable
@@ -82,7 +82,7 @@ class Follower:
         through = min(through if through > after else session.recent_after, durable)
         return [event for event in events if event.cursor.seq <= through], through
 
-    async def _tell(self, event: Told) -> None:
+    async def _tell(self, event: RecordEvent) -> None:
         record = _record_of(event)
         if isinstance(record, r.Reply | r.Partial):
             for lane in LANES:
@@ -126,11 +126,11 @@ class Follower:
         return Cursor(self._seq, self._shown["text"], self._shown["thought"])
 
 
-def _record_of(event: Told) -> r.AnyRecord:
+def _record_of(event: RecordEvent) -> r.AnyRecord:
     return event.record if isinstance(event, Logged) else event.end
 
 
-def _read_events(log: Log, after: int) -> tuple[list[Told], int]:
+def _read_events(log: Log, after: int) -> tuple[list[RecordEvent], int]:
     """The events of the segment that follows the record `after`, and the last `seq` in it."""
     state, scans = log.since_checkpoint(after)
-    return retell(log.session, state, (entry for scan in scans for entry in scan.entries), after), state.seq
+    return replay(log.session, state, (entry for scan in scans for entry in scan.entries), after), state.seq

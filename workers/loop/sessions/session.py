@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from ....protocol.errors import PerdureError, Problem, storage_error
 from ....protocol.messages.events import Lane
 from ....protocol.messages.loop import Picture
+from ....protocol.messages.vm import Owner
 from ....protocol.session import records as r
 from ....protocol.session.checkpoint import checkpoint_of
 from ....protocol.session.fold import apply
@@ -28,33 +29,39 @@ from ....protocol.store.reader import Log
 from ....protocol.store.restore_note import backup_time
 from ....protocol.store.writer import Writer, store_blob
 from ..model.context import Prefix
-from ..model.images import Fitted
+from ..model.interface import Fitted
 from ..world import World
 from .commits import Commits, Item
-from .events import narrate, retell
+from .events import event_of, replay
 from .spool import Spool, Stream
 
 R = TypeVar("R", bound=r.AnyRecord)
 RECENT = 64  # events kept for followers; one that is further behind reads the log
+MAX_REPORTED = 10  # damaged places in one log
+_WORKSPACE = re.compile(rb'"workspace":("(?:[^"\\\n]|\\.)*")')  # for a damaged line, which no parser reads
+
+logger = logging.getLogger(__name__)
 
 
 class Session:
     def __init__(self, world: World, id: str, on_durable: Callable[["Session", r.AnyRecord], None]) -> None:
         """Reads the log and takes it over. It blocks, so call it off the event loop."""
-        self.id, self.log = id, Log(world.home, id, world.disk)
+        self.id = id
+        self.log = Log(world.home, id, world.disk)
         self.state, scans = self.log.since_checkpoint()
         entries = [entry for scan in scans for entry in scan.entries]
         newest = max((entry.seq for entry in entries[-RECENT:] if not isinstance(entry, r.Damage)), default=0)
-        self.recent = deque(retell(id, self.state, entries, newest - RECENT), RECENT)
+        self.recent = deque(replay(id, self.state, entries, newest - RECENT), RECENT)
         self.recent_after = max(newest - RECENT, getattr(entries[0], "seq", 1) - 1) if entries else 0
-        report_damage(id, entries)
-        self.start = self.state.start or new_start(world, self.log)
+        _report_damage(id, entries)
+        self.start = self.state.start or _new_start(world, self.log)
         self.durable = self.state.seq
         self.problem: Problem | None = None  # why this object can no longer be used
         self.prefix = Prefix()
         self.fitted: dict[str, Fitted] = {}  # the images that the model is shown, by blob
-        self.users = self.followers = 0  # who keeps it open, and how many of those are sent its events
-        self.noticed: list[str] = []  # what the user was last told about its MCP servers
+        self.users = 0  # who keeps it open
+        self.followers = 0  # how many of those are sent its events
+        self.server_notices: list[str] = []  # what the user was last told about its MCP servers
         self.arriving: set[str] = set()  # the keys of requests that are on their way into the log
 
         self._world, self._on_durable = world, on_durable
@@ -69,21 +76,32 @@ class Session:
         if not turn:
             self._spool.remove()
 
+    @property
+    def owner(self) -> Owner:
+        """Whose machine and MCP servers its calls use."""
+        parent = self.start.parent or r.Parent(self.id, self.start.uid)
+        return Owner(parent.session, parent.uid, self.start.workspace, self.start.chat)
+
+    def call_id(self, reply: int, index: int) -> str:
+        return f"{self.start.uid}-{reply}-{index}"
+
     def append(self, record: R, *, in_turn: bool = True) -> R:
         """Number and date the record, and apply it. It is part of the open turn, if there is one."""
         self.check()
         if self._needs_new_segment:
             self._needs_new_segment = False
             self.roll()
-        number = self.state.turns + isinstance(record, r.User)
-        turn = number if isinstance(record, r.User) or (in_turn and self.state.open_turn) else 0
+        if isinstance(record, r.User):
+            turn = self.state.turns + 1
+        else:
+            turn = self.state.turns if in_turn and self.state.open_turn else 0
         if turn:
             self._on_disk("mark the turn as open", self._spool.open)
             self._last_in_turn = self.state.seq + 1
         record = replace(record, seq=self.state.seq + 1, time=round(self._world.now(), 3), turn=turn)
         record, line = sealed(record, self._world.secrets)
         apply(self.state, record)
-        self._commits.add(Item(record, line, narrate(self.id, self.state, record)))
+        self._commits.add(Item(record, line, event_of(self.id, self.state, record)))
         return record
 
     def extend(self, records: Iterable[r.AnyRecord], *, in_turn: bool = True) -> None:
@@ -182,7 +200,7 @@ class Session:
         await asyncio.to_thread(self._commits.writer.abandon)
 
     def _publish(self, batch: list[Item], seconds: float) -> None:
-        self._world.tally.synced(seconds)
+        self._world.metrics.synced(seconds)
         for record, _, event in batch:
             self.durable = record.seq
             if event:
@@ -242,18 +260,12 @@ def _masked(value: Any, secrets: set[str]) -> Any:
     return mask(value, secrets) if isinstance(value, str) else value
 
 
-MAX_REPORTED = 10
-_WORKSPACE = re.compile(rb'"workspace":("(?:[^"\\\n]|\\.)*")')
-
-logger = logging.getLogger(__name__)
-
-
-def report_damage(session: str, entries: list[r.Entry]) -> None:
+def _report_damage(session: str, entries: list[r.Entry]) -> None:
     for damage in [entry for entry in entries if isinstance(entry, r.Damage)][:MAX_REPORTED]:
         logger.warning("damage at offset %d: %s", damage.offset, damage.reason, extra={"session": session})
 
 
-def new_start(world: World, log: Log) -> r.Start:
+def _new_start(world: World, log: Log) -> r.Start:
     """In place of a damaged `start` record: a fresh baseline, if the workspace can still be made out."""
     with suppress(PerdureError, ValueError, OSError):
         if found := _WORKSPACE.search(world.disk.read(log.path(0)).partition(b"\n")[0]):

@@ -1,0 +1,107 @@
+"""Deny, ask or dispatch."""
+
+import pytest
+from msgspec.structs import replace
+
+from perdure.protocol.messages.vm import Prepared
+from perdure.protocol.session import records as r
+from perdure.protocol.settings import Machine, Settings, Tools
+from perdure.workers.loop.decide import calls, permissions
+from tests.rig.records import (
+    PROBLEM,
+    USER,
+    answer,
+    call,
+    calling,
+    dispatch,
+    folded,
+    question,
+    result,
+)
+
+SAFE, RISKY = Prepared("e", "sandbox"), Prepared("e", "host", ask="It has no sandbox.")
+ONE = calling(call())
+
+
+def admitted(records, mode, prepared, client=None):
+    state = folded(replace(USER, approval=client), *records)
+    settings = Settings(tools=Tools(approval=mode, question_s=60))
+    return permissions.admit(state, state.turn, state.turn.open_calls[0], prepared, settings, 100.0)
+
+
+@pytest.mark.parametrize(
+    ("records", "mode", "client", "prepared", "expected"),
+    [
+        (ONE, "allow", None, RISKY, r.Dispatch),
+        (ONE, "auto", None, SAFE, r.Dispatch),
+        (ONE, "auto", None, RISKY, r.Question),
+        (ONE, "ask", None, SAFE, r.Question),
+        (ONE, "allow", "ask", SAFE, r.Question),
+        (ONE, "ask", "allow", SAFE, r.Question),
+        ([r.Change(approval="allow"), *ONE], "ask", None, RISKY, r.Dispatch),
+        ([r.Change(approval="allow"), *ONE], "allow", "auto", RISKY, r.Question),
+        ([*ONE, question(), answer("allow")], "ask", None, RISKY, r.Dispatch),
+        ([*ONE, question(), answer("allow"), result(), *ONE], "ask", None, RISKY, r.Question),
+        ([*ONE, question(), answer("allow_always"), result(), *ONE], "ask", None, RISKY, r.Dispatch),
+        (calling(call("plan", tasks=[])), "ask", None, calls.NOTHING_PREPARED, r.Dispatch),
+    ],
+)
+def test_an_answer_decides_and_otherwise_the_stricter_mode(records, mode, client, prepared, expected):
+    assert [type(record) for record in admitted(records, mode, prepared, client)] == [expected]
+
+
+def test_a_question_has_its_reason_and_expiry_and_a_dispatch_its_epoch():
+    (asked,), (dispatched,) = admitted(ONE, "ask", RISKY), admitted(ONE, "allow", RISKY)
+    assert (asked.about, asked.reason, asked.expires) == (call(), RISKY.ask, 160.0)
+    assert (dispatched.epoch, dispatched.backend) == ("e", "host")
+
+
+def test_a_machines_notice_is_given_once_a_turn():
+    prepared = replace(RISKY, notice="No sandbox.")
+    notice, _ = admitted(ONE, "ask", prepared)
+    (then,) = admitted([*ONE, notice, question(), answer("allow")], "ask", prepared)
+    assert (notice.text, type(then)) == ("No sandbox.", r.Dispatch)
+
+
+@pytest.mark.parametrize(
+    ("stack", "client", "records", "expected"),
+    [
+        ("host", "sandbox", [], "sandbox"),
+        ("qemu", "host", [], "qemu"),
+        ("auto", None, [*ONE, dispatch(backend="sandbox")], "sandbox"),
+    ],
+)
+def test_a_turn_gets_the_stricter_back_end_and_keeps_it(stack, client, records, expected):
+    turn = folded(replace(USER, backend=client), *records).turn
+    assert permissions.backend_of(turn, Settings(machine=Machine(backend=stack))) == expected
+
+
+def test_only_the_first_answer_to_the_open_question_is_logged():
+    asking, answered = (folded(USER, *ONE, question(), *more).turn for more in ([], [answer("deny")]))
+    seq = asking.open_question.seq
+    assert [one.verdict for one in permissions.answer(asking, seq, "allow")] == ["allow"]
+    assert not permissions.answer(asking, seq + 1, "allow")
+    assert not permissions.answer(answered, seq, "allow")
+    assert not permissions.answer(None, seq, "allow")
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        ([], 9),
+        ([question(relayed=9), answer("deny")], "deny"),
+        ([question(relayed=8), answer("allow")], 9),
+        ([question(relayed=8), answer("allow_always")], "allow_always"),
+    ],
+)
+def test_a_childs_question_gets_the_parents_answer_or_is_put_to_the_parent(records, expected):
+    state = folded(USER, *calling(call("delegate", task="it")), dispatch(epoch=""), *records)
+    decided = permissions.relay(state, state.turn.open_calls[0], replace(question(), seq=9), Settings(), 0.0)
+    assert getattr(decided, "relayed", decided) == expected
+
+
+@pytest.mark.parametrize(
+    ("records", "status"), [([], "error"), ([dispatch(epoch="")], "error"), ([dispatch()], "unknown")]
+)
+def test_a_failed_request_means_that_nothing_ran_only_if_the_call_went_to_no_epoch(records, status):
+    assert calls.failed(folded(USER, *ONE, *records).turn.open_calls[0], PROBLEM).status == status

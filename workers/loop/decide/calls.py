@@ -1,0 +1,90 @@
+"""Which tools a session is offered, and the result of a call that brings none of its own."""
+
+from ....protocol.errors import PerdureError, Problem
+from ....protocol.messages.vm import Prepared
+from ....protocol.session import records as r
+from ....protocol.session.state import OpenCall, State, Turn
+from ....protocol.session.tools import TOOLS, arguments_of, census
+from ....protocol.settings import Settings
+from ..model.context import UNKNOWN
+from .compaction import MIN_TOKENS, RESULTS
+
+NOT_RUN = "The call was not run: the turn ended first."
+NOTHING_PREPARED = Prepared(epoch="", backend=None)
+
+
+def offered_tools(settings: Settings, *, has_skills: bool) -> list[r.Tool]:
+    """The built-in ones. Those of MCP servers follow them."""
+    if settings.model.lean:
+        return [entry.tool for entry in TOOLS.values() if entry.lean]
+    return [
+        entry.tool
+        for entry in TOOLS.values()
+        if (settings.machine.desktop or entry.runner != "screen") and (has_skills or not entry.needs_skills)
+    ]
+
+
+def has_skills(start: r.Start) -> bool:
+    return any(tool.name in TOOLS and TOOLS[tool.name].needs_skills for tool in start.tools)
+
+
+def needs_preparing(call: OpenCall) -> bool:
+    """Whether the vm worker runs it, in a machine or through an MCP server."""
+    entry = TOOLS.get(call.call.name)
+    return entry is None or entry.runner in ("machine", "screen")
+
+
+def result_of(call: OpenCall, status: r.Status, text: str) -> r.Result:
+    return r.Result(reply=call.reply, index=call.index, status=status, text=text)
+
+
+def unusable(state: State, call: OpenCall) -> r.Result | None:
+    """The result of a call of a tool that was not offered, or with arguments that its tool does not take."""
+    offered = [tool.name for tool in state.tools]
+    if call.call.name not in offered:
+        return result_of(
+            call, "error", f"There is no tool {call.call.name[:80]!r}.\nThe tools are: {', '.join(offered)}."
+        )
+    try:
+        arguments_of(call.call)
+    except PerdureError as error:
+        return result_of(call, "error", str(error.problem))
+    return None
+
+
+def failed(call: OpenCall, problem: Problem) -> r.Result:
+    """Its runner could not serve the request. Once a call was sent to an epoch, that does not say that nothing ran."""
+    if call.dispatch and call.dispatch.epoch:
+        return result_of(call, "unknown", f"{problem.message} {UNKNOWN}")
+    return result_of(call, "error", str(problem))
+
+
+def never_dispatched(turn: Turn, call: OpenCall) -> r.Result:
+    if turn.damaged:  # the dispatch may be what was lost
+        return result_of(call, "unknown", UNKNOWN)
+    return result_of(call, "cancelled", NOT_RUN)
+
+
+def result_room(state: State, turn: Turn) -> int:
+    """The tokens that one result may take, so that a round's results fit a small window together."""
+    assert turn.reply
+    window = turn.window_limit or (state.request.window if state.request else 0)
+    return max(int(RESULTS * window) // len(turn.reply.calls), MIN_TOKENS)
+
+
+def delegated_result(call: OpenCall, child: str, state: State) -> r.Result:
+    """What the parent's model is told of the session `child`, which has this state and no open turn."""
+    turn = state.turn
+    if turn is None or turn.end is None:
+        return result_of(call, "cancelled", NOT_RUN)
+    end = turn.end
+    said = turn.reply.text if turn.reply else ""
+    status: r.Status = "ok"
+    parts = [end.refusal if end.stop_reason == "refusal" else said]
+    if end.stop_reason != "end_turn":
+        status = "cancelled" if end.outcome == "cancelled" else "error"
+        parts.append(f"The helper did not finish: {end.problem or end.stop_reason}")
+    parts.append(census(turn.calls, turn.screen))
+    text = "\n\n".join(filter(None, parts))
+    facts = {"session": child}
+    return r.Result(reply=call.reply, index=call.index, status=status, text=text, facts=facts, spent=state.usage)

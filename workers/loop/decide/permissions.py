@@ -1,0 +1,80 @@
+"""Whether a call is denied, asked about or dispatched: an answer to it, else a standing answer, else the mode."""
+
+from ....protocol.messages.vm import Prepared
+from ....protocol.session import records as r
+from ....protocol.session.state import OpenCall, State, Turn
+from ....protocol.session.tools import BOOKKEEPING
+from ....protocol.settings import APPROVALS, BACKENDS, Approval, Backend, Settings
+from .calls import result_of
+
+DENIED = {
+    "deny": "The user denied this call. It was not run.",
+    "deny_always": "The user denied this tool for the whole session. The call was not run.",
+    "expired": "Nobody answered the request for permission in time. The call was not run.",
+}
+
+
+def approval_of(state: State, turn: Turn, settings: Settings) -> Approval:
+    """A client may be stricter than the stack, and never looser."""
+    own = state.approval or settings.tools.approval
+    return max(own, turn.user.approval or own, key=APPROVALS.index)
+
+
+def backend_of(turn: Turn, settings: Settings) -> Backend:
+    """Likewise; and a turn stays on the kind of machine that it began on."""
+    own = settings.machine.backend
+    return turn.backend or max(own, turn.user.backend or own, key=BACKENDS.index)
+
+
+def denied(state: State, call: OpenCall) -> r.Result | None:
+    verdict = _verdict_on(state, call)
+    return result_of(call, "denied", DENIED[verdict]) if verdict in DENIED else None
+
+
+def admit(
+    state: State, turn: Turn, call: OpenCall, prepared: Prepared, settings: Settings, now: float
+) -> list[r.AnyRecord]:
+    """The dispatch of a call that is not denied, or else the question that must come first."""
+    records: list[r.AnyRecord] = []
+    if prepared.notice and prepared.notice not in turn.notices and not turn.backend:
+        records.append(r.Notice(text=prepared.notice))
+    reason = _reason_to_ask(call, approval_of(state, turn, settings), prepared)
+    if reason and _verdict_on(state, call) is None:
+        return [*records, _question(call, call.call, reason, settings, now)]
+    dispatch = r.Dispatch(
+        reply=call.reply, index=call.index, epoch=prepared.epoch, backend=prepared.backend, screen=prepared.screen
+    )
+    return [*records, dispatch]
+
+
+def answer(turn: Turn | None, question: int, verdict: r.Verdict) -> list[r.AnyRecord]:
+    """The first answer wins, and a later one changes nothing."""
+    return [
+        r.Answer(reply=call.reply, index=call.index, question=question, verdict=verdict)
+        for call in (turn.open_calls if turn else ())
+        if call.open_question and call.open_question.seq == question
+    ]
+
+
+def relay(state: State, call: OpenCall, asked: r.Question, settings: Settings, now: float) -> r.Verdict | r.Question:
+    """The child of the delegating `call` has asked: the parent's answer, or else a question to the parent's clients."""
+    if call.question and call.answer and call.question.relayed == asked.seq:
+        return call.answer.verdict
+    return state.standing.get(asked.about.name) or _question(call, asked.about, asked.reason, settings, now, asked.seq)
+
+
+def _verdict_on(state: State, call: OpenCall) -> r.Verdict | None:
+    return call.answer.verdict if call.answer else state.standing.get(call.call.name)
+
+
+def _reason_to_ask(call: OpenCall, approval: Approval, prepared: Prepared) -> str:
+    if approval == "ask" and call.call.name not in BOOKKEEPING:
+        return prepared.ask or "The approval mode is `ask`."
+    return prepared.ask if approval == "auto" else ""
+
+
+def _question(
+    call: OpenCall, about: r.Call, reason: str, settings: Settings, now: float, relayed: int = 0
+) -> r.Question:
+    expires = round(now + settings.tools.question_s, 3)
+    return r.Question(reply=call.reply, index=call.index, about=about, reason=reason, expires=expires, relayed=relayed)
