@@ -1,4 +1,4 @@
-"""What the commands share: the home, a connection, and the two streams."""
+"""What the commands share: the home, a client, and the two streams."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from ..protocol.text import printable
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-    from ..protocol.wire.blocking import Client
+    from ..protocol.client import Perdure
 
 P = ParamSpec("P")
 
@@ -37,14 +37,12 @@ def pass_home(command: Callable[Concatenate[Home, P], None]) -> Callable[P, None
     return with_home
 
 
-def connect(home: Home, worker: str = "loop") -> "Client":
-    """Starts the stack if needed, and again if it dies."""
-    from ..protocol.wire.blocking import Client
-    from ..supervisor.ops.stack import Stack
+def client_of(home: Home) -> "Perdure":
+    """Imported here, so that a command that only reads files does not wait for ZeroMQ."""
+    from ..protocol.client import Perdure
+    from ..supervisor.ops.stack import ManagedStack
 
-    stack = Stack(home, os.environ)
-    stack.connect(worker)
-    return Client(home, worker, stack.tend)
+    return Perdure(stack=ManagedStack(home, os.environ), notify=say)
 
 
 def emit_json(value: object) -> None:

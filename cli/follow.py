@@ -1,101 +1,141 @@
-"""Following a turn in a plain terminal or a pipe: its words on stdout, and all else on stderr."""
+"""Showing a turn in a plain terminal or a pipe: its words on stdout, and all else on stderr."""
 
 import os
 import signal
 import sys
 import termios
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Unpack
 
-from ..protocol.messages.events import Ended, Logged, Said
-from ..protocol.messages.loop import Decide, Describe, SessionInfo
-from ..protocol.session import records as r
+from msgspec.structs import asdict
+
+from ..protocol.client import Client, Cursor, Event, Perdure, Session, TurnFailed
+from ..protocol.client.api import TurnOptions
+from ..protocol.errors import PerdureError
+from ..protocol.paths import new_key
+from ..protocol.session.records import Question, Verdict
 from ..protocol.text import printable
-from ..protocol.views.wording import RESTARTED, describe, whole_call
-from ..protocol.wire.blocking import Client
-from ..protocol.wire.frames import Message
-from .common import has_terminal, say
+from ..protocol.views.wording import whole_call
+from .common import emit_json, has_terminal, say
 
-_ANSWERS: dict[str, r.Verdict] = {"y": "allow", "a": "allow_always"}
+ANSWERS: dict[str, Verdict] = {"y": "allow", "yes": "allow", "a": "allow_always", "always": "allow_always"}
+_MARKS = {"dispatch": "> ", "result": "  "}
 
 
 class Follower:
-    """`standing` answers every permission question; without it, the terminal is asked if there is one."""
+    """`yes` allows every call. `as_json` prints the result in place of the words."""
 
-    def __init__(self, client: Client, session: str, *, quiet: bool, standing: r.Verdict | None) -> None:
-        self._client, self._session, self._quiet, self._standing = client, session, quiet, standing
+    def __init__(self, perdure: Perdure, session: Session, *, yes: bool, as_json: bool = False) -> None:
+        self._connection = perdure.connection()
+        self._session = session
+        self._yes = yes
+        self._as_json = as_json
         self._mid_line = False
-        self._question = 0  # that the terminal is being asked
+        self._asking: Question | None = None  # on the terminal
 
-    def follow(self, request: Message) -> Ended | None:
-        """Returns the last turn's ending."""
-        ended = None
+    def take_turn(self, prompt: str, **options: Unpack[TurnOptions]) -> None:
+        """Ctrl-C cancels the turn. Unless the model finished, it raises what ends the command."""
+        key = options.setdefault("key", new_key())
+        options["on_question"] = self._ask if self._yes or has_terminal() else self._deny
+        interrupted = False
+
+        def cancel() -> None:
+            nonlocal interrupted
+            interrupted = True
+            with suppress(PerdureError):  # the turn's own request meets the same failure
+                self._session.cancel(key=key)
+
+        with _first_interrupt(self._connection, cancel):
+            end = self._show(self._session.stream(prompt, **options))
+        self.conclude(end, interrupted=interrupted)
+
+    def watch(self, after: Cursor | None = None) -> Event | None:
+        """Until no turn is open. Returns the last turn's end."""
+        return self._show(self._session.follow(after, on_question=self._ask))
+
+    def conclude(self, end: Event | None, *, interrupted: bool = False) -> None:
+        if end is None or (result := end.result) is None:
+            return
+        if self._as_json:
+            left_out = {"text", "stop_reason"} if result.error else {"error"}
+            if not result.refusal:
+                left_out.add("refusal")
+            emit_json({name: value for name, value in asdict(result).items() if name not in left_out})
+        if result.calls:
+            say(result.calls, dim=True)
+        if end.text and not result.error:
+            say(end.text)
+        if interrupted:
+            raise KeyboardInterrupt
+        if result.error:
+            raise TurnFailed(result.error, result)
+        if result.stop_reason != "end_turn":
+            raise SystemExit(1)
+
+    def _show(self, events: Iterable[Event]) -> Event | None:
+        end = None
         try:
-            for event in self._client.stream(request):
-                match event:
-                    case Said(lane="text"):
-                        self._print(event)
-                    case Logged():
-                        self._logged(event)
-                    case Ended():
-                        ended = event
+            with suppress(TurnFailed):  # `conclude` raises it, once the result is printed
+                for event in events:
+                    end = event if event.result else end
+                    self._show_event(event)
         finally:
             self._stop_asking()
             self._end_line()
-        return ended
+        return end
 
-    def _print(self, said: Said) -> None:
-        if self._quiet:
-            return
-        if said.anew:
-            self._say(RESTARTED)
-        if said.text:
-            # A pipe gets the text as it is; a terminal must not be driven by it.
-            _write(printable(said.text) if sys.stdout.isatty() else said.text)
-            self._mid_line = not said.text.endswith("\n")
-
-    def _logged(self, event: Logged) -> None:
-        record = event.record
-        if isinstance(record, r.Reply):
-            self._end_line()
-        elif isinstance(record, r.Question):
-            self._ask(record)
-        elif isinstance(record, r.Answer | r.Result):
+    def _show_event(self, event: Event) -> None:
+        if event.kind in ("answer", "result"):
             self._stop_asking()
-        # A resume in mid-line is not worth breaking the line for: the text simply goes on.
-        if (line := _aside(event)) and not (self._mid_line and sys.stdout.isatty() and isinstance(record, r.Resume)):
-            self._say(line, break_line=sys.stdout.isatty())
+        match event.kind:
+            case "text" | "restart" if self._as_json:
+                pass
+            case "text":
+                # A pipe gets the text as it is; a terminal must not be driven by it.
+                _write(printable(event.text) if sys.stdout.isatty() else event.text)
+                self._mid_line = not event.text.endswith("\n")
+            case "restart":
+                self._say(event.text)
+            case "reply":
+                self._end_line()
+            case "resume" if self._mid_line and sys.stdout.isatty():
+                pass  # not worth breaking the line for: the text simply goes on
+            case "thought" | "question" | "answer" | "end":
+                pass
+            case kind:
+                if event.text:
+                    self._say(_MARKS.get(kind, "") + event.text, break_line=sys.stdout.isatty())
 
-    def _ask(self, question: r.Question) -> None:
-        if self._client.call(Describe(self._session), SessionInfo).question != question:
-            return  # answered before this client came to it
-        if self._standing:
-            if self._standing == "deny":
-                self._say(f"Denied {question.about.name}, as there is no terminal to ask. --yes allows every call.")
-            self._decide(question.seq, self._standing)
-            return
+    def _deny(self, question: Question) -> bool:
+        self._say(f"Denied {question.about.name}, as there is no terminal to ask. --yes allows every call.")
+        return False
+
+    def _ask(self, question: Question) -> bool | None:
+        """The answer is read while the turn is followed, since another client may give one first."""
+        if self._yes:
+            return True
         quoted = "".join(f"\n  | {line}" for line in whole_call(question.about).split("\n"))
         self._say(question.reason + quoted, dim=False)
         if has_terminal():
             termios.tcflush(0, termios.TCIFLUSH)  # what was typed before the question cannot be its answer
             print("Allow? [y]es, [a]lways in this session, [N]o: ", end="", file=sys.stderr, flush=True)
-            self._question = question.seq
-            self._client.add_reader(0, self._read_answer)
+            self._asking = question
+            self._connection.add_reader(0, lambda: self._read_answer(question))
+        return None
 
-    def _read_answer(self) -> None:
+    def _read_answer(self, question: Question) -> None:
         typed = os.read(0, 4096).decode(errors="replace").strip().lower()
-        question, self._question = self._question, 0
-        self._client.remove_reader(0)
-        self._decide(question, _ANSWERS.get(typed[:1], "deny") if typed in ("y", "yes", "a", "always") else "deny")
+        self._asking = None
+        self._connection.remove_reader(0)
+        with suppress(PerdureError):  # the turn's own request meets the same failure
+            self._session.answer(question, ANSWERS.get(typed, "deny"))
 
     def _stop_asking(self) -> None:
-        if self._question:
-            self._question = 0
-            self._client.remove_reader(0)
+        if self._asking:
+            self._asking = None
+            self._connection.remove_reader(0)
             print(file=sys.stderr)
-
-    def _decide(self, question: int, verdict: r.Verdict) -> None:
-        self._client.link.send(Decide(self._session, question, verdict), lambda answer, final: None)
 
     def _say(self, text: str, *, dim: bool = True, break_line: bool = True) -> None:
         if break_line:
@@ -118,7 +158,7 @@ def _write(text: str) -> None:
 
 
 @contextmanager
-def first_interrupt(client: Client, action: Callable[[], None]) -> Iterator[None]:
+def _first_interrupt(client: Client, action: Callable[[], None]) -> Iterator[None]:
     """The first Ctrl-C runs `action` between two of the client's events. A second raises KeyboardInterrupt."""
     pressed, press = os.pipe()
 
@@ -139,9 +179,3 @@ def first_interrupt(client: Client, action: Callable[[], None]) -> Iterator[None
         client.remove_reader(pressed)
         os.close(pressed)
         os.close(press)
-
-
-def _aside(event: Logged) -> str:
-    if isinstance(event.record, r.Question | r.Answer) or not (words := describe(event)):
-        return ""
-    return {r.Dispatch: "> ", r.Result: "  "}.get(type(event.record), "") + words

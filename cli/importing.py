@@ -23,7 +23,7 @@ from ..protocol.wire.frames import MAX_FRAME_BYTES
 from ..supervisor.ops.importing.conversation import Conversation, conversations
 from ..supervisor.ops.importing.export import exported
 from ..supervisor.ops.importing.sources import Row, bad_source, rows_of
-from .common import connect, emit_json, pass_home, say
+from .common import client_of, emit_json, pass_home, say
 from .table import counted
 
 MAX_SESSION_BYTES = MAX_FRAME_BYTES - 1024  # a session travels in one frame, less its envelope
@@ -142,11 +142,12 @@ def _refusal(conflicts: dict[str, str]) -> PerdureError:
 
 
 def _send(home: Home, requests: list[Open]) -> None:
-    loop, done = connect(home), 0
+    perdure = client_of(home)
+    done = 0
     try:
         with click.progressbar(requests, label="Importing", file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
             for request in bar:
-                loop.call(request, SessionInfo)
+                perdure.request(request, SessionInfo)
                 done += 1
     except (PerdureError, KeyboardInterrupt):
         say(f"Stopped after {done:,} of {counted(len(requests), 'session')}, each whole. Run it again for the rest.")

@@ -18,12 +18,12 @@ from ..protocol.paths import Home
 from ..protocol.text import one_line
 from ..protocol.views import listing
 from ..protocol.wire.frames import Ok
-from .common import SESSION_ID, connect, emit_json, pass_home, say
+from .common import SESSION_ID, client_of, emit_json, pass_home, say
 from .table import print_table
 from .times import span
 
 if TYPE_CHECKING:
-    from ..protocol.wire.blocking import Client
+    from ..protocol.client import Client
 
 VISIT_S = 5.0  # while a shell is open, its machine is kept, and its files copied, this often
 
@@ -41,13 +41,13 @@ def machine() -> None:
 def build(home: Home, desktop: bool, force: bool, mirrors: tuple[str, ...]) -> None:
     """Make the VM image from Debian's packages, and print its folder. It needs no root."""
     from ..supervisor.ops import image
-    from ..supervisor.ops.stack import Stack
+    from ..supervisor.ops.stack import ManagedStack
 
     began = time.monotonic()
     # So that the build is cleared away. mmdebstrap is stopped with SIGINT, and must not inherit it as ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    desktop = desktop or Stack(home, os.environ).settings.machine.desktop
+    desktop = desktop or ManagedStack(home, os.environ).settings.machine.desktop
 
     def progress(step: str) -> None:
         say(f"{time.monotonic() - began:4.0f} s  {step}")
@@ -159,20 +159,20 @@ def stop(home: Home, sessions: tuple[str, ...], every: bool) -> None:
     epochs = {one.session: one.epoch for one in _running(home)}
     for session in dict.fromkeys(chosen or epochs):
         if session in epochs:
-            connect(home, "vm").call(machines.StopMachine(session, epochs[session]), Ok)
+            client_of(home).request(machines.StopMachine(session, epochs[session]), Ok, "vm")
         say(f"Stopped the machine of {session}." if session in epochs else f"{session} has no running machine.")
 
 
 def _reach(home: Home, session: str) -> tuple[str, "Client"]:
     """A session that does not exist is no reason to start the stack."""
-    return listing.open_log(home, session).session, connect(home, "vm")
+    return listing.open_log(home, session).session, client_of(home).connection("vm")
 
 
 def _running(home: Home) -> list[machines.MachineInfo]:
     """Nor is a home with no machine. One whose stack was killed may still have some."""
     if not any((home.machines / "running").glob("*.json")):
         return []
-    return connect(home, "vm").call(machines.ListMachines(), machines.MachineList).machines
+    return client_of(home).request(machines.ListMachines(), machines.MachineList, "vm").machines
 
 
 def _row(one: machines.MachineInfo) -> list[str]:

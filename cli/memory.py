@@ -14,7 +14,7 @@ from ..protocol.store import facts
 from ..protocol.text import one_line, printable, well_formed
 from ..protocol.wire.frames import Message
 from ..protocol.wire.link import M, expect
-from .common import SESSION_ID, connect, emit_json, pass_home, say
+from .common import SESSION_ID, client_of, emit_json, pass_home, say
 from .table import counted
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
@@ -118,7 +118,7 @@ def reindex(home: Home) -> None:
 
 
 def _ask(home: Home, request: Message, kind: type[M]) -> M:
-    for answer in connect(home, "memory").stream(request):
+    for answer in client_of(home).answers(request, "memory"):
         if isinstance(answer, m.MemoryNotice):
             say(answer.text)
     return expect(answer, kind)

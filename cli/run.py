@@ -1,22 +1,19 @@
 """`run`, and the commands for a turn that is already running: `attach`, `steer` and `cancel`."""
 
-import os
 import sys
 
 import click
 
+from ..protocol.client import TurnFailed
 from ..protocol.errors import PerdureError
 from ..protocol.messages import loop as m
-from ..protocol.messages.events import Cursor, Ended
-from ..protocol.paths import Home, new_key, new_session_id
-from ..protocol.store.reader import Log
+from ..protocol.messages.events import Cursor
+from ..protocol.paths import Home, new_session_id
+from ..protocol.session.records import End
 from ..protocol.text import decode_saved, well_formed
-from ..protocol.views.wording import describe_end
-from ..protocol.wire.blocking import Client
-from ..protocol.wire.frames import Ok
-from ..supervisor.ops.stack import Stack
-from .common import SESSION_ID, confirmer, connect, emit_json, has_terminal, pass_home, say
-from .follow import Follower, first_interrupt
+from ..protocol.views import listing
+from .common import SESSION_ID, client_of, confirmer, emit_json, pass_home, say
+from .follow import Follower
 
 
 @click.command()
@@ -46,27 +43,24 @@ def run(
     """
     if session is None and (resume or expected_revision):
         raise click.UsageError("--resume and --expected-revision need a session: add -s ID.")
-    id, key = session or new_session_id(), new_key()
+    id = session or new_session_id()
     try:
-        content, speaker = _read_prompt(prompt), speaker and well_formed(speaker)
-        m.check_labels(key, speaker=speaker)
+        content = _read_prompt(prompt)
+        m.check_labels(id, speaker=speaker)
         if resume or expected_revision:
-            _must_exist(home, id)
-        stack = Stack(home, os.environ)
-        terms = stack.attach(say, confirmer(yes))
-        client = Client(home, "loop", stack.tend)
-        if not resume:
-            client.call(m.Open(id, new_key(), current_folder()), m.SessionInfo)
+            listing.open_log(home, id)
+        perdure = client_of(home)
+        perdure.start(confirmer(yes))
+        opened = perdure.session(id, create=not resume)
         if model is not None:
-            client.call(m.Configure(id, new_key(), model), m.SessionInfo)
+            opened.configure(model=model)
         say(f"session {id}", dim=True)
-        turn = m.Turn(id, key, content, [], speaker, expected_revision, terms.approval, terms.backend)
-        ended, interrupted = take_turn(client, turn, yes=yes, quiet=as_json)
+        follower = Follower(perdure, opened, yes=yes, as_json=as_json)
+        follower.take_turn(content, speaker=speaker, expected_revision=expected_revision)
     except PerdureError as error:
-        if as_json:
+        if as_json and not isinstance(error, TurnFailed):  # that one has printed its result
             emit_json({"session": id, "error": error.problem})
         raise
-    conclude(ended, as_json=as_json, interrupted=interrupted)
 
 
 @click.command()
@@ -76,12 +70,12 @@ def run(
 @pass_home
 def attach(home: Home, session: str, yes: bool, as_json: bool) -> None:
     """Follow a session's running turn from its start, or show its last. Ctrl-C leaves it running."""
-    latest = _must_exist(home, session).state().turn
+    latest = listing.open_log(home, session).state().turn
     if latest is None:
         raise PerdureError("no_such_run", f"Session {session!r} has had no turn.", "Start one with `perdure run`.")
-    follower = Follower(connect(home), session, quiet=as_json, standing="allow" if yes else None)
-    if ended := follower.follow(m.Follow(session, "idle", cursor=Cursor(latest.user.seq - 1))):
-        conclude(ended, as_json=as_json, interrupted=False)
+    perdure = client_of(home)
+    follower = Follower(perdure, perdure.session(session, create=False), yes=yes, as_json=as_json)
+    follower.conclude(follower.watch(Cursor(latest.user.seq - 1)))
 
 
 @click.command()
@@ -92,11 +86,8 @@ def attach(home: Home, session: str, yes: bool, as_json: bool) -> None:
 def steer(home: Home, session: str, text: str, speaker: str | None) -> None:
     """Add TEXT to a session's running turn. The model reads it in its next round."""
     content = _read_prompt(text)
-    _must_exist(home, session)
-    client = connect(home)
-    info = client.call(m.Describe(session), m.SessionInfo)
-    client.call(m.SteerTurn(session, new_key(), info.run, content, speaker=speaker and well_formed(speaker)), Ok)
-    say(f"Added to turn {info.turns}.")
+    turn = client_of(home).session(session, create=False).steer(content, speaker=speaker)
+    say(f"Added to turn {turn}.")
 
 
 @click.command()
@@ -104,50 +95,16 @@ def steer(home: Home, session: str, text: str, speaker: str | None) -> None:
 @pass_home
 def cancel(home: Home, session: str) -> None:
     """Stop a session's running turn and its calls, and return once it has ended."""
-    turn = _must_exist(home, session).state().open_turn
+    turn = listing.open_log(home, session).state().open_turn
     if turn is None:
         say(f"Session {session!r} has no running turn.")
         return
-    client = connect(home)
-    client.call(m.CancelTurn(session, turn.user.turn), Ok)
-    for event in client.stream(m.Follow(session, "idle", cursor=Cursor(turn.user.seq))):
-        if isinstance(event, Ended):
-            say(f"Turn {event.end.turn} ended: {event.end.outcome}.")
+    opened = client_of(home).session(session, create=False)
+    opened.cancel(turn.user.turn)
+    for event in opened.follow(Cursor(turn.user.seq)):
+        if isinstance(event.record, End):
+            say(f"Turn {event.turn} ended: {event.record.outcome}.")
             return
-
-
-def take_turn(client: Client, turn: m.Turn, *, yes: bool, quiet: bool) -> tuple[Ended, bool]:
-    """The turn's ending, and whether Ctrl-C was pressed."""
-    cancels = []
-    request = m.CancelTurn(turn.session, turn_key=turn.key)
-    follower = Follower(
-        client, turn.session, quiet=quiet, standing="allow" if yes else None if has_terminal() else "deny"
-    )
-    with first_interrupt(client, lambda: cancels.append(client.link.send(request, lambda answer, final: None))):
-        ended = follower.follow(turn)
-    assert ended
-    return ended, bool(cancels)
-
-
-def conclude(ended: Ended, *, as_json: bool, interrupted: bool) -> None:
-    end = ended.end
-    result = {"session": ended.session, "turn": end.turn, "usage": ended.usage, "turn_usage": ended.turn_usage}
-    result |= {"calls": ended.census, "call_counts": ended.calls, "revision": ended.revision}
-    result |= {"refusal": end.refusal} if end.refusal else {}
-    if as_json and end.problem:
-        emit_json(result | {"error": end.problem})
-    elif as_json:
-        emit_json(result | {"text": ended.text, "stop_reason": end.stop_reason})
-    if ended.census:
-        say(ended.census, dim=True)
-    if not end.problem and (stop := describe_end(end)):
-        say(stop)
-    if interrupted:
-        raise KeyboardInterrupt
-    if end.problem:
-        raise PerdureError.of(end.problem)
-    if end.stop_reason != "end_turn":
-        raise SystemExit(1)
 
 
 def _read_prompt(argument: str) -> str:
@@ -158,19 +115,3 @@ def _read_prompt(argument: str) -> str:
         content = decode_saved(data)
     m.check_prompt(content, [])
     return content
-
-
-def _must_exist(home: Home, session: str) -> Log:
-    try:
-        return Log(home, session)
-    except PerdureError:
-        from ..protocol.views.listing import not_found
-
-        raise not_found(home, session) from None
-
-
-def current_folder() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        raise PerdureError("invalid_request", "The current folder no longer exists.", "Change to another.") from None

@@ -2,12 +2,14 @@
 
 import os
 import sys
+from contextlib import suppress
 
 import click
 
+from ..protocol.errors import PerdureError
 from ..protocol.paths import WORKERS, Home
 from ..protocol.store.disk import LocalDisk
-from ..supervisor.ops.stack import Stack
+from ..supervisor.ops.stack import ManagedStack
 from .common import confirmer, pass_home, say
 
 
@@ -18,7 +20,7 @@ from .common import confirmer, pass_home, say
 @pass_home
 def up(home: Home, foreground: bool, reload: bool, yes: bool) -> None:
     """Start the stack, and return once every worker is ready. It stays until `perdure down`."""
-    stack = Stack(home, os.environ)
+    stack = ManagedStack(home, os.environ)
     if not foreground:
         status = stack.up(say, confirmer(yes), reload=reload)
         say(f"The stack is up in {home.root} (supervisor {status.pid}).")
@@ -41,7 +43,7 @@ def up(home: Home, foreground: bool, reload: bool, yes: bool) -> None:
 @pass_home
 def down(home: Home, cancel: bool) -> None:
     """Stop the stack and every machine, and return once no process is left."""
-    stack = Stack(home, os.environ)
+    stack = ManagedStack(home, os.environ)
     if cancel and (sessions := LocalDisk().names(home.open_turns)):
         _cancel_all(stack, sessions)
     running = stack.down()
@@ -55,24 +57,22 @@ def down(home: Home, cancel: bool) -> None:
 @pass_home
 def restart(home: Home, worker: str | None) -> None:
     """Replace one worker, or all four, with the code that is installed now. Clients and turns go on."""
-    Stack(home, os.environ).restart(worker)
+    ManagedStack(home, os.environ).restart(worker)
     say(f"Restarted {worker or 'the workers'}.")
 
 
-def _cancel_all(stack: Stack, sessions: list[str]) -> None:
+def _cancel_all(stack: ManagedStack, ids: list[str]) -> None:
     """Only the loop writes the logs, so a dead stack is started for this."""
-    from contextlib import suppress
+    from ..protocol.client import Perdure
 
-    from ..protocol.errors import PerdureError
-    from ..protocol.messages.loop import CancelTurn, Describe, Follow, SessionInfo
-    from ..protocol.wire.blocking import Client
-    from ..protocol.wire.frames import Ok
-
-    stack.connect()
-    client = Client(stack.home, "loop", stack.tend)
-    for session in sessions:
+    perdure = Perdure(stack=stack)
+    perdure.connection()
+    cancelled = []
+    for id in ids:
         with suppress(PerdureError):  # one that cannot be opened has nothing to stop
-            client.call(CancelTurn(session, client.call(Describe(session), SessionInfo).turns), Ok)
-    for session in sessions:
+            session = perdure.session(id, create=False)
+            session.cancel()
+            cancelled.append(session)
+    for session in cancelled:
         with suppress(PerdureError):
-            client.call(Follow(session, "idle"), Ok)
+            list(session.follow())

@@ -6,7 +6,7 @@ import click
 
 from ..protocol.messages.web import Address, Locate
 from ..protocol.paths import Home
-from .common import SESSION_ID, connect, pass_home, say
+from .common import SESSION_ID, client_of, pass_home, say
 
 
 @click.command()
@@ -18,7 +18,7 @@ def web(home: Home, session: str | None, token_only: bool) -> None:
 
     Needs `http.port` to be set, and starts the stack if it is not running.
     """
-    address = connect(home, "transport").call(Locate(), Address)
+    address = client_of(home).request(Locate(), Address, "transport")
     if token_only:
         click.echo(address.token)
         return

@@ -11,7 +11,6 @@ MOVED = {
     "protocol.acp": ["protocol.wire.jsonrpc"],
     "protocol.billing": ["protocol.session.billing"],
     "protocol.catalog": ["protocol.views.listing"],
-    "protocol.client": ["protocol.wire.blocking"],
     "protocol.concealing": ["protocol.settings.redact"],
     "protocol.config": ["protocol.settings.config"],
     "protocol.control": ["protocol.wire.control"],
@@ -28,6 +27,7 @@ MOVED = {
     "protocol.link": ["protocol.wire.link"],
     "protocol.log": ["protocol.store.reader", "protocol.session.checkpoint"],
     "protocol.peer": ["protocol.wire.peer"],
+    "protocol.pictures": ["protocol.messages.loop"],
     "protocol.records": ["protocol.session.records"],
     "protocol.report": ["protocol.views.report"],
     "protocol.schema": ["protocol.settings.schema"],
@@ -41,13 +41,14 @@ MOVED = {
     "protocol.usage": ["protocol.session.usage"],
     "protocol.verify": ["protocol.store.verify"],
     "protocol.writer": ["protocol.store.writer"],
-    "supervisor.launch": ["supervisor.ops.stack"],
+    "supervisor.launch": ["protocol.client.stack", "supervisor.ops.stack"],
 }
 # Names that changed as well, by their old module.
 RENAMED = {
     "protocol.log": {"restore": "stored_state", "snapshot": "checkpoint_of"},
     "protocol.report": {"Deed": "ReportedCall"},
     "protocol.tools": {"Verb": "BuiltIn", "VERBS": "TOOLS", "SCREEN_VERBS": "SCREEN_TOOLS"},
+    "supervisor.launch": {"Stack": "ManagedStack"},
 }
 
 

@@ -88,3 +88,10 @@ class Home:
 
     def lock(self, role: str) -> Path:
         return self.run / f"{role}.lock"
+
+
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise PerdureError("invalid_request", "The current folder no longer exists.", "Change to another.") from None

@@ -50,6 +50,15 @@ def raise_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
+def share_lock(fd: int, *, wait: bool) -> None:
+    """Elsewhere the lock is the process's, so the first of its clients to leave gives it up for all."""
+    if LINUX:
+        command = fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK
+        fcntl.fcntl(fd, command, struct.pack("hhqqi4x", fcntl.F_RDLCK, 0, 0, 0, 0))
+    else:
+        fcntl.lockf(fd, fcntl.LOCK_SH | (0 if wait else fcntl.LOCK_NB))
+
+
 def lock_holder(fd: int) -> int | None:
     if LINUX:
         query = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0)

@@ -23,14 +23,14 @@ from ...protocol.wire.frames import Failure, Message
 from ...protocol.wire.link import Link, Pending
 
 MAX_ASKS = 4096  # requests that wait for an answer; a prompt counts only until its turn begins
-MAX_SEATS = 8192  # past this, the session that has been idle longest is no longer watched
+MAX_TRACKS = 8192  # past this, the session that has been idle longest is no longer watched
 REST_S = 0.02  # an idle session is watched only after this, which spares a run of prompts the trouble
 KEEP_ALIVE_S = 15.0
 
 
 @dataclass(eq=False, slots=True)
-class Seat:
-    """The client's business with one session. A request that names none has a seat of its own."""
+class Track:
+    """The client's business with one session. A request that names none has a track of its own."""
 
     session: str
     place: Place | None = None
@@ -42,14 +42,14 @@ class Seat:
         return bool(self.asks or (self.place and (self.place.turn or self.place.prompt)))
 
 
-class Switchboard:
+class Multiplexer:
     def __init__(self, link: Link, write: Callable[[bytes], None], clock: Callable[[], float] = time.monotonic) -> None:
         self.unanswered = 0
         self._link, self._write, self._clock = link, write, clock
         self._dialect = Dialect()
-        self._seats: dict[str, Seat] = {}  # the one used longest ago first
-        self._active: dict[Seat, Pending] = {}  # for a seat's first ask, or else its Watch
-        self._resting: dict[Seat, float] = {}  # each with the time from which to watch it, earliest first
+        self._tracks: dict[str, Track] = {}  # the one used longest ago first
+        self._active: dict[Track, Pending] = {}  # for a track's first ask, or else its Watch
+        self._resting: dict[Track, float] = {}  # each with the time from which to watch it, earliest first
         self._questions: set[str] = set()  # the ids of the permission requests that the client has yet to answer
         self._keep_alive_at = clock() + KEEP_ALIVE_S
 
@@ -59,14 +59,14 @@ class Switchboard:
         if method == "initialize":
             self._dialect = jsonrpc.negotiate(params)
         session = jsonrpc.session_of(params)
-        seat = self._seat(session) if session else Seat("")
-        self._enqueue(seat, Ask(new_key(), id, method, params, approval, backend, dialect=self._dialect))
+        track = self._track(session) if session else Track("")
+        self._enqueue(track, Ask(new_key(), id, method, params, approval, backend, dialect=self._dialect))
 
     def respond(self, id: bytes, result: bytes) -> None:
         """A response to anything but an open permission request is ignored."""
         with suppress(PerdureError):
             if self._settle(question := jsonrpc.read_params(id, str)):  # read, since a client may escape it otherwise
-                self._enqueue(Seat(""), Choose(question, result))
+                self._enqueue(Track(""), Choose(question, result))
 
     def give_up(self, problem: Problem) -> None:
         """Fail all that is open, because there is no stack to ask."""
@@ -80,82 +80,82 @@ class Switchboard:
             self._keep_alive_at = now + KEEP_ALIVE_S
             self._keep_alive()
         while self._resting:
-            seat, due = next(iter(self._resting.items()))
+            track, due = next(iter(self._resting.items()))
             if due > now:
                 return due - now
-            del self._resting[seat]
-            self._watch(seat)
+            del self._resting[track]
+            self._watch(track)
         return self._keep_alive_at - now
 
-    def _seat(self, session: str) -> Seat:
-        seat = self._seats.pop(session, None) or Seat(session)
-        if len(self._seats) >= MAX_SEATS and (idle := next((s for s in self._seats.values() if not s.busy), None)):
-            self._pause(self._seats.pop(idle.session))
-        self._seats[session] = seat
-        return seat
+    def _track(self, session: str) -> Track:
+        track = self._tracks.pop(session, None) or Track(session)
+        if len(self._tracks) >= MAX_TRACKS and (idle := next((s for s in self._tracks.values() if not s.busy), None)):
+            self._pause(self._tracks.pop(idle.session))
+        self._tracks[session] = track
+        return track
 
-    def _enqueue(self, seat: Seat, message: Ask | Choose) -> None:
-        seat.asks.append(message)
+    def _enqueue(self, track: Track, message: Ask | Choose) -> None:
+        track.asks.append(message)
         self.unanswered += 1
-        if len(seat.asks) == 1:
-            self._next(seat)
+        if len(track.asks) == 1:
+            self._next(track)
 
-    def _next(self, seat: Seat) -> None:
-        self._pause(seat)
-        if seat.asks:
-            ask = seat.asks[0]
-            self._send(seat, replace(ask, place=seat.place) if isinstance(ask, Ask) else ask)
-        elif not (seat.place and seat.place.attached):
-            self._seats.pop(seat.session, None)
-        elif seat.busy:
-            self._watch(seat)
+    def _next(self, track: Track) -> None:
+        self._pause(track)
+        if track.asks:
+            ask = track.asks[0]
+            self._send(track, replace(ask, place=track.place) if isinstance(ask, Ask) else ask)
+        elif not (track.place and track.place.attached):
+            self._tracks.pop(track.session, None)
+        elif track.busy:
+            self._watch(track)
         else:
-            self._resting[seat] = self._clock() + REST_S
+            self._resting[track] = self._clock() + REST_S
 
-    def _pause(self, seat: Seat) -> None:
-        self._resting.pop(seat, None)
-        if pending := self._active.pop(seat, None):
+    def _pause(self, track: Track) -> None:
+        self._resting.pop(track, None)
+        if pending := self._active.pop(track, None):
             self._link.abandon(pending)
 
-    def _watch(self, seat: Seat) -> None:
-        self._send(seat, Watch(dialect=self._dialect, place=seat.place))
+    def _watch(self, track: Track) -> None:
+        self._send(track, Watch(dialect=self._dialect, place=track.place))
 
-    def _send(self, seat: Seat, message: Message) -> None:
-        self._active[seat] = Pending(message, partial(self._received, seat))
-        self._link.resume(self._active[seat])
+    def _send(self, track: Track, message: Message) -> None:
+        self._active[track] = Pending(message, partial(self._received, track))
+        self._link.resume(self._active[track])
 
-    def _received(self, seat: Seat, answer: Message, final: bool) -> None:
+    def _received(self, track: Track, answer: Message, final: bool) -> None:
         match answer:
             case Failure(problem):
-                self._failed(seat, problem)
+                self._failed(track, problem)
             case Located(place):
-                seat.place = place
-                self._next(seat)
+                track.place = place
+                self._next(track)
             case Lines(data, place, served):
-                seat.heard = True
+                track.heard = True
                 if place and not place.replay_to:  # a replay that fails half-way leaves the place as it was
-                    self._move(seat, place)
+                    self._move(track, place)
                 self._write(data)
                 if final or served:
-                    self._served(seat, goes_on=not final)
+                    self._served(track, goes_on=not final)
             case _ if final:
-                self._served(seat, goes_on=False)
+                self._served(track, goes_on=False)
 
-    def _served(self, seat: Seat, *, goes_on: bool) -> None:
-        if seat.asks:
-            seat.asks.popleft()
+    def _served(self, track: Track, *, goes_on: bool) -> None:
+        if track.asks:
+            track.asks.popleft()
             self.unanswered -= 1
-        if goes_on and not seat.asks:
-            self._active[seat].message = Watch(dialect=self._dialect, place=seat.place)
+        if goes_on and not track.asks:
+            self._active[track].message = Watch(dialect=self._dialect, place=track.place)
         else:
-            self._next(seat)
+            self._next(track)
 
-    def _move(self, seat: Seat, place: Place) -> None:
-        if place.session != seat.session:  # a new session
-            (made := self._seat(place.session)).place = place
+    def _move(self, track: Track, place: Place) -> None:
+        if place.session != track.session:  # a new session
+            (made := self._track(place.session)).place = place
             self._next(made)
             return
-        before, seat.place = seat.place.question if seat.place else "", place
+        before, track.place = track.place.question if track.place else "", place
         if before != place.question:
             if self._settle(before):
                 self._write(jsonrpc.notification("$/cancel_request", {"requestId": before}))
@@ -168,19 +168,19 @@ class Switchboard:
         self._questions.discard(question)
         return was_open
 
-    def _failed(self, seat: Seat, problem: Problem) -> None:
-        if seat.asks:
-            self._write(jsonrpc.error(ask.id, problem) if isinstance(ask := seat.asks[0], Ask) else b"")
-            self._served(seat, goes_on=False)
-        elif place := seat.place:  # a Watch is not tried again until the client next asks for something
+    def _failed(self, track: Track, problem: Problem) -> None:
+        if track.asks:
+            self._write(jsonrpc.error(ask.id, problem) if isinstance(ask := track.asks[0], Ask) else b"")
+            self._served(track, goes_on=False)
+        elif place := track.place:  # a Watch is not tried again until the client next asks for something
             self._write(jsonrpc.failed_turn(self._dialect, place, problem))
-            self._move(seat, replace(place, prompt=None, question=""))
-            self._pause(seat)
-            del self._seats[seat.session]
+            self._move(track, replace(place, prompt=None, question=""))
+            self._pause(track)
+            del self._tracks[track.session]
 
     def _keep_alive(self) -> None:
         """Some harnesses give up on an agent that is silent for long, and no update says less than this one."""
-        for seat in self._seats.values():
-            if seat.place and seat.place.prompt and not seat.heard:
-                self._write(jsonrpc.update(seat.session, "session_info_update"))
-            seat.heard = False
+        for track in self._tracks.values():
+            if track.place and track.place.prompt and not track.heard:
+                self._write(jsonrpc.update(track.session, "session_info_update"))
+            track.heard = False

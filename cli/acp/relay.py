@@ -6,14 +6,15 @@ import sys
 import time
 from contextlib import suppress
 
+from ...protocol.client.stack import Terms
 from ...protocol.errors import PerdureError, Problem
 from ...protocol.paths import Home
 from ...protocol.settings import Limits
 from ...protocol.text import printable
 from ...protocol.wire import jsonrpc
 from ...protocol.wire.blocking import Client
-from ...supervisor.ops.stack import Stack, Terms
-from .multiplexer import Switchboard
+from ...supervisor.ops.stack import ManagedStack
+from .multiplexer import Multiplexer
 from .stdio import Stdio
 
 LAST_WORDS_S = 0.5  # after stdin has closed, for requests that came just before it
@@ -25,7 +26,7 @@ class Connection:
     """The relay's side that faces the stack. Making one starts the stack, or raises the reason why not."""
 
     def __init__(self, profile: str | None, stdio: Stdio) -> None:
-        self._stack = stack = Stack(Home.find(os.environ, profile), os.environ)
+        self._stack = stack = ManagedStack(Home.find(os.environ, profile), os.environ)
         stdio.max_line_bytes = stack.settings.limits.max_line_bytes
         try:
             self._terms, self._stopped = stack.attach(_say, worker="transport"), False
@@ -33,7 +34,7 @@ class Connection:
             stack.leave()
             raise
         self.client = Client(stack.home, "transport", stack.tend)
-        self.board = Switchboard(self.client.link, stdio.write)
+        self.multiplexer = Multiplexer(self.client.link, stdio.write)
 
     def terms(self) -> Terms:
         """After a stop, somebody else may have started the stack, with looser settings than this client's."""
@@ -46,7 +47,7 @@ class Connection:
             self.client.wait(timeout_s)
         except PerdureError as error:
             self._stopped = True
-            self.board.give_up(error.problem)
+            self.multiplexer.give_up(error.problem)
 
 
 class Relay:
@@ -80,7 +81,7 @@ class Relay:
         return self._connection
 
     def _timeout_s(self, connection: Connection) -> float:
-        timeout_s = connection.board.tick()
+        timeout_s = connection.multiplexer.tick()
         return 0 if self._stdio.unwritten else timeout_s
 
     def _note_readable(self) -> None:
@@ -102,9 +103,9 @@ class Relay:
         try:
             if method is not None:
                 connection = self._connect()
-                connection.board.ask(id, method, body, *connection.terms())
+                connection.multiplexer.ask(id, method, body, *connection.terms())
             elif self._connection:
-                self._connection.board.respond(id, body)
+                self._connection.multiplexer.respond(id, body)
         except PerdureError as error:
             self._stdio.write(jsonrpc.error(id, error.problem))
 
@@ -125,7 +126,7 @@ class Relay:
         deadline = time.monotonic() + LAST_WORDS_S
         if connection := self._connection:
             connection.client.remove_reader(self._stdio.source)
-            while connection.board.unanswered and (left_s := deadline - time.monotonic()) > 0:
+            while connection.multiplexer.unanswered and (left_s := deadline - time.monotonic()) > 0:
                 connection.wait(left_s)
 
 

@@ -7,13 +7,10 @@ import click
 
 from ...protocol.errors import PerdureError
 from ...protocol.messages.loop import check_labels
-from ...protocol.paths import Home, new_session_id
-from ...protocol.text import well_formed
+from ...protocol.paths import Home, current_folder, new_session_id
 from ...protocol.views import listing
-from ...supervisor.ops.stack import Stack
-from ..common import SESSION_ID, confirmer, has_terminal, pass_home, say
-from ..run import current_folder
-from .options import Seat
+from ..common import SESSION_ID, client_of, confirmer, has_terminal, pass_home, say
+from .options import Chat
 
 
 @click.command()
@@ -29,18 +26,22 @@ def chat(home: Home, session: str | None, latest: bool, speaker: str | None, yes
     """
     if session and latest:
         raise click.UsageError("Choose one of --session and --continue.")
-    workspace, speaker = current_folder(), speaker and well_formed(speaker)
+    workspace = current_folder()
     check_labels("chat", speaker=speaker)
     id = _latest(home, workspace) if latest else session or new_session_id()
     if session and not home.session(id).is_dir() and (meant := listing.nearest(home, id)):
         say(f"{id!r} will be a new session. Did you mean {meant!r}?")
-    stack = Stack(home, os.environ)
-    seat = Seat(stack, id, workspace, stack.attach(say, confirmer(yes)), speaker, yes)
+    perdure = client_of(home)
+    perdure.start(confirmer(yes))
+    options = Chat(perdure.stack, id, workspace, speaker, yes)
     if has_terminal() and sys.stdout.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
-        from .screen import converse
+        from . import screen
+
+        screen.converse(options)
     else:
-        from .plain import converse
-    converse(seat)
+        from . import plain
+
+        plain.converse(perdure, options)
 
 
 def _latest(home: Home, workspace: str) -> str:

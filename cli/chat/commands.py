@@ -11,7 +11,7 @@ from ...protocol.settings.schema import nearest
 from ...protocol.text import one_line
 from ...protocol.wire.frames import Message
 from ..sessions.text import usage_line
-from .options import Seat
+from .options import Chat
 
 # Each with its argument and its line in /help.
 COMMANDS = {
@@ -31,12 +31,12 @@ class Command(NamedTuple):
     name: str
     argument: str
 
-    def request(self, seat: Seat) -> Message:
+    def request(self, chat: Chat) -> Message:
         """For every command but /help and /detach. It is answered with SessionInfo."""
-        session, key, chosen = seat.session, new_key(), [mode for mode in APPROVALS if mode == self.argument.lower()]
+        session, key, chosen = chat.session, new_key(), [mode for mode in APPROVALS if mode == self.argument.lower()]
         match self:
             case "/model", name if name:
-                back = name == "default" and name not in seat.stack.settings.models
+                back = name == "default" and name not in chat.stack.settings.models
                 return m.Configure(session, key, model="" if back else name)
             case "/approval", _ if chosen:
                 return m.Configure(session, key, approval=chosen[0])
@@ -49,9 +49,9 @@ class Command(NamedTuple):
         argument, summary = COMMANDS[self.name]
         raise PerdureError("invalid_request", f"Write it as: {self.name} {argument}".rstrip(), summary)
 
-    def report(self, seat: Seat, info: m.SessionInfo) -> str:
+    def report(self, chat: Chat, info: m.SessionInfo) -> str:
         reports = {
-            "/model": _models(seat, info),
+            "/model": _models(chat, info),
             "/approval": f"Approval is {info.approval!r}.",
             "/compact": f"The context is now about {info.meter.fill:,} tokens.",
             "/rewind": f"The model now knows nothing after turn {self.argument}.",
@@ -78,8 +78,8 @@ def help_rows() -> list[tuple[str, str]]:
     return [(f"{name} {argument}".strip(), summary) for name, (argument, summary) in COMMANDS.items()]
 
 
-def _models(seat: Seat, info: m.SessionInfo) -> str:
-    names, chosen = ["default", *seat.stack.settings.models], info.model or "default"
+def _models(chat: Chat, info: m.SessionInfo) -> str:
+    names, chosen = ["default", *chat.stack.settings.models], info.model or "default"
     others = ", ".join(name for name in names if name != chosen)
     rest = f"The others are: {others}." if others else "Add others to config.toml as [models.NAME]."
     return one_line(f"This session's model is {chosen!r}. {rest}")

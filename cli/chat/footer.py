@@ -12,17 +12,22 @@ SPIN_S = 0.125
 WIDE_COLUMNS = 60
 
 
-def activity(talk: Conversation, width: int) -> str:
+def activity(conversation: Conversation, width: int) -> str:
     """Empty while nothing is going on."""
-    missing = talk.keeper.missing
-    if missing and (talk.busy or talk.sending):
+    missing = conversation.restarts.missing
+    if missing and (conversation.busy or conversation.sending):
         parts = ["waiting for the " + ("stack" if "supervisor" in missing else f"{missing[0]} worker")]
-    elif talk.cancelling:
+    elif conversation.cancelling:
         parts = ["cancelling", "Ctrl-C again leaves"]
-    elif talk.since is not None:
-        parts = [one_line(talk.doing or "working"), span(time.time() - talk.since), "Ctrl-C cancels", "type to steer"]
-    elif talk.sending:
-        parts = [talk.sending]
+    elif conversation.since is not None:
+        parts = [
+            one_line(conversation.doing or "working"),
+            span(time.time() - conversation.since),
+            "Ctrl-C cancels",
+            "type to steer",
+        ]
+    elif conversation.sending:
+        parts = [conversation.sending]
     else:
         return ""
     return f"{_SPINNER[int(time.monotonic() / SPIN_S) % len(_SPINNER)]} {fit(parts, width - 2)}"

@@ -1,37 +1,28 @@
-"""Where a person sits: the stack, the session, and the terms on which they talk."""
+"""Where a person sits: the stack, the session, and the terms on which they conversation."""
 
 from contextlib import suppress
 from typing import NamedTuple
 
+from ...protocol.client.stack import Stack
 from ...protocol.errors import PerdureError
-from ...protocol.messages import loop as m
 from ...protocol.messages.events import Cursor
-from ...protocol.paths import new_key
 from ...protocol.session import records as r
 from ...protocol.store.reader import Log
 from ...protocol.views import listing
-from ...supervisor.ops.stack import Stack, Terms
 
 REPLAYED_TURNS = 5
 RECALLED_SESSIONS, RECALLED_MESSAGES = 3, 500
 
 
-class Seat(NamedTuple):
+class Chat(NamedTuple):
     stack: Stack
     session: str
     workspace: str  # of the session, if it has to be created
-    terms: Terms
     speaker: str | None
     yes: bool
 
     def exists(self) -> bool:
         return self.stack.home.session(self.session).is_dir()
-
-    def opening(self) -> m.Open:
-        return m.Open(self.session, new_key(), self.workspace)
-
-    def turn(self, content: str) -> m.Turn:
-        return m.Turn(self.session, new_key(), content, [], self.speaker, None, self.terms.approval, self.terms.backend)
 
     def replay_from(self) -> Cursor:
         """Before the last few turns. Only the newest segment is read, however long the session is."""

@@ -4,29 +4,32 @@ import codecs
 import sys
 from collections.abc import Iterator
 
+from ...protocol.client import Perdure
 from ...protocol.errors import PerdureError
 from ...protocol.messages import loop as m
 from ...protocol.text import decode_saved
-from ...protocol.wire.blocking import Client
 from ..common import has_terminal, say
 from ..follow import Follower
-from ..run import conclude, take_turn
 from . import commands
-from .options import Seat
+from .options import Chat
 
 
-def converse(seat: Seat) -> None:
+def converse(perdure: Perdure, chat: Chat) -> None:
     """A script stops at the first line that fails, since those after it may count on it. A person goes on."""
-    client = Client(seat.stack.home, "loop", seat.stack.tend)
-    say(f"session {seat.session}", dim=True)
-    if seat.exists():  # a turn that is still open goes first
-        follower = Follower(client, seat.session, quiet=False, standing="allow" if seat.yes else None)
-        follower.follow(m.Follow(seat.session, "idle"))
+    say(f"session {chat.session}", dim=True)
+    if chat.exists():  # a turn that is still open goes first
+        Follower(perdure, perdure.session(chat.session, create=False), yes=chat.yes).watch()
     for line in filter(str.strip, _lines()):
         try:
-            if (command := commands.parse(line)) == commands.DETACH:
+            command = commands.parse(line)
+            if command == commands.DETACH:
                 return
-            _obey(client, seat, command) if command else _say(client, seat, line)
+            if command:
+                _obey(perdure, chat, command)
+            else:
+                m.check_prompt(line, [])
+                session = perdure.session(chat.session, workspace=chat.workspace)
+                Follower(perdure, session, yes=chat.yes).take_turn(line, speaker=chat.speaker)
         except (PerdureError, SystemExit, KeyboardInterrupt) as stop:  # the three ways in which `run` fails
             if not has_terminal():
                 raise
@@ -34,20 +37,13 @@ def converse(seat: Seat) -> None:
                 say(str(stop.problem))
 
 
-def _say(client: Client, seat: Seat, content: str) -> None:
-    m.check_prompt(content, [])
-    client.call(seat.opening(), m.SessionInfo)
-    ended, interrupted = take_turn(client, seat.turn(content), yes=seat.yes, quiet=False)
-    conclude(ended, as_json=False, interrupted=interrupted)
-
-
-def _obey(client: Client, seat: Seat, command: commands.Command) -> None:
+def _obey(perdure: Perdure, chat: Chat, command: commands.Command) -> None:
     if command.name == "/help":
         say("\n".join(f"{usage:18}{summary}" for usage, summary in commands.help_rows()))
         return
-    request = command.request(seat)
-    client.call(seat.opening(), m.SessionInfo)
-    say(command.report(seat, client.call(request, m.SessionInfo)))
+    request = command.request(chat)
+    perdure.session(chat.session, workspace=chat.workspace)
+    say(command.report(chat, perdure.request(request, m.SessionInfo)))
 
 
 def _lines() -> Iterator[str]:

@@ -25,7 +25,7 @@ from ..common import profile, say
 from . import commands
 from .conversation import Conversation
 from .footer import SPIN_S, activity, fit, footer
-from .options import Seat
+from .options import Chat
 from .render import hang, paint
 from .view import View
 
@@ -44,24 +44,25 @@ _KEYS = (
 )
 
 
-def converse(seat: Seat) -> None:
-    talk = asyncio.run(_converse(seat))
-    if talk.busy and not talk.cancelling:
-        say("The turn waits for permission." if talk.question else "The turn goes on.", dim=True)
-    if seat.exists():
+def converse(chat: Chat) -> None:
+    conversation = asyncio.run(_converse(chat))
+    if conversation.busy and not conversation.cancelling:
+        say("The turn waits for permission." if conversation.question else "The turn goes on.", dim=True)
+    if chat.exists():
         named = f"--profile {profile()} " if profile() else ""
-        say(f"To come back: perdure {named}chat -s {seat.session}", dim=True)
+        say(f"To come back: perdure {named}chat -s {chat.session}", dim=True)
 
 
-async def _converse(seat: Seat) -> Conversation:
-    screen = Screen(seat)
+async def _converse(chat: Chat) -> Conversation:
+    screen = Screen(chat)
     await screen.run()
-    return screen.talk
+    return screen.conversation
 
 
 class Screen:
-    def __init__(self, seat: Seat) -> None:
-        self._seat, self._view = seat, View()
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        self._view = View()
         self._tip = ""  # shown in the footer's place until the next key
         self._leaving = False
         self._shown: tuple[r.Question, float] | None = None  # the latest question, and when it was drawn
@@ -87,13 +88,13 @@ class Screen:
             before_render=lambda app: self._before_frame(),
             output=output,
         )
-        self.talk = Conversation(seat, self._view, self._app.invalidate)
+        self.conversation = Conversation(chat, self._view, self._app.invalidate)
 
     async def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self._exit)
         self._print([""])  # tmux takes an erase from the top row for a `clear`, and keeps a copy of what was there
-        talking, spinning = asyncio.create_task(self.talk.run()), asyncio.create_task(self._spin())
+        talking, spinning = asyncio.create_task(self.conversation.run()), asyncio.create_task(self._spin())
         talking.add_done_callback(lambda _: self._exit())
         try:
             await self._app.run_async(set_exception_handler=False)
@@ -115,14 +116,14 @@ class Screen:
     async def _spin(self) -> None:
         while True:
             await asyncio.sleep(SPIN_S)
-            if self.talk.busy or self.talk.sending:
+            if self.conversation.busy or self.conversation.sending:
                 self._app.invalidate()
 
     def _before_frame(self) -> None:
         if lines := self._view.take_final():
             self._app.renderer.erase()
             self._print(lines)
-        question, now = self.talk.question, time.monotonic()
+        question, now = self.conversation.question, time.monotonic()
         if question and (self._shown is None or self._shown[0] is not question):
             self._shown = question, now
         self._offered = question if self._shown and now >= self._shown[1] + READING_S else None
@@ -134,23 +135,23 @@ class Screen:
     def _above(self) -> ANSI:
         size = self._app.output.get_size()
         if self._offered:
-            rows = self.talk.question_rows
+            rows = self.conversation.question_rows
             tall = f" It takes {rows} rows: scroll up." if rows > size.rows - FIXED_ROWS else ""
             choices = f"Allow?{tall} [y]es, [n]o or [a]lways for {one_line(self._offered.about.name)}, then Enter."
             return ANSI("\n".join(["", *hang("", choices, self._view.width, "bold yellow")]))
         live = self._view.live()[-max(1, size.rows - FIXED_ROWS) :]
-        doing = activity(self.talk, size.columns)
+        doing = activity(self.conversation, size.columns)
         return ANSI("\n".join([*live, "", *[paint(doing, "dim")] * bool(doing)]) or " ")
 
     def _below(self) -> AnyFormattedText:
         width, typed = self._app.output.get_size().columns, self._input.text
         offers = [usage for usage, _ in commands.help_rows() if typed[:1] == "/" and usage.startswith(typed.strip())]
-        standing = footer(self._seat.session, self.talk.turn, self.talk.meter, width)
+        standing = footer(self._chat.session, self.conversation.turn, self.conversation.meter, width)
         return ANSI(paint(self._tip or fit(offers, width) or standing, "dim"))
 
     def _make_input(self, search: SearchToolbar) -> TextArea:
         area = TextArea(
-            history=InMemoryHistory(self._seat.earlier_messages()),
+            history=InMemoryHistory(self._chat.earlier_messages()),
             completer=WordCompleter(list(commands.COMMANDS), sentence=True),
             complete_while_typing=False,
             search_field=search,
@@ -180,7 +181,7 @@ class Screen:
         if buffer.document.text_before_cursor.endswith("\\"):
             buffer.delete_before_cursor()
             buffer.insert_text("\n")
-        elif (verdict := _ANSWERS.get(line.strip().lower())) and (self.talk.question or self._begun_under):
+        elif (verdict := _ANSWERS.get(line.strip().lower())) and (self.conversation.question or self._begun_under):
             self._clear()
             self._answer(verdict)
         elif line.strip():
@@ -189,31 +190,31 @@ class Screen:
             self._submit(line)
 
     def _answer(self, verdict: r.Verdict) -> None:
-        if self.talk.question and self.talk.question is self._begun_under:
-            self.talk.decide(verdict)
+        if self.conversation.question and self.conversation.question is self._begun_under:
+            self.conversation.decide(verdict)
         else:
-            self._tip = "That was typed before this question; answer again." if self.talk.question else ""
+            self._tip = "That was typed before this question; answer again." if self.conversation.question else ""
 
     def _submit(self, line: str) -> None:
         try:
             command = commands.parse(line)
             if command is None:
                 check_prompt(line, [])
-                self.talk.send(line)
+                self.conversation.send(line)
             elif command.name == "/help":
                 self._view.table([*_KEYS, *commands.help_rows()])
             elif command == commands.DETACH:
                 self._leave()
             else:
-                self.talk.send(command)
+                self.conversation.send(command)
         except PerdureError as error:
             self._view.problem(error.problem)
 
     def _interrupt(self, buffer: Buffer) -> None:
-        if self.talk.cancelling or self._leaving:
+        if self.conversation.cancelling or self._leaving:
             self._exit()
-        elif self.talk.busy or self.talk.sending == "sending":
-            self.talk.cancel()
+        elif self.conversation.busy or self.conversation.sending == "sending":
+            self.conversation.cancel()
         elif buffer.text:
             self._clear()
         elif self._tip.startswith("Ctrl-C"):
@@ -232,7 +233,7 @@ class Screen:
         if self._leaving:
             self._exit()
         else:
-            self.talk.send(commands.DETACH)
+            self.conversation.send(commands.DETACH)
             self._leaving, self._tip = True, "Leaving once all is sent. Ctrl-D again leaves now."
 
     def _clear(self) -> None:

@@ -3,11 +3,10 @@
 import shutil
 from collections.abc import Sequence
 
+from ...protocol.client import Event, TurnResult
 from ...protocol.errors import Problem
-from ...protocol.messages.events import Ended, Logged, Said
 from ...protocol.session import records as r
 from ...protocol.text import clip, one_line
-from ...protocol.views.wording import RESTARTED, describe
 from . import calls
 from .render import MAX_BLOCK_CHARACTERS, Prose, draw_markdown, hang
 
@@ -19,7 +18,8 @@ THOUGHT_CHARACTERS, THOUGHT_LINES = 1000, 3
 class View:
     def __init__(self) -> None:
         self._final: list[str] = []
-        self._prose, self._thought = Prose(), ""
+        self._prose = Prose()
+        self._thought = ""
         self._held: list[tuple[str, list[str], bool]] = []  # came in the middle of a reply, and will follow it
         self._last = ""  # the kind of the last thing shown: a gap comes between two kinds
         self._asked = self._started = (0, 0)  # the latest calls that were so shown
@@ -44,13 +44,19 @@ class View:
             lines = ["", *hang("  ", thought, self.width, "dim italic")[-THOUGHT_LINES:]] if thought else []
         return lines + [line for _, some, _ in self._held for line in ("", *some)]
 
-    def show(self, event: Said | Logged | Ended) -> None:
-        if isinstance(event, Said):
-            self._said(event)
-        elif isinstance(event, Logged):
-            self._logged(event)
-        else:
-            self._ended(event)
+    def show(self, event: Event) -> None:
+        match event.kind:
+            case "text":
+                self._prose.open += event.text
+            case "thought":
+                self._thought = (self._thought + event.text)[-THOUGHT_CHARACTERS:]
+            case "restart":
+                self.end_prose()
+                self.note(event.text)
+            case "thought_restart":
+                self._thought = ""
+            case _:
+                self._logged(event)
 
     def question(self, asked: r.Question) -> int:
         """Returns how many rows it takes."""
@@ -77,16 +83,7 @@ class View:
         for kind, lines, gap in held:
             self._add(kind, lines, gap=gap)
 
-    def _said(self, said: Said) -> None:
-        if said.lane == "thought":
-            self._thought = (self._thought * (not said.anew) + said.text)[-THOUGHT_CHARACTERS:]
-            return
-        if said.anew:
-            self.end_prose()
-            self.note(RESTARTED)
-        self._prose.open += said.text
-
-    def _logged(self, event: Logged) -> None:
+    def _logged(self, event: Event) -> None:
         match event.record:
             case r.User() | r.Steer() as said:
                 who = f"{one_line(said.speaker)}: " if said.speaker else ""
@@ -105,22 +102,24 @@ class View:
                 pass  # shown by `question`, if it is still open, and by the result
             case r.Resume():
                 pass  # a restart is told of once, by whoever watches the workers
-            case _ if line := describe(event):
-                self.note(line)
+            case r.End() if event.result:
+                self._ended(event.result, event.text)
+            case _ if event.text:
+                self.note(event.text)
 
     def _start(self, record: r.CallRecord, call: r.Call | None) -> None:
         if call and self._started != (record.reply, record.index):
             self._started = record.reply, record.index
             self._add("call", calls.start(call, self.width), gap=True)
 
-    def _ended(self, ended: Ended) -> None:
+    def _ended(self, result: TurnResult, why: str) -> None:
         self.end_prose()
-        if ended.census:
-            self.note(ended.census)
-        if ended.end.problem:
-            self.problem(ended.end.problem)
-        elif stop := describe(ended):
-            self.note(stop)
+        if result.calls:
+            self.note(result.calls)
+        if result.error:
+            self.problem(result.error)
+        elif why:
+            self.note(why)
 
     def _add_prose(self, source: str, joined: bool) -> None:
         if source.strip():

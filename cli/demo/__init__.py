@@ -8,10 +8,10 @@ import click
 from msgspec.structs import asdict, replace
 
 from ...protocol import locks
+from ...protocol.client import Event, Perdure, Session, TurnResult
+from ...protocol.client.stack import LAST_LINES, is_loaded
 from ...protocol.errors import PerdureError
-from ...protocol.messages.events import Ended, Logged, Said
-from ...protocol.messages.loop import Decide, Open, SessionInfo, Turn
-from ...protocol.paths import Home, new_key
+from ...protocol.paths import Home
 from ...protocol.session import records as r
 from ...protocol.session.fold import apply
 from ...protocol.session.state import State
@@ -19,12 +19,9 @@ from ...protocol.session.usage import Totals
 from ...protocol.settings import Settings, config
 from ...protocol.store import process_log
 from ...protocol.store.reader import Log
-from ...protocol.text import one_line
-from ...protocol.wire.blocking import Client
 from ...supervisor.ops import local
-from ...supervisor.ops.local.health import is_loaded
 from ...supervisor.ops.local.models import fallback, fallback_notice, find
-from ...supervisor.ops.stack import LAST_LINES, Stack
+from ...supervisor.ops.stack import ManagedStack
 from ...supervisor.ops.throwaway import throwaway_stack
 from ..common import pass_home, say
 from ..table import print_table
@@ -87,7 +84,7 @@ def _tables(settings: Settings) -> dict[str, dict[str, object]]:
     }
 
 
-def _await_model(stack: Stack) -> None:
+def _await_model(stack: ManagedStack) -> None:
     deadline = time.monotonic() + LOAD_S
     while not is_loaded(stack.home.socket("model")):
         if any(worker.name == "model" and worker.failures for worker in stack.connect().workers):
@@ -100,36 +97,34 @@ def _await_model(stack: Stack) -> None:
         time.sleep(0.1)
 
 
-def _converse(stack: Stack, page: Page) -> list[Ended]:
+def _converse(stack: ManagedStack, page: Page) -> list[TurnResult]:
     workspace = stack.home.root.with_name("workspace")
     workspace.mkdir()
-    client = Client(stack.home, "loop", stack.tend)
-    client.call(Open(SESSION, new_key(), str(workspace), system=SYSTEM), SessionInfo)
-    return [Narrator(stack.home, client, page).turn(prompt, kill=prompt == PROMPTS[0]) for prompt in PROMPTS]
+    with Perdure(stack=stack, notify=say) as perdure:
+        session = perdure.session(SESSION, workspace=workspace, system=SYSTEM)
+        return [ShownTurn(stack.home, page).take(session, prompt, kill=prompt == PROMPTS[0]) for prompt in PROMPTS]
 
 
-class Narrator:
-    """Shows one turn as its client gets it. The client is an ordinary one, and does nothing about the kill."""
+class ShownTurn:
+    """One turn as its client gets it. The client is an ordinary one, and does nothing about the kill."""
 
-    def __init__(self, home: Home, client: Client, page: Page) -> None:
-        self._home, self._client, self._page = home, client, page
+    def __init__(self, home: Home, page: Page) -> None:
+        self._home = home
+        self._page = page
         self._killed_at: float | None = None
 
-    def turn(self, prompt: str, *, kill: bool) -> Ended:
-        for event in self._client.stream(Turn(SESSION, new_key(), prompt)):
-            if isinstance(event, Logged):
-                self._logged(event.record)
-            elif isinstance(event, Said):
-                if event.anew:
-                    self._page.aside("The model words it differently this time. The log keeps both.")
-                self._page.write(event.text, THOUGHT if event.lane == "thought" else "agent")
-                if kill and not self._killed_at and event.cursor.text.characters >= KILL_AFTER_CHARACTERS:
-                    self._kill_loop()
-        assert isinstance(event, Ended)
-        self._page.end_line()
-        if event.end.problem:
-            raise PerdureError.of(event.end.problem)
-        return event
+    def take(self, session: Session, prompt: str, *, kill: bool) -> TurnResult:
+        for event in session.stream(prompt):
+            self._show(event)
+            if (
+                kill
+                and not self._killed_at
+                and event.kind == "text"
+                and event.cursor.text.characters >= KILL_AFTER_CHARACTERS
+            ):
+                self._kill_loop()
+        assert event.result
+        return event.result
 
     def _kill_loop(self) -> None:
         if pid := locks.holder(self._home.lock("loop")):
@@ -137,27 +132,37 @@ class Narrator:
             os.kill(pid, signal.SIGKILL)
             self._page.aside(f"kill -9 {pid}: the loop worker, which was driving this turn, is dead.", "red")
 
-    def _logged(self, record: r.AnyRecord) -> None:
-        match record:
-            case r.User():
-                self._page.heading(f"Turn {record.turn}")
-                self._page.write(record.content, "you")
-                self._page.end_line()
-            case r.Resume() if self._killed_at:
-                pid, late_ms = locks.holder(self._home.lock("loop")), 1000 * (record.time - self._killed_at)
-                news = f"{late_ms:.0f} ms later a new one, {pid}, takes up the turn from the log and asks again."
-                self._page.aside(news, "green")
-            case r.Miss(remedy="retry"):
-                self._page.aside(f"{one_line(record.problem.message)} Trying again.")
-            case r.Question():
-                self._page.aside(f"The model asks to call {record.about.name}. The demo says no.")
-                self._client.link.send(Decide(SESSION, record.seq, "deny"), lambda answer, final: None)
+    def _show(self, event: Event) -> None:
+        page, record = self._page, event.record
+        if event.kind in ("text", "thought"):
+            page.write(event.text, THOUGHT if event.kind == "thought" else "agent")
+        elif event.kind == "restart":
+            page.aside("The model words it differently this time. The log keeps both.")
+        elif isinstance(record, r.User):
+            page.heading(f"Turn {record.turn}")
+            page.write(record.content, "you")
+            page.end_line()
+        elif isinstance(record, r.Resume) and self._killed_at:
+            pid = locks.holder(self._home.lock("loop"))
+            late_ms = 1000 * (record.time - self._killed_at)
+            page.aside(
+                f"{late_ms:.0f} ms later a new one, {pid}, takes up the turn from the log and asks again.", "green"
+            )
+        elif isinstance(record, r.Miss) and event.text:
+            page.aside(event.text)
+        elif isinstance(record, r.Question):
+            page.aside(f"The model asks to call {record.about.name}. The demo says no.")
+        elif isinstance(record, r.End):
+            page.end_line()
 
 
-def _read_back(log: Log, told: list[Ended], page: Page) -> bool:
+def _read_back(log: Log, told: list[TurnResult], page: Page) -> bool:
     """Show what the file says, check the client's account against it, and return whether an answer was resumed."""
     page.heading("Read back from the log, with every process stopped")
-    state, entries, logged, rows = State(), list(log.entries()), [], []
+    state = State()
+    entries = list(log.entries())
+    logged = []
+    rows = []
     requests = [entry.turn for entry in entries if isinstance(entry, r.Request)]
     for entry in entries:
         apply(state, entry)
@@ -165,7 +170,7 @@ def _read_back(log: Log, told: list[Ended], page: Page) -> bool:
             rows.append([str(entry.turn), entry.outcome, *_counts(requests.count(entry.turn), state.turn.usage)])
             logged.append((entry.turn, state.usage))
     print_table(COLUMNS, [*rows, ["all", "", *_counts(len(requests), state.usage)]], numeric=COLUMNS[2:])
-    if logged != [(number, ended.usage) for number, ended in enumerate(told, 1)]:
+    if logged != [(number, result.usage) for number, result in enumerate(told, 1)]:
         message = "The turns or the usage in the log differ from what the client was told."
         raise PerdureError("demo_failed", message, "This is a bug in Perdure. Please report it with this output.")
     kept = sum(len(entry.text) for entry in entries if isinstance(entry, r.Partial))

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 import click
 
 from ...protocol.errors import PerdureError
-from ...protocol.messages.loop import Compact, DeleteSession, ForkSession, RewindSession, SessionInfo
-from ...protocol.paths import Home, new_key, new_session_id
+from ...protocol.messages.loop import DeleteSession, SessionInfo
+from ...protocol.paths import Home
 from ...protocol.session.state import State
 from ...protocol.store.reader import Log
 from ...protocol.text import one_line
 from ...protocol.views import listing
 from ...protocol.wire.frames import Ok
-from ..common import SESSION_ID, connect, emit_json, has_terminal, pass_home, say
+from ..common import SESSION_ID, client_of, emit_json, has_terminal, pass_home, say
 from ..table import counted
 from ..times import AGE
 from .read import json_option, session_argument
 
 if TYPE_CHECKING:  # the commands that only read should not pay for importing ZeroMQ
-    from ...protocol.wire.blocking import Client
+    from ...protocol.client import Perdure
 
 _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask. With no terminal, nothing is asked anyway.")
 
@@ -31,7 +31,7 @@ _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask. With n
 def compact(home: Home, session: str, as_json: bool) -> None:
     """Summarise the model's context now. The transcript stays whole."""
     before = listing.open_log(home, session).state().fill
-    info = connect(home).call(Compact(session, new_key()), SessionInfo)
+    info = client_of(home).session(session, create=False).compact()
     _tell(info, as_json, f"Compacted {session}: its context went from about {before:,} to {info.meter.fill:,} tokens.")
 
 
@@ -43,8 +43,7 @@ def compact(home: Home, session: str, as_json: bool) -> None:
 @pass_home
 def fork(home: Home, session: str, target: str | None, to_turn: int | None, as_json: bool) -> None:
     """Copy a conversation into a new session, and print its id."""
-    listing.open_log(home, session)
-    info = connect(home).call(ForkSession(session, new_key(), target or new_session_id(), to_turn), SessionInfo)
+    info = client_of(home).session(session, create=False).fork(target, to_turn=to_turn).info()
     _tell(info, as_json, f"Forked {session} with {counted(info.turns, 'turn')}. The two share a workspace.")
     if not as_json:
         click.echo(info.session)
@@ -60,8 +59,7 @@ def fork(home: Home, session: str, target: str | None, to_turn: int | None, as_j
 @pass_home
 def rewind(home: Home, session: str, to_turn: int, expected_revision: str | None, as_json: bool) -> None:
     """Take the later turns out of the conversation. Files and usage stay as they are."""
-    listing.open_log(home, session)
-    info = connect(home).call(RewindSession(session, new_key(), to_turn, expected_revision), SessionInfo)
+    info = client_of(home).session(session, create=False).rewind(to_turn, expected_revision=expected_revision)
     _tell(info, as_json, f"Rewound {session} to turn {to_turn}. Its next turn is number {info.turns + 1}.")
 
 
@@ -72,14 +70,14 @@ def rewind(home: Home, session: str, to_turn: int, expected_revision: str | None
 @pass_home
 def delete(home: Home, ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Delete sessions for good. Their workspaces stay."""
-    doomed = {session: _uid(listing.open_log(home, session).state()) for session in ids}
-    _confirm(f"Delete {', '.join(doomed)} for good?", yes)
-    loop = connect(home)
-    for session, uid in doomed.items():
-        loop.call(DeleteSession(session, uid), Ok)
+    uids = {session: _uid(listing.open_log(home, session).state()) for session in ids}
+    _confirm(f"Delete {', '.join(uids)} for good?", yes)
+    perdure = client_of(home)
+    for session, uid in uids.items():
+        perdure.request(DeleteSession(session, uid), Ok)
         say(f"Deleted {session}.")
     if as_json:
-        emit_json({"deleted": list(doomed)})
+        emit_json({"deleted": list(uids)})
 
 
 @click.command()
@@ -97,10 +95,10 @@ def prune(home: Home, age_s: float, dry_run: bool, yes: bool, as_json: bool) -> 
     old, kept = _prunable(home, time.time() - age_s)
     if old and not dry_run:
         _confirm(f"Delete {counted(len(old), 'session')} for good?", yes)
-    loop = connect(home) if old and not dry_run else None
+    perdure = client_of(home) if old and not dry_run else None
     deleted = []
     for session, listed in old.items():
-        if loop and (reason := _delete_unless_used(loop, home, listed)):
+        if perdure and (reason := _delete_unless_used(perdure, home, listed)):
             kept[session] = reason
             continue
         deleted.append(session)
@@ -124,13 +122,13 @@ def _prunable(home: Home, cutoff: float) -> tuple[dict[str, listing.Listed], dic
     return {session: listed for session, listed in old.items() if session not in kept}, kept
 
 
-def _delete_unless_used(loop: "Client", home: Home, listed: listing.Listed) -> str | None:
+def _delete_unless_used(perdure: "Perdure", home: Home, listed: listing.Listed) -> str | None:
     """The reason, if it stays. Hours may have passed at the prompt, so it is looked at again."""
     try:
         log = Log(home, listed.id)
         if log.path(log.segments[-1]).stat().st_mtime_ns / 1e9 != listed.updated:
             return "it was used meanwhile."
-        loop.call(DeleteSession(listed.id, _uid(log.state())), Ok)
+        perdure.request(DeleteSession(listed.id, _uid(log.state())), Ok)
     except FileNotFoundError:
         pass
     except PerdureError as error:

@@ -1,9 +1,10 @@
 """One look at a stack, for `status` and `top`. It starts nothing, and waits only briefly for any worker."""
 
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
+from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
 from ...protocol.store.disk import LocalDisk
 from ...protocol.wire import control
@@ -77,12 +78,11 @@ def _machines(home: Home) -> "list[MachineInfo] | None":
 
 
 def _ask(home: Home, worker: str, request: "Message") -> "Message | None":
+    """Not through the client, which would start the stack and keep it from idling."""
     from ...protocol.wire.blocking import Client
+    from ...protocol.wire.frames import Message
 
-    client, answers = Client(home, worker), list["Message"]()
-    client.link.send(request, lambda answer, final: answers.append(answer))
-    deadline = time.monotonic() + ANSWER_S
-    while not answers and (left_s := deadline - time.monotonic()) > 0:
-        client.wait(left_s)
-    client.link.close()
-    return answers[0] if answers else None
+    client = Client(home, worker)
+    with closing(client.link), suppress(PerdureError):
+        return client.call(request, Message, ANSWER_S)
+    return None

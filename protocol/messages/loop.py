@@ -17,6 +17,7 @@ MAX_IMAGES, MAX_IMAGE_BYTES = 16, 8 * 1024 * 1024
 MAX_LABEL_CHARACTERS = 1024  # a key, title or chat id
 MAX_SPEAKER_CHARACTERS = 64 * 1024
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 Until = Literal["now", "idle", "ever"]
 
@@ -239,3 +240,10 @@ def check_prompt_size(size_bytes: int) -> None:
     if size_bytes > MAX_PROMPT_BYTES:
         message = f"The prompt is over the limit of {MAX_PROMPT_BYTES >> 20} MiB."
         raise PerdureError("too_large", message, "Put the text in a file in the workspace, and name the file.")
+
+
+def picture_type(data: bytes) -> str | None:
+    """By its bytes. A declared type is often wrong, and providers refuse an image for that."""
+    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((mime for signature, mime in _SIGNATURES.items() if data.startswith(signature)), None)

@@ -1,12 +1,13 @@
-"""A Link for a program without an event loop: the command line and the ACP relay, which must start fast."""
+"""A Link for a program without an event loop: asyncio is slow to import, and a command must start fast."""
 
 import select
+import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 
 from ..paths import Home
 from .frames import Message
-from .link import Link, M, expect
+from .link import Link, M, expect, timed_out
 from .sockets import Dealer
 
 TEND_S = 0.02
@@ -17,24 +18,26 @@ class Client:
 
     def __init__(self, home: Home, worker: str, tend: Callable[[bool], None] = lambda connected: None) -> None:
         self.link = Link(worker, self._dial)
-        self._path, self._tend = home.socket(worker), tend
+        self._path = home.socket(worker)
+        self._tend = tend
         self._dealer: Dealer | None = None
         self._readers: dict[int, Callable[[], object]] = {}
         self._soon: deque[Callable[[], object]] = deque()
 
-    def call(self, message: Message, kind: type[M]) -> M:
-        *_, last = self.stream(message)
+    def call(self, message: Message, kind: type[M], timeout_s: float | None = None) -> M:
+        *_, last = self.stream(message, timeout_s)
         return expect(last, kind)
 
-    def stream(self, message: Message) -> Iterator[Message]:
-        """Every answer, the final one last. A Failure is raised."""
+    def stream(self, message: Message, timeout_s: float | None = None) -> Generator[Message, None, None]:
+        """Every answer, the final one last. A Failure is raised. `timeout_s` is for all of them together."""
+        began = time.monotonic()
         answers: deque[tuple[Message, bool]] = deque()
         pending = self.link.send(message, lambda answer, final: answers.append((answer, final)))
         final = False
         try:
             while not final:
                 while not answers:
-                    self.wait()
+                    self.wait(None if timeout_s is None else _left_s(began, timeout_s))
                 answer, final = answers.popleft()
                 yield expect(answer, Message)
         finally:
@@ -66,3 +69,9 @@ class Client:
     def _dial(self, link: Link) -> Dealer:
         self._dealer = Dealer(self._path, self, link)
         return self._dealer
+
+
+def _left_s(began: float, timeout_s: float) -> float:
+    if (left_s := began + timeout_s - time.monotonic()) <= 0:
+        raise timed_out(timeout_s)
+    return left_s

@@ -1,7 +1,10 @@
 """The caller's end of a connection, and the one remedy for a peer that died: ask again.
 
 ZeroMQ redelivers nothing. So a Link remembers every open request and, when the connection breaks, sends them all
-again on a new one, in order and with their newest cursors. Keys make that safe. There is no socket or clock here.
+again on a new one, in order and with their newest cursors. The peer may or may not have acted on the first copy, and
+the caller need not know: a request that changes state has a key, and a stream goes on from its cursor. That is all
+there is to surviving a worker's death, at every hop. There is no socket or clock here: `blocking.Client` drives a Link
+without an event loop, and `peer.Peer` on asyncio.
 """
 
 from collections.abc import Callable
@@ -62,7 +65,7 @@ class Link:
         self._held.pop(pending, None)
         if self._sent.pop(pending.id, None) and self._channel:
             self._channel.send(frames.encode(pending.id, Abandon()))
-        self._acquit(pending)
+        self._end_trial(pending)
 
     def resume(self, pending: Pending) -> None:
         self._held[pending] = None
@@ -86,7 +89,7 @@ class Link:
         if not isinstance(answer, Working):
             pending.message = pending.message.after(answer)
             pending.deliver(answer, frame.final)
-        self._acquit(pending)
+        self._end_trial(pending)
 
     def lost(self, *, reached: bool = True) -> None:
         """The connection broke; `reached` is whether the peer had ever taken it up."""
@@ -101,12 +104,20 @@ class Link:
                 pending.deliver(Failure(Problem("crash_loop", problem, f"See `perdure logs {self.peer}`.")), True)
         self._send_held()
 
+    def give_up(self, problem: Problem) -> None:
+        """Fail every open request, because there will be no peer to ask."""
+        self.close()
+        unanswered = [*self._sent.values(), *self._held]
+        self._sent, self._held, self._on_trial = {}, {}, None
+        for pending in unanswered:
+            pending.deliver(Failure(problem), True)
+
     def close(self) -> None:
         channel, self._channel = self._channel, None
         if channel:
             channel.close()
 
-    def _acquit(self, pending: Pending) -> None:
+    def _end_trial(self, pending: Pending) -> None:
         if pending is self._on_trial:
             self._on_trial = None
             self._send_held()
@@ -135,3 +146,7 @@ def expect(answer: Message, kind: type[M]) -> M:
     if not isinstance(answer, kind):
         raise PerdureError("bad_frame", f"Expected {kind.__name__} and got {type(answer).__name__}.")
     return answer
+
+
+def timed_out(timeout_s: float) -> PerdureError:
+    return PerdureError("timeout", f"No answer came in {timeout_s:g} s.", "What the request set going goes on.")

@@ -17,11 +17,22 @@ MAX_HINTS = 4096
 class Peer:
     def __init__(self, link: Link) -> None:
         self.link = link
+        self._dealer: Dealer | None = None
 
     @classmethod
     def at(cls, home: Home, worker: str) -> "Peer":
         """Connects at the first request."""
-        return cls(Link(worker, lambda link: Dealer(home.socket(worker), asyncio.get_running_loop(), link)))
+
+        def dial(link: Link) -> Dealer:
+            peer._dealer = Dealer(home.socket(worker), asyncio.get_running_loop(), link)
+            return peer._dealer
+
+        peer = cls(Link(worker, dial))
+        return peer
+
+    @property
+    def connected(self) -> bool:
+        return self._dealer is not None and self._dealer.connected
 
     async def call(self, message: Message, kind: type[M]) -> M:
         """Wait for the final answer, through any number of restarts of the peer. A Failure is raised."""

@@ -13,19 +13,19 @@ import msgspec
 
 from ...protocol.paths import Home
 from ...protocol.settings.schema import variable
-from .stack import Stack
+from .stack import ManagedStack
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 IDLE_S = 5  # so that it leaves by itself if its user is killed
 
 
 @contextmanager
-def throwaway_stack(purpose: str, tables: Mapping[str, Mapping[str, Any]]) -> Iterator[Stack]:
+def throwaway_stack(purpose: str, tables: Mapping[str, Mapping[str, Any]]) -> Iterator[ManagedStack]:
     """`tables` holds all of its settings, by table and key. The folder above its home is thrown away too."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     root = Path(tempfile.mkdtemp(prefix=f"perdure-{purpose}-"))
-    stack = Stack(Home(root / "home"), _environment({"supervisor": {"idle_s": IDLE_S}, **tables}))
+    stack = ManagedStack(Home(root / "home"), _environment({"supervisor": {"idle_s": IDLE_S}, **tables}))
     try:
         with _uninterrupted():  # a supervisor that has not yet taken its lock could not be found and stopped
             stack.connect()

@@ -16,7 +16,7 @@ from perdure.protocol.paths import Home
 from perdure.protocol.store.reader import Log
 from perdure.protocol.wire import control
 from perdure.protocol.wire.blocking import Client
-from perdure.supervisor.ops.stack import Stack as Launcher
+from perdure.supervisor.ops.stack import ManagedStack as Launcher
 
 from .waiting import PATIENCE_S, wait_for
 

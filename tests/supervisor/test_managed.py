@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from perdure.protocol import locks
-from perdure.supervisor.ops.stack import Stack as Launcher
+from perdure.supervisor.ops.stack import ManagedStack as Launcher
 from tests.rig import PATIENCE_S, calls, need, says, wait_for
 from tests.rig.stack import PROGRAM
 from tests.supervisor.holding import finish_command, hold_in_command

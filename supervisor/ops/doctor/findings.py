@@ -18,4 +18,5 @@ class Finding(Struct, frozen=True):
 
 def failed(check: str, problem: Problem, remedy: str = "Correct that, and run `perdure doctor`.") -> Finding:
     """`remedy` is for a problem that brings no hint of its own."""
-    return Finding(check, "failed", problem.message, problem.hint or remedy)
+    hint = "If it is only slow, raise --timeout." if problem.type == "timeout" else problem.hint
+    return Finding(check, "failed", problem.message, hint or remedy)

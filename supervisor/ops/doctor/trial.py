@@ -5,26 +5,20 @@ that either can be tried while the other is broken.
 """
 
 import time
-from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import asdict, replace
 
-from ....protocol.errors import PerdureError, Problem
+from ....protocol.client import Event, Perdure
+from ....protocol.errors import PerdureError
 from ....protocol.messages import loop, vm
 from ....protocol.messages.calls import Invocation, Outcome
-from ....protocol.messages.events import Ended, Logged
-from ....protocol.paths import new_key, new_session_id
 from ....protocol.session import records as r
 from ....protocol.session.tools import Run, uses
 from ....protocol.settings import Backend, Model, Settings
 from ....protocol.settings.redact import conceal
-from ....protocol.wire.blocking import Client
-from ....protocol.wire.frames import Message
-from ....protocol.wire.link import M, expect
 from .. import local
-from ..stack import Stack
 from ..throwaway import throwaway_stack
 from .findings import Finding, failed
 
@@ -88,17 +82,22 @@ def _trial(settings: Settings, timeout_s: float, rounds: int) -> Iterator["Trial
         "memory": {"embeddings": "off"},
     }
     try:
-        with throwaway_stack("doctor", tables) as stack:
-            yield Trial(stack, settings, timeout_s)
+        with (
+            throwaway_stack("doctor", tables) as stack,
+            Perdure(stack.home.root, environ=stack.environ, timeout_s=timeout_s) as perdure,
+        ):
+            yield Trial(perdure, settings, timeout_s)
     except OSError as error:
         message = f"Could not keep a throwaway stack: {error}."
         raise PerdureError("storage", message, "Set TMPDIR to a folder that you can write.") from error
 
 
 class Trial:
-    def __init__(self, stack: Stack, settings: Settings, timeout_s: float) -> None:
-        self._stack, self._settings, self._timeout_s = stack, settings, timeout_s
-        self._workspace = stack.home.root.with_name("workspace")
+    def __init__(self, perdure: Perdure, settings: Settings, timeout_s: float) -> None:
+        self._perdure = perdure
+        self._settings = settings
+        self._timeout_s = timeout_s
+        self._workspace = perdure.home.root.with_name("workspace")
         self._workspace.mkdir()
 
     def model(self, name: str | None = None) -> list[Finding]:
@@ -110,13 +109,13 @@ class Trial:
         try:
             title = self._ready_local() if model.provider == "local" else f"{model.name} at {conceal(model.base_url)}"
             begun = time.monotonic()
-            records, ended = self._turn(GREETING, table)
+            events = self._turn(GREETING, table)
         except PerdureError as error:
             return [failed(check, error.problem, _CHOOSE_A_SERVER)]
         message = f"{title} answered in {time.monotonic() - begun:.1f} s."
-        if ended.meter:
-            message += f" Its window is taken as {ended.meter.window:,} tokens."
-        if misses := [record for record in records if isinstance(record, r.Miss)]:
+        if meter := events[-1].meter:
+            message += f" Its window is taken as {meter.window:,} tokens."
+        if misses := [event.record for event in events if isinstance(event.record, r.Miss)]:
             message += f" That took {len(misses) + 1} requests: {misses[-1].problem.message}"
         findings = [Finding(check, "ok", message)]
         offered = self.offered(table)
@@ -129,18 +128,20 @@ class Trial:
     def offered(self, table: str = "") -> loop.ModelList:
         """Empty if the server will not say, which is no fault."""
         with suppress(PerdureError):
-            return self._call("loop", loop.ListModels(table), loop.ModelList)
+            return self._perdure.request(loop.ListModels(table), loop.ModelList)
         return loop.ModelList()
 
     def tool_call(self) -> Finding:
         try:
-            records, ended = self._turn(ERRAND)
+            events = self._turn(ERRAND)
         except PerdureError as error:
             return failed("tool calling", error.problem, _ENABLE_TOOLS)
+        records = [event.record for event in events]
         if any(isinstance(record, r.Question) and uses(record.about, Run) for record in records):
             return Finding("tool calling", "ok", "The model called `run`, and its server accepted the result.")
         results = [record.text for record in records if isinstance(record, r.Result)]
-        what = f"made no usable call: {results[0][:200]}" if results else f"only said: {ended.text[:200]!r}"
+        said = events[-1].result.text if events[-1].result else ""
+        what = f"made no usable call: {results[0][:200]}" if results else f"only said: {said[:200]!r}"
         return Finding("tool calling", "failed", f"Asked to call `run`, the model {what}", _ENABLE_TOOLS)
 
     def machine(self, backend: Backend) -> Finding:
@@ -159,13 +160,13 @@ class Trial:
             return failed("sandbox", error.problem, "Choose another machine.backend.")
 
     def _run_in(self, backend: Backend) -> Finding:
-        session = self._open()
+        session = self._perdure.session(workspace=self._workspace).info()
         owner = vm.Owner(session.session, session.uid, session.workspace, "")
         call = Invocation(
             f"{session.uid}-0-0", session.session, 1, session.workspace, Run.tool_name, {"command": COMMAND}
         )
-        epoch = self._call("vm", vm.Prepare(owner, call, backend), vm.Prepared).epoch
-        outcome = self._call("vm", vm.Execute(owner, call, epoch), Outcome)
+        epoch = self._perdure.request(vm.Prepare(owner, call, backend), vm.Prepared, "vm").epoch
+        outcome = self._perdure.request(vm.Execute(owner, call, epoch), Outcome, "vm")
         if outcome.facts.get("exit_code") != 0:
             raise PerdureError("machine_failed", f"`{COMMAND}` failed in the {backend} back end: {outcome.text[:500]}")
         where = {"host": "on the host, with no isolation, as machine.backend says", "qemu": "in a virtual machine"}
@@ -179,47 +180,18 @@ class Trial:
             raise PerdureError.of(replace(error.problem, hint=hint)) from error
         return f"{name} on llama.cpp"
 
-    def _turn(self, prompt: str, model: str = "") -> tuple[list[r.AnyRecord], Ended]:
-        session, records = self._open().session, []
+    def _turn(self, prompt: str, model: str = "") -> list[Event]:
+        """The last event is the turn's end. The client denies every call."""
+        session = self._perdure.session(workspace=self._workspace)
         if model:
-            self._call("loop", loop.Configure(session, new_key(), model), loop.SessionInfo)
+            session.configure(model=model)
         deadline = time.time() + self._timeout_s
-        for event in self._stream("loop", loop.Turn(session, new_key(), prompt)):
-            if isinstance(event, Logged):
-                records.append(event.record)
-                if isinstance(event.record, r.Question):
-                    self._call("loop", loop.Decide(session, event.record.seq, "deny"), Message)
-                elif isinstance(event.record, r.Miss) and event.record.retry_at > deadline:
-                    raise PerdureError.of(event.record.problem)  # which says more than a timeout would
-        ended = expect(event, Ended)
-        if ended.end.problem:
-            raise PerdureError.of(ended.end.problem)
-        if ended.end.refusal:
-            message = f"The model refused a harmless prompt: {ended.end.refusal}"
-            raise PerdureError("model_refused", message, "Check the provider's filters, or choose another model.")
-        return records, ended
-
-    def _open(self) -> loop.SessionInfo:
-        return self._call("loop", loop.Open(new_session_id(), new_key(), str(self._workspace)), loop.SessionInfo)
-
-    def _call(self, worker: str, request: Message, kind: type[M]) -> M:
-        *_, last = self._stream(worker, request)
-        return expect(last, kind)
-
-    def _stream(self, worker: str, request: Message) -> Iterator[Message]:
-        """As `Client.stream`, with a deadline."""
-        client, deadline = Client(self._stack.home, worker, self._stack.tend), time.monotonic() + self._timeout_s
-        answers: deque[tuple[Message, bool]] = deque()
-        with closing(client.link):
-            client.link.send(request, lambda answer, final: answers.append((answer, final)))
-            final = False
-            while not final:
-                while not answers:
-                    if (left_s := deadline - time.monotonic()) <= 0:
-                        raise PerdureError.of(self._too_slow())
-                    client.wait(left_s)
-                answer, final = answers.popleft()
-                yield expect(answer, Message)
-
-    def _too_slow(self) -> Problem:
-        return Problem("timeout", f"No answer came in {self._timeout_s:g} s.", "If it is only slow, raise --timeout.")
+        events = []
+        for event in session.stream(prompt):
+            events.append(event)
+            if isinstance(event.record, r.Miss) and event.record.retry_at > deadline:
+                raise PerdureError.of(event.record.problem)  # which says more than a timeout would
+            if event.result and event.result.refusal and not event.result.error:
+                message = f"The model refused a harmless prompt: {event.result.refusal}"
+                raise PerdureError("model_refused", message, "Check the provider's filters, or choose another model.")
+        return events

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from perdure.cli.acp.multiplexer import KEEP_ALIVE_S, MAX_ASKS, MAX_SEATS, Switchboard
+from perdure.cli.acp.multiplexer import KEEP_ALIVE_S, MAX_ASKS, MAX_TRACKS, Multiplexer
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages.events import Cursor
 from perdure.protocol.messages.relay import Choose, Lines, Place, Prompt, Watch
@@ -18,7 +18,7 @@ class Bench:
     def __init__(self):
         self.now, self.sent, self.written = 0.0, [], bytearray()
         self.link = Link("transport", lambda link: self)
-        self.board = Switchboard(self.link, self.written.extend, lambda: self.now)
+        self.multiplexer = Multiplexer(self.link, self.written.extend, lambda: self.now)
 
     def send(self, frame):
         self.sent.append(frames.decode(frame))
@@ -27,14 +27,14 @@ class Bench:
         pass
 
     def ask(self, method, session):
-        self.board.ask(b"1", method, json.dumps({"sessionId": session}).encode(), None, None)
+        self.multiplexer.ask(b"1", method, json.dumps({"sessionId": session}).encode(), None, None)
 
     def answer(self, lines, *, final):
         self.link.received(frames.encode(self.sent[-1].id, lines, final=final))
 
     def wait(self, seconds):
         self.now += seconds
-        self.board.tick()
+        self.multiplexer.tick()
 
 
 def place(session, **fields):
@@ -68,7 +68,7 @@ def test_an_answer_counts_once_however_the_client_escapes_its_id():
     bench.answer(Lines(place=place("a", question="a:7+")), final=True)
     bench.sent.clear()
     for id in (b"7", b"null", b"", rb'"a:7\u002B"', b'"a:7+"'):
-        bench.board.respond(id, id)
+        bench.multiplexer.respond(id, id)
     assert [frame.message() for frame in bench.sent] == [Choose("a:7+", rb'"a:7\u002B"')]
 
 
@@ -82,11 +82,11 @@ def test_open_requests_are_bounded():
 
 def test_the_session_idle_longest_makes_room_and_a_busy_one_never_does():
     bench = Bench()
-    for number in range(MAX_SEATS + 10):
+    for number in range(MAX_TRACKS + 10):
         bench.ask("session/load", str(number))
         bench.answer(Lines(place=place(str(number), turn=int(number == 0))), final=True)
     bench.wait(1)
     bench.sent.clear()
     bench.link.lost()
     watched = {int(frame.message().place.session) for frame in bench.sent}
-    assert watched == {0, *range(11, MAX_SEATS + 10)}
+    assert watched == {0, *range(11, MAX_TRACKS + 10)}

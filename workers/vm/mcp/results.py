@@ -5,8 +5,7 @@ import json
 from typing import Any
 
 from ....protocol.messages.calls import Outcome
-from ....protocol.messages.loop import MAX_IMAGE_BYTES, Picture
-from ....protocol.pictures import picture_type
+from ....protocol.messages.loop import MAX_IMAGE_BYTES, Picture, picture_type
 from ....protocol.text import clip
 from .masking import Mask
 

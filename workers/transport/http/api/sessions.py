@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from .....protocol.errors import PerdureError, Problem
 from .....protocol.messages import loop
 from .....protocol.messages.events import Ended, Logged
+from .....protocol.messages.loop import picture_type
 from .....protocol.paths import Home, new_key, new_session_id
-from .....protocol.pictures import picture_type
 from .....protocol.session import records as r
 from .....protocol.session.checkpoint import fold_log
 from .....protocol.session.usage import Totals

@@ -1,0 +1,47 @@
+"""The Python client. docs/python.md shows how it is used.
+
+Each name is imported when it is first asked for, since `perdure acp` needs only `stack` and must start fast.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..errors import PerdureError
+    from ..messages.events import Cursor
+    from ..session.records import Question
+    from ..wire.blocking import Client
+    from .api import AsyncPerdure, AsyncSession
+    from .events import Event, TurnFailed, TurnResult
+    from .sync import Perdure, Session
+
+__all__ = [
+    "AsyncPerdure",
+    "AsyncSession",
+    "Client",
+    "Cursor",
+    "Event",
+    "Perdure",
+    "PerdureError",
+    "Question",
+    "Session",
+    "TurnFailed",
+    "TurnResult",
+]
+
+_MODULES = {
+    "..errors": ["PerdureError"],
+    "..messages.events": ["Cursor"],
+    "..session.records": ["Question"],
+    "..wire.blocking": ["Client", "TEND_S"],
+    ".api": ["AsyncPerdure", "AsyncSession"],
+    ".events": ["Event", "TurnFailed", "TurnResult"],
+    ".sync": ["Perdure", "Session"],
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(module, __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

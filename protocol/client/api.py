@@ -1,0 +1,293 @@
+"""The client, written once, as coroutines over a `Wire`. `sync` runs the same code over one that blocks."""
+
+import os
+import threading
+import warnings
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import Protocol, Self, TypedDict, TypeVar, Unpack
+
+from ..errors import PerdureError, Problem
+from ..messages import loop as m
+from ..messages.events import Cursor
+from ..messages.memory import Hit, Hits, SearchMemory
+from ..paths import Home, check_name, current_folder, new_key, new_session_id
+from ..session.records import Question, Verdict
+from ..settings import Approval
+from ..text import well_formed
+from ..views import listing, transcript
+from ..wire.control import Status
+from ..wire.frames import Message, Ok
+from ..wire.link import M, expect
+from .events import Event, TurnFailed, TurnResult, events_of
+from .stack import Confirm, Stack, Terms
+
+CLOSED = Problem("closed", "The client was closed while this request was open.", "What it set going goes on.")
+
+T = TypeVar("T")
+# True allows the call and False denies it. None leaves the question open, for `answer` or another client.
+OnQuestion = Callable[[Question], bool | Verdict | Awaitable[bool | Verdict | None] | None]
+
+
+class Wire(Protocol):
+    """How the client waits."""
+
+    def stream(self, worker: str, request: Message) -> AsyncGenerator[Message, None]:
+        """Every answer, through any crash of the stack. A Failure is raised."""
+
+    async def run_blocking(self, work: Callable[[], T]) -> T: ...
+
+    def close(self) -> None: ...
+
+
+class ClientOptions(TypedDict, total=False):
+    environ: Mapping[str, str]  # the settings' variables, for a stack that this client starts; by default os.environ
+    timeout_s: float  # for each request, a whole turn included; by default there is none
+    notify: Callable[[str], None]  # told where the running stack's settings differ; by default a warning
+    stack: Stack  # in place of `home`, `profile` and `environ`
+
+
+class TurnOptions(TypedDict, total=False):
+    key: str  # a turn with this key begins once: a repeat joins it, or gets its result
+    speaker: str | None  # logged, and never sent to the model
+    images: Sequence[bytes]  # PNG, JPEG, GIF or WebP
+    expected_revision: str | None  # refuse unless the history is still this one
+    on_question: OnQuestion | None  # without one, every call that needs permission is denied
+
+
+class AsyncPerdure:
+    """A client of one home's stack. It starts the stack when it first needs it, and again if it crashes."""
+
+    def __init__(
+        self, home: str | os.PathLike[str] | None = None, profile: str | None = None, **options: Unpack[ClientOptions]
+    ) -> None:
+        _refuse_unknown(options, ClientOptions)
+        environ = options.get("environ", os.environ)
+        place = environ if home is None else {"PERDURE_HOME": os.fspath(home)}
+        self.stack = options.get("stack") or Stack(Home.find(place, profile), environ)
+        self.home = self.stack.home
+        self._notify = options.get("notify", warnings.warn)
+        self._wire = self._make_wire(options.get("timeout_s"))
+        self._joining = threading.Lock()
+        self._joined = False
+        self._terms = Terms()
+        self._terms_for: int | None = None  # the supervisor whose settings they were compared with
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Running turns go on, and a stack that was started on demand stays until it is idle."""
+        self._wire.close()
+        self.stack.leave()
+        self._joined = False
+        self._terms_for = None
+
+    async def start(self, confirm: Confirm = lambda question: False) -> Terms:
+        """Have a stack with this client's settings, unless one is in use. `session` and every turn do this first."""
+        if self._terms_for is None or self._terms_for != self.stack.supervisor():
+            await self._wire.run_blocking(lambda: self._attach(confirm))
+        return self._terms
+
+    async def session(
+        self,
+        id: str | None = None,
+        *,
+        workspace: str | os.PathLike[str] | None = None,
+        system: str | None = None,
+        title: str = "",
+        create: bool = True,
+    ) -> "AsyncSession":
+        """Open a session, or create it. The rest is for a new one, whose workspace is by default the current folder."""
+        id = new_session_id() if id is None else check_name(id)
+        if create:
+            folder = current_folder() if workspace is None else str(Path(workspace).expanduser().resolve())
+            await self.start()
+            await self.request(m.Open(id, new_key(), folder, system=system, title=title), m.SessionInfo)
+        else:
+            listing.open_log(self.home, id)
+        return AsyncSession(self, id)
+
+    async def sessions(self, limit: int = listing.PAGE_SESSIONS) -> list[listing.Listed]:
+        """The newest sessions. Like `status`, it starts no stack."""
+        return await self._wire.run_blocking(lambda: listing.page(self.home, limit=limit).sessions)
+
+    async def status(self) -> Status | None:
+        """The supervisor and its workers, or None if the stack is down."""
+        return await self._wire.run_blocking(self.stack.status)
+
+    async def search(self, query: str, limit: int = 10) -> list[Hit]:
+        """Find messages of any session, by keywords or by a question."""
+        return (await self.request(SearchMemory(well_formed(query), limit), Hits, "memory")).hits
+
+    async def request(self, message: Message, kind: type[M], worker: str = "loop") -> M:
+        """Send any message of `perdure.protocol.messages`, and return its final answer."""
+        answers = [answer async for answer in self.answers(message, worker)]
+        return expect(answers[-1], kind)
+
+    async def answers(self, message: Message, worker: str = "loop") -> AsyncGenerator[Message, None]:
+        """Likewise, with every answer as it comes."""
+        await self.join(worker)
+        async with aclosing(self._wire.stream(worker, message)) as answers:
+            async for answer in answers:
+                yield answer
+
+    async def join(self, worker: str = "loop") -> None:
+        """Have a stack, whatever its settings. Every request does this first."""
+        if not self._joined or self.stack.supervisor() is None:
+            await self._wire.run_blocking(lambda: self._connect(worker))
+
+    def _make_wire(self, timeout_s: float | None) -> Wire:
+        from .asyncio_wire import AsyncioWire
+
+        return AsyncioWire(self.stack, timeout_s)
+
+    def _attach(self, confirm: Confirm) -> None:
+        with self._joining:
+            if self._terms_for is None or self._terms_for != self.stack.supervisor():
+                self._terms = self.stack.attach(self._notify, confirm)
+                self._terms_for = self.stack.supervisor()
+                self._joined = True
+
+    def _connect(self, worker: str) -> None:
+        with self._joining:
+            self.stack.connect(worker)
+            self._joined = True
+
+
+class AsyncSession:
+    """One conversation. This object holds nothing but its id, so any number of them can share a session."""
+
+    def __init__(self, perdure: AsyncPerdure, id: str) -> None:
+        self.id = id
+        self._perdure = perdure
+
+    async def run(self, prompt: str, **options: Unpack[TurnOptions]) -> TurnResult:
+        """Take one turn, and return its result. If it fails, TurnFailed is raised."""
+        async with aclosing(self.stream(prompt, **options)) as events:
+            (result,) = [event.result async for event in events if event.result]
+        return result
+
+    async def stream(self, prompt: str, **options: Unpack[TurnOptions]) -> AsyncGenerator[Event, None]:
+        """Take one turn, and give its events, each once. TurnFailed follows the "end" of one that failed.
+
+        The turn begins when the first event is asked for, and goes on if the rest are not.
+        """
+        _refuse_unknown(options, TurnOptions)
+        key, speaker = options.get("key") or new_key(), options.get("speaker")
+        content, pictures, speaker = _checked(prompt, options.get("images", ()), key, speaker)
+        terms = await self._perdure.start()
+        turn = m.Turn(self.id, key, content, pictures, speaker, options.get("expected_revision"), *terms)
+        async with aclosing(self._events(turn, options.get("on_question") or _deny)) as events:
+            async for event in events:
+                yield event
+                if event.result and event.result.error:
+                    raise TurnFailed(event.result.error, event.result)
+
+    def follow(
+        self, after: Cursor | None = None, *, until: m.Until = "idle", on_question: OnQuestion | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """The events of every turn, whoever began it: from the start of the open turn, or `after` a cursor.
+
+        `Cursor()` is the session's beginning. `until` is "now", "idle" (no turn is open) or "ever". Without
+        `on_question`, questions are left open.
+        """
+        return self._events(m.Follow(self.id, until, cursor=after), on_question)
+
+    async def steer(self, words: str, *, speaker: str | None = None, key: str | None = None) -> int:
+        """Add to the running turn, and return its number. The model reads the words in its next round."""
+        key = key or new_key()
+        content, _, speaker = _checked(words, (), key, speaker)
+        info = await self.info()
+        await self._perdure.request(m.SteerTurn(self.id, key, info.run, content, speaker=speaker), Ok)
+        return info.turns
+
+    async def cancel(self, turn: int | None = None, *, key: str = "") -> None:
+        """Have a turn stop: the one of this number or this key, or else the running one. Its end follows."""
+        if turn is None and not key:
+            turn = (await self.info()).turns
+        await self._perdure.request(m.CancelTurn(self.id, turn or 0, key), Ok)
+
+    async def answer(self, question: Question, verdict: bool | Verdict) -> None:
+        """Allow or deny a call; "allow_always" and "deny_always" hold for its tool. The first answer wins."""
+        if isinstance(verdict, bool):
+            verdict = "allow" if verdict else "deny"
+        if verdict not in ("allow", "allow_always", "deny", "deny_always"):
+            message = f"{verdict!r:.80} is not an answer to a question."
+            raise PerdureError("invalid_request", message, 'Give True, False, "allow_always" or "deny_always".')
+        await self._perdure.request(m.Decide(self.id, question.seq, verdict), Ok)
+
+    async def info(self) -> m.SessionInfo:
+        """Its turns, revision, usage, choices and plan, and the open question if there is one."""
+        return await self._perdure.request(m.Describe(self.id), m.SessionInfo)
+
+    async def messages(self) -> list[transcript.Message]:
+        """The whole transcript, from the log."""
+        home = self._perdure.home
+        return await self._perdure._wire.run_blocking(
+            lambda: transcript.transcript(listing.open_log(home, self.id).entries())
+        )
+
+    async def configure(self, *, model: str | None = None, approval: Approval | None = None) -> m.SessionInfo:
+        """Choose `[models.<model>]` ("" is `[model]`), or when calls ask. None leaves a choice as it is."""
+        return await self._perdure.request(m.Configure(self.id, new_key(), model, approval), m.SessionInfo)
+
+    async def compact(self) -> m.SessionInfo:
+        """Summarise the model's context now. The transcript stays whole."""
+        return await self._perdure.request(m.Compact(self.id, new_key()), m.SessionInfo)
+
+    async def rewind(self, to_turn: int, *, expected_revision: str | None = None) -> m.SessionInfo:
+        """Take the later turns out of the conversation. Files and usage stay as they are."""
+        request = m.RewindSession(self.id, new_key(), to_turn, expected_revision)
+        return await self._perdure.request(request, m.SessionInfo)
+
+    async def fork(self, id: str | None = None, *, to_turn: int | None = None) -> "AsyncSession":
+        """Copy the conversation into a new session, which shares this one's workspace."""
+        request = m.ForkSession(self.id, new_key(), id or new_session_id(), to_turn)
+        return AsyncSession(self._perdure, (await self._perdure.request(request, m.SessionInfo)).session)
+
+    async def delete(self) -> None:
+        """For good. The workspace stays."""
+        await self._perdure.request(m.DeleteSession(self.id, (await self.info()).uid), Ok)
+
+    async def _events(self, request: Message, on_question: OnQuestion | None) -> AsyncGenerator[Event, None]:
+        async with aclosing(self._perdure.answers(request)) as answers:
+            async for answer in answers:
+                for event in events_of(answer):
+                    yield event
+                    if on_question and isinstance(event.record, Question):
+                        await self._ask(event.record, on_question)
+
+    async def _ask(self, question: Question, on_question: OnQuestion) -> None:
+        if (await self.info()).question != question:
+            return  # it was answered before this client came to it
+        verdict = on_question(question)
+        if isinstance(verdict, Awaitable):
+            verdict = await verdict
+        if verdict is not None:
+            await self.answer(question, verdict)
+
+
+def _deny(question: Question) -> bool:
+    return False
+
+
+def _checked(
+    text: str, images: Sequence[bytes], key: str, speaker: str | None
+) -> tuple[str, list[m.Picture], str | None]:
+    """A message as it can be sent."""
+    content = well_formed(text)
+    pictures = [m.Picture(m.picture_type(data) or "unknown", data) for data in images]
+    m.check_prompt(content, pictures)
+    m.check_labels(key, speaker=speaker)
+    return content, pictures, speaker and well_formed(speaker)
+
+
+def _refuse_unknown(options: Mapping[str, object], known: type) -> None:
+    """Python checks the names of keyword arguments, except of those that a TypedDict declares."""
+    if unknown := options.keys() - known.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}; there are {', '.join(known.__annotations__)}")
