@@ -161,3 +161,32 @@ def test_markdown_that_is_deep_or_never_closed_is_still_shown(page, web, expect)
     visit(page, web, web.session())
     say(page, "go")
     expect(page.locator(".assistant .prose > p").last).to_have_text("The end.")
+
+
+def test_a_reply_appears_as_it_streams_and_ends_up_rendered_with_no_request_of_its_own(page, web, expect):
+    path = web.session()
+    hold = Hold()
+    rest = "two\n\n| a |\n|---|\n| b |\n\n```\n<code>\n```\n\n[docs](https://example.org/docs)"
+    web.model.script(says({"reasoning_content": "*Hm.*"}, "3. one\n4. ", hold, rest))
+    visit(page, web, path)
+    say(page, "go")
+    reply = page.locator(".assistant")
+    expect(reply).to_contain_text("one")
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    hold.release()
+    expect(reply.locator("ol[start='3'] > li")).to_have_text(["one", "two"])
+    expect(reply.locator("th, td, pre, .thought em")).to_have_text(["Hm.", "a", "b", "<code>"])
+    expect(reply.get_by_role("link", name="docs")).to_have_attribute("href", "https://example.org/docs")
+    assert [url for url in asked if not re.search(r"/api/(status|sessions\?)", url)] == []
+
+
+def test_words_that_were_interrupted_are_rendered_and_outlast_a_shorter_retry(page, web, expect):
+    hold = Hold()
+    web.model.script(says("**First** try", finish=None), says("**Fi", hold))
+    visit(page, web, web.session())
+    say(page, "go")
+    hold.wait_until_reached()
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator(".partial > .prose")).to_have_text("First try")
+    hold.release()

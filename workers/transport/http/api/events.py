@@ -21,6 +21,7 @@ from .....protocol.text import printable
 from .. import sse
 from ..bodies import invalid, read_label
 from ..site import SITE, Site
+from .display import display_of
 from .endpoints import Endpoints
 from .sessions import Outcome
 
@@ -35,6 +36,7 @@ endpoints = Endpoints()
 class Span(Struct):
     turns: Annotated[int, Meta(ge=0, description="Without Last-Event-ID, replay only so many turns. 0 for all.")] = 0
     until: Annotated[Literal["now", "idle", "ever"], Meta(description="`idle` ends once no turn is open.")] = "ever"
+    display: Annotated[bool, Meta(description="Add to each event a `display`, with what a page shows of it.")] = False
 
 
 @endpoints.on("GET", "/sessions/{session}/events", media="text/event-stream", header="Last-Event-ID")
@@ -43,6 +45,9 @@ async def follow(request: web.Request, session: str, query: Span) -> web.StreamR
 
     `said` is more of the model's words, `record` a record that is on disk, `ended` the end of a turn, and `error`
     the end of the stream. Each event comes once, through any restart.
+
+    A `display` leaves out what is empty. Its `text` and `thought` are the record's Markdown, as lists of nodes: a node
+    is a string or `{tag, children, attributes}`.
     """
     site, last = request.app[SITE], read_label(request, "Last-Event-ID")
     info = await site.ask(Describe(session), SessionInfo)
@@ -52,15 +57,19 @@ async def follow(request: web.Request, session: str, query: Span) -> web.StreamR
         cursor = await asyncio.to_thread(_before_last, site.home, session, query.turns)
     else:
         cursor = Cursor()
-    return await sse.stream(request, _events(site, Follow(session, query.until, cursor=cursor)), {}, "error")
+    events = _events(site, Follow(session, query.until, cursor=cursor), query.display)
+    return await sse.stream(request, events, {}, "error")
 
 
-async def _events(site: Site, follow: Follow) -> AsyncGenerator[bytes, None]:
+async def _events(site: Site, follow: Follow, with_display: bool) -> AsyncGenerator[bytes, None]:
     yield b"retry: %d\n\n" % RETRY_MS
     async with aclosing(site.loop.stream(follow)) as events:
         async for event in events:
             if isinstance(event, Event) and (shown := _show(event)):
-                yield sse.event(msgspec.json.encode(shown[1]), shown[0], _id(event.cursor))
+                name, data = shown
+                if with_display:
+                    data["display"] = await display_of(event)
+                yield sse.event(msgspec.json.encode(data), name, _id(event.cursor))
 
 
 def _show(event: Event) -> tuple[str, dict[str, Any]] | None:

@@ -47,7 +47,7 @@ class SessionPage {
     if (turns && this.session.turns > turns) {
       this.column.prepend(h("a.earlier", { href: `#${this.path}?all` }, "Show earlier turns"));
     }
-    return follow(`${this.path}/events?turns=${turns}`, this.signal, (name, data) => {
+    return follow(`${this.path}/events?display=true&turns=${turns}`, this.signal, (name, data) => {
       if (!["said", "record", "ended"].includes(name)) return;
       this.transcript[name](data);
       this.#meter = data.meter ?? this.#meter;

@@ -3,7 +3,6 @@
 import { CallCard, picture } from "./calls.js";
 import { badge, fill, h, icon, problem } from "./dom.js";
 import { clock, cost, count, duration, tokens } from "./format.js";
-import { markdown } from "./markdown.js";
 
 const STOPS = {
   max_tokens: "cut off at the length limit",
@@ -20,19 +19,29 @@ const REMEDIES = {
   fall_back: "Trying the next model",
 };
 
-/** One reply as it streams. It is drawn once a frame, however many pieces arrive. */
+/** The nodes of Markdown that the server has parsed. */
+const build = (nodes = []) =>
+  nodes.map((node) => (node.tag ? h(node.tag, node.attributes ?? {}, build(node.children)) : node));
+
+/** One reply. It is plain text while it streams, and is rendered when its record arrives. */
 class Words {
-  #text = { text: "", thought: "" };
-  #due = false;
-  #prose = h(".prose");
-  #thought = h(".prose");
-  #thinking = h("details.thought", { hidden: true }, h("summary", "Thinking"), this.#thought);
-  node = h(".assistant.streaming", this.#thinking, this.#prose);
+  #written = { text: new Text(), thought: new Text() };
+  #prose = { text: h(".prose"), thought: h(".prose") };
+  #thinking = h("details.thought", { hidden: true }, h("summary", "Thinking"), this.#prose.thought);
+  node = h(".assistant.streaming", this.#thinking, this.#prose.text);
 
   add(lane, text, anew) {
-    this.#text[lane] = anew ? text : this.#text[lane] + text;
-    if (!this.#due) requestAnimationFrame(() => this.#draw());
-    this.#due = true;
+    const written = this.#written[lane];
+    if (anew) written.data = "";
+    written.appendData(text);
+    if (!written.isConnected) this.#show(lane, written.length > 0 && h("p", written));
+  }
+
+  /** A retry that broke off early has less than is already shown, and must not replace it. */
+  render(record) {
+    for (const [lane, written] of Object.entries(this.#written)) {
+      if ((record[lane] ?? "").startsWith(written.data)) this.#show(lane, build(record.display[lane]));
+    }
   }
 
   close({ partial }) {
@@ -42,11 +51,9 @@ class Words {
     this.node.append(badge("warn", "partial: interrupted here"));
   }
 
-  #draw() {
-    this.#due = false;
-    this.#thinking.hidden = !this.#text.thought;
-    fill(this.#thought, markdown(this.#text.thought));
-    fill(this.#prose, markdown(this.#text.text));
+  #show(lane, nodes) {
+    fill(this.#prose[lane], nodes);
+    this.#thinking.hidden = !this.#prose.thought.hasChildNodes();
   }
 }
 
@@ -76,7 +83,10 @@ export class Transcript {
         return this.#add(this.#user(record));
       case "steer":
         return this.#add(this.#user(record));
+      case "partial":
+        return this.#words?.render(record);
       case "reply":
+        this.#words?.render(record);
         return this.#reply(record);
       case "question":
         return card?.set("asking");
@@ -97,7 +107,9 @@ export class Transcript {
       case "notice":
         return this.#mark("", "alert", record.text);
       case "summary":
-        return this.#add(h("details.thought", h("summary", "Context compacted"), h(".prose", markdown(record.text))));
+        return this.#add(
+          h("details.thought", h("summary", "Context compacted"), h(".prose", build(record.display.text))),
+        );
       case "rewind":
         return this.#rewind(record.to_turn);
     }

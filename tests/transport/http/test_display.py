@@ -1,0 +1,85 @@
+"""What the event stream gives a page to show."""
+
+import subprocess
+import sys
+
+import pytest
+
+from perdure.workers.transport.http.api import markdown
+from tests.rig import says
+
+
+def outline(nodes):
+    return "".join(node if isinstance(node, str) else f"{node.tag}({outline(node.children)})" for node in nodes)
+
+
+def addresses(nodes):
+    for node in nodes:
+        if not isinstance(node, str):
+            yield from [node.attributes["href"]] if node.tag == "a" else []
+            yield from addresses(node.children)
+
+
+def test_only_a_client_that_asks_is_sent_a_display_and_the_rest_of_each_event_is_the_same(web):
+    path = web.session()
+    web.model.script(says("**Yes**"))
+    web.ok(f"{path}/prompt", {"content": "hi", "wait": True})
+    plain = list(web.stream(f"{path}/events?until=now"))
+    events = list(web.stream(f"{path}/events?until=now&display=true"))
+    displays = {event.data.get("kind", event.name): event.data.pop("display") for event in events}
+    assert displays["reply"] == {"text": [{"tag": "p", "children": [{"tag": "strong", "children": ["Yes"]}]}]}
+    assert events == plain
+    operation = web.ok("/api/openapi.json")["paths"]["/api/sessions/{session}/events"]["get"]
+    assert "display" in [parameter["name"] for parameter in operation["parameters"]]
+
+
+def test_the_parser_is_not_imported_with_the_routes():
+    check = "import sys, perdure.workers.transport.http.app; assert 'markdown_it' not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("# Title\n\n*a* ~~b~~ `c`\nd\n\n---", "h2(Title)p(em(a) s(b) code(c)\nd)hr()"),
+        ("- a\n  1. b", "ul(li(p(a)ol(li(p(b)))))"),
+        ("| a |\n|---|\n| b |", "table(thead(tr(th(a)))tbody(tr(td(b))))"),
+        ("> | a |\n> |---|\n>", "blockquote(table(thead(tr(th(a)))))"),
+        ("```html\n<b>never closed", "pre(code(<b>never closed))"),
+        ("<script>a</script> &#x202e;", "p(<script>a</script> &#x202e;)"),
+        ("[unused]: https://example.org", "p([unused]: a(https://example.org))"),
+        ("[https://example.org](https://example.com)", "p(a(https://example.org))"),
+        ("![a cat](https://example.org/cat.png)", "p(a(a cat))"),
+    ],
+)
+def test_markdown_becomes_elements_and_html_stays_text(text, expected):
+    assert outline(markdown.render(text)) == expected
+
+
+@pytest.mark.parametrize("form", ["[a]({})", "![a]({})", "<{}>", "See {}."])
+def test_links_lead_only_to_the_web_or_to_mail(form):
+    for address in ("javascript:a", "JavaScript:a", "java&#115;cript:a", "data:image/png;a", "file:///a", "//a", ""):
+        assert list(addresses(markdown.render(form.format(address)))) == []
+    assert list(addresses(markdown.render(form.format("https://example.org/a_b")))) == ["https://example.org/a_b"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param("*a* " * markdown.MAX_CHARACTERS, id="long"),
+        pytest.param(">" * 5000 + " deep", id="quotes"),
+        pytest.param("- " * 5000 + "deep", id="lists"),
+        pytest.param("*" * 5000 + "deep" + "*" * 5000, id="emphasis"),
+        pytest.param(("|a" * 250 + "\n" + "|-" * 250 + "\n" + "a\n" * 250 + "\n") * 60, id="cells"),
+    ],
+)
+def test_markdown_that_is_over_a_limit_is_shown_whole_as_it_was_written(text):
+    text += "\n\n**The end.**"
+    assert "\n\n".join(paragraph.children[0] for paragraph in markdown.render(text)) == text
+
+
+def test_no_depth_of_lists_and_quotes_loses_words():
+    for depth in range(2 * markdown.MAX_DEPTH):
+        for marks in ("- " * depth, "> " + "- " * depth, "> " * depth):
+            shown = outline(markdown.render(f"{marks}deep\n\nlast"))
+            assert "deep" in shown and "last" in shown
