@@ -103,6 +103,7 @@ def test_diffs_images_partials_restarts_steers_and_a_stop_are_shown(page, web, e
     )
     visit(page, web, path)
     say(page, "go")
+    expect(page.locator(".question .diff > *")).to_have_text(["- old", "+ new"])
     page.get_by_role("button", name="Allow", exact=True).click()
     transcript = page.get_by_role("log")
     expect(transcript).to_contain_text("Abandoned words")

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from perdure.workers.transport.http.api import markdown
+from perdure.protocol.session.records import Diff
+from perdure.workers.transport.http.api import diffs, markdown
 from tests.rig import says
 
 
@@ -83,3 +84,36 @@ def test_no_depth_of_lists_and_quotes_loses_words():
         for marks in ("- " * depth, "> " + "- " * depth, "> " * depth):
             shown = outline(markdown.render(f"{marks}deep\n\nlast"))
             assert "deep" in shown and "last" in shown
+
+
+def numbered(count, **changed):
+    return "".join(f"{changed.get(f'line_{n}', n)}\n" for n in range(count))
+
+
+def test_changes_in_a_long_file_are_shown_with_three_lines_around_each():
+    shown = diffs.compare(Diff("f", numbered(30_000), numbered(30_000, line_100="@", line_200="-- b")))
+    assert shown.lines == [
+        *(" 97", " 98", " 99", "-100", "+@", " 101", " 102", " 103"),
+        "@",
+        *(" 197", " 198", " 199", "-200", "+-- b", " 201", " 202", " 203"),
+    ]
+    assert (shown.added, shown.removed, shown.left_out) == (2, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lines"),
+    [
+        (None, "a\n\nb", ["+a", "+", "+b"]),
+        ("a\n", "", ["-a"]),
+        ("a\n", "a\n", []),
+        ("a\r\n", "a\r\nb\u202e\rc\r\n", [" a", "+b\\u202e\\rc"]),
+    ],
+)
+def test_a_diff_has_each_line_of_a_small_change_and_hides_no_character(old, new, lines):
+    assert diffs.compare(Diff("f", old, new)).lines == lines
+
+
+def test_changes_too_far_apart_to_compare_are_shown_as_a_replacement_that_says_what_it_leaves_out():
+    shown = diffs.compare(Diff("f", numbered(5000), numbered(5000, line_0="a", line_4999="b")))
+    assert (shown.added, shown.removed) == (5000, 5000)
+    assert (len(shown.lines), shown.left_out) == (diffs.MAX_SHOWN_LINES, 10_000 - diffs.MAX_SHOWN_LINES)

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from .....protocol.messages.events import Event, Logged
 from .....protocol.session import records as r
-from . import markdown
+from .....protocol.session.tools import proposed_change
+from . import diffs, markdown
 
 # A large text takes seconds. With one thread, any number of pages leave the event loop its share of the interpreter
 # and the default threads free, and the parser is never used by two at once.
@@ -17,6 +18,7 @@ _THREAD = ThreadPoolExecutor(1, "display")
 class Display(Struct, omit_defaults=True):
     text: list[markdown.Node] = []
     thought: list[markdown.Node] = []
+    diff: diffs.Comparison | None = None
 
 
 async def display_of(event: Event) -> Display:
@@ -33,4 +35,8 @@ def _display_record(event: Logged) -> Display:
             display.thought = markdown.render(record.thought)
         case r.Summary():
             display.text = markdown.render(record.text)
+        case r.Question() if change := proposed_change(record.about):
+            display.diff = diffs.compare(change)
+        case r.Result() if record.diff:
+            display.diff = diffs.compare(record.diff)
     return display

@@ -47,7 +47,8 @@ async def follow(request: web.Request, session: str, query: Span) -> web.StreamR
     the end of the stream. Each event comes once, through any restart.
 
     A `display` leaves out what is empty. Its `text` and `thought` are the record's Markdown, as lists of nodes: a node
-    is a string or `{tag, children, attributes}`.
+    is a string or `{tag, children, attributes}`. Its `diff` is the change that a question proposes or a result made:
+    `{lines, added, removed, left_out}`.
     """
     site, last = request.app[SITE], read_label(request, "Last-Event-ID")
     info = await site.ask(Describe(session), SessionInfo)

@@ -1,9 +1,8 @@
 // A tool call: its card in the transcript, and the question that asks whether it may run.
 
 import { getBlob } from "./api.js";
-import { diff } from "./diff.js";
 import { badge, fill, h, icon, problem, sessionLink } from "./dom.js";
-import { clock, duration } from "./format.js";
+import { clock, duration, plural } from "./format.js";
 
 const STATES = {
   pending: ["circle", ""],
@@ -15,9 +14,16 @@ const STATES = {
   cancelled: ["dash", "cancelled"],
   unknown: ["alert", "outcome unknown"],
 };
+const DIFF_TAGS = { "+": "ins", "-": "del", " ": "span" };
 
 const output = (text) => h("pre.output", { tabindex: 0 }, text);
 const blobPath = (session, name) => `/sessions/${session}/blobs/${name}`;
+
+function diffLines({ lines, left_out }) {
+  const row = (line) => (line === "@" ? h("span.gap", "⋯") : h(DIFF_TAGS[line[0]], `${line[0]} ${line.slice(1)}`));
+  const rest = left_out > 0 && h("span.gap", `And ${plural(left_out, "more line")}.`);
+  return h("pre.diff", { tabindex: 0 }, lines.map(row), rest);
+}
 
 function argumentsOf(call) {
   try {
@@ -71,16 +77,15 @@ export class CallCard {
     fill(this.#facts, facts, word && h("span", word));
   }
 
-  finish({ status, text, facts = {}, images = [], diff: change, blob }) {
-    const changed = change && diff(change.old, change.new);
+  finish({ status, text, facts = {}, images = [], blob, display: { diff } }) {
     this.set(
       status,
-      changed && [h("ins", `+${changed.added}`), h("del", `−${changed.removed}`)],
+      diff && [h("ins", `+${diff.added}`), h("del", `−${diff.removed}`)],
       Boolean(facts.exit_code) && h("span", `exit ${facts.exit_code}`),
-      facts.seconds >= 0 && !changed && h("span", duration(facts.seconds)),
+      facts.seconds >= 0 && !diff && h("span", duration(facts.seconds)),
     );
     const long = this.call.subject.length > 50 || this.call.subject.includes("\n");
-    const shown = changed ? changed.node : !images.length && output(text || "No output.");
+    const shown = diff ? diffLines(diff) : !images.length && output(text || "No output.");
     fill(
       this.#body,
       long && h("pre.output.subject", this.call.subject),
@@ -88,7 +93,7 @@ export class CallCard {
       blob && h("button.quiet", { onclick: () => this.#save(blob) }, "Save the whole output"),
       facts.session && h("p", sessionLink(facts.session, "Open the session that did this")),
     );
-    if (changed || images.length || status === "unknown") this.node.open = true;
+    if (diff || images.length || status === "unknown") this.node.open = true;
   }
 
   async #save(blob) {
@@ -99,9 +104,7 @@ export class CallCard {
 }
 
 /** It shows all that would be done: the whole command, or the whole change. */
-export function questionCard({ about, reason, expires }, answer) {
-  const given = argumentsOf(about);
-  const change = { write_file: ["", given.content], edit_file: [given.old, given.new] }[about.name];
+export function questionCard({ about, reason, expires, display }, answer) {
   // The second half of a double click would land on the next question, unread.
   const button = (style, verdict, label) =>
     h(`button${style}`, { onclick: ({ detail }) => detail < 2 && answer(verdict) }, label);
@@ -111,7 +114,7 @@ export function questionCard({ about, reason, expires }, answer) {
     h("header", icon("shield"), h("b", "Allow ", h("code", about.name), "?"), badge("warn", `until ${clock(expires)}`)),
     h("p", reason),
     about.subject && output(about.subject),
-    Array.isArray(change) && change.every((text) => typeof text === "string") && diff(...change).node,
+    display.diff && diffLines(display.diff),
     h(
       ".buttons",
       button(".primary", "allow", "Allow"),
