@@ -1,6 +1,7 @@
 """The console, in headless Chromium."""
 
 import base64
+import json
 import re
 from pathlib import Path
 
@@ -128,7 +129,7 @@ def test_a_refusal_is_shown_with_its_reason_as_text(page, web, expect):
     web.model.script(says({"refusal": HOSTILE}))
     visit(page, web, web.session())
     say(page, "go")
-    expect(page.get_by_role("log")).to_contain_text(f"left out of the model's context: {HOSTILE}")
+    expect(page.get_by_role("log")).to_contain_text(f"refused to answer: {HOSTILE}. This turn has left its context")
 
 
 def test_every_view_is_reached_by_keyboard_and_fits_a_phone(page, web, expect):
@@ -191,3 +192,11 @@ def test_words_that_were_interrupted_are_rendered_and_outlast_a_shorter_retry(pa
     page.get_by_role("button", name="Stop").click()
     expect(page.locator(".partial > .prose")).to_have_text("First try")
     hold.release()
+
+
+def test_a_kind_of_record_that_the_page_does_not_know_is_shown_by_its_words(page, web, expect):
+    record = {"kind": "novelty", "display": {"words": HOSTILE}}
+    stream = f"id: 1.0.0.0.0\nevent: record\ndata: {json.dumps(record)}\n\n"
+    page.route("**/events?*", lambda route: route.fulfill(body=stream), times=1)
+    visit(page, web, web.session())
+    expect(page.get_by_role("log")).to_have_text(HOSTILE)

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 from perdure.protocol.session.records import Diff
+from perdure.protocol.views.wording import RESTARTED
 from perdure.workers.transport.http.api import diffs, markdown
-from tests.rig import says
+from tests.rig import calls, says
 
 
 def outline(nodes):
@@ -32,6 +34,39 @@ def test_only_a_client_that_asks_is_sent_a_display_and_the_rest_of_each_event_is
     assert events == plain
     operation = web.ok("/api/openapi.json")["paths"]["/api/sessions/{session}/events"]["get"]
     assert "display" in [parameter["name"] for parameter in operation["parameters"]]
+
+
+def test_a_retry_and_a_failure_are_worded_as_in_every_front_end(web):
+    path = web.session()
+    web.model.script(says("One", finish=None), says("Other words", finish=None))
+    result = web.ok(f"{path}/prompt", {"content": "hi", "wait": True})["result"]
+    events = web.stream(f"{path}/events?until=now&display=true")
+    retry, restart, ending = [words for event in events if (words := event.data["display"].get("words"))]
+    assert "Trying again in" in retry
+    assert restart == RESTARTED
+    assert ending.startswith(result["problem"]["message"])
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "call", "proposal", "lines"),
+    [
+        ("run", {"command": "a\nb\u202e"}, ("execute", "a\\nb\\u202e"), "run a\nb\\u202e", None),
+        ("write_file", {"path": "f", "content": "a\n"}, ("edit", "f"), "f", ["+a"]),
+        ("write_file", {"path": "f", "content": "a\n" * 3000}, ("edit", "f"), "a\\n" * 3000 + '"}', None),
+    ],
+    ids=["a command", "a change", "a change too long for a diff"],
+)
+def test_a_question_shows_all_that_it_would_allow(web, name, arguments, call, proposal, lines):
+    path = web.session()
+    web.model.script(calls(name, arguments))
+    web.ok(f"{path}/prompt", {"content": "go"})
+    with closing(web.stream(f"{path}/events?display=true")) as stream:
+        *_, reply, question = stream.until(lambda event: event.data.get("kind") == "question")
+        web.ok(f"{path}/cancel", {})
+        stream.until(lambda event: event.name == "ended")
+    assert [(shown["kind"], shown["brief"]) for shown in reply.data["display"]["calls"]] == [call]
+    assert question.data["display"]["proposal"].endswith(proposal)
+    assert question.data["display"].get("diff", {}).get("lines") == lines
 
 
 def test_the_parser_is_not_imported_with_the_routes():

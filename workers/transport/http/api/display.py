@@ -1,4 +1,4 @@
-"""What a page needs to show an event, so that it has nothing to parse itself."""
+"""What a page needs to show an event, so that it parses nothing, words no record and knows no tool."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,9 @@ from msgspec import Struct
 
 from .....protocol.messages.events import Event, Logged
 from .....protocol.session import records as r
-from .....protocol.session.tools import proposed_change
+from .....protocol.session.tools import TOOLS, Kind, proposed_change, subject_of
+from .....protocol.text import one_line, printable
+from .....protocol.views.wording import brief, describe, whole_call
 from . import diffs, markdown
 
 # A large text takes seconds. With one thread, any number of pages leave the event loop its share of the interpreter
@@ -15,28 +17,53 @@ from . import diffs, markdown
 _THREAD = ThreadPoolExecutor(1, "display")
 
 
+class CallDisplay(Struct):
+    kind: Kind
+    brief: str  # one line, to stand beside the tool's name
+
+
 class Display(Struct, omit_defaults=True):
+    words: str = ""
     text: list[markdown.Node] = []
     thought: list[markdown.Node] = []
+    calls: list[CallDisplay] = []
+    proposal: str = ""  # with `diff`, all that an answer to a question would allow
     diff: diffs.Comparison | None = None
 
 
 async def display_of(event: Event) -> Display:
     if isinstance(event, Logged):
         return await asyncio.get_running_loop().run_in_executor(_THREAD, _display_record, event)
-    return Display()
+    return Display(words=describe(event))
 
 
 def _display_record(event: Logged) -> Display:
-    display = Display()
-    match record := event.record:
-        case r.Reply() | r.Partial():
-            display.text = markdown.render(record.text)
-            display.thought = markdown.render(record.thought)
-        case r.Summary():
-            display.text = markdown.render(record.text)
-        case r.Question() if change := proposed_change(record.about):
-            display.diff = diffs.compare(change)
-        case r.Result() if record.diff:
-            display.diff = diffs.compare(record.diff)
+    display = Display(words=describe(event))
+    record = event.record
+    if isinstance(record, r.Reply | r.Partial | r.Summary):
+        display.text = markdown.render(record.text)
+    if isinstance(record, r.Reply | r.Partial):
+        display.thought = markdown.render(record.thought)
+    if isinstance(record, r.Reply):
+        display.calls = [_display_call(call) for call in record.calls]
+    if isinstance(record, r.Question):
+        display.proposal, display.diff = _proposal(record.about)
+    if isinstance(record, r.Result) and record.diff:
+        display.diff = diffs.compare(record.diff)
     return display
+
+
+def _display_call(call: r.Call) -> CallDisplay:
+    tool = TOOLS.get(call.name)
+    if tool and tool.bookkeeping:  # its arguments read badly as JSON, and the plan shows what they did
+        return CallDisplay(tool.kind, "")
+    return CallDisplay(tool.kind if tool else "other", brief(subject_of(call)))
+
+
+def _proposal(call: r.Call) -> tuple[str, diffs.Comparison | None]:
+    """A path and a diff, or the whole call where no diff shows it all."""
+    if change := proposed_change(call):
+        diff = diffs.compare(change)
+        if diff.lines and not diff.left_out:
+            return one_line(change.path), diff
+    return printable(whole_call(call)), None

@@ -46,9 +46,10 @@ async def follow(request: web.Request, session: str, query: Span) -> web.StreamR
     `said` is more of the model's words, `record` a record that is on disk, `ended` the end of a turn, and `error`
     the end of the stream. Each event comes once, through any restart.
 
-    A `display` leaves out what is empty. Its `text` and `thought` are the record's Markdown, as lists of nodes: a node
-    is a string or `{tag, children, attributes}`. Its `diff` is the change that a question proposes or a result made:
-    `{lines, added, removed, left_out}`.
+    A `display` leaves out what is empty. It has `words`, the event as every front end words it; `text` and `thought`,
+    the record's Markdown as lists of nodes, each a string or `{tag, children, attributes}`; `calls`, a `{kind, brief}`
+    for each call of a reply; `proposal`, what a question would allow; and `diff`, the change that a question proposes
+    or a result made, as `{lines, added, removed, left_out}`.
     """
     site, last = request.app[SITE], read_label(request, "Last-Event-ID")
     info = await site.ask(Describe(session), SessionInfo)

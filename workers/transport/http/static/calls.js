@@ -25,24 +25,6 @@ function diffLines({ lines, left_out }) {
   return h("pre.diff", { tabindex: 0 }, lines.map(row), rest);
 }
 
-function argumentsOf(call) {
-  try {
-    return Object(JSON.parse(call.arguments));
-  } catch {
-    return {};
-  }
-}
-
-/** One line for the card's head. The plan's tools take lists and numbers, which read badly as JSON. */
-function brief(call) {
-  const { tasks, number, status } = argumentsOf(call);
-  if (call.name === "plan" && Array.isArray(tasks)) return tasks.filter((task) => typeof task === "string").join(" · ");
-  if (call.name === "task" && Number.isInteger(number) && typeof status === "string") {
-    return `${number}: ${status.replace("_", " ")}`;
-  }
-  return call.subject;
-}
-
 /** An image needs the token too, so it is fetched and not linked. */
 export function picture(session, { blob }, signal) {
   const link = h("a.picture", { target: "_blank" });
@@ -62,9 +44,9 @@ export class CallCard {
   #facts = h("span.facts");
   #body = h(".call-body");
 
-  constructor(call, session, signal) {
+  constructor(call, { brief }, session, signal) {
     Object.assign(this, { call, session, signal });
-    const summary = h("summary", this.#mark, h("b", call.name), h("code", brief(call).slice(0, 300)), this.#facts);
+    const summary = h("summary", this.#mark, h("b", call.name), h("code", brief), this.#facts);
     this.node = h("details.call", summary, this.#body);
     fill(this.#body, output(call.subject || "No arguments."));
     this.set("pending");
@@ -113,7 +95,7 @@ export function questionCard({ about, reason, expires, display }, answer) {
     { role: "group", "aria-label": "Permission" },
     h("header", icon("shield"), h("b", "Allow ", h("code", about.name), "?"), badge("warn", `until ${clock(expires)}`)),
     h("p", reason),
-    about.subject && output(about.subject),
+    output(display.proposal),
     display.diff && diffLines(display.diff),
     h(
       ".buttons",

@@ -68,7 +68,7 @@ class SessionPage {
       case "said":
         return this.#doing("");
       case "dispatch":
-        return this.#doing(`Running ${data.call?.name ?? "a tool"}`);
+        return this.#doing(data.display.words);
       case "cancel":
         return this.#doing("Stopping");
       case "question":

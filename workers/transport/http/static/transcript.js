@@ -4,20 +4,7 @@ import { CallCard, picture } from "./calls.js";
 import { badge, fill, h, icon, problem } from "./dom.js";
 import { clock, cost, count, duration, tokens } from "./format.js";
 
-const STOPS = {
-  max_tokens: "cut off at the length limit",
-  max_turn_requests: "stopped at the limit of rounds",
-  refusal: "the model refused",
-  cancelled: "cancelled",
-};
-const REMEDIES = {
-  retry: "Trying again",
-  refresh: "Reading the key again",
-  drop_images: "Trying again without images",
-  compact: "Making room in the context",
-  shorten: "Asking for a shorter reply",
-  fall_back: "Trying the next model",
-};
+const marker = (words, symbol = "alert", style = "") => h(`.marker${style}`, icon(symbol), h("span", words));
 
 /** The nodes of Markdown that the server has parsed. */
 const build = (nodes = []) =>
@@ -68,13 +55,18 @@ export class Transcript {
     Object.assign(this, { session, signal });
   }
 
-  said({ text, lane, anew }) {
-    if (anew && lane === "text") this.#closeWords({ partial: true });
+  said({ text, lane, anew, display }) {
+    if (anew && lane === "text") {
+      this.#closeWords({ partial: true });
+      this.#add(marker(display.words, "again"));
+    }
     if (!this.#words) this.#add((this.#words = new Words()).node);
     this.#words.add(lane, text, anew);
   }
 
+  /** A kind of record that has no case here is shown by its words, if it has any. */
   record(record) {
+    const { words, text } = record.display;
     const card = this.#calls.get(`${record.reply}.${record.index}`);
     switch (record.kind) {
       case "user":
@@ -91,7 +83,7 @@ export class Transcript {
       case "question":
         return card?.set("asking");
       case "answer":
-        if (record.verdict === "expired") this.#mark("", "dash", "Nobody answered the question in time");
+        if (words) this.#add(marker(words, "dash"));
         return card?.set(card.dispatched ? "running" : "pending");
       case "dispatch":
         if (card) card.dispatched = true; // a delegate goes on running after each question of its own
@@ -99,46 +91,36 @@ export class Transcript {
       case "result":
         return card?.finish(record);
       case "resume":
-        return this.#mark(".survived", "shield", `Survived a restart at ${clock(record.time)} and went on`);
+        return this.#add(marker(words, "shield", ".survived"));
       case "miss":
-        return (
-          REMEDIES[record.remedy] && this.#mark("", "again", `${REMEDIES[record.remedy]}: ${record.problem.message}`)
-        );
-      case "notice":
-        return this.#mark("", "alert", record.text);
+        return words && this.#add(marker(words, "again"));
       case "summary":
-        return this.#add(
-          h("details.thought", h("summary", "Context compacted"), h(".prose", build(record.display.text))),
-        );
+        return this.#add(h("details.thought", h("summary", words), h(".prose", build(text))));
       case "rewind":
-        return this.#rewind(record.to_turn);
+        this.#rewind(record.to_turn);
+        return this.#add(marker(words, "again"));
+      default:
+        return words && this.#add(marker(words));
     }
   }
 
-  ended({ turn, time, stop_reason, problem: failure, refusal, turn_usage: usage, census }) {
+  ended({ turn, time, outcome, turn_usage: usage, census, display: { words } }) {
     this.#closeWords({ partial: true });
     for (const card of this.#calls.values()) {
       if (["pending", "asking", "running"].includes(card.node.dataset.state)) card.set("cancelled");
     }
     this.#calls.clear();
-    if (failure) this.#add(problem(`${failure.message} ${failure.hint ?? ""}`));
-    else if (refusal) this.#mark("", "alert", `Refused, and left out of the model's context: ${refusal}`);
+    const ending = words && (outcome === "failed" ? problem(words) : marker(words));
     const used = tokens(usage) > 0 && [`${count(tokens(usage))} tokens`, usage.cost_usd > 0 && cost(usage)];
-    const facts = [
-      `Turn ${turn}`,
-      STOPS[stop_reason],
-      time > this.#began && duration(time - this.#began),
-      used,
-      census,
-    ];
-    this.#add(h("footer", facts.flat().filter(Boolean).join(" · ")));
+    const facts = [`Turn ${turn}`, time > this.#began && duration(time - this.#began), used, census];
+    this.#add(h("footer", ending, facts.flat().filter(Boolean).join(" · ")));
     this.#turn = null;
   }
 
-  #reply({ seq, calls = [] }) {
+  #reply({ seq, calls = [], display }) {
     this.#closeWords({ partial: false });
     calls.forEach((call, index) => {
-      const card = new CallCard(call, this.session, this.signal);
+      const card = new CallCard(call, display.calls[index], this.session, this.signal);
       this.#calls.set(`${seq}.${index}`, card);
       this.#add(card.node);
     });
@@ -159,10 +141,6 @@ export class Transcript {
   #closeWords(how) {
     this.#words?.close(how);
     this.#words = null;
-  }
-
-  #mark(style, name, text) {
-    this.#add(h(`.marker${style}`, icon(name), h("span", text)));
   }
 
   #add(node) {
