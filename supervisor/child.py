@@ -18,6 +18,8 @@ class Child:
     """Times are monotonic, and passed in."""
 
     name: str
+    forked: bool = False  # from the zygote. It then pings, and takes settings and stops on its control socket
+    command: list[str] | None = None  # of a program of its own; None once that is no longer wanted
     pings: bool = True
     state: Literal["starting", "running", "stopping", "failing", "stopped"] = "stopped"
     pid: int | None = None
@@ -37,28 +39,39 @@ class Child:
 
     def start(self, now: float) -> None:
         self.restarts += self.last_exit is not None
-        self.state, self.due, self.started, self.heard = "starting", None, now, now
+        self.state = "starting"
+        self.due = None
+        self.started = self.heard = now
 
     def hear(self, now: float) -> None:
         self.heard = now
         if self.state == "starting":
-            self.state, self.recovery_s = "running", None if self.died is None else now - self.died
+            self.state = "running"
+            self.recovery_s = None if self.died is None else now - self.died
 
     def stop(self, now: float, within_s: float) -> None:
         """It was asked to leave. Its exit is then no failure, and it is replaced at once."""
         self.failures = 0
         if self.alive:
-            self.state, self.kill_at = "stopping", now + within_s
+            self.state = "stopping"
+            self.kill_at = now + within_s
         else:
-            self.state, self.due = "stopped", now
+            self.state = "stopped"
+            self.due = now
 
     def exited(self, now: float, how: str) -> None:
         lived_s = now - self.started
         steady = self.state == "running" and lived_s >= (STEADY_IF_KILLED_S if how == "SIGKILL" else STEADY_S)
-        self.failures = 0 if self.state == "stopping" else 1 if steady else self.failures + 1
+        if self.state == "stopping":
+            self.failures = 0
+        else:
+            self.failures = 1 if steady else self.failures + 1
         delay_s = 0.0 if self.failures <= 1 else min(FIRST_DELAY_S * 2 ** min(self.failures - 2, 20), MAX_DELAY_S)
-        self.state, self.due = "failing" if delay_s else "stopped", now + delay_s
-        self.pid, self.kill_at, self.last_exit, self.died = None, None, how, now
+        self.state = "failing" if delay_s else "stopped"
+        self.due = now + delay_s
+        self.pid = self.kill_at = None
+        self.last_exit = how
+        self.died = now
 
     def hung_at(self, hang_s: float) -> float | None:
         if self.kill_at is not None or not self.alive or not self.pings:

@@ -6,16 +6,16 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
 from ..protocol import system
-from ..protocol.paths import WORKERS, Home
+from ..protocol.paths import Home
 from ..protocol.settings import Settings
 from ..protocol.wire import control
 from .child import START_S, Child, describe_exit
-from .log_writer import Collector
+from .log_writer import LogWriter
 from .orphans import reap_orphans
 from .pipes import Pipe, Pipes
 
@@ -24,13 +24,15 @@ LEAVE_S = 3.0  # for a worker to exit, after any time to drain
 REAP_S = 0.05  # leftovers are looked for once the replacement has had the processor
 
 
-class Family:
-    def __init__(self, home: Home, pipes: Pipes, collector: Collector, settings: Settings) -> None:
+class Children:
+    def __init__(self, home: Home, pipes: Pipes, log: LogWriter, settings: Settings, forked: Iterable[str]) -> None:
         self.zygote = Child("zygote")
-        self.workers = {name: Child(name) for name in WORKERS}
+        self.workers = {name: Child(name, forked=True) for name in forked}
         self.leaving = False
-        self._home, self._pipes, self._collector, self._settings = home, pipes, collector, settings
-        self._model_command: list[str] = []
+        self._home = home
+        self._pipes = pipes
+        self._log = log
+        self._settings = settings
         self._channels: dict[Child, Pipe] = {}
         self._outputs: dict[Child, Pipe] = {}
         self._programs: dict[int, subprocess.Popen[bytes]] = {}
@@ -39,37 +41,38 @@ class Family:
     def __iter__(self) -> Iterator[Child]:
         return iter((self.zygote, *self.workers.values()))
 
-    def configure(self, settings: Settings, model_command: list[str]) -> None:
-        """Workers take new settings as they run. Only the local model server has to start again for them."""
-        if model_command != self._model_command:
-            self._model_command = model_command
-            self.stop(self.workers.setdefault("model", Child("model", pings=False)))
-        if settings != self._settings:
-            self._settings = settings
-            for name in WORKERS:
-                self._send(self.workers[name], control.Apply(settings))
+    def configure(self, settings: Settings, programs: dict[str, list[str]]) -> None:
+        """Forked workers take new settings as they run. A program starts again if its command has changed."""
+        for name in programs:
+            self.workers.setdefault(name, Child(name, pings=False))
+        for child in self.workers.values():
+            if child.forked and settings != self._settings:
+                self._send(child, control.Apply(settings))
+            elif child.command != programs.get(child.name):
+                child.command = programs.get(child.name)
+                self.stop(child)
+        self._settings = settings
 
     def stop(self, child: Child, drain_s: float = 0.0) -> None:
-        """It is replaced, unless the whole family is `leaving`."""
+        """It is replaced, unless the supervisor is `leaving`."""
         running = child.state == "running"
         child.stop(time.monotonic(), drain_s + LEAVE_S)
-        if child.name in WORKERS and running:
+        if child.forked and running:
             self._send(child, control.Stop(drain_s))
             self._signal(child, signal.SIGCONT)
         elif child.alive:
             self._kill(child)
 
-    def tend(self) -> float:
+    def run_due(self) -> float:
         """Do what is due, and return the time at which there will be more."""
-        self._bury()
+        self._reap()
         now, hang_s = time.monotonic(), self._settings.supervisor.hang_s
-        if not self._model_command and "model" in self.workers and not self.workers["model"].alive:
-            del self.workers["model"]
+        self.workers = {name: one for name, one in self.workers.items() if one.forked or one.command or one.alive}
         for child in self:
             if child.kill_at is not None and child.kill_at <= now:
                 self._kill(child)
             elif (hung_at := child.hung_at(hang_s)) is not None and hung_at <= now:
-                self._collector.say("error", f"{child.name} (pid {child.pid}) is silent; killing it")
+                self._log.say("error", f"{child.name} (pid {child.pid}) is silent; killing it")
                 self._signal(child, signal.SIGUSR1)
                 child.kill_at = now + DUMP_S
             if (due := self._due(child)) is not None and due <= now:
@@ -80,13 +83,13 @@ class Family:
         times = [at for child in self for at in (child.kill_at, child.hung_at(hang_s), self._due(child))]
         return min((at for at in (*times, self._reap_at) if at is not None), default=now + hang_s)
 
-    def excuse(self, pause_s: float) -> None:
+    def extend_deadlines(self, pause_s: float) -> None:
         """The supervisor itself was stopped for this long, so nobody's silence means anything."""
         for child in self:
             child.heard += pause_s
 
     def _due(self, child: Child) -> float | None:
-        needs_zygote = child.name in WORKERS and self.zygote.state != "running"
+        needs_zygote = child.forked and self.zygote.state != "running"
         return None if self.leaving or needs_zygote else child.due
 
     def _start(self, child: Child) -> None:
@@ -94,18 +97,20 @@ class Family:
         ours, theirs = socket.socketpair()
         output, their_output = os.pipe()
         self._outputs[child] = self._pipes.open(output, partial(self._printed, child))
-        self._channels[child] = self._pipes.open(ours.detach(), partial(self._heard, child), partial(self._cut, child))
+        self._channels[child] = self._pipes.open(
+            ours.detach(), partial(self._heard, child), partial(self._disconnected, child)
+        )
         try:
             if child is self.zygote:
                 child.pings = True
                 zygote = [f"{__package__}.zygote", str(self._home.root), str(os.getpid()), str(theirs.fileno())]
                 self._run(child, [sys.executable, "-Pum", *zygote], their_output, theirs.fileno())
-            elif child.name in WORKERS:
+            elif child.forked:
                 self._send(child, control.Apply(self._settings))
                 self._fork(child.name, theirs.fileno(), their_output)
-            else:
-                self._home.socket("model").unlink(missing_ok=True)
-                self._run(child, self._model_command, their_output)
+            elif child.command:
+                self._home.socket(child.name).unlink(missing_ok=True)  # or it could not bind
+                self._run(child, child.command, their_output)
                 child.hear(time.monotonic())
         except OSError as error:
             self._exited(child, f"not started: {error}")
@@ -124,7 +129,8 @@ class Family:
             process_group=0,  # so that a terminal's Ctrl-C reaches the supervisor alone
             preexec_fn=system.die_with_parent,
         )
-        child.pid, self._programs[program.pid] = program.pid, program
+        child.pid = program.pid
+        self._programs[program.pid] = program
 
     def _fork(self, role: str, *fds: int) -> None:
         with socket.socket(fileno=os.dup(self._channels[self.zygote].fd)) as requests:
@@ -135,7 +141,7 @@ class Family:
             self._channels[child].send(control.encode(message))
 
     def _printed(self, child: Child, line: bytes) -> None:
-        self._collector.collect(child.name, child.pid or 0, line)
+        self._log.collect(child.name, child.pid or 0, line)
 
     def _heard(self, child: Child, line: bytes) -> None:
         match control.decode(line):
@@ -143,13 +149,15 @@ class Family:
                 child.pid = pid
             case control.Ping():
                 if child.state == "starting" and child is not self.zygote:
-                    self._collector.say("info", f"{child.name} is ready (pid {child.pid})")
+                    self._log.say("info", f"{child.name} is ready (pid {child.pid})")
                 child.hear(time.monotonic())
                 child.pings = child is not self.zygote  # a hung zygote shows as a worker that is never born
+            case _:
+                pass  # from a version that knows more
 
-    def _cut(self, child: Child) -> None:
+    def _disconnected(self, child: Child) -> None:
         """The control socket closed. For an adopted child, the exit status that follows says more."""
-        if child.name in WORKERS and (child.pid is None or not system.LINUX):
+        if child.forked and (child.pid is None or not system.LINUX):
             self._exited(child, "not started" if child.pid is None else "gone")
 
     def _kill(self, child: Child) -> None:
@@ -167,7 +175,7 @@ class Family:
             with suppress(ProcessLookupError):
                 os.kill(child.pid, number)
 
-    def _bury(self) -> None:
+    def _reap(self) -> None:
         """Also reaps every orphan that was adopted, as process 1 must."""
         with suppress(ChildProcessError):
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
@@ -182,11 +190,13 @@ class Family:
     def _exited(self, child: Child, how: str) -> None:
         self._channels.pop(child).close()
         self._outputs.pop(child).pump()  # it stays open for as long as anything still writes to it
-        asked, pid, now = child.state == "stopping", child.pid, time.monotonic()
+        asked = child.state == "stopping"
+        pid = child.pid
+        now = time.monotonic()
         child.exited(now, how)
         self._reap_at = now + REAP_S
         if asked:
-            self._collector.say("info", f"{child.name} (pid {pid}) stopped")
+            self._log.say("info", f"{child.name} (pid {pid}) stopped")
         else:
             when = f"in {child.due - now:.2f} s" if child.due and child.due > now else "now"
-            self._collector.say("error", f"{child.name} (pid {pid}) died: {how}; starting it again {when}")
+            self._log.say("error", f"{child.name} (pid {pid}) died: {how}; starting it again {when}")

@@ -32,7 +32,7 @@ class _Structured(msgspec.Struct):
     turn: int | None = None
 
 
-class _Journal(RotatingFileHandler):
+class _RotatingFile(RotatingFileHandler):
     """A journal that cannot be written loses lines and stops nothing."""
 
     def shouldRollover(self, record: logging.LogRecord) -> int:
@@ -54,11 +54,11 @@ class _Journal(RotatingFileHandler):
         return stream
 
 
-class Collector:
+class LogWriter:
     def __init__(self, home: Home, settings: Settings, echo: Callable[[Line], None] | None) -> None:
         self._home = home
         self._echo = echo
-        self._journal = _Journal(process_log.path(home), delay=True)
+        self._journal = _RotatingFile(process_log.path(home), delay=True)
         self._latest: dict[str, Line] = {}
         self._repeats: dict[str, int] = {}
         self.flush_at: float | None = None  # monotonic

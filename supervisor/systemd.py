@@ -18,7 +18,7 @@ class Notifier:
         self._ready = False
         self.due: float | None = 0.0 if self._address and self._every_s else None  # monotonic
 
-    def tend(self, *, ready: bool) -> None:
+    def run_due(self, *, ready: bool) -> None:
         if ready and not self._ready:
             self._ready = True
             self.send("READY=1")

@@ -6,7 +6,7 @@ import pytest
 from perdure.protocol.paths import Home
 from perdure.protocol.settings import Logs, Settings
 from perdure.protocol.store import process_log
-from perdure.supervisor.log_writer import Collector
+from perdure.supervisor.log_writer import LogWriter
 
 
 @pytest.fixture
@@ -15,54 +15,54 @@ def home(tmp_path):
 
 
 @pytest.fixture
-def collector(home):
-    return Collector(home, Settings(), None)
+def log_writer(home):
+    return LogWriter(home, Settings(), None)
 
 
 def texts(home):
     return [line.text for line in process_log.read(home)]
 
 
-def test_new_bounds_hold_at_once_and_every_file_is_private(home, collector):
-    collector.say("info", "first")
-    collector.configure(Settings(logs=Logs(max_bytes=1, keep=2)))
+def test_new_bounds_hold_at_once_and_every_file_is_private(home, log_writer):
+    log_writer.say("info", "first")
+    log_writer.configure(Settings(logs=Logs(max_bytes=1, keep=2)))
     for text in ("a", "100%s", "日本", "d"):
-        collector.say("info", text)
+        log_writer.say("info", text)
     assert texts(home) == ["100%s", "日本", "d"]
     modes = {path.name: path.stat().st_mode & 0o777 for path in home.logs.iterdir()}
     assert modes == dict.fromkeys(["perdure.jsonl", "perdure.jsonl.1", "perdure.jsonl.2"], 0o600)
 
 
-def test_a_torn_last_line_spoils_no_other(home, collector):
+def test_a_torn_last_line_spoils_no_other(home, log_writer):
     home.logs.mkdir()
     process_log.path(home).write_bytes(b'{"time":1,"text":"\xe6')
-    collector.say("info", "whole")
+    log_writer.say("info", "whole")
     assert texts(home) == ["whole"]
 
 
-def test_a_deleted_journal_is_made_again(home, collector):
-    collector.say("info", "before")
+def test_a_deleted_journal_is_made_again(home, log_writer):
+    log_writer.say("info", "before")
     shutil.rmtree(home.logs)
-    collector.say("info", "after")
+    log_writer.say("info", "after")
     assert texts(home) == ["after"]
 
 
-def test_a_journal_that_cannot_be_opened_stops_nothing(home, collector, capsys):
+def test_a_journal_that_cannot_be_opened_stops_nothing(home, log_writer, capsys):
     home.logs.touch()
-    collector.say("info", "lost")
+    log_writer.say("info", "lost")
     home.logs.unlink()
-    collector.say("info", "kept")
+    log_writer.say("info", "kept")
     assert texts(home) == ["kept"] and not capsys.readouterr().err
 
 
-def test_a_write_that_runs_out_of_room_loses_only_its_own_line(home, collector):
-    collector.say("info", "before")
+def test_a_write_that_runs_out_of_room_loses_only_its_own_line(home, log_writer):
+    log_writer.say("info", "before")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (process_log.path(home).stat().st_size + 10, limits[1]))
     try:
-        collector.say("info", "torn")
-        collector.say("info", "lost")
+        log_writer.say("info", "torn")
+        log_writer.say("info", "lost")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    collector.say("info", "after")
+    log_writer.say("info", "after")
     assert texts(home) == ["before", "after"]

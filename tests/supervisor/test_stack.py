@@ -13,7 +13,7 @@ from perdure.protocol.paths import WORKERS, Home
 from perdure.protocol.settings import Logs, Settings
 from perdure.protocol.store import process_log
 from perdure.protocol.store.disk import LocalFile
-from perdure.supervisor.log_writer import Collector
+from perdure.supervisor.log_writer import LogWriter
 from tests.rig import Hold, ScriptedModel, Stack, Talk, calls, says, wait_for
 
 
@@ -167,12 +167,12 @@ def test_a_second_loop_cannot_write_beside_the_first(talk):
 def test_a_flood_of_output_is_collapsed_rotated_and_bounded_across_a_restart(tmp_path):
     home, settings = Home(tmp_path), Settings(logs=Logs(max_bytes=2000, keep=2))
     for life in range(2):
-        collector = Collector(home, settings, None)
+        log_writer = LogWriter(home, settings, None)
         for n in range(200):
-            collector.collect("vm", life, b"line %d" % n)
+            log_writer.collect("vm", life, b"line %d" % n)
         for _ in range(10_000):
-            collector.collect("vm", life, b"the same \xf0")
-        collector.flush()
+            log_writer.collect("vm", life, b"the same \xf0")
+        log_writer.flush()
     *_, before, flood, count = process_log.read(home)
     assert (before.text, flood.text) == ("line 199", "the same \ufffd") and "9999 more times" in count.text
     assert [path.stat().st_size < 2200 for path in home.logs.iterdir()] == [True] * 3
