@@ -1,4 +1,4 @@
-"""Fails if a source folder imports one that it may not, or imports Perdure's own code by an absolute name."""
+"""Fails on an import that crosses the layers the wrong way, and on anything impure in the code that must be pure."""
 
 import ast
 import sys
@@ -6,43 +6,95 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-ALLOWED = {
-    "protocol": {"protocol"},
-    "workers": {"protocol", "workers"},
-    "supervisor": {"protocol", "supervisor"},
-    "cli": {"protocol", "supervisor", "cli"},
+FOLDERS = ("protocol", "workers", "supervisor", "cli")
+
+BASE = "protocol.errors protocol.text protocol.paths protocol.locks protocol.system protocol.vm_images"
+SETTINGS = f"{BASE} protocol.settings"
+SESSION = f"{SETTINGS} protocol.session"
+WIRE = f"{SESSION} protocol.wire protocol.messages"
+STORE = f"{WIRE} protocol.store"
+VIEWS = f"{STORE} protocol.views"
+WORKER = f"{VIEWS} workers.runtime workers.server"
+# What the modules under each name may import, besides each other. The longest name that fits decides.
+LAYERS = {
+    "protocol": "",
+    **dict.fromkeys(BASE.split(), BASE),
+    "protocol.settings": BASE,
+    "protocol.session": SETTINGS,
+    "protocol.wire": WIRE,
+    "protocol.messages": WIRE,
+    "protocol.store": WIRE,
+    "protocol.views": STORE,
+    "protocol.client": VIEWS,
+    **{f"workers.{name}": WORKER for name in ("__init__", "runtime", "server", "loop", "memory", "vm", "transport")},
+    "workers.vm.guest": "",
+    "supervisor": f"{STORE} protocol.__init__",
+    "supervisor.workload": f"{STORE} supervisor.ops.local",
+    "supervisor.ops": f"{VIEWS} protocol.client supervisor.orphans supervisor.child",
+    "cli": "protocol supervisor",
 }
-WORKERS = {path.parent.name for path in ROOT.glob("workers/*/service.py")}
+# Who alone may import these, whatever the layers allow.
+ONLY = {"protocol.store.writer": "workers.loop", "supervisor.ops": "supervisor.ops supervisor.workload cli"}
+
+# These have no disk, clock, socket or chance. They may import only each other, and libraries that have none either.
+PURE = """protocol.session workers.loop.decide protocol.errors protocol.text protocol.settings.__init__
+    protocol.settings.redact protocol.messages protocol.wire.frames workers.loop.model.interface
+    workers.loop.model.context"""
+PURE_LIBRARIES = """bisect codecs collections.abc dataclasses datetime functools hashlib json msgpack msgspec re types
+    typing urllib.parse webencodings zlib"""
+IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "today", "utcnow"}
 
 
-def imports(path: Path) -> Iterator[tuple[int, tuple[str, ...], bool]]:
-    """Each import's line, the parts of its name, and whether it is relative."""
-    package = path.relative_to(ROOT).parts[:-1]
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            yield from ((node.lineno, tuple(alias.name.split(".")), False) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = package[: len(package) + 1 - node.level] if node.level else ()
-            module = (*base, *(node.module.split(".") if node.module else ()))
-            yield from ((node.lineno, (*module, alias.name), node.level > 0) for alias in node.names)
+def within(module: str, names: str) -> bool:
+    return any(f"{module}.".startswith(f"{name}.") for name in names.split())
 
 
-def objection(own: tuple[str, ...], name: tuple[str, ...], relative: bool) -> str | None:
-    if not relative:
-        return "use a relative import" if name[0] == "perdure" else None
-    if name[0] not in ALLOWED[own[0]]:
-        return f"{own[0]} may not import {name[0]}"
-    if name[0] == "workers" and name[1] in WORKERS and name[1] != own[1]:
-        return f"only the {name[1]} worker may import its code"
-    return None
+def module_of(parts: tuple[str, ...]) -> str:
+    """Without the names of what is taken from it. A package itself is its `__init__`."""
+    while parts and not ROOT.joinpath(*parts).with_suffix(".py").is_file():
+        if ROOT.joinpath(*parts, "__init__.py").is_file():
+            return ".".join((*parts, "__init__"))
+        parts = parts[:-1]
+    return ".".join(parts)
+
+
+def objections(own: str, node: ast.AST) -> Iterator[str]:
+    pure = within(own, PURE)
+    if isinstance(node, ast.ImportFrom) and node.level:
+        package = own.split(".")[: -node.level] + (node.module.split(".") if node.module else [])
+        for alias in node.names:
+            yield from against_layers(own, module := module_of((*package, alias.name)))
+            if pure and not within(module, PURE):
+                yield f"pure code may not import {module}"
+    elif isinstance(node, ast.Import | ast.ImportFrom):
+        for library in [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]:
+            if within(library, "perdure"):
+                yield "use a relative import"
+            elif pure and not within(library, PURE_LIBRARIES):
+                yield f"pure code may not import {library}"
+    elif pure and isinstance(node, ast.Await | ast.AsyncFor | ast.AsyncWith):
+        yield "pure code may not wait"
+    elif pure and isinstance(node, ast.Call) and (name := ast.unparse(node.func).split(".")[-1]) in IMPURE_CALLS:
+        yield f"pure code may not call {name}"
+
+
+def against_layers(own: str, module: str) -> Iterator[str]:
+    layer = max((name for name in LAYERS if within(own, name)), key=len, default=None)
+    if layer is None or (layer == "protocol" and own not in ("protocol.__init__", "protocol.moved")):
+        yield f"{own} is in no layer"
+    elif not within(module, f"{layer} {LAYERS[layer]}"):
+        yield f"{layer} may not import {module}"
+    for name, importers in ONLY.items():
+        if within(module, name) and not within(own, importers):
+            yield f"only {importers} may import {name}"
+
+
+def faults(path: Path, source: str | bytes) -> list[str]:
+    own = ".".join(path.with_suffix("").parts)
+    nodes = ast.walk(ast.parse(source))
+    return list(dict.fromkeys(f"{path}:{node.lineno}: {why}" for node in nodes for why in objections(own, node)))
 
 
 if __name__ == "__main__":
-    faults = [
-        f"{path.relative_to(ROOT)}:{line}: {why}"
-        for folder in ALLOWED
-        for path in sorted((ROOT / folder).rglob("*.py"))
-        for line, name, relative in imports(path)
-        if (why := objection(path.relative_to(ROOT).parts, name, relative))
-    ]
-    sys.exit("\n".join(faults) or None)
+    paths = [path for folder in FOLDERS for path in sorted((ROOT / folder).rglob("*.py"))]
+    sys.exit("\n".join(fault for path in paths for fault in faults(path.relative_to(ROOT), path.read_bytes())) or None)

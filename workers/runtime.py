@@ -136,6 +136,8 @@ async def _obey(worker: Worker, supervisor: asyncio.StreamReader) -> None:
             case control.Stop(drain_s):
                 worker.drain_s = drain_s
                 return
+            case _:
+                pass  # from a version that knows more
     os._exit(1)  # the supervisor is gone, and its successor will want this role's lock
 
 

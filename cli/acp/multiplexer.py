@@ -138,8 +138,9 @@ class Multiplexer:
                 self._write(data)
                 if final or served:
                     self._served(track, goes_on=not final)
-            case _ if final:
-                self._served(track, goes_on=False)
+            case _:
+                if final:
+                    self._served(track, goes_on=False)
 
     def _served(self, track: Track, *, goes_on: bool) -> None:
         if track.asks:

@@ -46,8 +46,9 @@ class Command(NamedTuple):
                 return m.RewindSession(session, key, int(turn))
             case "/model" | "/approval" | "/usage", "":
                 return m.Describe(session)
-        argument, summary = COMMANDS[self.name]
-        raise PerdureError("invalid_request", f"Write it as: {self.name} {argument}".rstrip(), summary)
+            case _:
+                argument, summary = COMMANDS[self.name]
+                raise PerdureError("invalid_request", f"Write it as: {self.name} {argument}".rstrip(), summary)
 
     def report(self, chat: Chat, info: m.SessionInfo) -> str:
         reports = {

@@ -196,6 +196,8 @@ class Conversation:
                 self.question = None
                 self.doing = ""
                 self.cancelling = False
+            case _:
+                pass
 
     def _ask(self, question: r.Question) -> None:
         self.question = question

@@ -104,8 +104,9 @@ class View:
                 pass  # a restart is told of once, by whoever watches the workers
             case r.End() if event.result:
                 self._ended(event.result, event.text)
-            case _ if event.text:
-                self.note(event.text)
+            case _:
+                if event.text:
+                    self.note(event.text)
 
     def _start(self, record: r.CallRecord, call: r.Call | None) -> None:
         if call and self._started != (record.reply, record.index):

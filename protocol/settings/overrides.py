@@ -65,4 +65,5 @@ def _is_json(value: Any, depth: int) -> bool:
             return math.isfinite(value)
         case int():
             return -(2**63) <= value < 2**63
-    return value is None or isinstance(value, str)
+        case _:
+            return value is None or isinstance(value, str)

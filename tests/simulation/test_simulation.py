@@ -19,6 +19,7 @@ from .world import Schedule
 SHARES, SCHEDULES = 4, 2000
 
 
+@pytest.mark.timeout(600)  # it is all computation, so a busy machine stretches it
 @pytest.mark.parametrize("share", range(SHARES))
 def test_every_promise_holds_whatever_fails_and_whenever(share):
     for schedule in islice(all_schedules(share, SHARES), SCHEDULES // SHARES):

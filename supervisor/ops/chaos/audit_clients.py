@@ -97,3 +97,5 @@ def _events_due(seen: Seen, turn: Records) -> Iterator[str]:
                 yield f"{calls[reply][index].id} in_progress"
             case _, r.Result(reply=reply, index=index):
                 yield f"{calls[reply][index].id} over"
+            case _:
+                pass

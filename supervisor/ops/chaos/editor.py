@@ -128,6 +128,8 @@ class Editor(Client):
                 self._begun.set()
             case {"state": "idle", "stopReason": reason}:
                 seen.ending = update["error"]["message"] if "error" in update else reason
+            case _:
+                pass
 
 
 def _blocks(text: str) -> list[Json]:

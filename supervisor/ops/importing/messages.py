@@ -144,7 +144,8 @@ def _text(fields: dict[str, Any], *names: str) -> str:
                 return data.decode(errors="replace")
             case str() | int() | float() as value:
                 return well_formed(str(value))
-        raise ValueError(f'"{name}" is not text')
+            case _:
+                raise ValueError(f'"{name}" is not text')
     return ""
 
 

@@ -1,6 +1,7 @@
 """Earlier turns, from a fork or an import, made into the first records of a new session. They cost it nothing."""
 
 from collections.abc import Iterable
+from typing import assert_never
 
 from msgspec.structs import replace
 
@@ -37,18 +38,26 @@ class _Past:
                     self._add_steers()
                 self._reply = replace(record, request=0, usage=None, calls=self._unique(record.calls))
                 self._add(self._reply)
-            case r.Result() if self._reply and record.reply == self._reply.seq:
-                self._results.setdefault(record.index, replace(record, spent=None))
+            case r.Result():
+                if self._reply and record.reply == self._reply.seq:
+                    self._results.setdefault(record.index, replace(record, spent=None))
             case r.Steer():
                 self._steers.append(record)
-            case r.Request(purpose="reply"):
-                self._close_calls()
-                self._add_steers()
+            case r.Request():
+                if record.purpose == "reply":
+                    self._close_calls()
+                    self._add_steers()
             case r.Partial():
                 self._close_calls()
                 self._add(replace(record, request=0))
             case r.End():
                 self.end(record)
+            case r.Start() | r.Change() | r.Notice() | r.Miss() | r.Question() | r.Answer() | r.Dispatch():
+                pass
+            case r.Cancel() | r.Resume() | r.Pardon() | r.Rewind() | r.Checkpoint():
+                pass
+            case _:
+                assert_never(record)
 
     def end(self, ending: r.End) -> None:
         if self._open:

@@ -42,7 +42,8 @@ class Updates:
                 return self._conversation(event) + self._progress(event) + self.usage(event.meter)
             case Ended():
                 return self._ended(event)
-        return b""
+            case _:
+                return b""
 
     def run(self, run: str | None, **fields: str) -> bytes:
         return self._update("session_info_update", **fields, _meta={"goose": {"activeRunId": run}})
@@ -108,7 +109,8 @@ class Updates:
                 return self._update("tool_call_update", toolCallId=event.call.id, status="in_progress")
             case r.Result() if event.call:
                 return self._result(record, event.call)
-        return b""
+            case _:
+                return b""
 
     def _progress(self, event: Logged) -> bytes:
         match record := event.record:
@@ -120,13 +122,14 @@ class Updates:
             case r.Answer() | r.Result() if self.place.question:
                 self.place = replace(self.place, question="")
                 return self.version.state(self._session, "running")
-            case r.Notice() | r.Miss() if words := describe(event):
-                return self.notice(words)
             case r.Summary():
                 return self.notice(describe(event), "info")
             case r.Rewind():
                 return self.notice(f"{describe(event)} Load it again to see it so.") + self._rewound(record)
-        return b""
+            case r.Dispatch() | r.Answer() | r.Result() | r.Resume():
+                return b""  # a call shows its own state, and a restart changes nothing for the client
+            case _:
+                return self.notice(words) if (words := describe(event)) else b""
 
     def _user(self, record: r.User | r.Steer) -> bytes:
         blocks = content.blocks(record.content, record.images, self._read_blob)

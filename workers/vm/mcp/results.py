@@ -40,7 +40,8 @@ def _render(block: Any, pictures: list[Picture]) -> str:
         case {"type": "resource_link", "uri": str(uri)}:
             about = [block[key] for key in ("name", "description") if isinstance(block.get(key), str)]
             return f"[link {uri}] {': '.join(about)}".rstrip()
-    return _json(block)
+        case _:
+            return _json(block)
 
 
 def _binary(what: str, encoded: str, declared: Any, pictures: list[Picture]) -> str:

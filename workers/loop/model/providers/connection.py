@@ -186,8 +186,9 @@ class Server:
             case ValueError():
                 hint = "Check `model.base_url`. It cannot hold a password if a key is set too."
                 return ModelError("permanent", _unreachable(where, "no valid request can be made to it", hint))
-        self._reuse = False
-        return failures.cut(f"No answer came from {where}: {_reason(error)}.", hint)
+            case _:
+                self._reuse = False
+                return failures.cut(f"No answer came from {where}: {_reason(error)}.", hint)
 
     async def _check(self, response: aiohttp.ClientResponse) -> None:
         status = response.status

@@ -89,7 +89,8 @@ def _show(event: Event) -> tuple[str, dict[str, Any]] | None:
         case Ended(end=end):
             closing = {"turn": end.turn, "time": end.time, "census": event.census, "meter": event.meter}
             return "ended", msgspec.structs.asdict(Outcome.of(event)) | closing
-    return None
+        case _:
+            return None
 
 
 def _call(call: r.Call) -> dict[str, str]:

@@ -41,7 +41,8 @@ def background_answer(chat: Chat) -> str | None:
             return json.dumps({"prompt": _asked(chat, -1)})
         case "moa_response_generation":
             raise invalid("Perdure does not merge the answers of other models.", "Choose another model for that.")
-    return _NOTHING.get(task, "{}")
+        case _:
+            return _NOTHING.get(task, "{}")
 
 
 def _recognise(chat: Chat) -> str:
