@@ -105,14 +105,16 @@ def chaos(
 
 
 async def _run(trial: "Trial", kills: int) -> None:
-    terminal, shown = sys.stderr.isatty(), time.monotonic()
+    terminal = sys.stderr.isatty()
+    shown = time.monotonic()
     for number in (signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, signal.raise_signal, signal.SIGINT)
 
     def progress(trial: "Trial") -> None:
         nonlocal shown
         if terminal or time.monotonic() >= shown + QUIET_PROGRESS_S:
-            shown, evidence = time.monotonic(), trial.evidence
+            shown = time.monotonic()
+            evidence = trial.evidence
             line = f"{trial.killer.counts.total()}/{kills} signals, {len(evidence.seen)} turns, "
             line += f"{len(evidence.served)} requests, {shown - trial.began:.0f} s"
             line += f", {len(evidence.troubles)} in trouble" if evidence.troubles else ""

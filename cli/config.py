@@ -50,7 +50,7 @@ def show(home: Home, changed: bool, as_json: bool) -> None:
     width = max((len(line) for line in lines.values() if len(line) <= _MAX_PADDED), default=0)
     for name, line in lines.items():
         source = one_line(shown[name]["source"].replace(str(home.config), home.config.name))
-        mark = click.style("; the running stack differs", fg="yellow") * (name in (different or ()))
+        mark = click.style("; the running stack differs", fg="yellow") if name in (different or ()) else ""
         click.echo(click.style(f"{line:{width}}  # {source}", dim=name not in sources or None) + mark)
     if different:
         say(f"The running stack keeps its own {', '.join(different)}. `perdure down` lets it start with yours.")

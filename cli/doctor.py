@@ -15,7 +15,8 @@ from .common import emit_json, pass_home, say
 from .table import counted
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
-_STATUS_WIDTH, _CHECK_WIDTH = 8, 13
+_STATUS_WIDTH = 8
+_CHECK_WIDTH = 13
 _MIN_TEXT_WIDTH = 36  # in a terminal with less room beside the names, the text goes below them
 
 timeout_option = click.option(
@@ -62,7 +63,8 @@ def _show(finding: Finding) -> None:
     if sys.stdout.isatty():
         columns = shutil.get_terminal_size().columns
         if columns - indent < _MIN_TEXT_WIDTH:
-            head, indent = f"{head.rstrip()}\n  ", 2
+            head = f"{head.rstrip()}\n  "
+            indent = 2
         wrapper = textwrap.TextWrapper(max(columns - indent, 1), break_long_words=False, break_on_hyphens=False)
         lines = [part for line in lines for part in wrapper.wrap(line)]
     click.echo(head + f"\n{' ' * indent}".join(lines))

@@ -55,7 +55,8 @@ def import_(
     if not (found := conversations(rows_of(path))):
         raise bad_source(str(path), "it holds no messages")
     ids = {name: _usable_id(prefix + name) for name in found}
-    source, workspace = f"import:{well_formed(path.name)}", os.path.realpath(workspace)
+    source = f"import:{well_formed(path.name)}"
+    workspace = os.path.realpath(workspace)
     requests = [_request(ids[name], conversation, source, workspace) for name, conversation in found.items()]
     new, unchanged, conflicts = _sort_out(home, requests)
     if conflicts and not skip_conflicts:
@@ -102,7 +103,9 @@ def _request(session: str, conversation: Conversation, source: str, workspace: s
 
 def _sort_out(home: Home, requests: list[Open]) -> tuple[list[Open], list[str], dict[str, str]]:
     """The sessions to create, those that are here already, and why each of the rest cannot be imported."""
-    new, unchanged, conflicts = [], [], {}
+    new = []
+    unchanged = []
+    conflicts = {}
     for request in requests:
         if home.session(request.session).exists():
             if _is_here(home, request):

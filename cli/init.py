@@ -251,7 +251,8 @@ def _write(home: Home, text: str, key: str | None) -> None:
 
 def _replace(path: Path, text: str) -> None:
     """Private from its first byte. What it replaces is kept, and a link stays a link."""
-    disk, data = LocalDisk(), text.encode()
+    disk = LocalDisk()
+    data = text.encode()
     if path.exists() and (old := path.read_bytes()) != data:
         copy = next(copy for number in count(1) if not os.path.lexists(copy := Path(f"{path}.{number}")))
         write_whole(disk, copy, old)

@@ -72,7 +72,8 @@ def logs(
     lines about it. Times are local.
     """
     milder = list(_LEVELS)[: list(_LEVELS).index(level or "debug")]
-    first, last = -math.inf if since is None else since, math.inf if until is None else until
+    first = -math.inf if since is None else since
+    last = math.inf if until is None else until
 
     def wanted(line: Line) -> bool:
         chosen = not workers or line.worker in workers or _subject(line) in workers
@@ -84,7 +85,10 @@ def logs(
         threading.Thread(target=_leave_with_the_reader, daemon=True).start()
     line = None
     for line in _read(process_log.read(home, wanted, lines, follow=follow)):
-        _show_json(line) if as_json else show(line)
+        if as_json:
+            _show_json(line)
+        else:
+            show(line)
     if line is None and lines != 0:
         _explain_silence(home, session)
 

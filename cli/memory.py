@@ -71,7 +71,8 @@ def list_(home: Home, as_json: bool) -> None:
         return
     for fact in known:
         source = f"{fact.session} turn {fact.turn}" if fact.session else "operator"
-        click.echo(one_line(f"{fact.id}  {_day(fact.time)}  {source}  {'[held] ' * fact.held}{fact.text}"))
+        held = "[held] " if fact.held else ""
+        click.echo(one_line(f"{fact.id}  {_day(fact.time)}  {source}  {held}{fact.text}"))
     if not known:
         say("There are no facts. Add one with `perdure memory add TEXT`, or ask the agent to remember something.")
     if any(fact.held for fact in known):

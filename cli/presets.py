@@ -60,7 +60,7 @@ _OFFERED_LOCAL = ("local.path", "local.repository", "local.file")
 def config_text(model: dict[str, str]) -> str:
     """A commented config.toml with these keys in `[model]`."""
     chosen = {f"model.{key}": value for key, value in model.items() if value}
-    offered = _OFFERED + _OFFERED_LOCAL * (model["provider"] == "local")
+    offered = _OFFERED + _OFFERED_LOCAL if model["provider"] == "local" else _OFFERED
     sections: dict[str, list[str]] = {}
     for name, key, default in flatten(Settings()):
         if name in chosen or name in offered:

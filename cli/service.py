@@ -30,7 +30,8 @@ def install(home: Home, backups: str | None, keep: int, only_print: bool) -> Non
 
     It replaces units of the same names. Keep changes of your own in `systemctl --user edit`.
     """
-    label, target = label_of(home, os.environ), _target()
+    label = label_of(home, os.environ)
+    target = _target()
     units = {f"{label}.service": stack_unit(target)}
     if backups is not None:
         folder = Path(os.path.abspath(os.path.expanduser(backups)))
@@ -51,7 +52,8 @@ def install(home: Home, backups: str | None, keep: int, only_print: bool) -> Non
 
 def _target() -> Target:
     """The program as it was called: a link that pipx made outlasts the environment that it points into."""
-    program, root = Path(os.path.abspath(sys.argv[0])), Home.find(os.environ).root
+    program = Path(os.path.abspath(sys.argv[0]))
+    root = Home.find(os.environ).root
     if not os.access(program, os.X_OK) or not program.is_file():
         raise PerdureError("invalid_request", f"{program} is not a program.", "Run the installed `perdure` command.")
     try:

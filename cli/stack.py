@@ -11,6 +11,7 @@ from ..protocol.paths import WORKERS, Home
 from ..protocol.store.disk import LocalDisk
 from ..supervisor.ops.stack import ManagedStack
 from .common import confirmer, pass_home, say
+from .table import counted
 
 
 @click.command()
@@ -48,7 +49,7 @@ def down(home: Home, cancel: bool) -> None:
         _cancel_all(stack, sessions)
     running = stack.down()
     kept = len(LocalDisk().names(home.open_turns))
-    later = f" {kept} open turn{'s' * (kept > 1)} will go on at the next start." if kept else ""
+    later = f" {counted(kept, 'open turn')} will go on at the next start." if kept else ""
     say(("The stack is down." if running else "The stack was not running.") + later)
 
 

@@ -83,8 +83,13 @@ def _fields(row: Row, by: Sequence[Dimension]) -> dict[str, Any]:
 
 
 def _figures(row: Row) -> list[str]:
-    figures = _fields(row, ()).items()
-    return ["unknown" if n is None else f"${n:,.4f}" if name == "cost_usd" else f"{n:,}" for name, n in figures]
+    return [_figure(name, number) for name, number in _fields(row, ()).items()]
+
+
+def _figure(name: str, number: float | None) -> str:
+    if number is None:
+        return "unknown"
+    return f"${number:,.4f}" if name == "cost_usd" else f"{number:,}"
 
 
 def _cell(value: str | float | None) -> str | int:

@@ -15,7 +15,9 @@ LINUX = sys.platform == "linux"
 OWNER = "PERDURE_OWNED_BY"  # "<worker pid>:<home>": it is killed once that worker is gone
 GUEST = "PERDURE_GUEST_OF"  # "<home>": it outlives the workers, and ends at `perdure down`
 
-_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
+_PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
 _M_ARENA_MAX = -8
 
 

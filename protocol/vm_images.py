@@ -6,7 +6,9 @@ A build is a folder that never changes, because snapshots are overlays on its di
 import os
 from pathlib import Path
 
-DISK, KERNEL, INITRD = "root.img", "vmlinuz", "initrd"
+DISK = "root.img"
+KERNEL = "vmlinuz"
+INITRD = "initrd"
 INIT = "/sbin/perdure-init"  # inside the image: unpacks the tar on the second disk into CODE, and runs its init.sh
 CODE = "/opt/perdure"
 

@@ -8,9 +8,11 @@ from typing import Literal
 from ..protocol.wire.control import WorkerStatus
 
 START_S = 10.0  # to become ready, at least
-FIRST_DELAY_S, MAX_DELAY_S = 0.02, 5.0
+FIRST_DELAY_S = 0.02
+MAX_DELAY_S = 5.0
 # A life this long ends a run of failures. SIGKILL is somebody else's doing, so it takes less to be forgiven.
-STEADY_S, STEADY_IF_KILLED_S = 10.0, 0.2
+STEADY_S = 10.0
+STEADY_IF_KILLED_S = 0.2
 
 
 @dataclass(eq=False)

@@ -66,7 +66,8 @@ class Children:
     def run_due(self) -> float:
         """Do what is due, and return the time at which there will be more."""
         self._reap()
-        now, hang_s = time.monotonic(), self._settings.supervisor.hang_s
+        now = time.monotonic()
+        hang_s = self._settings.supervisor.hang_s
         self.workers = {name: one for name, one in self.workers.items() if one.forked or one.command or one.alive}
         for child in self:
             if child.kill_at is not None and child.kill_at <= now:

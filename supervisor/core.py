@@ -117,7 +117,8 @@ class Supervisor:
             case _:
                 hint = "After an upgrade, run `perdure down` and start again."
                 return control.Refusal(Problem("unknown_message", "The supervisor does not know this request.", hint))
-        children, now = self._children, time.monotonic()
+        children = self._children
+        now = time.monotonic()
         workers = [child.status(now) for child in children.workers.values()]
         fingerprint = config.fingerprint(self._settings)
         return control.Status(
@@ -191,7 +192,8 @@ class Supervisor:
         """Leave if unused for long enough, and return when to look again."""
         if self._mode != "on_demand" or self._children.leaving:
             return None
-        now, idle_s = time.monotonic(), self._settings.supervisor.idle_s
+        now = time.monotonic()
+        idle_s = self._settings.supervisor.idle_s
         if workload.is_in_use(self._home, self._settings):
             self._used = now
         elif now >= self._used + idle_s and self._claim_unused():

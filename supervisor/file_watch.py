@@ -7,7 +7,9 @@ from pathlib import Path
 
 from ..protocol.paths import Home
 
-CONFIG, SOURCE, BLIND = b"config", b"source", b"blind"
+CONFIG = b"config"
+SOURCE = b"source"
+BLIND = b"blind"
 SOURCE_FOLDERS = ("protocol", "workers")  # what a restart of the workers loads again
 
 

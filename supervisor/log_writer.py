@@ -81,9 +81,11 @@ class LogWriter:
             self._add(Line(time.time(), worker, pid, said.level, said.text, said.session, said.turn))
 
     def flush(self) -> None:
-        repeats, self._repeats, self.flush_at = self._repeats, {}, None
+        repeats = self._repeats
+        self._repeats = {}
+        self.flush_at = None
         for worker, count in repeats.items():
-            text = f"(the line before, {count} more time{'s' * (count > 1)})"
+            text = f"(the line before, {count} more {'time' if count == 1 else 'times'})"
             self._write(replace(self._latest[worker], time=time.time(), text=text))
 
     def _add(self, line: Line) -> None:

@@ -30,8 +30,11 @@ class Pipe:
     def __init__(
         self, selector: selectors.BaseSelector, fd: int, on_line: Callable[[bytes], None], on_end: Callable[[], None]
     ) -> None:
-        self.fd, self.closed = fd, False
-        self._selector, self._on_line, self._on_end = selector, on_line, on_end
+        self.fd = fd
+        self.closed = False
+        self._selector = selector
+        self._on_line = on_line
+        self._on_end = on_end
         self._unread = self._unsent = b""
         os.set_blocking(fd, False)
         selector.register(fd, selectors.EVENT_READ, self.pump)
@@ -55,7 +58,8 @@ class Pipe:
             data = b""
         *lines, self._unread = (self._unread + data).split(b"\n")
         if self._unread and (not data or len(self._unread) > MAX_LINE_BYTES):
-            lines, self._unread = [*lines, self._unread], b""
+            lines = [*lines, self._unread]
+            self._unread = b""
         for line in lines:
             self._on_line(line)
         if not data and not self.closed:

@@ -38,7 +38,8 @@ class Worker:
     """What a worker's own code is given. `settings` is replaced when config.toml changes: read it at each use."""
 
     def __init__(self, home: Home, settings: Settings) -> None:
-        self.home, self.settings = home, settings
+        self.home = home
+        self.settings = settings
         self.on_settings: list[Callable[[], None]] = []
         self.drain_s = 0.0  # how long the wind-down may take; set before `serve` is left
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -72,7 +73,8 @@ class _Formatter(logging.Formatter):
 def preload() -> None:
     """Import every worker, once, in the zygote."""
     # aiohttp's import spends 0.1 s reading the system's certificates into a context that no worker uses.
-    certificates, os.environ["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE"), os.devnull
+    certificates = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
     importlib.import_module("aiohttp")
     del os.environ["SSL_CERT_FILE"]
     if certificates is not None:

@@ -23,7 +23,9 @@ class Caller:
 
     def __init__(self, send: Send, address: bytes, id: int) -> None:
         self.address = address  # the same for all requests on one connection
-        self._send, self._id, self._answers = send, id, 0
+        self._send = send
+        self._id = id
+        self._answers = 0
 
     async def send(self, message: Message, *, final: bool = False) -> None:
         """Waits while the caller is behind. Cancels the handler if it has gone."""
@@ -47,7 +49,9 @@ class Server:
     """
 
     def __init__(self, handlers: Handlers, send: Send, spawn: Spawn) -> None:
-        self._handlers, self._send, self._spawn = handlers, send, spawn
+        self._handlers = handlers
+        self._send = send
+        self._spawn = spawn
         self._open: dict[tuple[bytes, int], asyncio.Task[None]] = {}
 
     def received(self, address: bytes, data: bytes) -> None:
@@ -68,7 +72,8 @@ class Server:
             self._open[request] = self._spawn(self._serve(message, Caller(self._send, address, frame.id), request))
 
     async def _serve(self, message: Message, caller: Caller, request: tuple[bytes, int]) -> None:
-        loop, task = asyncio.get_running_loop(), self._open[request]
+        loop = asyncio.get_running_loop()
+        task = self._open[request]
         timer: asyncio.TimerHandle
 
         def vouch() -> None:

@@ -45,7 +45,9 @@ class Track:
 class Multiplexer:
     def __init__(self, link: Link, write: Callable[[bytes], None], clock: Callable[[], float] = time.monotonic) -> None:
         self.unanswered = 0
-        self._link, self._write, self._clock = link, write, clock
+        self._link = link
+        self._write = write
+        self._clock = clock
         self._dialect = Dialect()
         self._tracks: dict[str, Track] = {}  # the one used longest ago first
         self._active: dict[Track, Pending] = {}  # for a track's first ask, or else its Watch
@@ -156,7 +158,8 @@ class Multiplexer:
             (made := self._track(place.session)).place = place
             self._next(made)
             return
-        before, track.place = track.place.question if track.place else "", place
+        before = track.place.question if track.place else ""
+        track.place = place
         if before != place.question:
             if self._settle(before):
                 self._write(jsonrpc.notification("$/cancel_request", {"requestId": before}))

@@ -29,7 +29,8 @@ class Connection:
         self._stack = stack = ManagedStack(Home.find(os.environ, profile), os.environ)
         stdio.max_line_bytes = stack.settings.limits.max_line_bytes
         try:
-            self._terms, self._stopped = stack.attach(_say, worker="transport"), False
+            self._terms = stack.attach(_say, worker="transport")
+            self._stopped = False
         except PerdureError:
             stack.leave()
             raise
@@ -39,7 +40,8 @@ class Connection:
     def terms(self) -> Terms:
         """After a stop, somebody else may have started the stack, with looser settings than this client's."""
         if self._stopped and self._stack.status():
-            self._terms, self._stopped = self._stack.attach(_say, worker="transport"), False
+            self._terms = self._stack.attach(_say, worker="transport")
+            self._stopped = False
         return self._terms
 
     def wait(self, timeout_s: float) -> None:
@@ -52,7 +54,8 @@ class Connection:
 
 class Relay:
     def __init__(self, profile: str | None, stdio: Stdio) -> None:
-        self._profile, self._stdio = profile, stdio
+        self._profile = profile
+        self._stdio = stdio
         self._connection: Connection | None = None
         self._readable = False
 

@@ -18,11 +18,14 @@ _IMAGE_DATA = re.compile(rb"""("(?:data|blob)"\s*:\s*")(?:[A-Za-z0-9+/=]++|\\[/n
 
 class Stdio:
     def __init__(self, source: int, sink: int, max_line_bytes: int, stall_s: float = STALL_S) -> None:
-        self.source, self.max_line_bytes = source, max_line_bytes
+        self.source = source
+        self.max_line_bytes = max_line_bytes
         self.closed = False
         self.skipped = 0  # bytes of images that were dropped from the line in hand, since it was over the limit
-        self._sink, self._stall_s = sink, stall_s
-        self._unread, self.unwritten = bytearray(), bytearray()
+        self._sink = sink
+        self._stall_s = stall_s
+        self._unread = bytearray()
+        self.unwritten = bytearray()
         if not os.isatty(sink):  # a terminal's mode is shared with the shell
             os.set_blocking(sink, False)
 
@@ -49,7 +52,8 @@ class Stdio:
         *ends, rest = (data or b"\n").split(b"\n")
         for end in ends:
             self._extend(end)
-            line, self._unread = bytes(self._unread), bytearray()
+            line = bytes(self._unread)
+            self._unread = bytearray()
             if line.strip():
                 handle(line)
             self.skipped = 0

@@ -12,7 +12,8 @@ from ...protocol.views.wording import describe_call, whole_call
 from ..table import counted
 from .render import hang, paint
 
-RESULT_LINES, DIFF_LINES = 6, 40
+RESULT_LINES = 6
+DIFF_LINES = 40
 MAX_COMPARED_LINES = 4000  # difflib's time grows with the square of this
 _BAR = "  │ "
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}

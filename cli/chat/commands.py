@@ -33,7 +33,9 @@ class Command(NamedTuple):
 
     def request(self, chat: Chat) -> Message:
         """For every command but /help and /detach. It is answered with SessionInfo."""
-        session, key, chosen = chat.session, new_key(), [mode for mode in APPROVALS if mode == self.argument.lower()]
+        session = chat.session
+        key = new_key()
+        chosen = [mode for mode in APPROVALS if mode == self.argument.lower()]
         match self:
             case "/model", name if name:
                 back = name == "default" and name not in chat.stack.settings.models
@@ -61,7 +63,8 @@ class Command(NamedTuple):
         return reports[self.name]
 
 
-DETACH, COMPACT = Command("/detach", ""), Command("/compact", "")
+DETACH = Command("/detach", "")
+COMPACT = Command("/compact", "")
 
 
 def parse(line: str) -> Command | None:
@@ -80,7 +83,8 @@ def help_rows() -> list[tuple[str, str]]:
 
 
 def _models(chat: Chat, info: m.SessionInfo) -> str:
-    names, chosen = ["default", *chat.stack.settings.models], info.model or "default"
+    names = ["default", *chat.stack.settings.models]
+    chosen = info.model or "default"
     others = ", ".join(name for name in names if name != chosen)
     rest = f"The others are: {others}." if others else "Add others to config.toml as [models.NAME]."
     return one_line(f"This session's model is {chosen!r}. {rest}")

@@ -34,7 +34,7 @@ def activity(conversation: Conversation, width: int) -> str:
 
 
 def footer(session: str, turn: int, meter: Meter, width: int) -> str:
-    window = f" of {_tokens(meter.window)}" * (width >= WIDE_COLUMNS)
+    window = f" of {_tokens(meter.window)}" if width >= WIDE_COLUMNS else ""
     fill = f"{meter.fill / meter.window:.0%}{window}" if meter.window else _tokens(meter.fill)
     return fit([f"turn {turn}", f"context {fill}", _cost(meter), one_line(meter.model), session], width)
 
@@ -49,7 +49,8 @@ def fit(parts: list[str], width: int) -> str:
 
 def _cost(meter: Meter) -> str:
     """An unknown price is no zero, and a round that went unreported makes any sum a lower bound."""
-    usage, more = meter.usage, "+" * bool(meter.usage.unreported_rounds)
+    usage = meter.usage
+    more = "+" if usage.unreported_rounds else ""
     if usage.cost_usd is None:
         return "cost unknown"
     return f"${usage.cost_usd:,.{4 if 0 < usage.cost_usd < 0.1 else 2}f}{more}"

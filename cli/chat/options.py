@@ -11,7 +11,8 @@ from ...protocol.store.reader import Log
 from ...protocol.views import listing
 
 REPLAYED_TURNS = 5
-RECALLED_SESSIONS, RECALLED_MESSAGES = 3, 500
+RECALLED_SESSIONS = 3
+RECALLED_MESSAGES = 500
 
 
 class Chat(NamedTuple):

@@ -76,7 +76,8 @@ class _Table(markdown.TableElement):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
             if isinstance(table, Table):
-                table.box, table.show_edge = box.SIMPLE_HEAD, False
+                table.box = box.SIMPLE_HEAD
+                table.show_edge = False
                 for column in table.columns:
                     column.overflow = "fold"  # the default cuts words short
             yield table
@@ -136,12 +137,16 @@ class Prose:
             yield self._give(lines, items[-1] if len(items) > 1 else len(lines), unfinished, joined=True)
 
     def rest(self) -> tuple[str, bool]:
-        rest, self.open, self.joined = (self.open, self.joined), "", False
+        rest = (self.open, self.joined)
+        self.open = ""
+        self.joined = False
         return rest
 
     def _give(self, lines: list[str], cut: int, unfinished: str, *, joined: bool, again: str = "") -> tuple[str, bool]:
         given = "\n".join(lines[:cut]) + "\n", self.joined
-        self.open, self.joined = "\n".join([*[again] * bool(again), *lines[cut:], unfinished]), joined
+        rest = [*lines[cut:], unfinished]
+        self.open = "\n".join([again, *rest] if again else rest)
+        self.joined = joined
         return given
 
 

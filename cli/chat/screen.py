@@ -94,7 +94,8 @@ class Screen:
         for number in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self._exit)
         self._print([""])  # tmux takes an erase from the top row for a `clear`, and keeps a copy of what was there
-        talking, spinning = asyncio.create_task(self.conversation.run()), asyncio.create_task(self._spin())
+        talking = asyncio.create_task(self.conversation.run())
+        spinning = asyncio.create_task(self._spin())
         talking.add_done_callback(lambda _: self._exit())
         try:
             await self._app.run_async(set_exception_handler=False)
@@ -123,7 +124,8 @@ class Screen:
         if lines := self._view.take_final():
             self._app.renderer.erase()
             self._print(lines)
-        question, now = self.conversation.question, time.monotonic()
+        question = self.conversation.question
+        now = time.monotonic()
         if question and (self._shown is None or self._shown[0] is not question):
             self._shown = question, now
         self._offered = question if self._shown and now >= self._shown[1] + READING_S else None
@@ -141,10 +143,12 @@ class Screen:
             return ANSI("\n".join(["", *hang("", choices, self._view.width, "bold yellow")]))
         live = self._view.live()[-max(1, size.rows - FIXED_ROWS) :]
         doing = activity(self.conversation, size.columns)
-        return ANSI("\n".join([*live, "", *[paint(doing, "dim")] * bool(doing)]) or " ")
+        lines = [*live, "", paint(doing, "dim")] if doing else [*live, ""]
+        return ANSI("\n".join(lines) or " ")
 
     def _below(self) -> AnyFormattedText:
-        width, typed = self._app.output.get_size().columns, self._input.text
+        width = self._app.output.get_size().columns
+        typed = self._input.text
         offers = [usage for usage, _ in commands.help_rows() if typed[:1] == "/" and usage.startswith(typed.strip())]
         standing = footer(self._chat.session, self.conversation.turn, self.conversation.meter, width)
         return ANSI(paint(self._tip or fit(offers, width) or standing, "dim"))
@@ -164,10 +168,12 @@ class Screen:
     def _typed(self, buffer: Buffer) -> None:
         if self._was_empty:
             self._begun_under = self._offered
-        self._was_empty, self._tip = not buffer.text, ""
+        self._was_empty = not buffer.text
+        self._tip = ""
 
     def _bind_keys(self) -> KeyBindings:
-        keys, editing = KeyBindings(), ~is_searching
+        keys = KeyBindings()
+        editing = ~is_searching
         keys.add("enter", filter=editing)(lambda event: self._enter(event.current_buffer))
         keys.add("escape", "enter", filter=editing)(lambda event: event.current_buffer.insert_text("\n"))
         keys.add("c-c", filter=editing)(lambda event: self._interrupt(event.current_buffer))
@@ -234,7 +240,8 @@ class Screen:
             self._exit()
         else:
             self.conversation.send(commands.DETACH)
-            self._leaving, self._tip = True, "Leaving once all is sent. Ctrl-D again leaves now."
+            self._leaving = True
+            self._tip = "Leaving once all is sent. Ctrl-D again leaves now."
 
     def _clear(self) -> None:
         self._input.buffer.reset()

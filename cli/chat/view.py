@@ -12,7 +12,8 @@ from .render import MAX_BLOCK_CHARACTERS, Prose, draw_markdown, hang
 
 MAX_COLUMNS = 120
 MESSAGE_CHARACTERS = 4000  # that are shown of a user's message
-THOUGHT_CHARACTERS, THOUGHT_LINES = 1000, 3
+THOUGHT_CHARACTERS = 1000
+THOUGHT_LINES = 3
 
 
 class View:
@@ -32,13 +33,15 @@ class View:
         """Lines for the terminal's scrollback, each given once."""
         for source, joined in self._prose.settled():
             self._add_prose(source, joined)
-        final, self._final = self._final, []
+        final = self._final
+        self._final = []
         return final
 
     def live(self) -> list[str]:
         if self._prose.open.strip():
             lines = draw_markdown(self._prose.open[-2 * MAX_BLOCK_CHARACTERS :], self.width)
-            lines = [""] * (not self._prose.joined) + lines
+            if not self._prose.joined:
+                lines.insert(0, "")
         else:
             thought = " ".join(self._thought.split())
             lines = ["", *hang("  ", thought, self.width, "dim italic")[-THOUGHT_LINES:]] if thought else []
@@ -79,7 +82,8 @@ class View:
     def end_prose(self) -> None:
         self._thought = ""
         self._add_prose(*self._prose.rest())
-        held, self._held = self._held, []
+        held = self._held
+        self._held = []
         for kind, lines, gap in held:
             self._add(kind, lines, gap=gap)
 
@@ -130,5 +134,7 @@ class View:
         if kind != "prose" and (self._held or self._prose.open.strip()):
             self._held.append((kind, lines, gap))
         elif lines:
-            self._final += [""] * (bool(self._last) and (gap or kind != self._last)) + lines
+            if self._last and (gap or kind != self._last):
+                self._final.append("")
+            self._final += lines
             self._last = kind

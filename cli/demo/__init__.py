@@ -42,7 +42,8 @@ def demo(home: Home) -> None:
 
     With no model configured, this downloads a local one into your cache, without asking.
     """
-    settings, page = config.load(home, os.environ), Page()
+    settings = config.load(home, os.environ)
+    page = Page()
     model = _ready_model(settings)
     with throwaway_stack("demo", _tables(settings)) as stack:
         status = stack.connect()
@@ -133,7 +134,8 @@ class ShownTurn:
             self._page.aside(f"kill -9 {pid}: the loop worker, which was driving this turn, is dead.", "red")
 
     def _show(self, event: Event) -> None:
-        page, record = self._page, event.record
+        page = self._page
+        record = event.record
         if event.kind in ("text", "thought"):
             page.write(event.text, THOUGHT if event.kind == "thought" else "agent")
         elif event.kind == "restart":

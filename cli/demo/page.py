@@ -7,7 +7,8 @@ import click
 
 from ...protocol.text import printable
 
-MAX_COLUMNS, MARGIN = 88, 9
+MAX_COLUMNS = 88
+MARGIN = 9
 THOUGHT = "thinks"  # the label of a model's reasoning, which is dimmed
 
 
@@ -16,8 +17,10 @@ class Page:
 
     def __init__(self) -> None:
         self._width = min(shutil.get_terminal_size().columns, MAX_COLUMNS) - 1
-        self._label, self._colour = "", ""
-        self._column, self._word = 0, ""  # the word is held back until its length is known
+        self._label = ""
+        self._colour = ""
+        self._column = 0
+        self._word = ""  # held back until its length is known
         self._labelled = self._after_gap = False
 
     def heading(self, text: str) -> None:
@@ -34,7 +37,8 @@ class Page:
     def write(self, text: str, label: str = "", colour: str = "") -> None:
         if label != self._label:
             self.end_line()
-        self._label, self._colour = label, colour
+        self._label = label
+        self._colour = colour
         for piece in re.split(r"(\s)", printable(text)):
             if piece == "\n":
                 self._break_line()
@@ -59,7 +63,8 @@ class Page:
         self._column = 0
 
     def _flush_word(self) -> None:
-        word, self._word = self._word, ""
+        word = self._word
+        self._word = ""
         if not word:
             return
         if self._column and self._column + 1 + len(word) > self._width:
@@ -69,7 +74,8 @@ class Page:
         elif self._label:
             self._put(f"  {'' if self._labelled else self._label}".ljust(MARGIN), "cyan")
         self._put(word, self._colour)
-        self._labelled, self._after_gap = True, False
+        self._labelled = True
+        self._after_gap = False
 
     def _put(self, text: str, colour: str = "") -> None:
         dim = self._label == THOUGHT

@@ -66,12 +66,13 @@ def _task(report: Report, task: Claim) -> Markup:
 
 
 def _steps(home: Home, report: Report, *, headings: bool = True) -> Iterator[Markup]:
-    log, turn = Log(home, report.session), 0
+    log = Log(home, report.session)
+    turn = 0
     for place, step in enumerate(report.steps):
         if headings and step.turn != turn:
             turn = step.turn
             began = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(step.time))
-            yield _tag("h3", f"Turn {turn} ", _tag("small", began, ", rewound" * (turn in report.rewound)))
+            yield _tag("h3", f"Turn {turn} ", _tag("small", began, ", rewound" if turn in report.rewound else ""))
         parts = _call(home, log, step) if isinstance(step, ReportedCall) else _words(log, step)
         kind = "call" if isinstance(step, ReportedCall) else step.role
         yield _tag(f"article.{kind}", *parts, id=f"{report.session}.{place}")

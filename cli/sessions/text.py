@@ -14,7 +14,8 @@ from ...protocol.views.report import Report, ReportedCall
 from ...protocol.views.transcript import Message
 from ..table import counted
 
-RESULT_LINES, RESULT_CHARACTERS = 8, 1000
+RESULT_LINES = 8
+RESULT_CHARACTERS = 1000
 _COLOURS = {"user": "cyan", "assistant": "green", "tool": "yellow", "error": "red"}
 
 
@@ -50,7 +51,7 @@ def usage_line(usage: Totals) -> str:
 
 def label_of(message: Message) -> str:
     """Such as "user (Ada)" or "tool (run, error)"."""
-    notes = [message.speaker, "steer" * message.steer, "partial" * message.partial]
+    notes = [message.speaker, "steer" if message.steer else "", "partial" if message.partial else ""]
     if message.result:
         notes += [*(call.name for call in message.calls), message.result.status]
     return f"{message.role} ({one_line(', '.join(filter(None, notes)))})" if any(notes) else message.role
@@ -75,7 +76,7 @@ def _steps(report: Report, indent: str = "") -> Iterator[str]:
     for step in report.steps:
         if step.turn != turn and not indent:
             turn = step.turn
-            yield _turn_heading(turn, step.time, ", rewound" * (turn in report.rewound))
+            yield _turn_heading(turn, step.time, ", rewound" if turn in report.rewound else "")
         if isinstance(step, ReportedCall):
             yield f"{indent}{style('did   ' if step.dispatched else 'tried ', fg='yellow')} {_call(step)}"
             if step.child:

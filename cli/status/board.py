@@ -23,7 +23,9 @@ def board(home: Home, now: Overview, width: int, before: Overview | None = None)
     if status is None:
         yield down_line(home, now)
         return
-    state = "stopping" if status.leaving else "up" if is_healthy(now) else "degraded"
+    state = "up" if is_healthy(now) else "degraded"
+    if status.leaving:
+        state = "stopping"
     headline = click.style(f"The stack is {state}", fg="green" if state == "up" else "yellow", bold=True)
     endings = (f" in {one_line(str(home.root))}, {_MODES[status.mode]}.", f" in {one_line(str(home.root))}.")
     yield headline + next((text for text in endings if len(click.unstyle(headline) + text) <= width), ".")
@@ -84,7 +86,7 @@ def _machines(now: Overview, width: int) -> Iterator[str]:
         [
             machine.session,
             "busy" if machine.busy else f"idle {span(machine.idle_s)}",
-            machine.backend + "+screen" * machine.screen,
+            f"{machine.backend}+screen" if machine.screen else machine.backend,
             span(now.at - machine.since),
             machine.workspace,
         ]

@@ -45,8 +45,9 @@ def look(home: Home) -> Overview:
     loads = {pid: load for pid in pids if pid and (load := _load(pid))}
     found = Overview(time.time(), status, loads, open_turns, None, None)
     able = {worker.name for worker in status.workers if found.state_of(worker) == "running"}
+    turns = _turns(home) if open_turns and "loop" in able else None
     return found._replace(
-        turns=[] if not open_turns else _turns(home) if "loop" in able else None,
+        turns=turns if open_turns else [],
         machines=_machines(home) if "vm" in able else None,
     )
 

@@ -23,8 +23,11 @@ from .overview import look
 FIRST_SAMPLE_S = 0.25  # a share of the CPU needs two looks
 
 # The alternate screen, with no cursor and no wrapping; and back.
-_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
-_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[2K", "\x1b[J"
+_ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"
+_LEAVE = "\x1b[?7h\x1b[?25h\x1b[?1049l"
+_HOME = "\x1b[H"
+_CLEAR_LINE = "\x1b[2K"
+_CLEAR_BELOW = "\x1b[J"
 
 
 @click.command()
@@ -48,20 +51,25 @@ def _print_frames(home: Home, delay_s: float, frames: int) -> None:
     for frame in range(frames):
         if now.status:
             time.sleep(delay_s if frame else FIRST_SAMPLE_S)
-            before, now = now, look(home)
+            before = now
+            now = look(home)
         if now.status is None:
             say(down_line(home, now))
             raise SystemExit(3)
-        click.echo("\n" * bool(frame) + "\n".join(board(home, now, sys.maxsize, before)))
+        if frame:
+            click.echo()
+        click.echo("\n".join(board(home, now, sys.maxsize, before)))
 
 
 def _watch(home: Home, delay_s: float, signals: int) -> None:
     before = None
     while True:
-        size, wait_s = shutil.get_terminal_size(), delay_s if before else FIRST_SAMPLE_S
+        size = shutil.get_terminal_size()
+        wait_s = delay_s if before else FIRST_SAMPLE_S
         try:
             now = look(home)
-            lines, before = list(board(home, now, size.columns, before or now)), now
+            lines = list(board(home, now, size.columns, before or now))
+            before = now
         except PerdureError as error:
             lines = [one_line(error.problem.message), one_line(error.problem.hint)]
         _draw(lines, size.lines)

@@ -178,7 +178,8 @@ class AsyncSession:
         The turn begins when the first event is asked for, and goes on if the rest are not.
         """
         _refuse_unknown(options, TurnOptions)
-        key, speaker = options.get("key") or new_key(), options.get("speaker")
+        key = options.get("key") or new_key()
+        speaker = options.get("speaker")
         content, pictures, speaker = _checked(prompt, options.get("images", ()), key, speaker)
         terms = await self._perdure.start()
         turn = m.Turn(self.id, key, content, pictures, speaker, options.get("expected_revision"), *terms)

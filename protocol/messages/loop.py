@@ -13,7 +13,8 @@ from .events import Cursor, Event, Meter
 
 MAX_PROMPT_BYTES = 8 * 1024 * 1024
 MAX_SYSTEM_BYTES = 512 * 1024
-MAX_IMAGES, MAX_IMAGE_BYTES = 16, 8 * 1024 * 1024
+MAX_IMAGES = 16
+MAX_IMAGE_BYTES = 8 * 1024 * 1024
 MAX_LABEL_CHARACTERS = 1024  # a key, title or chat id
 MAX_SPEAKER_CHARACTERS = 64 * 1024
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")

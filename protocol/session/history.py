@@ -12,7 +12,8 @@ from .usage import estimate_tokens
 MESSAGE_TOKENS = 8  # a message's own framing
 IMAGE_TOKENS = 1500
 # Past MAX_PICTURED exchanges with images, all but KEPT_PICTURED lose theirs at once, so that the prefix moves seldom.
-MAX_PICTURED, KEPT_PICTURED = 6, 3
+MAX_PICTURED = 6
+KEPT_PICTURED = 3
 MAX_SHOWN_IMAGES = 20
 WITHDRAWN = "[A request was refused and is left out here. Calls were made for it, and may have changed the workspace.]"
 

@@ -68,7 +68,8 @@ def _tool(name: str, runner: Runner, kind: Kind, description: str, **traits: boo
 
 def _schema(annotation: Any) -> dict[str, Any]:
     """Plainer than msgspec's own, whose `anyOf` with null and enums without a type some providers refuse."""
-    origin, inner = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    inner = get_args(annotation)
     if origin in (Union, UnionType):
         return _schema(inner[0])
     if origin is Literal:

@@ -32,7 +32,8 @@ class Totals(Struct, frozen=True):
         return cls(usage.input, usage.output, usage.total, 0, usage.cache_read, usage.usd, tokens, usage.usd or 0.0)
 
     def __add__(self, other: "Totals") -> "Totals":
-        total, cost = self.total_tokens, self.cost_usd
+        total = self.total_tokens
+        cost = self.cost_usd
         return Totals(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,

@@ -146,7 +146,8 @@ def _setting_of(name: str) -> tuple[tuple[str, ...], Key] | None:
     in_section = False
     for section, kind, named in sections():
         if name.startswith(prefix := f"{variable(section)}_"):
-            in_section, rest = True, name.removeprefix(prefix).lower()
+            in_section = True
+            rest = name.removeprefix(prefix).lower()
             for key in sorted(keys(kind).values(), key=lambda key: -len(key.name)):
                 label = rest.removesuffix(f"_{key.name}")
                 if label != rest if named else rest == key.name:
@@ -247,12 +248,14 @@ def _lines(text: str) -> dict[tuple[str, ...], int]:
 
 
 def _dotted_names() -> list[str]:
-    return [f"{name}{'.NAME' * named}.{key}" for name, kind, named in sections() for key in keys(kind)]
+    tables = {f"{name}.NAME" if named else name: kind for name, kind, named in sections()}
+    return [f"{table}.{key}" for table, kind in tables.items() for key in keys(kind)]
 
 
 def _meant(dotted: str) -> str:
     """A real key in the wrong section is likelier than a slip of the finger in the right one."""
-    dotted, known = dotted.lower().replace("-", "_"), _dotted_names()
+    dotted = dotted.lower().replace("-", "_")
+    known = _dotted_names()
     if (field := dotted.rpartition(".")[2]) in _BODY_FIELDS:
         return f"model.body.{field}"
     return nearest(dotted, [name for name in known if name.split(".")[-1] == dotted.split(".")[-1]] or known)

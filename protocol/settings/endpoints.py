@@ -60,7 +60,8 @@ def _complete(model: dict[str, Any], where: str, sources: dict[str, str]) -> Non
             )
             raise PerdureError("invalid_settings", message, f"Remove it, or set {where}.provider to openai.")
     elif "api" not in model and (names_responses(typed) or f".{parts.hostname}".endswith(".api.openai.com")):
-        model["api"], sources[f"{where}.api"] = "responses", f"implied by {where}.base_url"
+        model["api"] = "responses"
+        sources[f"{where}.api"] = f"implied by {where}.base_url"
     if _is_dated(parts):
         # Azure serves chat completions under a deployment, and responses beside the deployments.
         path = _DEPLOYMENT.sub("", parts.path) if model.get("api") == "responses" else parts.path
@@ -82,14 +83,16 @@ def _take_family(model: dict[str, Any], where: str, sources: dict[str, str], env
         for field, name in given.items():
             if not environ[name].strip().isprintable():
                 raise PerdureError("invalid_settings", f"{name} holds characters that are not text.", "Set it again.")
-            model[field], sources[f"{where}.{field}"] = environ[name].strip(), name
+            model[field] = environ[name].strip()
+            sources[f"{where}.{field}"] = name
         model["provider"] = provider
         sources.setdefault(f"{where}.provider", implied := f"implied by {next(iter(given.values()))}")
         if provider == "anthropic" and "base_url" in given and (token := environ.get(_BEARER, "").strip()):
             model["headers"] = {"Authorization": f"Bearer {token}"} | model.get("headers", {})
             sources.setdefault(f"{where}.headers", _BEARER)
         if prefix == "OPENAI_COMPAT" and "probe" not in model:
-            model["probe"], sources[f"{where}.probe"] = False, implied
+            model["probe"] = False
+            sources[f"{where}.probe"] = implied
         return
 
 

@@ -61,7 +61,9 @@ class Key(NamedTuple):
         if self.type == dict[str, Any]:
             return "a table"
         most = self.traits.get("most")
-        least = "above 0" if "above" in self.traits else f"from 0 to {most}" if most else "from 0 up"
+        least = f"from 0 to {most}" if most else "from 0 up"
+        if "above" in self.traits:
+            least = "above 0"
         names = {bool: "true or false", int: f"a whole number {least}", str: "text"}
         names |= {tuple: "a list of texts", dict: "a table of texts"}
         return names.get(get_origin(self.type) or self.type, f"a number {least}")
@@ -78,7 +80,9 @@ class Key(NamedTuple):
             return [item.strip() for item in text.replace(":" if self.is_path else ",", ",").split(",") if item.strip()]
         if self.type is bool:
             return _TRUTH.get(text.lower(), text)
-        return text if self.type is str else text.lower() if container is Literal else text.replace("_", "")
+        if self.type is str:
+            return text
+        return text.lower() if container is Literal else text.replace("_", "")
 
     def _in_range(self, value: float) -> bool:
         return 0 <= value <= self.traits.get("most", 10**15) and (value > 0 or "above" not in self.traits)
@@ -122,4 +126,6 @@ def _absolute(path: str, folder: Path) -> str:
 def _texts(value: Any) -> list[str]:
     if isinstance(value, dict):
         return [*value, *(item for item in value.values() if isinstance(item, str))]
-    return list(value) if isinstance(value, tuple) else [value] if isinstance(value, str) else []
+    if isinstance(value, tuple):
+        return list(value)
+    return [value] if isinstance(value, str) else []

@@ -66,7 +66,8 @@ def scan(data: bytes, offset: int = 0, seq: int | None = None) -> Scan:
     for line in lines:
         if (hole := line.rfind(b"\0") + 1) and is_intact(_trim(line[hole:])):  # zeros took the newline before it
             entries.append(_read(line[:hole], offset, seq))
-            offset, line = offset + hole, line[hole:]
+            offset = offset + hole
+            line = line[hole:]
         if trimmed := _trim(line):
             entry = _read(trimmed, offset, seq)
             if not isinstance(entry, Damage):

@@ -24,7 +24,8 @@ from .disk import Disk, LocalDisk
 
 MAX_FACTS = 2000
 MAX_FACT_CHARACTERS = 1000
-BLOCK_CHARACTERS, LEAN_BLOCK_CHARACTERS = 8000, 1200
+BLOCK_CHARACTERS = 8000
+LEAN_BLOCK_CHARACTERS = 1200
 
 Origin = Literal["operator", "conversation", "tool"]  # "tool": its words came from a tool's output
 Effect = Literal["stored", "duplicate", "forgotten", "trusted"]
@@ -136,7 +137,8 @@ def baseline_block(home: Home, settings: Settings, workspace: str, disk: Disk | 
 @lru_cache(maxsize=1)  # every new session reads the file, and it seldom changes
 def _parse(data: bytes) -> Ledger:
     facts: dict[str, Fact] = {}
-    receipts, damaged = [], []
+    receipts = []
+    damaged = []
     for piece in _pieces(decode_saved(data).encode()):
         match _record(piece):
             case Fact() as fact:

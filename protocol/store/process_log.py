@@ -74,7 +74,8 @@ def _follow(home: Home, file: BinaryIO | None, offset: int) -> Iterator[Line]:
         if newer:
             if file:
                 file.close()
-            file, offset = newer, 0
+            file = newer
+            offset = 0
         else:
             time.sleep(FOLLOW_S)
 

@@ -20,7 +20,8 @@ WORKSPACE_FOLDERS = (".perdure/skills", ".agents/skills", ".claude/skills", "ski
 MAX_SKILLS = 200
 MAX_FILE_BYTES = 128 * 1024
 MAX_FRONT_MATTER_CHARACTERS = 16_000
-MAX_NAME_CHARACTERS, MAX_DESCRIPTION_CHARACTERS = 64, 1024
+MAX_NAME_CHARACTERS = 64
+MAX_DESCRIPTION_CHARACTERS = 1024
 MAX_LISTED_FILES = 100
 BLOCK_CHARACTERS = 16_000
 
@@ -60,7 +61,8 @@ def baseline_block(home: Home, workspace: str) -> tuple[str, list[str]]:
         return "", []
     if not skills:
         return "", notices
-    lines, room = [_HEADING], BLOCK_CHARACTERS
+    lines = [_HEADING]
+    room = BLOCK_CHARACTERS
     for skill in skills:
         line = f"- {skill.name}: {json.dumps(skill.description, ensure_ascii=False)}"
         room -= len(line)
@@ -119,7 +121,8 @@ def _describe(front_matter: str) -> tuple[str, str]:
     except (yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"its front matter is not valid YAML ({getattr(error, 'problem', 'unreadable')})") from error
     fields = fields if isinstance(fields, dict) else {}
-    name, description = fields.get("name", ""), fields.get("description")
+    name = fields.get("name", "")
+    description = fields.get("description")
     if not (isinstance(name, str) and isinstance(description, str) and description.strip()):
         raise ValueError("its front matter needs a `name` and a `description`, both as text")
     return well_formed(" ".join(name.split())), well_formed(" ".join(description.split()))

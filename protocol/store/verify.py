@@ -72,7 +72,9 @@ class _Audit:
     """The files: segments, sequence, checkpoints and blobs."""
 
     def __init__(self, log: Log) -> None:
-        self._log, self._state, self._turns = log, State(), _Turns()
+        self._log = log
+        self._state = State()
+        self._turns = _Turns()
         self._whole = True  # nothing was lost since the last checkpoint, so the next must equal our fold
         self._in_step = True  # nothing was lost since the last record, so the next must follow it
         self._blobs: set[str] = set()
@@ -179,13 +181,15 @@ class _Turns:
 
     def __init__(self) -> None:
         self.sure = True  # false from a loss until the next turn starts
-        self._number, self._open = 0, False
+        self._number = 0
+        self._open = False
         self._waiting: dict[tuple[int, int], bool] = {}  # each call without a result, and whether it was dispatched
         self._keys: dict[str, int] = {}
 
     def check(self, record: r.AnyRecord, state: State) -> list[str]:
         broken = [*self._once(record, state), *self._advance(record)]
-        sure, self.sure = self.sure, self.sure or isinstance(record, r.User)
+        sure = self.sure
+        self.sure = self.sure or isinstance(record, r.User)
         return broken if sure else []
 
     def _once(self, record: r.AnyRecord, state: State) -> Iterator[str]:
@@ -214,10 +218,13 @@ class _Turns:
             yield f"turn {self._number} has no ending"
         if user.turn != self._number + 1:
             yield f"turn {user.turn} follows turn {self._number}"
-        self._number, self._open, self._waiting = user.turn, True, {}
+        self._number = user.turn
+        self._open = True
+        self._waiting = {}
 
     def _call(self, record: r.Dispatch | r.Result) -> Iterator[str]:
-        call, name = (record.reply, record.index), f"call {record.index} of record {record.reply}"
+        call = record.reply, record.index
+        name = f"call {record.index} of record {record.reply}"
         if call not in self._waiting:
             yield f"{name} was never made or already has its result, and has a {type(record).__name__.lower()} record"
         elif isinstance(record, r.Result):

@@ -16,9 +16,11 @@ class Writer:
 
     def __init__(self, log: Log, last: Scan) -> None:
         """Take over a log whose last segment read as `last`, and make all that was read durable."""
-        self._log, self._disk = log, log.disk
+        self._log = log
+        self._disk = log.disk
         self._file = self._disk.open(log.path(log.segments[-1]))
-        self._synced, self._closed = last.end, False
+        self._synced = last.end
+        self._closed = False
         try:
             if last.torn:
                 write_whole(self._disk, log.folder / f"{log.segments[-1]}.torn-at-{last.end}", last.torn)
@@ -53,7 +55,8 @@ class Writer:
         """Start the next segment with this line."""
         path = self._log.path(segment := self._log.segments[-1] + 1)
         write_whole(self._disk, path, checkpoint)
-        file, self._file = self._file, self._disk.open(path)
+        file = self._file
+        self._file = self._disk.open(path)
         self._synced = len(checkpoint)
         self._log.segments.append(segment)
         file.close()

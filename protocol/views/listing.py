@@ -147,7 +147,8 @@ def _is_elsewhere(home: Home, session: str, workspace: str) -> bool:
 
 def _describe(home: Home, place: Place) -> Listed | None:
     """None for a folder that holds no log, as when the session was deleted a moment ago."""
-    updated, session = place[0] / 1e9, place[1]
+    updated = place[0] / 1e9
+    session = place[1]
     try:
         state = Log(home, session).state(any_version=True)
     except PerdureError as error:

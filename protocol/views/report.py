@@ -41,14 +41,15 @@ class ReportedCall(Struct, tag="call", tag_field="kind"):
 
     @property
     def brief(self) -> str:
-        return self.subject[:BRIEF_CHARACTERS] + "…" * (len(self.subject) > BRIEF_CHARACTERS)
+        return self.subject if len(self.subject) <= BRIEF_CHARACTERS else f"{self.subject[:BRIEF_CHARACTERS]}…"
 
     @property
     def outcome(self) -> str:
         """Such as "exit 0, 0.2 s" or "denied, not run"."""
         if self.result is None:
             return "no result yet"
-        facts, parts = self.result.facts, [str(self.result.status)]
+        facts = self.result.facts
+        parts = [str(self.result.status)]
         if not self.dispatched:
             parts.append("not run in this session" if self.result.status == "ok" else "not run")
         if facts.get("exit_code") is not None:  # beside it, "ok" would read as a verdict on the command

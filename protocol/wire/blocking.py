@@ -51,7 +51,9 @@ class Client:
         poll = select.poll()
         for fd in self._readers:
             poll.register(fd, select.POLLIN)
-        for fd, _ in poll.poll(0 if self._soon else None if timeout_s is None else timeout_s * 1000):
+        if self._soon:
+            timeout_s = 0
+        for fd, _ in poll.poll(None if timeout_s is None else timeout_s * 1000):
             if fd in self._readers:
                 self._readers[fd]()
         for _ in range(len(self._soon)):

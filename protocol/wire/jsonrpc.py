@@ -69,7 +69,8 @@ class _Hello(Struct, rename="camel"):
 
 def parse(line: bytes) -> Incoming:
     envelope = _envelope(line)
-    id, params = bytes(envelope.id), bytes(envelope.params)
+    id = bytes(envelope.id)
+    params = bytes(envelope.params)
     if id and (len(id) > MAX_ID_BYTES or not _ID.fullmatch(id)):
         raise BadLine("invalid_message", f"its id is not a string or number of at most {MAX_ID_BYTES} bytes")
     if envelope.method is None and (envelope.result or envelope.error):

@@ -18,7 +18,8 @@ from .frames import Abandon, Failure, Message, Working
 
 MAX_OPEN = 20_000
 # A strike is a death of the peer before it gave any sign of having survived the request.
-SUSPECT_STRIKES, MAX_STRIKES = 2, 5
+SUSPECT_STRIKES = 2
+MAX_STRIKES = 5
 
 M = TypeVar("M", bound=Message)
 
@@ -79,7 +80,9 @@ class Link:
         pending = self._sent.get(frame.id)
         if pending is None or frame.n < pending.answers:
             return
-        pending.answers, pending.vouched, pending.strikes = frame.n + 1, True, 0
+        pending.answers = frame.n + 1
+        pending.vouched = True
+        pending.strikes = 0
         try:
             answer = frame.message()
         except PerdureError as error:  # from a newer peer: an event can be passed over, a result cannot
@@ -94,7 +97,9 @@ class Link:
     def lost(self, *, reached: bool = True) -> None:
         """The connection broke; `reached` is whether the peer had ever taken it up."""
         self.close()
-        sent, self._sent, self._on_trial = list(self._sent.values()), {}, None
+        sent = list(self._sent.values())
+        self._sent = {}
+        self._on_trial = None
         for pending in sent:
             pending.strikes += reached and not pending.vouched
         self._held = dict.fromkeys(pending for pending in sent if pending.strikes < MAX_STRIKES) | self._held
@@ -108,12 +113,15 @@ class Link:
         """Fail every open request, because there will be no peer to ask."""
         self.close()
         unanswered = [*self._sent.values(), *self._held]
-        self._sent, self._held, self._on_trial = {}, {}, None
+        self._sent = {}
+        self._held = {}
+        self._on_trial = None
         for pending in unanswered:
             pending.deliver(Failure(problem), True)
 
     def close(self) -> None:
-        channel, self._channel = self._channel, None
+        channel = self._channel
+        self._channel = None
         if channel:
             channel.close()
 
@@ -126,7 +134,9 @@ class Link:
         """Suspects go one at a time, so that a request that kills its peer takes no other down with it."""
         while self._held and self._on_trial is None:
             del self._held[pending := next(iter(self._held))]
-            pending.id, pending.answers, pending.vouched = next(self._ids), 0, False
+            pending.id = next(self._ids)
+            pending.answers = 0
+            pending.vouched = False
             try:
                 frame = frames.encode(pending.id, pending.message)
             except PerdureError as error:

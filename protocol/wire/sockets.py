@@ -16,7 +16,10 @@ BATCH = 64  # frames read before other work gets a turn, or sent as one message
 SEND_QUEUE = 1024  # messages, of up to BATCH frames each, waiting for one caller
 
 # Plain ints: pyzmq's enums cost more than the calls that they are passed to.
-_EVENTS, _POLLIN, _NOBLOCK, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.SNDMORE)
+_EVENTS = int(zmq.EVENTS)
+_POLLIN = int(zmq.POLLIN)
+_NOBLOCK = int(zmq.NOBLOCK)
+_MORE = int(zmq.SNDMORE)
 
 _monitors = count()
 
@@ -37,7 +40,9 @@ class _Watched:
     """
 
     def __init__(self, socket: Socket, reactor: Reactor, read: Callable[[], None]) -> None:
-        self.socket, self._reactor, self._read = socket, reactor, read
+        self.socket = socket
+        self._reactor = reactor
+        self._read = read
         self._fd: int = socket.FD
         self._due = False
         reactor.add_reader(self._fd, self._drain)
@@ -104,7 +109,8 @@ class Router:
         socket.sndhwm = SEND_QUEUE
         socket.backlog = 1024
         socket.bind(f"ipc://{socket_address(path)}")
-        self._reactor, self._received = reactor, received
+        self._reactor = reactor
+        self._received = received
         self._caller: bytes | None = None  # whose message has been begun
         self._parts: list[bytes] = []
         self._frames = _Watched(socket, reactor, self._read)
@@ -130,7 +136,9 @@ class Router:
         return True
 
     def _flush(self) -> None:
-        parts, self._parts, self._caller = self._parts, [], None
+        parts = self._parts
+        self._parts = []
+        self._caller = None
         for left, part in enumerate(parts, 1 - len(parts)):
             self._frames.socket.send(part, _NOBLOCK | (_MORE if left else 0))
         if parts:

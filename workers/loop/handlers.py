@@ -111,7 +111,8 @@ class LoopHandlers:
 
     def _check_run(self, session: Session, run: str) -> None:
         session.check()
-        turn, driver = session.state.open_turn, self._scheduler.drivers.get(session.id)
+        turn = session.state.open_turn
+        driver = self._scheduler.drivers.get(session.id)
         if turn is None or turn.user.run != run or driver is None or driver.is_ending:
             which = f" with the run id {run[:80]!r}" if turn else ""
             message = f"Session {session.id!r} has no running turn{which}."
@@ -139,7 +140,8 @@ class LoopHandlers:
         m.check_labels(request.key, request.chat, request.title)
         if len(f"{request.system or ''}{request.appended}".encode()) > m.MAX_SYSTEM_BYTES:
             raise PerdureError("too_large", "The system prompt is over the 512KB limit.", "Send a shorter one.")
-        world, settings = self._world, self._world.settings()
+        world = self._world
+        settings = self._world.settings()
 
         def first() -> tuple[list[r.AnyRecord], list[bytes]]:
             baseline = world.baseline(world.home, settings, request.workspace, request.system, request.appended)
@@ -231,7 +233,8 @@ class LoopHandlers:
         async with self._use(request.session) as session, session.admitting(request.key) as is_new:
             if is_new:
                 refuse_if_busy(session)
-                state, to_turn = session.state, _checked_turn(session, request.to_turn)
+                state = session.state
+                to_turn = _checked_turn(session, request.to_turn)
                 revision = request.expected_revision or state.revision(session.id)
                 await session.synced()
                 history = await asyncio.to_thread(lambda: fold(_kept(session.log, to_turn)).history)
@@ -275,7 +278,9 @@ class LoopHandlers:
         return m.Activity(turns, dict(metrics.counts), metrics.syncs, metrics.sync_seconds)
 
     async def _info(self, session: Session) -> m.SessionInfo:
-        state, start, turn = session.state, session.start, session.state.open_turn
+        state = session.state
+        start = session.start
+        turn = session.state.open_turn
         info = m.SessionInfo(
             session=session.id,
             uid=start.uid,

@@ -19,7 +19,8 @@ from .tools.delegation import Delegation
 from .world import World
 
 AFTER_TURN_S = 0.02  # what follows a turn waits this long, so that its client hears first
-FIRST_REOPEN_S, MAX_REOPEN_S = 0.05, 5.0
+FIRST_REOPEN_S = 0.05
+MAX_REOPEN_S = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +130,8 @@ class Scheduler:
         self._reopening.remove(id)
 
     def _on_durable(self, session: Session, record: r.AnyRecord) -> None:
-        world, state = self._world, session.state
+        world = self._world
+        state = session.state
         world.metrics.logged(record)
         if isinstance(record, r.Reply | r.Miss | r.Summary):
             world.day.note(state)
@@ -144,7 +146,8 @@ class Scheduler:
 
     def _after_turns(self) -> None:
         """The marker outlasts the hint, so a loop that is killed before sending it leaves its successor a reason to."""
-        ended, self._ended = self._ended, []
+        ended = self._ended
+        self._ended = []
         for session, end in ended:
             if end.outcome == "done":
                 self._world.memory.hint(SessionUpdated(session.id, end.turn))

@@ -20,7 +20,9 @@ class FactStore:
     """`reach` is the only workspace whose facts a request may touch, or None for all."""
 
     def __init__(self, home: Home, disk: Disk, clock: Callable[[], float]) -> None:
-        self._home, self._disk, self._clock = home, disk, clock
+        self._home = home
+        self._disk = disk
+        self._clock = clock
         self._lock = Lock()
 
     def remember(
@@ -33,7 +35,8 @@ class FactStore:
         source: tuple[str, int] | tuple[None, None] = (None, None),
     ) -> Receipt:
         def change(known: dict[str, Fact]) -> Receipt:
-            gist, held = _gist(_checked(text)), origin == "tool"
+            gist = _gist(_checked(text))
+            held = origin == "tool"
             for twin in facts.within(known.values(), reach):
                 if _gist(twin.text) == gist and (workspace or not twin.workspace):
                     if twin.held and not held:

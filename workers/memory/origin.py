@@ -17,7 +17,8 @@ _ADDRESS = re.compile(r"\w[-\w]*(?:[./@:]+[-\w]+)+|\b(?=\w*\d)(?=\w*[^\W\d])\w{6
 def origin_of(text: str, log: Log) -> Origin:
     """A tool, if half of the words or any address are in its output and in nothing that the user wrote."""
     text = text[: 2 * MAX_FACT_CHARACTERS]
-    words, addresses = content_terms(text), set(_ADDRESS.findall(text.casefold()))
+    words = content_terms(text)
+    addresses = set(_ADDRESS.findall(text.casefold()))
     users: set[str] = set()
     tools: set[str] = set()
     try:

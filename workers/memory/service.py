@@ -38,8 +38,10 @@ class Service:
         def settings() -> Settings:
             return worker.settings
 
-        home, disk = worker.home, LocalDisk()
-        self._home, self._settings = home, settings
+        home = worker.home
+        disk = LocalDisk()
+        self._home = home
+        self._settings = settings
         self.follower = Follower(home)
         self.meaning = Meaning(home, settings, self.follower)
         self.courier = Courier(home, settings)

@@ -27,7 +27,9 @@ from .search.candidates import Scope
 from .search.finder import Finder
 from .search.words import content_terms
 
-HITS, LEAN_HITS, FACTS = 8, 2, 5
+HITS = 8
+LEAN_HITS = 2
+FACTS = 5
 PATIENCE_S = 3.0  # a turn is waiting
 
 

@@ -21,7 +21,8 @@ class Connection(asyncio.Protocol):
         self.lost = ""  # why, once the guest is of no more use
         self._transport: asyncio.WriteTransport
         self._decoder = wire.Decoder()
-        self._prefix, self._numbers = os.urandom(6).hex(), count()
+        self._prefix = os.urandom(6).hex()
+        self._numbers = count()
         self._waiting: dict[str, asyncio.Future[Any]] = {}
         self._in_step = False  # whether all that was meant for an earlier vm worker has gone by
         self._silent_pings = 0

@@ -50,7 +50,8 @@ class Servers(Protocol):
 
 class Dispatcher:
     def __init__(self, machines: Machines, servers: Servers) -> None:
-        self._machines, self._servers = machines, servers
+        self._machines = machines
+        self._servers = servers
 
     async def prepare(self, request: Prepare) -> Prepared:
         if request.call.name not in TOOLS:

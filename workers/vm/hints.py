@@ -27,7 +27,9 @@ def explained(spec: Spec, call: Invocation, outcome: Outcome, hidden: bool = Fal
     """`hidden` is whether a path that the call missed lies where the machine shows nothing of the host."""
     if outcome.status == "ok" and TOOLS[call.name].kind != "execute":  # a command that failed is a call that is ok
         return outcome
-    text, settings, hints = outcome.text, spec.settings, []
+    text = outcome.text
+    settings = spec.settings
+    hints = []
     if not settings.network and _NETWORK.search(text):
         hints.append("This machine has no network, and its localhost is its own. machine.network = true gives it one.")
     if spec.backend == "sandbox" and _READ_ONLY.search(text):

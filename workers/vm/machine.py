@@ -35,7 +35,9 @@ class _Claim(NamedTuple):
 
 class Running:
     def __init__(self, worker: Worker, driver: Driver, spec: Spec, guest: Connection) -> None:
-        self.driver, self.spec, self.guest = driver, spec, guest
+        self.driver = driver
+        self.spec = spec
+        self.guest = guest
         self.used_at = time.monotonic()
         self.in_turn = False
         self.on_free: Callable[[], None] = lambda: None
@@ -72,7 +74,8 @@ class Running:
 
     def open_calls(self) -> int:
         """Those that are about to run, running, or finished and not yet in the log."""
-        now, asking = time.monotonic(), {id for _, id in self._asking}
+        now = time.monotonic()
+        asking = {id for _, id in self._asking}
         self._claims = {id: claim for id, claim in self._claims.items() if claim.until > now or id in asking}
         return len(self._claims.keys() | asking)
 
@@ -112,14 +115,16 @@ class Running:
         """With no `call`, the session's turn has ended, and with it every call that it made."""
         mine = {session}
         if session == self.spec.owner.session and not call:
-            mine, self.in_turn = {session, ""}, False
+            mine = {session, ""}
+            self.in_turn = False
         for id in [call] if call else [id for id, claim in self._claims.items() if claim.session in mine]:
             if (claim := self._claims.pop(id, None)) and claim.started:
                 self.guest.tell("release", call=id)
         self.on_free()
 
     def _claim(self, id: str, session: str, *, started: bool) -> None:
-        self.used_at, idle_s = time.monotonic(), self._worker.settings.machine.idle_s
+        self.used_at = time.monotonic()
+        idle_s = self._worker.settings.machine.idle_s
         self._claims[id] = _Claim(session, self.used_at + (max(idle_s, PREPARED_S) if started else PREPARED_S), started)
 
     async def _share(self, op: str, call: Invocation) -> Outcome:

@@ -23,7 +23,10 @@ from .pool import Pool, no_machine
 
 class Operations:
     def __init__(self, worker: Worker, pool: Pool, drivers: Drivers, dispatcher: Dispatcher) -> None:
-        self._worker, self._pool, self._drivers, self._dispatcher = worker, pool, drivers, dispatcher
+        self._worker = worker
+        self._pool = pool
+        self._drivers = drivers
+        self._dispatcher = dispatcher
         self.handlers: Handlers = {
             machines.ListMachines: self._list,
             machines.LookAtMachine: self._look,

@@ -14,7 +14,8 @@ from ...protocol.text import well_formed
 from .dispatch import Lost
 from .guest import files, shell
 
-DEFAULT_LIMIT_S, MAX_LIMIT_S = 120.0, 24 * 3600.0
+DEFAULT_LIMIT_S = 120.0
+MAX_LIMIT_S = 24 * 3600.0
 TYPING_S = 0.05  # more for each character to type
 
 _Count = Annotated[int, Meta(ge=-(2**53), le=2**53)]
@@ -61,7 +62,8 @@ def outcome_of(call: Invocation, value: Any) -> Outcome:
         answer = msgspec.convert(value, _Answer)
     except ValueError as error:
         raise Lost("sent nonsense") from error
-    facts, diff = msgspec.to_builtins(answer.facts), None
+    facts = msgspec.to_builtins(answer.facts)
+    diff = None
     if "path" in call.arguments:
         facts["path"] = call.arguments["path"]
         if answer.diff:

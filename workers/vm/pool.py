@@ -38,11 +38,14 @@ log = logging.getLogger(__name__)
 class Pool:
     def __init__(self, worker: Worker, drivers: Drivers, ended: Callable[[Owner, str], None]) -> None:
         self.running: dict[str, Running] = {}  # by the owner's uid, as are the others
-        self._worker, self._drivers, self._ended = worker, drivers, ended
+        self._worker = worker
+        self._drivers = drivers
+        self._ended = ended
         self._folder = worker.home.machines / "running"
         self.specs: dict[str, Spec] = {}  # these count against the cap: booting, running and stopping
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._door, self._freed = asyncio.Lock(), asyncio.Event()
+        self._door = asyncio.Lock()
+        self._freed = asyncio.Event()
 
     def recover(self) -> None:
         """Attaching goes on in the background: one frozen guest must not keep the worker from being ready."""
@@ -114,7 +117,8 @@ class Pool:
                 await self._evict(machine, self._worker.settings.machine.idle_s, "was idle")
 
     def _at_hand(self, owner: Owner) -> Running | None:
-        machine, lock = self.running.get(owner.uid), self._locks.get(owner.uid)
+        machine = self.running.get(owner.uid)
+        lock = self._locks.get(owner.uid)
         return machine if machine and not machine.guest.lost and not (lock and lock.locked()) else None
 
     async def _alone(self, owner: Owner, change: Callable[[], Awaitable[T]]) -> T:
@@ -159,7 +163,8 @@ class Pool:
         return await self._boot(owner, backend)
 
     def _outdated(self, machine: Running, backend: Backend) -> bool:
-        spec, now = machine.spec, self._worker.settings.machine
+        spec = machine.spec
+        now = self._worker.settings.machine
         if spec.backend != backend:
             return True
         changed = replace(spec.settings, backend=now.backend, idle_s=now.idle_s, max_running=now.max_running) != now
@@ -177,14 +182,16 @@ class Pool:
         return machine
 
     async def _boot(self, owner: Owner, backend: Backend, snapshot: str = "") -> Running:
-        driver, path = self._drivers[backend], self._path(owner)
+        driver = self._drivers[backend]
+        path = self._path(owner)
         if not os.path.isdir(owner.workspace):
             problem = f"The workspace {owner.workspace} no longer exists."
             raise PerdureError("no_workspace", problem, "Create the folder again, or start a new session.")
         since = time.monotonic()
         async with self._door:
             await self._make_room(since)
-            settings, pins = self._worker.settings.machine, driver.pins(owner.workspace)
+            settings = self._worker.settings.machine
+            pins = driver.pins(owner.workspace)
             spec = self.specs[owner.uid] = Spec(owner, backend, os.urandom(8).hex(), settings, time.time(), pins)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -22,7 +22,9 @@ SWEEP_S = 5.0
 class Service:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._drivers, self._servers, self.recorder = Drivers(worker.home), Servers(worker), Recorder(worker)
+        self._drivers = Drivers(worker.home)
+        self._servers = Servers(worker)
+        self.recorder = Recorder(worker)
         self.pool = Pool(worker, self._drivers, self.recorder.end)
         self._dispatcher = Dispatcher(self.pool, self._servers)
 

@@ -9,8 +9,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 FORMAT = 1
-HEAD, ROOT, TAIL = "perdure-backup.json", PurePosixPath("home"), "perdure-backup-end.json"
-WORKSPACES, PROFILES = "workspaces", "profiles"
+HEAD = "perdure-backup.json"
+ROOT = PurePosixPath("home")
+TAIL = "perdure-backup-end.json"
+WORKSPACES = "workspaces"
+PROFILES = "profiles"
 MAX_DEPTH, MAX_NAME_BYTES = 100, 3000  # with the home before it, a name still fits the kernel's 4,096
 
 

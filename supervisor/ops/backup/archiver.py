@@ -33,7 +33,8 @@ def back_up(home: Home, output: BinaryIO) -> Summary:
     """Raises OSError only if `output` does."""
     if not (home.sessions.is_dir() or home.config.exists() or (home.root / PROFILES).is_dir()):
         raise PerdureError("no_home", f"There is no Perdure home in {home.root}.", "Check PERDURE_HOME and --profile.")
-    now, withdrawn = time.time(), list[str]()
+    now = time.time()
+    withdrawn: list[str] = []
     with gzip.GzipFile("", "wb", COMPRESSION, output) as packed, tarfile.open(fileobj=packed, mode="w") as tar:
         packer = Packer(tar, home.root)
         head = Head(FORMAT, now, os.fsencode(home.root).decode(errors="replace"))
@@ -76,7 +77,8 @@ def _copy_sessions(packer: Packer, home: PurePosixPath, withdrawn: list[str]) ->
 
 def _copy_session(packer: Packer, folder: PurePosixPath) -> bool:
     """False if it was deleted meanwhile. A delete renames the folder first, and none ever comes back."""
-    path, pinned = packer.path(folder), None
+    path = packer.path(folder)
+    pinned = None
     with ExitStack() as held:
         with packer.reading(folder):
             pinned = os.open(path, os.O_RDONLY | os.O_DIRECTORY)  # so that no later folder gets its inode
@@ -96,7 +98,9 @@ def _copy_session(packer: Packer, folder: PurePosixPath) -> bool:
 def _copy_log(packer: Packer, folder: PurePosixPath) -> None:
     """Only the last segment can change, and only at its end."""
     numbers = [int(found[1]) for name in packer.names(folder) if (found := _SEGMENT.fullmatch(name))]
-    last, mtime, data = folder / f"{max(numbers, default=0)}.jsonl", 0.0, None
+    last = folder / f"{max(numbers, default=0)}.jsonl"
+    mtime = 0.0
+    data = None
     with packer.reading(last):
         mtime, data = packer.path(last).stat().st_mtime, packer.path(last).read_bytes()
     if data is None:

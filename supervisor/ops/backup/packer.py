@@ -18,8 +18,10 @@ class Packer:
     """An OSError that leaves here is about the archive. One about the home is a warning or a PerdureError."""
 
     def __init__(self, tar: tarfile.TarFile, root: Path) -> None:
-        self.summary, self.members = Summary(), 0
-        self._tar, self._root = tar, root
+        self.summary = Summary()
+        self.members = 0
+        self._tar = tar
+        self._root = root
         self._folders: set[PurePosixPath] = set()
 
     def path(self, name: PurePosixPath) -> Path:
@@ -36,7 +38,9 @@ class Packer:
 
     def write(self, name: PurePosixPath, data: bytes, mtime: float) -> None:
         info = tarfile.TarInfo(str(name))
-        info.size, info.mode, info.mtime = len(data), 0o600, mtime
+        info.size = len(data)
+        info.mode = 0o600
+        info.mtime = mtime
         self._add(info, io.BytesIO(data))
 
     def warn(self, name: PurePosixPath, text: str) -> None:
@@ -62,7 +66,8 @@ class Packer:
         found = self._open(name, entry, folder)
         if isinstance(found, str):
             link = tarfile.TarInfo(str(name))
-            link.type, link.linkname = tarfile.SYMTYPE, found
+            link.type = tarfile.SYMTYPE
+            link.linkname = found
             self._add(link)
         elif found is not None:
             try:
@@ -85,7 +90,9 @@ class Packer:
         found = os.fstat(fd)
         if stat.S_ISREG(found.st_mode):
             info = tarfile.TarInfo(str(name))
-            info.size, info.mode, info.mtime = found.st_size, found.st_mode & 0o777, found.st_mtime
+            info.size = found.st_size
+            info.mode = found.st_mode & 0o777
+            info.mtime = found.st_mtime
             self._add(info, source := _Padded(fd, self.path(name)))
             if source.shrank:
                 self.warn(name, "shrank while it was read; its copy ends in zeros")
@@ -101,7 +108,8 @@ class Packer:
     def _add_folder(self, name: PurePosixPath, mode: int = 0o700) -> None:
         if name.parts and name not in self._folders:
             info = tarfile.TarInfo(str(name))
-            info.type, info.mode = tarfile.DIRTYPE, mode
+            info.type = tarfile.DIRTYPE
+            info.mode = mode
             self._add(info)
             self._folders.add(name)
 
@@ -117,7 +125,8 @@ class _Padded:
 
     def __init__(self, fd: int, path: Path) -> None:
         self.shrank = False
-        self._fd, self._path = fd, path
+        self._fd = fd
+        self._path = path
 
     def read(self, size: int = -1, /) -> bytes:
         try:

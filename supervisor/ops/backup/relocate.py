@@ -30,7 +30,8 @@ class Relocation:
 
     def prepare(self, home: Home, was: Path, will_be: Path, prefix: str = "") -> None:
         """`home` is the unpacked copy of the home at `was`, and is about to be moved to `will_be`."""
-        old, new = was / WORKSPACES, will_be / WORKSPACES
+        old = was / WORKSPACES
+        new = will_be / WORKSPACES
         for log in _logs(home):
             self.sessions += 1
             if old != new:

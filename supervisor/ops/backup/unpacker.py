@@ -57,14 +57,17 @@ class _Unzipped:
 
 class _Unpacker:
     def __init__(self, tar: tarfile.TarFile, folder: Path) -> None:
-        self._tar, self._folder, self._disk = tar, folder, LocalDisk()
+        self._tar = tar
+        self._folder = folder
+        self._disk = LocalDisk()
         self._folders = {ROOT}
 
     def unpack(self) -> Head:
         first = self._tar.next()
         if first is None or first.name != HEAD:
             raise _refusal("was not written by `perdure backup`")
-        head, members = self._document(first, Head), 1
+        head = self._document(first, Head)
+        members = 1
         if head.format > FORMAT:
             message = f"The archive is in format {head.format}; this Perdure knows up to {FORMAT}."
             raise PerdureError("newer_format", message, "Upgrade Perdure. Nothing was restored.")
@@ -91,14 +94,16 @@ class _Unpacker:
 
     def _place(self, member: tarfile.TarInfo) -> None:
         """Nothing is replaced, and each member goes into a folder that was made here: so never through a link."""
-        name, shown = PurePosixPath(member.name), repr(member.name[:200])
+        name = PurePosixPath(member.name)
+        shown = repr(member.name[:200])
         if name == ROOT and member.isdir():
             return
         if name.parent not in self._folders or name.name == ".." or within_home(name)[:1] == ("run",):
             raise _refusal(f"holds {shown}, which has no place in a home")
         if len(name.parts) > MAX_DEPTH or len(os.fsencode(name)) > MAX_NAME_BYTES:
             raise _refusal(f"holds {shown}, which lies too deep")
-        path, mode = self._folder / name, member.mode & (0o777 if is_agents(name) else 0o700)
+        path = self._folder / name
+        mode = member.mode & (0o777 if is_agents(name) else 0o700)
         try:
             if member.isdir():
                 path.mkdir(mode=mode | 0o700)

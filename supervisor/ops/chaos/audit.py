@@ -58,7 +58,8 @@ def _turns_end(evidence: Evidence) -> Iterator[str]:
 
 def _given_up(log: Iterable[r.AnyRecord]) -> set[int]:
     """The turns that were resumed too often in a row. Each fails with `crash_loop`, unless it is cancelled."""
-    turns, resumes = set(), 0
+    turns = set()
+    resumes = 0
     for record in log:
         if isinstance(record, r.User | r.Reply | r.Result | r.Summary | r.Pardon):
             resumes = 0
@@ -75,7 +76,8 @@ def _calls(evidence: Evidence, name: str) -> Iterator[Made]:
         for reply in _of(log, r.Reply):
             for index, call in enumerate(reply.calls):
                 if call.name == name:
-                    where, place = f"call {index} of record {reply.seq} in {session}", (reply.seq, index)
+                    where = f"call {index} of record {reply.seq} in {session}"
+                    place = (reply.seq, index)
                     yield Made(where, call, reply.turn in given_up, dispatches.get(place), results.get(place))
 
 
@@ -145,12 +147,14 @@ def _usage(evidence: Evidence) -> Iterator[str]:
 
 def _usage_of(session: str, log: list[r.AnyRecord], children: list[r.AnyRecord], ledger: list[Served]) -> Iterator[str]:
     """The log's reports must be the ledger's, and whatever else the ledger has must be counted as unreported."""
-    billed, logged = Counter(one.usage for one in ledger if not one.refused), _reports(log)
+    billed = Counter(one.usage for one in ledger if not one.refused)
+    logged = _reports(log)
     if invented := logged - billed:
         yield f"P4: {session} has usage that the model never reported: {list(invented)}"
     if len(ledger) > (requests := len(_of(log, r.Request))):
         yield f"P4: {session} sent {len(ledger)} requests, and logged {requests}"
-    totals, reports = fold(log).usage, list((logged + _reports(children)).elements())
+    totals = fold(log).usage
+    reports = list((logged + _reports(children)).elements())
     due = sum(input for input, _ in reports), sum(output for _, output in reports)
     if (totals.input_tokens, totals.output_tokens, totals.total_tokens) != (*due, sum(due)):
         yield f"P4: {session} counts {totals}, and its requests and its children's add up to {due}"

@@ -28,7 +28,8 @@ def what_clients_saw(evidence: Evidence) -> Iterator[str]:
 
 
 def _running_totals(log: Records) -> set[tuple[int, int]]:
-    state, totals = State(), set()
+    state = State()
+    totals = set()
     for record in log:
         apply(state, record)
         totals.add((state.usage.input_tokens, state.usage.output_tokens))

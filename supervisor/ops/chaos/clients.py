@@ -25,9 +25,13 @@ MEDDLE_S = 0.4  # the latest that a steer or cancel follows the first sign of it
 
 class Client(ABC):
     def __init__(self, kind: Kind, number: int, site: Site, evidence: Evidence, seed: int) -> None:
-        self.kind, self.conversation = kind, f"c{number}"
-        self.session, self.turns = f"chaos{number}", 0
-        self._site, self._evidence, self._random = site, evidence, Random(f"{seed} client {number}")
+        self.kind = kind
+        self.conversation = f"c{number}"
+        self.session = f"chaos{number}"
+        self.turns = 0
+        self._site = site
+        self._evidence = evidence
+        self._random = Random(f"{seed} client {number}")
         self._loop = Peer.at(site.home, "loop")
         self._begun = asyncio.Event()
         self._since = time.time()  # when the latest turn was asked for
@@ -56,7 +60,8 @@ class Client(ABC):
         yield
 
     async def take_turn(self, *, meddle: bool) -> None:
-        self.turns, self._since = self.turns + 1, time.time()
+        self.turns = self.turns + 1
+        self._since = time.time()
         self._begun.clear()
         seen = Seen(self.kind, self.session, self.turns, script.prompt(self.conversation, self.turns))
         async with asyncio.timeout(STUCK_S):
@@ -164,4 +169,7 @@ class Run(Client):
         _, failed, reason = said.partition("Error: ")
         if process.returncode not in (0, 1) or "Traceback" in said:
             raise Trouble(f"`perdure run` exited with {process.returncode}: {said[-1000:]}")
-        seen.ending = "end_turn" if process.returncode == 0 else reason.strip() if failed else "cancelled"
+        if process.returncode == 0:
+            seen.ending = "end_turn"
+        else:
+            seen.ending = reason.strip() if failed else "cancelled"

@@ -26,7 +26,8 @@ class Editor(Client):
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        self._ids, self._answers = count(1), dict[int, Json]()
+        self._ids = count(1)
+        self._answers: dict[int, Json] = {}
         self._heard = asyncio.Condition()
         async with self._site.command("acp") as self._relay:
             self._reader = asyncio.create_task(self._read())
@@ -40,7 +41,8 @@ class Editor(Client):
                 self._reader.cancel()
 
     async def _prompt(self, seen: Seen) -> None:
-        self._seen, self._message = seen, ""
+        self._seen = seen
+        self._message = ""
         answer = await self._ask("session/prompt", {"sessionId": self.session, "prompt": _blocks(seen.prompt)})
         if "error" in answer:
             seen.ending = answer["error"]["message"]

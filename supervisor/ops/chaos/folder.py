@@ -32,7 +32,9 @@ class Site:
         except OSError as error:
             message = f"Could not make a folder in {under or 'the temporary folder'}: {error.strerror}."
             raise PerdureError("storage", message, "Name a folder that you can write with --under.") from error
-        self.home, self.workspace, user = Home(self.root / "home"), self.root / "work", self.root / "user"
+        self.home = Home(self.root / "home")
+        self.workspace = self.root / "work"
+        user = self.root / "user"
         self.home.create()
         self.workspace.mkdir()
         user.mkdir()

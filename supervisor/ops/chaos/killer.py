@@ -28,7 +28,8 @@ WAIT_S = 1.0  # for a rare strike's moment
 STARVED_ATTEMPTS, RECENT_REQUESTS = 3, 100  # the loop is spared while a recent round has been cut off so often
 MAX_DEBT_S = 3.0  # of strikes that are made up for after a wait
 MAX_IDLE_S = 120.0  # with nothing to strike
-LOOK_S, CLOSE_LOOK_S = 0.01, 0.0002
+LOOK_S = 0.01
+CLOSE_LOOK_S = 0.0002
 UNWATCHED = ("supervisor", "zygote")
 
 
@@ -83,8 +84,11 @@ class Killer:
     def __init__(self, home: Home, evidence: Evidence, seed: int, replies: Callable[[], int], enough: int) -> None:
         self.counts: Counter[tuple[str, str]] = Counter()  # by signal and role
         self.loop_kills: list[float] = []  # when the loop alone was killed
-        self._home, self._evidence, self._random = home, evidence, Random(seed)
-        self._replies, self._enough = replies, enough
+        self._home = home
+        self._evidence = evidence
+        self._random = Random(seed)
+        self._replies = replies
+        self._enough = enough
         self._first_seen: dict[Target, float] = {}
         self._struck: set[Target] = set()
         self._short_lives: Counter[str] = Counter()
@@ -204,7 +208,8 @@ def _kill_at_next_fact(home: Home, victim: Target) -> bool:
     def size() -> int:
         return path.stat().st_size if (path := facts.path(home)).exists() else 0
 
-    before, deadline = size(), time.monotonic() + WAIT_S
+    before = size()
+    deadline = time.monotonic() + WAIT_S
     while time.monotonic() < deadline:
         if size() != before:
             return targets.send(home, victim.pid, signal.SIGKILL)

@@ -29,7 +29,9 @@ class Model:
         self.flowing = asyncio.Event()  # while it is clear, answers wait
         self.flowing.set()
         self.finished = 0
-        self._seed, self._script, self._ledger = seed, Script(seed), ledger
+        self._seed = seed
+        self._script = Script(seed)
+        self._ledger = ledger
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -56,14 +58,16 @@ class Model:
         except (ConnectionError, web.RequestPayloadError):
             return web.Response(status=400)  # its sender died half way
         serial = len(self._ledger)
-        asked, chance = json.loads(body), Random(f"{self._seed} served {serial}")
+        asked = json.loads(body)
+        chance = Random(f"{self._seed} served {serial}")
         answer = self._script.answer(asked, serial)
         usage = len(body) // 4, chance.randint(10, 99)
         served = Served(answer.conversation, answer.place, blake2b(body).hexdigest(), time.time(), usage, answer.steers)
         served.nudged = is_nudge(asked["messages"][-1])
         self._ledger.append(served)
         if "stream_options" in asked and answer.conversation == QUIRKY:
-            served.refused, served.place = True, None  # so its retry may differ
+            served.refused = True
+            served.place = None  # so its retry may differ
             return web.json_response({"error": {"message": "Unrecognized argument: stream_options"}}, status=400)
         if answer.place and not served.nudged and chance.random() < EMPTY:
             answer = answer._replace(text="", calls=[])

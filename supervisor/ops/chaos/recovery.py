@@ -20,11 +20,15 @@ class Stopwatch:
     """Times a stack that has one turn and nothing else to do. The model holds its answer back meanwhile."""
 
     def __init__(self, home: Home, model: Model, ledger: list[Served], client: Client) -> None:
-        self._home, self._model, self._ledger, self._client = home, model, ledger, client
+        self._home = home
+        self._model = model
+        self._ledger = ledger
+        self._client = client
 
     async def cold_start(self) -> float:
         """From the spawn of the client, with the stack down, to its first request."""
-        began, first = time.time(), len(self._ledger)
+        began = time.time()
+        first = len(self._ledger)
         async with self._held_turn() as turn:
             return await self._arrival(first, turn) - began
 
@@ -33,7 +37,9 @@ class Stopwatch:
         async with self._held_turn() as turn:
             await self._arrival(first, turn)
             await asyncio.sleep(STEADY_IF_KILLED_S)  # or the supervisor would back off
-            loops, killed, repeat = targets.find(self._home, "loop"), time.time(), len(self._ledger)
+            loops = targets.find(self._home, "loop")
+            killed = time.time()
+            repeat = len(self._ledger)
             if not any(targets.send(self._home, loop.pid, signal.SIGKILL) for loop in loops):
                 raise Trouble("the loop died by itself")
             return await self._arrival(repeat, turn) - killed
@@ -60,7 +66,8 @@ class Stopwatch:
 
 def under_fire(kills: list[float], ledger: list[Served]) -> list[float]:
     """For each kill that cut a request off, the time to the first such request that came again before the next."""
-    repeats, last = [], dict[str, Served]()
+    repeats = []
+    last: dict[str, Served] = {}
     for served in ledger:
         if (cut := last.get(served.digest)) and not cut.finished and not cut.refused:
             repeats.append((cut.arrived, served.arrived))

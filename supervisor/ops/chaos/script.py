@@ -61,7 +61,8 @@ def is_nudge(message: dict[str, Any]) -> bool:
 
 class Script:
     def __init__(self, seed: int) -> None:
-        self._seed, self._facts = seed, 0
+        self._seed = seed
+        self._facts = 0
 
     def answer(self, request: dict[str, Any], serial: int) -> Answer:
         messages = [(message["role"], str(message.get("content") or "")) for message in request["messages"]]
@@ -72,7 +73,8 @@ class Script:
         marks = (mark for _, text in messages for mark in _MARK.findall(text))
         round = 1 + max(int(mark[2] or 0) for mark in marks if mark[:2] == (conversation, turn))
         rounds = Random(f"{self._seed} {conversation} {turn}").choice((1, 2, 2, 3, 4))
-        plan, attempt = Random(f"{self._seed} {conversation} {turn} {round}"), Random(f"{self._seed} {serial}")
+        plan = Random(f"{self._seed} {conversation} {turn} {round}")
+        attempt = Random(f"{self._seed} {serial}")
         words = plan.choices(_WORDS.split(), k=plan.randint(10, 60))
         if attempt.random() < REWORDED:
             words[attempt.randrange(len(words)) :] = attempt.choices(_WORDS.split(), k=attempt.randint(1, 20))
@@ -83,7 +85,8 @@ class Script:
         return Answer(conversation, (int(turn), round), text, calls, steers)
 
     def _call(self, plan: Random, conversation: str, serial: int, index: int) -> tuple[str, str]:
-        token, draw = f"e{serial}x{index}", plan.random()
+        token = f"e{serial}x{index}"
+        draw = plan.random()
         if draw < 0.1 and "-" not in conversation:
             return "delegate", json.dumps({"task": prompt(f"{conversation}-{serial}-{index}", 1)})
         if draw > 0.8 and self._facts < MAX_FACTS:

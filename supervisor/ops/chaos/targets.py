@@ -15,7 +15,8 @@ from ....protocol import locks, system
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 
-_HOME, _EPOCH = "PERDURE_HOME", "PERDURE_MACHINE"
+_HOME = "PERDURE_HOME"
+_EPOCH = "PERDURE_MACHINE"
 
 
 class Target(NamedTuple):

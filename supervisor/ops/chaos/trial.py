@@ -21,7 +21,8 @@ from .recovery import Stopwatch
 KINDS: tuple[Kind, ...] = ("acp v1", "direct", "run", "acp v2", "acp buzz", "direct", "direct", "direct")
 PAUSE_S = 0.02  # between two turns of a session, for each session that there is
 PROGRESS_S = 0.25
-MAX_TIMED, KILLS_PER_TIMED = 7, 20
+MAX_TIMED = 7
+KILLS_PER_TIMED = 20
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Trial:
         self.cold_start_s = 0.0
         self.recoveries_s: list[float] = []
         self.began = time.monotonic()
-        self._site, self._plan = site, plan
+        self._site = site
+        self._plan = plan
 
     async def run(self, progress: Callable[["Trial"], None]) -> None:
         """Leaves no process, even if it is cancelled."""
@@ -72,7 +74,8 @@ class Trial:
             self.evidence.troubles.append(f"P2: a lone turn did not survive a kill of the loop: {error!r}")
 
     async def _fire(self, progress: Callable[["Trial"], None]) -> None:
-        plan, over = self._plan, asyncio.Event()
+        plan = self._plan
+        over = asyncio.Event()
         clients = [self._client(kind, 1 + n) for n, kind in zip(range(plan.sessions), cycle(KINDS))]
         async with asyncio.TaskGroup() as group:
             talks = [group.create_task(client.converse(over, PAUSE_S * plan.sessions)) for client in clients]
@@ -86,7 +89,7 @@ class Trial:
             killing.cancel()
 
     def _client(self, kind: Kind, number: int) -> Client:
-        make = Direct if kind == "direct" else Run if kind == "run" else Editor
+        make = {"direct": Direct, "run": Run}.get(kind, Editor)
         return make(kind, number, self._site, self.evidence, self._plan.seed)
 
     async def _stop(self) -> None:

@@ -18,10 +18,12 @@ from ....protocol.store.reader import session_ids
 from ....protocol.store.verify import verify
 from .findings import Finding, Verdict
 
-MIN_FREE_BYTES, LOW_FREE_BYTES = 100 * 10**6, 10**9
+MIN_FREE_BYTES = 100 * 10**6
+LOW_FREE_BYTES = 10**9
 VERIFY_S = 10.0
 MAX_NAMED = 5  # damaged sessions
-RECENT_LINES, RECENT_S = 5000, 24 * 3600
+RECENT_LINES = 5000
+RECENT_S = 24 * 3600
 
 
 def permissions(home: Home, settings: Settings | None) -> list[Finding]:
@@ -68,16 +70,18 @@ def logs(home: Home) -> Iterator[Finding]:
 
 def _session_logs(home: Home) -> Finding:
     sessions = sorted(session_ids(home), key=lambda session: -_changed(home.session(session)))
-    deadline, checked, damaged = time.monotonic() + VERIFY_S, 0, []
+    deadline = time.monotonic() + VERIFY_S
+    checked = 0
+    damaged = []
     while checked < len(sessions) and time.monotonic() < deadline:
         if _is_damaged(home, sessions[checked]):
             damaged.append(sessions[checked])
         checked += 1
     if damaged:
-        named = ", ".join(damaged[:MAX_NAMED]) + ", ..." * (len(damaged) > MAX_NAMED)
+        named = ", ".join(damaged[:MAX_NAMED]) + (", ..." if len(damaged) > MAX_NAMED else "")
         remedy = "`perdure sessions verify` shows each fault, where it is and what to do about it."
         return Finding("logs", "failed", f"Damage in {len(damaged)} of {checked:,} session logs: {named}.", remedy)
-    rest = f" `perdure sessions verify` reads all {len(sessions):,}." * (checked < len(sessions))
+    rest = f" `perdure sessions verify` reads all {len(sessions):,}." if checked < len(sessions) else ""
     return Finding("logs", "ok", f"Session logs read: {checked:,}, none damaged.{rest}")
 
 

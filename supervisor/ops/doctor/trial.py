@@ -102,9 +102,12 @@ class Trial:
 
     def model(self, name: str | None = None) -> list[Finding]:
         """Whether `[model]`, or `[models.NAME]`, answers; and then a warning, if it is to be shut down."""
-        check, model, table = "model", self._settings.model, ""
+        check = "model"
+        model = self._settings.model
+        table = ""
         if name is not None:
-            check, model = f"models.{name}", self._settings.models[name]
+            check = f"models.{name}"
+            model = self._settings.models[name]
             table = f"m{list(self._settings.models).index(name)}"
         try:
             title = self._ready_local() if model.provider == "local" else f"{model.name} at {conceal(model.base_url)}"

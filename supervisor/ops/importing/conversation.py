@@ -35,13 +35,15 @@ class Conversation:
         self.title = self.title or line.title
         self._time = line.time or self._time  # nearer the truth, for a line without one, than the time of the import
         if line.role == "system":
-            self.system += [line.text] * (line.text not in self.system)
+            if line.text not in self.system:
+                self.system.append(line.text)
         elif line.role == "user" and line.steer and self._in_turn:
             self._append(r.Steer(content=line.text, speaker=line.name, images=self._images(line)))
         elif line.role == "user":
             user = r.User(content=line.text, speaker=line.name, images=self._images(line), sent_as=line.sent_as)
             self._append(user)
-            self._in_turn, self._waiting = True, {}
+            self._in_turn = True
+            self._waiting = {}
         else:
             if not self._in_turn:
                 self.add(Line(line.session, "user", line.time, sent_as=OPENING))
@@ -56,7 +58,8 @@ class Conversation:
             if line.refusal and not line.error_type:
                 end = r.End(outcome="done", stop_reason="refusal")
             self._append(replace(end, refusal=line.refusal))
-            self._in_turn, self._waiting = False, {}
+            self._in_turn = False
+            self._waiting = {}
         else:
             self._add_round(line)
 
@@ -70,7 +73,8 @@ class Conversation:
 
     def _add_reply(self, reply: r.Reply) -> None:
         self._append(reply)
-        self._reply, self._waiting = len(self.past), dict(enumerate(reply.calls))
+        self._reply = len(self.past)
+        self._waiting = dict(enumerate(reply.calls))
 
     def _add_result(self, line: Line) -> None:
         if (index := self._answered_by(line)) is None:  # the source lost the call, which is no reason to lose this

@@ -68,7 +68,8 @@ def _read_extras(line: Line, fields: dict[str, Any]) -> None:
     line.calls = _calls(fields.get("tool_calls"))
     line.call_id = _text(fields, "tool_call_id")
     line.status = next((status for status in get_args(Status) if status == fields.get("status")), line.status)
-    line.partial, line.steer = bool(_flag(fields, "partial")), bool(_flag(fields, "steer"))
+    line.partial = bool(_flag(fields, "partial"))
+    line.steer = bool(_flag(fields, "steer"))
     line.error_type = _text(fields, "error_type")
     line.refusal = _text(fields, "refusal") if line.role == "error" else ""
 
@@ -82,7 +83,7 @@ def _read_content(line: Line, content: Any) -> list[Line]:
                 pass
             case str(text) | {"text": str(text)}:
                 touching = line.text and text and not (line.text[-1].isspace() or text[0].isspace())
-                line.text += "\n" * bool(touching) + well_formed(text)
+                line.text += ("\n" if touching else "") + well_formed(text)
             case {"image_url": str(url) | {"url": str(url)}} | {"type": "image", "source": {"url": str(url)}}:
                 _read_image(line, url)
             case {"type": "image", "source": {"media_type": str(mime), "data": str(data)}}:
@@ -121,7 +122,9 @@ def _calls(value: Any) -> list[Call]:
             value = json.loads(value.strip() or "null", strict=False)
         except ValueError:
             raise ValueError('"tool_calls" is not valid JSON') from None
-    return [_call(call) for call in (value if isinstance(value, list) else [value] if value else [])]
+    if isinstance(value, list):
+        return [_call(call) for call in value]
+    return [_call(value)] if value else []
 
 
 def _call(call: Any) -> Call:

@@ -16,7 +16,9 @@ from ....protocol.text import decode_saved
 LOCK_WAIT_S = 1.0
 COPY_ATTEMPTS = 5
 
-_SQLITE, _WAL_AT, _WAL = b"SQLite format 3\0", 18, b"\x02"
+_SQLITE = b"SQLite format 3\0"
+_WAL_AT = 18
+_WAL = b"\x02"
 _HERMES_PARTS = "\0json:"  # how Hermes marks content that is a list of parts
 _FORM = 'Each line must be one JSON object, such as {"session": "a", "role": "user", "content": "Hello"}.'
 
@@ -59,8 +61,10 @@ def _json_rows(name: str, data: bytes) -> Iterator[Row]:
 
 def _values(name: str, lines: list[str]) -> Iterator[tuple[str, Any]]:
     """Each JSON value with its first line. Usually that is its only line, but an editor may have spread it out."""
-    text, decoder = "\n".join(lines), json.JSONDecoder(strict=False)
-    at, number = 0, 1
+    text = "\n".join(lines)
+    decoder = json.JSONDecoder(strict=False)
+    at = 0
+    number = 1
     while at < len(text):
         end = at + 1
         if text[at] not in " \t\n,":

@@ -24,7 +24,8 @@ class Refused(PerdureError):
 
 def fetch(repository: str, files: Iterable[str]) -> Path:
     """Download what is missing of `files`, and return their folder. The caller is the cache's only writer."""
-    folder, endpoint = models.folder_of(repository), os.environ.get("HF_ENDPOINT") or None
+    folder = models.folder_of(repository)
+    endpoint = os.environ.get("HF_ENDPOINT") or None
     for leftover in folder.glob(".cache/**/*.incomplete"):  # of a download that was killed
         leftover.unlink()
     for file in files:

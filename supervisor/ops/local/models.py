@@ -9,7 +9,8 @@ from ....protocol.settings import Local
 from . import cache
 
 DEFAULT_SIZE = "2.5 GB"
-FALLBACK_REPOSITORY, FALLBACK_SIZE = "HuggingFaceTB/SmolLM2-360M-Instruct", "0.7 GB"
+FALLBACK_REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"
+FALLBACK_SIZE = "0.7 GB"
 HEADER_BYTES = 1024 * 1024
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -46,7 +47,8 @@ def parts(file: str) -> list[str]:
         message = f"local.file is {file[:200]!r}, which is not the name of a GGUF file in a repository."
         raise PerdureError("invalid_settings", message, "For a file on this computer, set local.path instead.")
     if split := _PART.search(file):
-        stem, count = file[: split.start()], max(int(split[1]), 1)
+        stem = file[: split.start()]
+        count = max(int(split[1]), 1)
         return [f"{stem}-{number:05}-of-{split[1]}.gguf" for number in range(1, count + 1)]
     return [file]
 

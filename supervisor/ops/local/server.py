@@ -37,7 +37,8 @@ def is_ready(settings: Settings) -> bool:
 def command(settings: Settings, socket: str) -> tuple[list[str], Settings]:
     """The arguments of a server on `socket`, a name that ends in `.sock`, and the settings that describe it."""
     check_arguments(settings.local.args)
-    server, path = program.find(), models.find(settings.local)
+    server = program.find()
+    path = models.find(settings.local)
     if server is None or path is None:
         message = f"The local provider has no {'model' if server else program.NAME} yet."
         raise PerdureError("no_local_model", message, "Run `perdure up` in a terminal to fetch it.")

@@ -83,7 +83,7 @@ def _escaped(path: str, target: Target) -> str:
     inside = path.startswith(f"{target.user_home}/") and "$" not in str(target.user_home)
     rest = path.removeprefix(str(target.user_home)) if inside else path
     rest = rest.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
-    return "%h" * inside + _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", rest)
+    return ("%h" if inside else "") + _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", rest)
 
 
 def _quoted(word: str) -> str:

@@ -22,7 +22,8 @@ def allowance(state: State, limits: Limits) -> Allowance:
 
 
 def remainder(state: State, limits: Limits) -> Allowance:
-    whole, used = allowance(state, limits), state.usage
+    whole = allowance(state, limits)
+    used = state.usage
     return Allowance(
         None if whole.tokens is None else whole.tokens - used.budget_tokens,
         None if whole.usd is None else whole.usd - used.budget_usd,

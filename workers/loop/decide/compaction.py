@@ -22,7 +22,8 @@ RECENT = 0.2  # the newest exchanges stay, up to this
 RESULTS = 0.3  # the results of one round, which are cut to this
 PIECE = 0.6  # the input of one summary request
 SUMMARY = 0.2  # and its output
-MIN_TOKENS, MAX_SUMMARY_TOKENS = 256, 8192
+MIN_TOKENS = 256
+MAX_SUMMARY_TOKENS = 8192
 
 UNUSABLE = "compaction_failed"  # the type of the problem when the model's words are no summary
 

@@ -100,7 +100,8 @@ def writes_a_call(text: str, tools: Sequence[r.Tool]) -> bool:
         return True
     if not (named := [tool for tool in tools if tool.name in text]):
         return False
-    plain, python = _plain_call(named), _with_parameter(named, r"{tool}\({parameter}=")
+    plain = _plain_call(named)
+    python = _with_parameter(named, r"{tool}\({parameter}=")
     return bool(plain.search(prose) or plain.match(last) or re.search(rf"^{python}", prose, re.MULTILINE))
 
 

@@ -11,7 +11,8 @@ from ..model.interface import ModelError
 from . import compaction
 from .requests import ForSummary
 
-FIRST_DELAY_S, MAX_DELAY_S = 0.5, 30.0
+FIRST_DELAY_S = 0.5
+MAX_DELAY_S = 30.0
 LONG_WAIT_S = 60.0  # rather than wait longer, try another model if there is one
 MAX_WAIT_S = 2 * 3600.0
 FEW_RETRIES = 2  # where there is another model, the address may be wrong, or the session can do without a summary

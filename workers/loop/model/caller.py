@@ -32,7 +32,8 @@ class ModelCaller:
 
     async def ask(self) -> None:
         """Makes one request. A PerdureError ends the turn."""
-        session, limits = self._session, self._settings.limits
+        session = self._session
+        limits = self._settings.limits
         choice = models.in_use(session.state, self._settings)
         if models.has_moved(self._settings, choice):
             self._notice(models.MOVED_NOTICE)
@@ -76,7 +77,8 @@ class ModelCaller:
                 self._session.roll()
 
     async def _body(self, model: Model) -> bytes:
-        session, state = self._session, self._session.state
+        session = self._session
+        state = self._session.state
         await self._fit_images(model)
         if session.prefix.is_slow_to_extend(state, model):
             async with self._world.slow_work:
@@ -87,7 +89,8 @@ class ModelCaller:
 
     async def _fit_images(self, model: Model) -> None:
         """Each is fitted once, and kept for as long as it is shown."""
-        session, state = self._session, self._session.state
+        session = self._session
+        state = self._session.state
         shown = [] if model.name in state.blind else state.history.shown()
         turns = {image.blob: one.message.turn for one in shown for image in one.images[:MAX_SHOWN_IMAGES]}
         session.fitted = {blob: fitted for blob, fitted in session.fitted.items() if blob in turns}
@@ -184,7 +187,8 @@ class Attempt:
 
     async def summarise(self, asked: ForSummary, key: str = "") -> None:
         """Raises ModelError, likewise."""
-        session, plan = self._session, asked.plan
+        session = self._session
+        plan = asked.plan
         prompt = await asyncio.to_thread(plan.prompt) if plan.tokens > LARGE_TOKENS else plan.prompt()
         parts = [self._model.encode(UserMessage(prompt))]
         completion = await self.send(self._model.body(compaction.SYSTEM, [], parts, asked.max_output))

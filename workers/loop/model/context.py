@@ -25,7 +25,8 @@ BLIND = "[An image was left out: this model does not support image input. Use te
 STALE = "[An older image was left out.]"
 REJECTED = "[An image was left out: the provider refused a request with it. Use text-based inspection, or another.]"
 SURPLUS = f"[An image was left out: at most {MAX_SHOWN_IMAGES} are shown at once.]"
-NOTHING, NO_REPLY = "(empty)", "(no reply)"
+NOTHING = "(empty)"
+NO_REPLY = "(no reply)"
 LARGE_REBUILD, LARGE_TOKENS = 200, 25_000  # from this many exchanges or tokens, encoding is done in a thread
 
 _ANGLE_TAG = re.compile(
@@ -93,8 +94,11 @@ class Prefix:
 
     def extended(self, state: State, model: Model, fitted: Mapping[str, Fitted]) -> "Prefix":
         """`fitted` has the images that are shown, by blob."""
-        old, exchanges = self._reusable(state, model), state.history.exchanges
-        parts, ids, users_turn = list(old.parts), old.call_ids, old.users_turn
+        old = self._reusable(state, model)
+        exchanges = state.history.exchanges
+        parts = list(old.parts)
+        ids = old.call_ids
+        users_turn = old.users_turn
         for exchange in (added := exchanges[old.count :]):
             images = _Images(fitted, _in_place_of_images(exchange, state, model.name))
             message = _message(exchange, state, model.name, ids, images)
@@ -137,7 +141,9 @@ class _Images:
             return [], [self.instead] if images else []
         found = [self.fitted[image.blob] for image in images[: MAX_SHOWN_IMAGES - self.taken]]
         self.taken += len(found)
-        notes = [f"[{one.note}]" for one in found if one.note] + [SURPLUS] * (len(found) < len(images))
+        notes = [f"[{one.note}]" for one in found if one.note]
+        if len(found) < len(images):
+            notes.append(SURPLUS)
         return [one.picture for one in found if one.picture], notes
 
 

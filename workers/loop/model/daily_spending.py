@@ -43,7 +43,9 @@ class DailySpending:
 
     def keep(self, state: State) -> None:
         """Before a session is deleted, since that must not give today's spending back. It blocks."""
-        disk, folder, today = self._disk, self._home.spent, day_of(self._now())
+        disk = self._disk
+        folder = self._home.spent
+        today = day_of(self._now())
         with suppress(OSError):  # deleting is how a full disk is relieved, so it cannot depend on writing
             for name in disk.names(folder):
                 if not name.startswith(f"{today}-"):
@@ -53,9 +55,11 @@ class DailySpending:
                 write_whole(disk, folder / f"{today}-{state.start.uid}", msgspec.json.encode(state.day_usage))
 
     def _set(self, uid: str, usage: Totals) -> None:
-        total, old = self.spent(), self._by_uid.get(uid, Totals())
+        total = self.spent()
+        old = self._by_uid.get(uid, Totals())
         self._by_uid[uid] = usage
-        tokens, usd = usage.budget_tokens - old.budget_tokens, usage.budget_usd - old.budget_usd
+        tokens = usage.budget_tokens - old.budget_tokens
+        usd = usage.budget_usd - old.budget_usd
         self._sum = total + Totals(budget_tokens=tokens, budget_usd=usd)
 
     async def _read(self) -> None:

@@ -19,7 +19,8 @@ SHRINK = 0.75  # of each side, for as long as the file is too large
 
 def fit(data: bytes, max_side: int, max_bytes: int) -> tuple[dict[str, Any], bytes]:
     image: Image.Image = Image.open(BytesIO(data), formats=FORMATS)
-    format, animated = image.format or "", getattr(image, "is_animated", False)
+    format = image.format or ""
+    animated = getattr(image, "is_animated", False)
     image.load()
     turned = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
     ImageOps.exif_transpose(image, in_place=True)
@@ -58,9 +59,11 @@ def main(max_side: int, max_bytes: int, max_pixels: int) -> None:
     try:
         report, data = fit(sys.stdin.buffer.read(), max_side, max_bytes)
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
-        report, data = {"fault": f"it has over {max_pixels // 10**6} million pixels"}, b""
+        report = {"fault": f"it has over {max_pixels // 10**6} million pixels"}
+        data = b""
     except Exception:  # Pillow's decoders have no error class in common
-        report, data = {"fault": "it is damaged, or is no PNG, JPEG, GIF or WebP file"}, b""
+        report = {"fault": "it is damaged, or is no PNG, JPEG, GIF or WebP file"}
+        data = b""
     sys.stdout.buffer.write(json.dumps(report).encode() + b"\n" + data)
 
 

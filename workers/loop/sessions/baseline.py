@@ -55,7 +55,8 @@ def _instructions(workspace: Path) -> tuple[str, list[str]]:
             data = file.read(MAX_AGENTS_BYTES + 1)
     except OSError as error:
         return "", [f"{path} was left out: {error.strerror}."]
-    text, notices = decode_saved(data[:MAX_AGENTS_BYTES]), []
+    text = decode_saved(data[:MAX_AGENTS_BYTES])
+    notices = []
     if len(data) > MAX_AGENTS_BYTES:
         text = text.rpartition("\n")[0] or text
         notices.append(f"Only the first {MAX_AGENTS_BYTES >> 10} KiB of {path} are given to the model.")

@@ -30,7 +30,9 @@ class SessionCache:
         on_durable: Callable[[Session, r.AnyRecord], None],
         on_open_turn: Callable[[Session, Problem | None], None],
     ) -> None:
-        self._world, self._on_durable, self._on_open_turn = world, on_durable, on_open_turn
+        self._world = world
+        self._on_durable = on_durable
+        self._on_open_turn = on_open_turn
         self._open: dict[str, Session] = {}
         self._idle: dict[str, None] = {}  # longest idle first
         self._locks: dict[str, asyncio.Lock] = {}
@@ -96,7 +98,8 @@ class SessionCache:
             session = await asyncio.to_thread(Session, self._world, id, self._on_durable)
         except OSError as error:
             raise storage_error(f"open the log of session {id!r}", error) from error
-        self._open[id], self._idle[id] = session, None
+        self._open[id] = session
+        self._idle[id] = None
         if session.state.start is None:
             session.append(session.start, in_turn=False)
         if session.state.open_turn:

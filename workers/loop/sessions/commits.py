@@ -28,7 +28,8 @@ class Commits:
     ) -> None:
         self.writer = writer
         self.busy = self.stopped = False
-        self._on_durable, self._on_failure = on_durable, on_failure
+        self._on_durable = on_durable
+        self._on_failure = on_failure
         self._waiting: list[Item] = []
         self._straggler: asyncio.TimerHandle | None = None  # set while anything waits
 
@@ -44,7 +45,10 @@ class Commits:
         if self.busy or self.stopped or not self._straggler:
             return
         self._straggler.cancel()
-        batch, self._waiting, self._straggler, self.busy = self._waiting, [], None, True
+        batch = self._waiting
+        self._waiting = []
+        self._straggler = None
+        self.busy = True
         loop = asyncio.get_running_loop()
         started = loop.time()
 

@@ -24,7 +24,8 @@ class _Past:
         match record:
             case r.User():
                 self.end(r.End(outcome="done", stop_reason="end_turn"))
-                self._turn, self._open = self._turn + 1, True
+                self._turn = self._turn + 1
+                self._open = True
                 self._add(replace(record, key="", run="", approval=None, backend=None, allowance=None, models=[]))
             case r.Summary():
                 self._close_calls()
@@ -72,8 +73,10 @@ class _Past:
         self._steers.clear()
 
     def _close_calls(self) -> None:
-        reply, results = self._reply, self._results
-        self._reply, self._results = None, {}
+        reply = self._reply
+        results = self._results
+        self._reply = None
+        self._results = {}
         if reply is None:
             return
         for index in range(len(reply.calls)):

@@ -14,7 +14,8 @@ RecordEvent = Logged | Ended
 
 
 def meter(state: State) -> Meter:
-    request, fill = state.request or r.Request(model=""), max(0, state.fill)
+    request = state.request or r.Request(model="")
+    fill = max(0, state.fill)
     last = state.history.exchanges[-1] if state.history.exchanges else None
     # Right after a reply, the provider's own count of that round is better than any estimate.
     if last and isinstance(reply := last.message, r.Reply) and reply.usage and reply.request == request.seq:

@@ -27,7 +27,8 @@ class Follower:
         if not 0 <= cursor.seq <= session.state.seq:
             message = f"The cursor is at record {cursor.seq}, and session {session.id!r} has {session.state.seq}."
             raise PerdureError("invalid_request", message, "Load the session again.")
-        self._session, self._send = session, send
+        self._session = session
+        self._send = send
         self._seq = cursor.seq
         self._shown: dict[Lane, Shown] = {"text": cursor.text, "thought": cursor.thought}
         self._agrees: dict[Lane, Stream] = {}  # the stream that is known to begin with what was shown
@@ -75,7 +76,9 @@ class Follower:
                 await session.changed()
 
     async def _next_events(self) -> tuple[list[RecordEvent], int]:
-        session, after, durable = self._session, self._seq, self._session.durable
+        session = self._session
+        after = self._seq
+        durable = self._session.durable
         if after >= session.recent_after:
             return [event for event in session.recent if event.cursor.seq > after], durable
         events, through = await asyncio.to_thread(_read_events, session.log, after)
@@ -94,7 +97,8 @@ class Follower:
         await self._send(replace(event, cursor=self._cursor()))
 
     def _streamed(self) -> Said | None:
-        stream, turn = self._session.stream, self._session.state.turns
+        stream = self._session.stream
+        turn = self._session.state.turns
         if stream is None:
             return None
         for lane in LANES:

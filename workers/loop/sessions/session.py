@@ -64,7 +64,8 @@ class Session:
         self.server_notices: list[str] = []  # what the user was last told about its MCP servers
         self.arriving: set[str] = set()  # the keys of requests that are on their way into the log
 
-        self._world, self._on_durable = world, on_durable
+        self._world = world
+        self._on_durable = on_durable
         self._last_in_turn = 0  # the `seq` that must be durable before the marker may go
         self._changed = asyncio.Event()
         self._spool = Spool(world.disk, world.home.open_turns / id)
@@ -148,7 +149,8 @@ class Session:
         self.stream = Stream(request)
 
     def end_stream(self, *, keep: bool) -> None:
-        stream, self.stream = self.stream, None
+        stream = self.stream
+        self.stream = None
         if keep and stream and (stream.size("text") or stream.size("thought")):
             self.append(r.Partial(request=stream.request, text=stream.read("text"), thought=stream.read("thought")))
 
@@ -222,7 +224,8 @@ class Session:
             raise failure from error
 
     def _fail(self, problem: Problem) -> None:
-        self.problem, self._commits.stopped = self.problem or problem, True
+        self.problem = self.problem or problem
+        self._commits.stopped = True
         with suppress(OSError):
             self._spool.close()
         self.wake()

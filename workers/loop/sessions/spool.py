@@ -37,7 +37,8 @@ class Stream:
 
 class Spool:
     def __init__(self, disk: Disk, path: Path) -> None:
-        self._disk, self._path = disk, path
+        self._disk = disk
+        self._path = path
         self._file: File | None = None
         self._request = 0  # whose text the file holds
 
@@ -76,6 +77,7 @@ class Spool:
             self._disk.remove(self._path)
 
     def close(self) -> None:
-        file, self._file = self._file, None
+        file = self._file
+        self._file = None
         if file:
             file.close()

@@ -7,7 +7,8 @@ from ....protocol.session.records import Task
 from ....protocol.session.state import State
 from ....protocol.session.tools import Arguments, SetPlan, SetTask
 
-MAX_TASKS, MAX_TASK_CHARACTERS = 100, 1000
+MAX_TASKS = 100
+MAX_TASK_CHARACTERS = 1000
 
 
 class Done(NamedTuple):

@@ -40,7 +40,8 @@ class CallRunner:
 
     async def update_tools(self) -> None:
         """Bring the session's tools in line with the settings and its MCP servers. A child keeps its parent's."""
-        session, state = self._session, self._session.state
+        session = self._session
+        state = self._session.state
         if session.start.parent:
             return
         tools = calls.offered_tools(self._settings, has_skills=calls.has_skills(session.start))
@@ -54,7 +55,8 @@ class CallRunner:
             session.append(r.Change(tools=tools))
 
     async def prepare(self, call: OpenCall) -> None:
-        session, turn = self._session, self._turn
+        session = self._session
+        turn = self._turn
         await session.synced()
         request = Prepare(session.owner, self._invocation(call), permissions.backend_of(turn, self._settings))
         try:
@@ -120,7 +122,8 @@ class CallRunner:
 
     async def _result(self, call: OpenCall, outcome: Outcome) -> r.Result:
         """What is too large for the record goes into blobs."""
-        session, secrets = self._session, self._world.secrets
+        session = self._session
+        secrets = self._world.secrets
         images = await session.store_pictures(outcome.pictures)
         whole = mask(outcome.text, secrets)  # before a cut could leave half of a secret
         text = fit(whole, calls.result_room(session.state, self._turn))

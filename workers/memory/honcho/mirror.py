@@ -26,7 +26,8 @@ from ..search.words import words
 BATCH, MESSAGE_CHARACTERS = 100, 25_000  # Honcho's limits
 TIMEOUT_S = 30.0
 SETTLE_S = 10.0  # how long a send that got no answer is given to show up before it is made again
-AGENT, USER = "perdure", "user"
+AGENT = "perdure"
+USER = "user"
 
 _SCHEMA = """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
 CREATE TABLE IF NOT EXISTS cursors (target TEXT, session TEXT, progress BLOB, PRIMARY KEY (target, session));"""
@@ -62,7 +63,8 @@ class Mirror:
     """For one thread. Its methods block, and raise whatever the SDK or the disk does."""
 
     def __init__(self, home: Home, server: settings.Honcho, settle_s: float = SETTLE_S) -> None:
-        self._home, self._settle_s = home, settle_s
+        self._home = home
+        self._settle_s = settle_s
         self._target = f"{server.base_url.rstrip('/')} {server.workspace}"
         # The SDK's own retries would repeat a send whose answer was lost.
         self._honcho = Honcho(
@@ -82,20 +84,25 @@ class Mirror:
             return
         if news.messages and not progress.delegated:  # in a child session the "user" is a model
             self._send(session, news, progress)
-            progress.sent, progress.doubt = news.messages[-1].seq, None
+            progress.sent = news.messages[-1].seq
+            progress.doubt = None
         progress.cursor = news.cursor or progress.cursor or tail.Cursor(news.uid)
         self._save(session, progress)
 
     def _news(self, session: str, progress: Progress) -> News:
         records: list[r.AnyRecord] = []
-        cursor, ended = progress.cursor, False
+        cursor = progress.cursor
+        ended = False
         while not ended:
             piece = tail.read(self._home, session, cursor)
             if piece.from_start:
                 records = []
-                progress.cursor, progress.sent, progress.doubt = None, 0, progress.doubt or 0.0
+                progress.cursor = None
+                progress.sent = 0
+                progress.doubt = progress.doubt or 0.0
             records += (record for record in piece.records if isinstance(record, _NEEDED))
-            cursor, ended = piece.cursor, bool(piece.cursor.stamp)
+            cursor = piece.cursor
+            ended = bool(piece.cursor.stamp)
         assert cursor
         if records and isinstance(records[0], r.Start):
             progress.delegated = records[0].parent is not None

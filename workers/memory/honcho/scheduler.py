@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from .mirror import Mirror
 
 BATCH_S = 0.5
-SLICE_S, REST_S = 0.03, 0.09
+SLICE_S = 0.03
+REST_S = 0.09
 MAX_PAUSE_S = 30.0
 
 log = logging.getLogger(__name__)
@@ -26,10 +27,12 @@ log = logging.getLogger(__name__)
 
 class Courier:
     def __init__(self, home: Home, settings: Callable[[], Settings]) -> None:
-        self._home, self._settings = home, settings
+        self._home = home
+        self._settings = settings
         self._thread = ThreadPoolExecutor(1, "honcho")
         self._hints: set[str] = set()
-        self._work, self._reconfigured = asyncio.Event(), asyncio.Event()
+        self._work = asyncio.Event()
+        self._reconfigured = asyncio.Event()
         # The thread's own.
         self._server = Honcho()
         self._mirror: Mirror | None = None
@@ -61,7 +64,8 @@ class Courier:
     async def _deliver(self) -> None:
         pause_s = 0.0
         while (server := self._settings().honcho).base_url:
-            hints, self._hints = self._hints, set()
+            hints = self._hints
+            self._hints = set()
             self._reconfigured.clear()
             try:
                 if not await asyncio.get_running_loop().run_in_executor(self._thread, self._slice, server, hints):
@@ -79,7 +83,8 @@ class Courier:
         if self._mirror is None or server != self._server:
             from .mirror import Mirror
 
-            self._mirror, self._server = Mirror(self._home, server), server
+            self._mirror = Mirror(self._home, server)
+            self._server = server
             self._queue = deque(session_ids(self._home))
         self._queue.extendleft(hints.difference(self._queue) if hints else ())
         deadline = time.monotonic() + SLICE_S

@@ -20,7 +20,8 @@ from ..search import words
 from . import tail
 
 VERSION = 100 * r.FORMAT + 1  # raise it with any change to the schema or to words.py
-SITTING_BITS, SESSION_BITS = 6, 32
+SITTING_BITS = 6
+SESSION_BITS = 32
 PAUSE_S = 3 * 3600
 PASSAGE_CHARACTERS = 2000
 PAGE = 200

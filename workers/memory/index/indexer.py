@@ -48,7 +48,9 @@ class Follower:
         self._whole = False  # whether any sweep of this index has ended
         self._waiting = 0
         self._failure: PerdureError | None = None
-        self._work, self._hurry, self._progress = asyncio.Event(), asyncio.Event(), asyncio.Condition()
+        self._work = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._progress = asyncio.Condition()
         self._begun = self._level = 0  # slices: the latest begun, and the latest that left no hint unread
         # The thread's own, which the event loop only looks at.
         self._index: Index | None = None
@@ -114,8 +116,10 @@ class Follower:
         """One slice. True if work is left."""
         self._work.clear()
         self._begun += 1
-        hints, self._hints = self._hints, set()
-        sweep, self._sweep_wanted = self._sweep_wanted, False
+        hints = self._hints
+        self._hints = set()
+        sweep = self._sweep_wanted
+        self._sweep_wanted = False
         try:
             if await self.use(lambda index: self._slice(index, hints, sweep, self._waiting > 0)):
                 self._level = self._begun
@@ -134,7 +138,8 @@ class Follower:
         """True if a search need wait no longer."""
         self._queue = dict.fromkeys(hints) | self._queue
         if self._sweep is None and (sweep or not self._whole):
-            self._sweep, self._spent_s = index.stale(), 0.0
+            self._sweep = index.stale()
+            self._spent_s = 0.0
         deadline = time.monotonic() + SLICE_S
         sweeping = not (hurried and self._is_routine)
         while (self._queue or (self._sweep and sweeping)) and time.monotonic() < deadline:
@@ -158,8 +163,10 @@ class Follower:
         if session:
             self._queue[session] = None
         elif session == "":
-            self._sweep, self._whole = None, True
-            self._sweep_s, self._swept_at = self._spent_s, time.monotonic()
+            self._sweep = None
+            self._whole = True
+            self._sweep_s = self._spent_s
+            self._swept_at = time.monotonic()
 
     def _guarded(self, job: Callable[[Index], T]) -> T:
         try:
@@ -182,7 +189,9 @@ class Follower:
         """What was not committed is lost with the connection, so only a sweep can tell what the index lacks."""
         if self._index:
             self._index.db.close()
-        self._index, self._sweep, self._whole = None, None, False
+        self._index = None
+        self._sweep = None
+        self._whole = False
         self._queue = {}
         self.generation += 1
 

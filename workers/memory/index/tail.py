@@ -46,9 +46,11 @@ class Said(NamedTuple):
 
 def said(record: r.AnyRecord) -> Said | None:
     if isinstance(record, r.User | r.Steer):
-        role, text = "user", record.content
+        role = "user"
+        text = record.content
     elif isinstance(record, r.Reply):
-        role, text = "assistant", record.text
+        role = "assistant"
+        text = record.text
     else:
         return None
     return Said(record.seq, record.turn, record.time, role, record.speaker, text) if text.strip() else None
@@ -70,7 +72,8 @@ def read(home: Home, session: str, cursor: Cursor | None) -> Piece:
     uid = _uid(log.path(log.segments[0]))
     from_start = False
     if cursor is None or cursor.uid != uid or not _holds(log, cursor):
-        cursor, from_start = Cursor(uid, log.segments[0]), True
+        cursor = Cursor(uid, log.segments[0])
+        from_start = True
     with open(log.path(cursor.segment), "rb") as file:
         status = os.fstat(file.fileno())  # before the read, so that a line written meanwhile spoils the stamp
         file.seek(cursor.offset)

@@ -37,7 +37,9 @@ class Search:
     """For the model, speakers have no part in the result: not even its order may depend on them."""
 
     def __init__(self, index: Index, text: str, scope: Scope, now: float, weights: Weights | None = None) -> None:
-        self._index, self._scope, self._weights = index, scope, weights or Weights()
+        self._index = index
+        self._scope = scope
+        self._weights = weights or Weights()
         self._tags = [] if scope.workspace is None else [tag("w", scope.workspace)]
         self._ids = (0, 2**63 - 1) if scope.session is None else ids_of(self._number(scope.session))
         self.query: Query = queries.parse(text, now, None if scope.asker else self._is_indexed)
@@ -121,7 +123,8 @@ class Search:
         return worth
 
     def _candidates(self, count: int, evidence: Evidence) -> set[int]:
-        rough, spoken = self._rough, self._spoken
+        rough = self._rough
+        spoken = self._spoken
         if spoken:
             unknown_before = min(spoken) if len(spoken) >= MAX_SPOKEN else 0
             for id in rough:

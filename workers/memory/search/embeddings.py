@@ -43,12 +43,16 @@ class Meaning:
     """Whatever goes wrong here, a search goes on by words alone."""
 
     def __init__(self, home: Home, settings: Callable[[], Settings], follower: Follower) -> None:
-        self._home, self._settings, self._follower = home, settings, follower
+        self._home = home
+        self._settings = settings
+        self._follower = follower
         self._child: asyncio.subprocess.Process | None = None
         self._child_of: tuple[int, str] | None = None  # the index's generation and the model's folder
         self._turn = asyncio.Lock()
-        self._work, self._done = asyncio.Event(), asyncio.Event()
-        self._trouble, self._retry_at = "", 0.0
+        self._work = asyncio.Event()
+        self._done = asyncio.Event()
+        self._trouble = ""
+        self._retry_at = 0.0
         follower.on_level.append(self._keep_up)
 
     def reconsider(self) -> None:
@@ -150,7 +154,8 @@ class Meaning:
         wanted = self._follower.generation, self._settings().memory.model_path
         if self._child is None or self._child_of != wanted:
             await self.stop()
-            self._child, self._child_of = await self._start(wanted[1]), wanted
+            self._child = await self._start(wanted[1])
+            self._child_of = wanted
         assert self._child.stdin and self._child.stdout
         self._child.stdin.write(request)
         return json.loads(await self._child.stdout.readline())

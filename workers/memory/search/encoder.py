@@ -65,11 +65,13 @@ class Matrix:
                 self._data += data
         if not self._ids:
             return []
-        ids, rows = np.array(self._ids), np.frombuffer(self._data, np.int8).reshape(-1, len(vector))
+        ids = np.array(self._ids)
+        rows = np.frombuffer(self._data, np.int8).reshape(-1, len(vector))
         cosines = np.concatenate([rows[at : at + BLOCK] @ vector for at in range(0, len(rows), BLOCK)]) / SCALE
         if sessions is not None:
             inside = np.isin(ids >> SESSION_BITS, sessions)
-            ids, cosines = ids[inside], cosines[inside]
+            ids = ids[inside]
+            cosines = cosines[inside]
         return [(int(ids[at]), float(cosines[at])) for at in np.argsort(-cosines)[:NEAREST]]
 
 

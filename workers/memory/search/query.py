@@ -78,7 +78,8 @@ def _names(text: str, is_indexed: Callable[[str], bool]) -> dict[str, Name]:
     """A speaker's whole name counts in any case; a part of one, or one that is also a small word, with a capital."""
     names: dict[str, Name] = {}
     for found in list(_NAME.finditer(text))[: 2 * MAX_TERMS]:
-        word, capital = "".join(list(words(found[1]))[-1:]), found[1][0].isupper()
+        word = "".join(list(words(found[1]))[-1:])
+        capital = found[1][0].isupper()
         if word in english.STOP_WORDS and not (capital and found.start() and len(word) > 2):
             continue
         candidate = tag("n", word) if capital else speaker_tag(word)

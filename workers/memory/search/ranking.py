@@ -13,7 +13,8 @@ from . import english
 from .query import Query
 from .words import stem
 
-USUAL_TERMS, MANY_TERMS = 25, 80
+USUAL_TERMS = 25
+MANY_TERMS = 80
 
 _FIRST_PERSON = frozenset(english.FIRST_PERSON.split())
 _TIME_TERMS = frozenset(map(stem, english.TIME_WORDS.split()))
@@ -60,15 +61,21 @@ class Passage:
     def __init__(self, id: int, time: float, terms: str, forms: Mapping[str, list[tuple[str, float]]]) -> None:
         tags, _, self.terms = terms.partition("\n")
         told, _, asked = self.terms.partition(ASKED)
-        self.id, self.time, self.tags = id, time, tags.split()
-        self.told, self.asked = told.split(), asked.split()
+        self.id = id
+        self.time = time
+        self.tags = tags.split()
+        self.told = told.split()
+        self.asked = asked.split()
         self.length = len(self.told) + len(self.asked)
-        self.tells, self.asks = _shares(self.told, forms), _shares(self.asked, forms)
+        self.tells = _shares(self.told, forms)
+        self.asks = _shares(self.asked, forms)
 
 
 class Ranking:
     def __init__(self, query: Query, evidence: Evidence, weights: Weights) -> None:
-        self._query, self._evidence, self._weights = query, evidence, weights
+        self._query = query
+        self._evidence = evidence
+        self._weights = weights
         self._passages: dict[int, Passage] = {}
 
     def best(self, candidates: Iterable[int], rows: Iterable[tuple[int, float, str]]) -> list[tuple[float, int]]:
@@ -95,7 +102,8 @@ class Ranking:
         for shares, weight in self._sightings(passage):
             for term, share in shares.items():
                 missing[term] = missing.get(term, 1.0) * (1 - weight * share)
-        clues, sitting = self._evidence.clues, passage.id >> SITTING_BITS
+        clues = self._evidence.clues
+        sitting = passage.id >> SITTING_BITS
         near = sum(clues[term].worth * (1 - rest) for term, rest in missing.items())
         around = sum(clue.worth * clue.sittings.get(sitting, 0.0) for clue in clues.values())
         pairs = sum(
@@ -142,7 +150,8 @@ class Ranking:
         return float(prior * self._person(passage))
 
     def _person(self, passage: Passage) -> float:
-        names, other = self._query.names, self._weights.other_speaker
+        names = self._query.names
+        other = self._weights.other_speaker
         if not names or names[0].tag in passage.tags:
             return 1.0
         if any(name.tag in passage.tags for name in names):

@@ -34,7 +34,8 @@ SessionMethod = Callable[[Ask, Any, UpdateStream], Awaitable[Lines]]
 
 class Agent:
     def __init__(self, worker: Worker) -> None:
-        self._worker, self._loop = worker, worker.peer("loop")
+        self._worker = worker
+        self._loop = worker.peer("loop")
         self._methods: dict[str, tuple[type[p.Params], Method]] = {
             "initialize": (p.Params, self._initialize),
             "session/new": (p.New, self._new),
@@ -101,7 +102,9 @@ class Agent:
         )
 
     async def _new(self, ask: Ask, params: p.New, caller: Caller) -> Lines:
-        session, servers, (system, appended) = f"ses_{ask.key[:16]}", params.servers(), params.system()
+        session = f"ses_{ask.key[:16]}"
+        servers = params.servers()
+        system, appended = params.system()
         opening = m.Open(session, ask.key, params.workspace(), exclusive=True, system=system, appended=appended)
         info = await self._loop.call(opening, m.SessionInfo)
         if servers:  # the place stays before this, so that the client hears of a server that failed
@@ -113,7 +116,9 @@ class Agent:
         return Lines(jsonrpc.result(ask.id, await asyncio.to_thread(list_sessions, self._worker.home, params)))
 
     async def _reopen(self, ask: Ask, params: p.Reopen, stream: UpdateStream) -> Lines:
-        cwd, servers, session = params.workspace(), params.servers(), stream.place.session
+        cwd = params.workspace()
+        servers = params.servers()
+        session = stream.place.session
         info = await self._describe(session)
         if servers or not info.run:  # one who only joins to look must not take the tools from a running turn
             await self._loop.call(m.Configure(session, ask.key, servers=servers), m.SessionInfo)
@@ -140,7 +145,8 @@ class Agent:
             return await self._begin(ask, stream, expect(first, Logged), events)
 
     async def _begin(self, ask: Ask, stream: UpdateStream, first: Logged, events: Backlog) -> Lines:
-        user, seen = first.record, stream.place.cursor.seq
+        user = first.record
+        seen = stream.place.cursor.seq
         if not isinstance(user, r.User):
             message = f"The message with this key is damaged in the log of session {stream.place.session!r}."
             raise PerdureError("storage", message, "Run `perdure sessions verify`.")
@@ -181,7 +187,8 @@ class Agent:
         return Lines(jsonrpc.result(ask.id, {}))
 
     async def _steer(self, ask: Ask, params: p.Steer, stream: UpdateStream) -> Lines:
-        (content, pictures), run = read_prompt(params.prompt), params.expected_run_id
+        content, pictures = read_prompt(params.prompt)
+        run = params.expected_run_id
         if not run:
             raise PerdureError("no_such_run", "expectedRunId is empty.", "Give the turn's activeRunId.")
         await self._loop.call(m.SteerTurn(params.session_id, ask.key, run, content, pictures, params.speaker), Ok)

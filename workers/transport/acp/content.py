@@ -58,7 +58,8 @@ def text(text: str) -> Json:
 
 def blocks(words: str, images: list[Image], read_blob: ReadBlob) -> list[Json]:
     """An image that is gone, or that would make the frames of one record too large, is only named."""
-    found, room = [text(words)] if words else [], MAX_IMAGE_BYTES
+    found = [text(words)] if words else []
+    room = MAX_IMAGE_BYTES
     for image in images:
         try:
             data = read_blob(image.blob)

@@ -27,7 +27,10 @@ Backlog = AsyncIterator[tuple[Message, bool]]
 class UpdateStream:
     def __init__(self, worker: Worker, loop: Peer, caller: Caller, dialect: Dialect, place: Place) -> None:
         self.updates = Updates(dialect, place, lambda name: Log(worker.home, place.session).blob(name))
-        self._worker, self._loop, self._caller, self._dialect = worker, loop, caller, dialect
+        self._worker = worker
+        self._loop = loop
+        self._caller = caller
+        self._dialect = dialect
         self._unsent = b""  # told, and waiting to go with the events that are queued behind it
 
     @property
@@ -71,7 +74,8 @@ class UpdateStream:
         if not self.place.replay_to:
             last = self.place.cursor.seq if self.place.prompt else info.seq
             self.move(uid=info.uid, workspace=info.workspace, cursor=Cursor(), turn=0, replay_to=last)
-        last, batch = self.place.replay_to, bytearray()
+        last = self.place.replay_to
+        batch = bytearray()
         async with aclosing(self._loop.stream(Follow(info.session, "now", cursor=self.place.cursor))) as events:
             async for event in events:
                 # Words come before the record that holds them.
@@ -86,7 +90,8 @@ class UpdateStream:
 
     def present(self, info: SessionInfo) -> bytes:
         """What a client that attaches needs to know of the present: the context's fill, the run, its question."""
-        updates, place = self.updates, self.place
+        updates = self.updates
+        place = self.place
         data = updates.usage(info.meter) if info.meter.usage.input_tokens and not self._dialect.goose else b""
         if info.run and place.turn == info.turns:
             data += updates.run(info.run)
@@ -103,7 +108,8 @@ class UpdateStream:
             await self.send(b"")
 
     def _lines(self, data: bytes, *, served: bool = False) -> Lines:
-        data, self._unsent = self._unsent + data, b""
+        data = self._unsent + data
+        self._unsent = b""
         return Lines(data, self.place, served)
 
     async def _options(self, change: r.Change) -> bytes:

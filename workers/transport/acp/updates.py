@@ -28,7 +28,9 @@ class Updates:
     def __init__(self, dialect: Dialect, place: Place, read_blob: content.ReadBlob) -> None:
         self.place = place
         self.version = version_of(dialect)
-        self._dialect, self._session, self._read_blob = dialect, place.session, read_blob
+        self._dialect = dialect
+        self._session = place.session
+        self._read_blob = read_blob
 
     def tell(self, event: Event) -> bytes:
         """The frames for one event. A replay has the conversation only, not how it came about."""
@@ -68,7 +70,8 @@ class Updates:
         id = f"{self._session}:{question.seq}"
         id = f"{self.place.question}+" if self.place.question.rstrip("+") == id else id
         self.place = replace(self.place, question=id)
-        about, workspace = question.about, self.place.workspace
+        about = question.about
+        workspace = self.place.workspace
         shown = calls.describe(about, workspace)
         if question.relayed:  # a child session's ids mean nothing in this one
             shown["toolCallId"] = call.id if call else f"question_{question.seq}"
@@ -81,7 +84,8 @@ class Updates:
         return self.version.state(self._session, "requires_action") + request
 
     def _said(self, said: Said) -> bytes:
-        kind, notice = _CHUNKS[said.lane], b""
+        kind = _CHUNKS[said.lane]
+        notice = b""
         if said.anew:
             # In the text itself if need be: a client that joins all chunks must not run the two attempts together.
             words = content.text(f"\n\n[{RESTARTED}]\n\n")
@@ -146,7 +150,8 @@ class Updates:
         return frame if result.plan is None else frame + self.version.plan(self._session, result.plan)
 
     def _ended(self, ended: Ended) -> bytes:
-        end, place = ended.end, self.place
+        end = ended.end
+        place = self.place
         refusal = self.notice(describe(ended)) if end.stop_reason == "refusal" else b""
         if place.replay_to:
             self.place = replace(place, turn=0)

@@ -108,7 +108,8 @@ def error_response(problem: Problem, *, final: bool = False) -> web.Response:
 
 async def _read(request: web.Request) -> bytearray:
     limit = request.app[SITE].settings.http.max_body_bytes
-    data, size = bytearray(), request.content_length or 0
+    data = bytearray()
+    size = request.content_length or 0
     try:
         async with asyncio.timeout(BODY_S):
             while size <= limit and (chunk := await request.content.readany()):

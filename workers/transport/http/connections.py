@@ -22,7 +22,8 @@ class Gate:
     """A protocol factory in front of aiohttp's, which has neither bound."""
 
     def __init__(self, site: Site, handler: Callable[[], asyncio.Protocol]) -> None:
-        self.site, self.handler = site, handler
+        self.site = site
+        self.handler = handler
         self.admitted: set[asyncio.Transport] = set()
         self.refused: set[asyncio.Transport] = set()
 
@@ -42,7 +43,8 @@ class Connection(asyncio.Protocol):
         self._timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        gate, self._transport = self._gate, cast(asyncio.Transport, transport)
+        gate = self._gate
+        self._transport = cast(asyncio.Transport, transport)
         if len(gate.admitted) >= (limit := gate.site.settings.http.max_connections):
             self._refuse(limit)
             return

@@ -34,7 +34,8 @@ async def serve_http(worker: Worker) -> AsyncIterator[Handlers]:
 class Door:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._port, self._token = 0, ""
+        self._port = 0
+        self._token = ""
         self._listener: socket.socket | None = None
         self._serving: asyncio.Task[None] | None = None
 
@@ -69,12 +70,14 @@ class Door:
         if (port, token) == (self._port, self._token):
             return
         if port != self._port:
-            old, self._listener = self._listener, _listen(port) if port else None
+            old = self._listener
+            self._listener = _listen(port) if port else None
             if old:
                 old.close()
         if self._serving:
             self._serving.cancel()
-        self._port, self._token = port, token
+        self._port = port
+        self._token = token
         self._serving = self._worker.spawn(self._serve(self._listener, token)) if self._listener else None
 
     async def _serve(self, listener: socket.socket, token: str) -> None:

@@ -43,7 +43,9 @@ class Scrape:
     """A collector of one moment's figures."""
 
     def __init__(self, site: Site, status: Status, activity: Activity | None) -> None:
-        self._site, self._status, self._activity = site, status, activity
+        self._site = site
+        self._status = status
+        self._activity = activity
 
     def collect(self) -> Iterable[Metric]:
         yield from _of_workers(self._status)

@@ -27,7 +27,8 @@ PROBE_S = 3.0  # for figures, which are wanted most when something is down
 class Site:
     def __init__(self, worker: Worker, token: str) -> None:
         self._worker = worker
-        self.home, self.token = worker.home, token
+        self.home = worker.home
+        self.token = token
         self.loop = worker.peer("loop")
         self.connections = self.streams = 0
         self.waiting: Counter[str] = Counter()  # OpenAI clients that are waiting for a turn, by session

@@ -14,9 +14,11 @@ MAX_TOKEN_CHARACTERS = 4096
 
 def find_token(home: Home, settings: Http) -> str:
     path = home.root / "http.token"
-    token, source = settings.token.strip(), "http.token"
+    token = settings.token.strip()
+    source = "http.token"
     if not token:
-        token, source = _read_or_generate(path), f"The token in {path}"
+        token = _read_or_generate(path)
+        source = f"The token in {path}"
     if not (token.isascii() and token.isprintable()) or len(token) > MAX_TOKEN_CHARACTERS:
         hint = f"Use one line of up to {MAX_TOKEN_CHARACTERS} ASCII characters, or leave it empty to have one made."
         raise PerdureError("invalid_settings", f"{source} cannot be sent in an HTTP header.", hint)

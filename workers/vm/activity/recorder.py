@@ -23,7 +23,9 @@ class Recorder:
         self._touched = dict.fromkeys(unfinished(worker.home), time.monotonic())  # whose file may be open, and when
         self._batch: list[tuple[Owner, Work]] = []
         self._batched: dict[str, set[str]] = {}  # the sessions that the batch catches up, by the owner's uid
-        self._wanted, self._urgent, self._writing = asyncio.Event(), asyncio.Event(), asyncio.Lock()
+        self._wanted = asyncio.Event()
+        self._urgent = asyncio.Event()
+        self._writing = asyncio.Lock()
         # These two belong to the thread.
         self._recordings: dict[str, Recording] = {}
         self._complaints: set[str] = set()
@@ -52,7 +54,9 @@ class Recorder:
 
     async def flush(self) -> None:
         async with self._writing:
-            batch, self._batch, self._batched = self._batch, [], {}
+            batch = self._batch
+            self._batch = []
+            self._batched = {}
             self._wanted.clear()
             self._urgent.clear()
             await asyncio.to_thread(self._write, batch)

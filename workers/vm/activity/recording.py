@@ -47,7 +47,8 @@ def unfinished(home: Home) -> list[Owner]:
 
 class Recording:
     def __init__(self, home: Home, owner: Owner) -> None:
-        self._home, self._folder = home, home.machines / "activity"
+        self._home = home
+        self._folder = home.machines / "activity"
         self._closed_mark = home.machines / "bookmarks" / f"{check_name(owner.uid, 'uid')}.json"
         self._open_mark = self._closed_mark.with_suffix(".open")
         self._mark = _load(self._open_mark) or _load(self._closed_mark) or Bookmark(owner)
@@ -99,7 +100,8 @@ class Recording:
 
     def _start(self, lines: list[Line], backend: str) -> list[Line]:
         """What was said in turns before the first call has nothing to do with this machine."""
-        owner, now = self._mark.owner, time.time()
+        owner = self._mark.owner
+        now = time.time()
         prompt = self._tails[owner.session].prompt
         while lines and prompt and "call" not in lines[0] and lines[0]["time"] < prompt.time:
             stale = lines.pop(0)
@@ -146,7 +148,8 @@ class Recording:
         return last not in ("", "end")
 
     def _advance(self, session: str) -> None:
-        self._mark.seqs[session], self._mark.segments[session] = self._tails[session].seq, self._tails[session].segment
+        self._mark.seqs[session] = self._tails[session].seq
+        self._mark.segments[session] = self._tails[session].segment
 
     def _append(self, lines: list[Line]) -> None:
         if lines:

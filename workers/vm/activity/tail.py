@@ -20,10 +20,13 @@ Line = dict[str, Any]  # an activity record, with `time` in place of `at`
 class Tail:
     def __init__(self, home: Home, session: str, seq: int, segment: int) -> None:
         """It gives what follows record `seq`, which is in `segment` or a later one."""
-        self.session, self.seq, self.segment = session, seq, max(0, segment - 1)  # a result's reply may lie before it
+        self.session = session
+        self.seq = seq
+        self.segment = max(0, segment - 1)  # a result's reply may lie before it
         self.prompt: User | None = None
         self.outcome = "unfinished"  # of the last turn
-        self._home, self._offset = home, 0
+        self._home = home
+        self._offset = 0
         self._pairing = CallPairing()
 
     def read(self) -> list[Line]:
@@ -49,7 +52,8 @@ class Tail:
             found = log.scan(segment, offset := self._offset if segment == self.segment else 0)
             if offset and any(isinstance(entry, Damage) for entry in found.entries):
                 found = log.scan(segment)  # the writer took back a write that failed, so the offset means nothing
-            self.segment, self._offset = segment, found.end
+            self.segment = segment
+            self._offset = found.end
             yield from found.entries
 
     def _take(self, entry: Entry) -> Line | None:

@@ -38,7 +38,8 @@ def plan(
     workspace: Path, home: Path, machine: settings.Machine, environment: Mapping[str, str], scratch: tuple[str, ...]
 ) -> list[Mount]:
     """Outer folders first, so that the most particular rule for a path is the one that holds."""
-    real, user = workspace.resolve(), Path(environment.get("HOME", "/"))
+    real = workspace.resolve()
+    user = Path(environment.get("HOME", "/"))
     mounts = [Mount(Path("/proc"), ("--proc",)), Mount(Path("/dev"), ("--dev",))]
     private = {Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"), user} - {Path("/"), Path()}
     mounts += [Mount(path, scratch) for path in sorted(private) if not path.is_relative_to(real)]

@@ -109,7 +109,9 @@ class Sandbox(Driver):
 
         Programs that see root or a `tty` group try to change owners, fail, and exit: tar and xterm do.
         """
-        uid, gid, name = os.getuid() or STAND_IN, os.getgid() or STAND_IN, variables.get("USER") or "user"
+        uid = os.getuid() or STAND_IN
+        gid = os.getgid() or STAND_IN
+        name = variables.get("USER") or "user"
         options = ["--uid", str(uid), "--gid", str(gid)]
         entries = {
             "passwd": f"{name}:x:{uid}:{gid}::{variables.get('HOME', '/tmp')}:{SHELL}",

@@ -19,9 +19,13 @@ from .job import Job, Refusal, Result, failed, ok, packed
 from .keyboard import Keyboard
 from .processes import Child, readable
 
-WIDTH, HEIGHT = 1280, 800
-START_S, WINDOW_S, POLL_S = 30.0, 10.0, 0.02
-MAX_CLICKS, MAX_NOTCHES = 3, 100
+WIDTH = 1280
+HEIGHT = 800
+START_S = 30.0
+WINDOW_S = 10.0
+POLL_S = 0.02
+MAX_CLICKS = 3
+MAX_NOTCHES = 100
 
 _BUTTONS = {"left": 1, "middle": 2, "right": 3}
 _WHEEL = {"up": 4, "down": 5, "left": 6, "right": 7}
@@ -48,19 +52,24 @@ class Desktop:
         os.environ.update(DISPLAY=f":{number}", XAUTHORITY=authority)
 
     def launch_app(self, job: Job, command: str) -> Result:
-        before, began = set(self._display.windows()), time.monotonic()
+        before = set(self._display.windows())
+        began = time.monotonic()
         app = shell.Command(job, command)
         try:
             while not (new := [window for window in self._display.windows() if window not in before]):
                 code = app.child.process.returncode  # a launcher may exit with 0 and leave a child to open the window
                 if code or job.interrupted.is_set or time.monotonic() - began > WINDOW_S:
                     break
-                app.follow(POLL_S) if code is None else time.sleep(POLL_S)
+                if code is None:
+                    app.follow(POLL_S)
+                else:
+                    time.sleep(POLL_S)
             if job.interrupted.is_set:
                 app.child.end()
         finally:
             app.leave()
-        code, facts = app.child.process.returncode, {"seconds": round(time.monotonic() - began, 3)}
+        code = app.child.process.returncode
+        facts = {"seconds": round(time.monotonic() - began, 3)}
         if new:
             self._display.focus(new[-1])
             self._keyboard.settle()
@@ -72,7 +81,8 @@ class Desktop:
     def screenshot(self, job: Job) -> Result:
         _, width, height, _ = self._display.screen
         image = _png(width, height, self._display.pixels())
-        picture, facts = {"mime": "image/png", "data": packed(image)}, {"width": width, "height": height}
+        picture = {"mime": "image/png", "data": packed(image)}
+        facts = {"width": width, "height": height}
         return ok(f"The screen, {width}x{height}.", picture=picture, facts={**facts, "bytes": len(image)})
 
     def move(self, job: Job, x: int, y: int) -> Result:
@@ -178,8 +188,11 @@ def _png(width: int, height: int, pixels: bytes) -> bytes:
     def chunk(kind: bytes, data: bytes) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
-    colours, row = bytearray(3 * width * height), 3 * width
-    colours[0::3], colours[1::3], colours[2::3] = pixels[2::4], pixels[1::4], pixels[0::4]
+    colours = bytearray(3 * width * height)
+    row = 3 * width
+    colours[0::3] = pixels[2::4]
+    colours[1::3] = pixels[1::4]
+    colours[2::3] = pixels[0::4]
     rows = b"".join(b"\0" + colours[start : start + row] for start in range(0, len(colours), row))
     header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")

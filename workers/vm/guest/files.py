@@ -49,7 +49,8 @@ def read_file(job: Job, path: str, offset: int | None = None, limit: int | None 
 
 @tool
 def write_file(job: Job, path: str, content: str) -> Result:
-    target, data = locate(job.workspace, path), content.encode()
+    target = locate(job.workspace, path)
+    data = content.encode()
     if path.endswith("/"):
         raise Refusal(f"{path} names a folder. Give the path of a file.")
     job.check_workspace()
@@ -126,7 +127,9 @@ def _encoding(start: bytes, path: str) -> str:
 
 def _lines(job: Job, file: io.TextIOWrapper, first: int, limit: int | None) -> str:
     deadline = time.monotonic() + job.limit_s
-    number, room, shown = 1, MAX_READ_CHARACTERS, []
+    number = 1
+    room = MAX_READ_CHARACTERS
+    shown = []
     while piece := file.readline(MAX_READ_CHARACTERS):
         if job.interrupted.is_set or time.monotonic() > deadline:
             raise Refusal(f"The read was stopped at line {number}.")

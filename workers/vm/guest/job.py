@@ -41,7 +41,8 @@ class Job:
     """One call in progress."""
 
     def __init__(self, workspace: str, limit_s: float) -> None:
-        self.workspace, self.limit_s = workspace, limit_s
+        self.workspace = workspace
+        self.limit_s = limit_s
         self.interrupted = Flag()
 
     def check_workspace(self) -> None:

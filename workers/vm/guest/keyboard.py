@@ -19,9 +19,11 @@ from .x11 import KEY_PRESS, KEY_RELEASE, Display
 MAX_CHARACTERS = 50_000
 BURST = 200  # keys between pauses, so that a terminal's input buffer is not overrun
 SETTLE_S = 2.0  # for a program that is never at rest
-CALM_SAMPLES, SAMPLE_S = 4, 0.004
+CALM_SAMPLES = 4
+SAMPLE_S = 0.004
 
-_SHIFT, _UNICODE = 0xFFE1, 0x01000000
+_SHIFT = 0xFFE1
+_UNICODE = 0x01000000
 _CONTROLS = {"\n": 0xFF0D, "\t": 0xFF09, "\b": 0xFF08, "\x1b": 0xFF1B}
 # fmt: off
 _ALIASES = {
@@ -48,7 +50,8 @@ class Keyboard:
         if len(text) > MAX_CHARACTERS:
             raise Refusal(f"The text is over {MAX_CHARACTERS} characters. Type it in parts, or use write_file.")
         keysyms = [_keysym_of(character) for character in re.sub("\r\n?", "\n", text)]
-        deadline, done = time.monotonic() + job.limit_s, 0
+        deadline = time.monotonic() + job.limit_s
+        done = 0
         while done < len(keysyms):
             if job.interrupted.is_set or time.monotonic() > deadline:
                 raise Refusal(f"Typing was stopped after {done} of {len(keysyms)} characters.")
@@ -74,7 +77,8 @@ class Keyboard:
         """Wait until every X program of the machine sleeps. One with an event still to handle is runnable."""
         self._display.sync()
         clients = [pid for pid in processes.family(os.getpid()) if pid != os.getpid() and _speaks_x(pid)]
-        deadline, calm = time.monotonic() + SETTLE_S, 0
+        deadline = time.monotonic() + SETTLE_S
+        calm = 0
         while calm < CALM_SAMPLES and time.monotonic() < deadline:
             time.sleep(SAMPLE_S)
             self._display.sync()  # a program that sleeps because it waits for the server has its answer now
@@ -82,14 +86,17 @@ class Keyboard:
 
     def _bind(self, keysyms: list[int]) -> list[int]:
         """Give keys to as long a start of `keysyms` as the spare keycodes allow, and return that start."""
-        free, bound = list(self._spare), False
+        free = list(self._spare)
+        bound = False
         for count, keysym in enumerate(keysyms):
             if keysym not in self._keys:
                 if not free:
                     keysyms = keysyms[:count]
                     break
                 self._keys.pop(self._spare[free[0]], None)
-                self._spare[free[0]], self._keys[keysym], bound = keysym, (free[0], False), True
+                self._spare[free[0]] = keysym
+                self._keys[keysym] = (free[0], False)
+                bound = True
                 self._display.bind(free[0], keysym)
             if self._keys[keysym][0] in free:
                 free.remove(self._keys[keysym][0])

@@ -14,7 +14,8 @@ class Ledger(Generic[R]):
     """An id moves one way, through running, finished and spent, and may skip any of them. No I/O and no locks."""
 
     def __init__(self, never_started: R, forgotten: R) -> None:
-        self._never_started, self._forgotten = never_started, forgotten
+        self._never_started = never_started
+        self._forgotten = forgotten
         self._running: set[str] = set()
         self._results: dict[str, R] = {}
         self._spent: dict[str, None] = {}

@@ -15,7 +15,8 @@ from typing import Any
 from .job import Flag
 
 GRACE_S = 0.5  # between SIGTERM and SIGKILL
-_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
 
 _changed = threading.Condition()
 _children: dict[int, Child] = {}

@@ -26,7 +26,8 @@ class Output:
 
     def __init__(self) -> None:
         self.size = 0
-        self._head, self._tail = bytearray(), bytearray()
+        self._head = bytearray()
+        self._tail = bytearray()
 
     def add(self, data: bytes) -> None:
         self.size += len(data)
@@ -53,7 +54,8 @@ class Command:
             raise Refusal("The command holds a NUL character, which no shell accepts. Write it as printf '\\0'.")
         job.check_workspace()
         self.output = Output()
-        self._job, self._open = job, True
+        self._job = job
+        self._open = True
         self._pipe, sink = os.pipe()
         try:
             self.child = _start(command.encode(), job.workspace, sink)
@@ -95,13 +97,17 @@ def run(job: Job, command: str, timeout_s: float | None = None) -> Result:
     if not (finished := running.child.exited.is_set):
         running.child.end()
     running.leave()
-    code, output = running.child.process.returncode, running.output
+    code = running.child.process.returncode
+    output = running.output
     if finished:
-        status, ending = "error" if code else "ok", describe_exit(code) if code or not output.size else ""
+        status = "error" if code else "ok"
+        ending = describe_exit(code) if code or not output.size else ""
     elif job.interrupted.is_set:
-        status, ending = "cancelled", "[cancelled: the command was killed before it finished]"
+        status = "cancelled"
+        ending = "[cancelled: the command was killed before it finished]"
     else:
-        status, ending = "error", f"[timed out after {job.limit_s:g} s and was killed; timeout_s allows longer]"
+        status = "error"
+        ending = f"[timed out after {job.limit_s:g} s and was killed; timeout_s allows longer]"
     text = output.text()
     return {
         "status": status,

@@ -58,15 +58,19 @@ class _Shell:
     """On a terminal if the user has one, and otherwise on pipes, so that a script's output comes back as it is."""
 
     def __init__(self, stream: wire.Stream, request: dict[str, Any]) -> None:
-        self._stream, self._id = stream, request["id"]
+        self._stream = stream
+        self._id = request["id"]
         environment = {**os.environ, "TERM": request["term"], "PAGER": "less", "GIT_PAGER": "less"}
         if request["size"]:
             output, sink = os.openpty()
-            keys, source = os.dup(output), os.dup(sink)
+            keys = os.dup(output)
+            source = os.dup(sink)
             # The first terminal that a session's leader opens becomes its own.
             argv = [SHELL, "-c", f"exec {SHELL} -i <> {os.ttyname(sink)}"]
         else:
-            (output, sink), (source, keys), argv = os.pipe(), os.pipe(), [SHELL]
+            output, sink = os.pipe()
+            source, keys = os.pipe()
+            argv = [SHELL]
         self._keys, self._output = open(keys, "wb"), open(output, "rb", buffering=0)  # noqa: SIM115
         try:
             self.resize(request["size"])

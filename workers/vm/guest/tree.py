@@ -26,7 +26,8 @@ DRAFT = ".perdure-draft-"
 UNSHARED = frozenset({".venv", "node_modules", "__pycache__"})  # large, and of use only where they were made
 MAX_ENTRIES = 100_000
 MAX_FILE_BYTES = 256 * 2**20
-BATCH_BYTES, BATCH_PIECES = 2**20, 500
+BATCH_BYTES = 2**20
+BATCH_PIECES = 500
 TICK_S = 0.02  # two writes this close may leave the same times on a file
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -44,11 +45,14 @@ class Clash(Exception):
 class Tree:
     def __init__(self, root: str, writer: str, hidden: Collection[str] = ()) -> None:
         """`writer` tells this tree's drafts from those of another session in the same workspace."""
-        self.root, self._draft, self._hidden = root, DRAFT + writer, hidden
+        self.root = root
+        self._draft = DRAFT + writer
+        self._hidden = hidden
 
     def scan(self) -> dict[str, str]:
         """Every entry's stamp. An error is raised, not skipped: what is missing here is deleted at the other end."""
-        found, folders = {}, [""]
+        found = {}
+        folders = [""]
         while folders:
             folder = folders.pop()
             with suppress(*(_CANNOT_LIST if folder else ())):
@@ -63,14 +67,16 @@ class Tree:
         return found
 
     def batches(self, paths: Iterable[str]) -> Iterator[list[Piece]]:
-        batch, size = [], 0
+        batch = []
+        size = 0
         for path in paths:
             for piece in self._pieces(path):
                 batch.append(piece)
                 size += len(piece.get("data", ""))
                 if size >= BATCH_BYTES or len(batch) >= BATCH_PIECES:
                     yield batch
-                    batch, size = [], 0
+                    batch = []
+                    size = 0
         if batch:
             yield batch
 
@@ -210,7 +216,8 @@ def _contents(folder: int, name: str, about: os.stat_result) -> Iterator[Piece]:
             time.sleep(TICK_S)
         head = {"kind": "file", "mode": about.st_mode & 0o777, "mtime": max(0, about.st_mtime_ns)}
         with open(name, "rb", opener=_opener(folder)) as file:
-            offset, more = 0, True
+            offset = 0
+            more = True
             while more:
                 data = file.read(min(BATCH_BYTES, about.st_size - offset))
                 more = bool(data) and offset + len(data) < about.st_size
@@ -232,7 +239,8 @@ def _make_folder(folder: int, name: str, expected: str) -> str:
 
 
 def _digest(folder: int, name: str) -> str:
-    mode, digest = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode, hashlib.sha256()
+    mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
+    digest = hashlib.sha256()
     digest.update(b"%o\0" % stat.S_IFMT(mode))
     if stat.S_ISLNK(mode):
         digest.update(os.fsencode(os.readlink(name, dir_fd=folder)))

@@ -45,7 +45,8 @@ class Stream:
     """It closes when the last call that may answer on it lets go, so no answer can reach a reused descriptor."""
 
     def __init__(self, file: Any) -> None:
-        self._file, self._writing = file, threading.Lock()
+        self._file = file
+        self._writing = threading.Lock()
 
     def read(self) -> bytes:
         try:

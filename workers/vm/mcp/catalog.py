@@ -25,7 +25,8 @@ class Catalog:
     def __init__(self, server: str, mask: Mask) -> None:
         self.entries: dict[str, Entry] = {}  # by alias
         self.notices: list[str] = []
-        self._server, self._mask = server, mask
+        self._server = server
+        self._mask = mask
         self._bytes = 0
 
     @property

@@ -61,12 +61,14 @@ class Connection:
 
     def __init__(self, name: str, settings: Server, folder: Path) -> None:
         self.stale = True  # its tools should be listed, which also shows whether it still answers
-        self._name, self._settings = name, settings
+        self._name = name
+        self._settings = settings
         self._mask = Mask(settings)
         self._chatter = Chatter(name, self._mask)
         self._transport = Http(settings) if settings.url else Stdio(settings, folder, self._chatter)
         self._session: ClientSession | None = None
-        self._settled, self._ended = asyncio.Event(), asyncio.Event()
+        self._settled = asyncio.Event()
+        self._ended = asyncio.Event()
         self._starting = anyio.CancelScope()
         self._failure = "it was stopped"
 

@@ -66,7 +66,8 @@ class _Body(httpx2.AsyncByteStream):
     """Bounded, whole or by the line, and without the broken characters for which the client would refuse it."""
 
     def __init__(self, stream: httpx2.AsyncByteStream, events: bool) -> None:
-        self._stream, self._events = stream, events
+        self._stream = stream
+        self._events = events
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         pending = bytearray()

@@ -32,7 +32,8 @@ class Process(asyncio.SubprocessProtocol):
     """A protocol of its own, because asyncio's `wait` does not return while a grandchild holds a pipe open."""
 
     def __init__(self) -> None:
-        self.stdout, self.stderr = asyncio.StreamReader(), asyncio.StreamReader()
+        self.stdout = asyncio.StreamReader()
+        self.stderr = asyncio.StreamReader()
         self.exited = asyncio.Event()
         self._readers = {1: self.stdout, 2: self.stderr}
         self._writable = asyncio.Event()

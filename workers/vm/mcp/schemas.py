@@ -103,7 +103,8 @@ class _Flattener:
     """Providers want one plain object at the top, so references and alternatives there are merged into one."""
 
     def __init__(self, root: Schema) -> None:
-        self._root, self._merges = root, 0
+        self._root = root
+        self._merges = 0
 
     def flatten(self, schema: Any) -> Schema:
         self._merges += 1

@@ -29,10 +29,12 @@ log = logging.getLogger(__name__)
 
 class Server:
     def __init__(self, worker: Worker, name: str, wanted: settings.Server, folder: Path) -> None:
-        self.name, self.settings = name, wanted
+        self.name = name
+        self.settings = wanted
         self.used = time.monotonic()
         self.calls = 0
-        self._worker, self._folder = worker, folder
+        self._worker = worker
+        self._folder = folder
         self._connection: Connection | None = None
         self._catalog: Catalog | None = None  # outlives the connection, so that the prompt's prefix does too
         self._attempt: asyncio.Task[None] | None = None
@@ -135,7 +137,8 @@ class Server:
     async def _try(self) -> None:
         try:
             self._catalog = await self._list_again() or await self._start()
-            self._failure, self._pause_s = "", 0.0
+            self._failure = ""
+            self._pause_s = 0.0
         except PerdureError as error:
             self.stop()
             self._failure = error.problem.message

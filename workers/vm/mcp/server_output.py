@@ -20,9 +20,11 @@ log = logging.getLogger(__name__)
 
 class Chatter:
     def __init__(self, server: str, mask: Mask) -> None:
-        self._server, self._mask = server, mask
+        self._server = server
+        self._mask = mask
         self._last: deque[bytes] = deque(maxlen=LAST_LINES)
-        self._window_ends, self._lines = 0.0, 0
+        self._window_ends = 0.0
+        self._lines = 0
 
     @property
     def last_words(self) -> str:
@@ -33,7 +35,8 @@ class Chatter:
             return
         self._last.append(line[:MAX_PENDING_BYTES])
         if (now := time.monotonic()) > self._window_ends:
-            self._window_ends, self._lines = now + WINDOW_S, 0
+            self._window_ends = now + WINDOW_S
+            self._lines = 0
         self._lines += 1
         if self._lines <= LINES_PER_WINDOW:
             log.info("MCP server %r: %s", self._server, self._shown(self._last[-1]))

@@ -45,7 +45,8 @@ class Servers:
 
     async def list_tools(self, request: ListTools) -> ToolList:
         try:
-            group, notices = await self._of(request.owner), []
+            group = await self._of(request.owner)
+            notices = []
         except PerdureError as error:
             group, notices = self._shared, [str(error.problem)]
         lists = await asyncio.gather(*(group[prefix].tools(request.offered) for prefix in sorted(group)))

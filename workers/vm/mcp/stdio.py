@@ -32,7 +32,9 @@ _ID_LAST = re.compile(_ID + rb'\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*$')
 
 class Stdio:
     def __init__(self, settings: Server, folder: Path, chatter: Chatter) -> None:
-        self._settings, self._folder, self._chatter = settings, folder, chatter
+        self._settings = settings
+        self._folder = folder
+        self._chatter = chatter
         self._process = Process()
         self.trouble = ""  # why the connection broke, where that is known
         self.broken = asyncio.Event()
@@ -91,7 +93,8 @@ class Stdio:
             line += piece
             if not piece or piece.endswith(b"\n"):
                 return bytes(line)
-        head, tail = bytes(line[:EDGE_BYTES]), bytes(line[-EDGE_BYTES:])
+        head = bytes(line[:EDGE_BYTES])
+        tail = bytes(line[-EDGE_BYTES:])
         del line
         with suppress(TimeoutError):
             while piece := await asyncio.wait_for(self._piece(), RUNAWAY_SILENCE_S):

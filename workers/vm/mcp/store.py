@@ -14,7 +14,8 @@ class Store:
     """Every method blocks."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._disk = folder, LocalDisk()
+        self._folder = folder
+        self._disk = LocalDisk()
 
     def load(self, uid: str) -> dict[str, Server]:
         path = self._path(uid)

@@ -27,7 +27,9 @@ _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 # Claude takes no budget for thinking from the first of these versions, and shows none of it unless asked to. From the
 # second it thinks unasked. From the third it refuses thinking whose history has changed, as every compaction changes
 # it, unless it is allowed to drop that.
-_ADAPTIVE_FROM, _UNASKED_FROM, _BOUND_FROM = (4, 7), (5, 0), (5, 1)
+_ADAPTIVE_FROM = (4, 7)
+_UNASKED_FROM = (5, 0)
+_BOUND_FROM = (5, 1)
 _VERSION = re.compile(r"claude-[a-z]+-(?:latest|(\d{1,2})(?:[-.](\d{1,2}))?)\b")
 _ANTHROPIC = "api.anthropic.com"
 _BINDING_BETA = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
@@ -86,7 +88,8 @@ class MessageDraft(Draft):
         if reason := string(fields.get("stop_reason")):
             self._end_with(reason)
         details = mapping(fields.get("stop_details"))
-        category, explanation = string(details.get("category")), string(details.get("explanation"))
+        category = string(details.get("category"))
+        explanation = string(details.get("explanation"))
         if category or explanation:
             self._explanation = f"{explanation} (category: {category})" if category else explanation
 
@@ -158,8 +161,7 @@ class Messages(Format):
 
     def __init__(self, config: settings.Model, origin: str) -> None:
         super().__init__(config, origin)
-        found = _VERSION.search(config.name)
-        self._version = (0, 0) if not found else (int(found[1]), int(found[2] or 0)) if found[1] else _BOUND_FROM
+        self._version = _version_of(config.name)
         self._bound = self._version >= _BOUND_FROM and origin == _ANTHROPIC  # a gateway may refuse the beta
 
     def headers(self, key: str) -> dict[str, str]:
@@ -169,7 +171,9 @@ class Messages(Format):
         """Some gateways look only at one header and some only at the other, so they get both."""
         if not key:
             return {}
-        as_key, as_token, url = {"x-api-key": key}, {"Authorization": f"Bearer {key}"}, self._config.base_url
+        as_key = {"x-api-key": key}
+        as_token = {"Authorization": f"Bearer {key}"}
+        url = self._config.base_url
         if is_azure(url):
             return as_token if is_jwt(key) else as_key
         return as_key if self._origin == _ANTHROPIC or "@" in urlsplit(url).netloc else as_key | as_token
@@ -199,7 +203,9 @@ class Messages(Format):
     def _thinking(self, cap: int, parts: Sequence[bytes]) -> Json | None:
         if self._version >= _ADAPTIVE_FROM:
             wanted = self._version >= _UNASKED_FROM or self._config.thinking_tokens or self._config.effort
-            return _BOUND if self._bound else _ADAPTIVE if wanted else None
+            if self._bound:
+                return _BOUND
+            return _ADAPTIVE if wanted else None
         if not self._config.thinking_tokens:
             return None
         budget = max(self._config.thinking_tokens, MIN_THINKING_TOKENS)
@@ -215,6 +221,13 @@ class Messages(Format):
         if system.strip():
             fields["system"] = [_text(system) | _BREAKPOINT]
         return b'{%s"messages":[' % members(fields)
+
+
+def _version_of(name: str) -> tuple[int, int]:
+    """A name that ends in `latest` counts as the newest that is known, and another maker's model as the oldest."""
+    if not (found := _VERSION.search(name)):
+        return 0, 0
+    return (int(found[1]), int(found[2] or 0)) if found[1] else _BOUND_FROM
 
 
 def _with_breakpoints(parts: Sequence[bytes]) -> list[bytes]:

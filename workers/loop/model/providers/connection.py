@@ -37,7 +37,8 @@ class _Watch:
     def __init__(self, timeout: asyncio.Timeout, silence_s: float, stall_s: float) -> None:
         self._loop = asyncio.get_running_loop()
         self._timeout = timeout
-        self._silence_s, self._stall_s = silence_s, stall_s
+        self._silence_s = silence_s
+        self._stall_s = stall_s
         self._heard = self._progressed = self._loop.time()
         self._size = 0
         self._timer = self._loop.call_at(self._due(), self._check)
@@ -45,11 +46,13 @@ class _Watch:
     def heard(self, draft: Draft) -> None:
         self._heard = self._loop.time()
         if draft.size != self._size:
-            self._size, self._progressed = draft.size, self._heard
+            self._size = draft.size
+            self._progressed = self._heard
 
     def hurry(self, stall_s: float) -> None:
         if stall_s < self._stall_s:
-            self._stall_s, self._progressed = stall_s, self._heard
+            self._stall_s = stall_s
+            self._progressed = self._heard
             self.stop()
             self._timer = self._loop.call_at(self._due(), self._check)
 
@@ -58,9 +61,11 @@ class _Watch:
 
     def failure(self) -> ModelError:
         if self._heard + self._silence_s <= self._progressed + self._stall_s:
-            what, setting = f"sent nothing for {self._silence_s:g} s", "silence_s"
+            what = f"sent nothing for {self._silence_s:g} s"
+            setting = "silence_s"
         else:
-            what, setting = f"made no progress for {self._stall_s:g} s", "stall_s"
+            what = f"made no progress for {self._stall_s:g} s"
+            setting = "stall_s"
         return failures.cut(f"The model's server {what}.", f"If it is only slow, raise `model.{setting}`.")
 
     def _due(self) -> float:

@@ -36,7 +36,7 @@ def classify(status: int, body: Any, headers: Mapping[str, str] | None = None) -
     cause, type, what, hint = KINDS[kind]
     where = "" if status == 200 else f" (HTTP {status})"
     said = quote(message) or "it gave no reason"
-    problem = Problem(type, f"{what}{where}: {said}{'.' * said[-1].isalnum()}", hint)
+    problem = Problem(type, f"{what}{where}: {said}{'.' if said[-1].isalnum() else ''}", hint)
     return ModelError(cause, problem, "cut" if status == 200 else "refused", wait_s, limit, REJECTED.get(kind))
 
 
@@ -52,7 +52,7 @@ def parse(data: bytes) -> Any:
 def quote(said: str | bytes) -> str:
     text = said[: 4 * QUOTE_CHARS]
     text = " ".join((text if isinstance(text, str) else text.decode(errors="replace")).split())
-    return one_line(well_formed(text[:QUOTE_CHARS])) + "..." * (len(text) > QUOTE_CHARS)
+    return one_line(well_formed(text[:QUOTE_CHARS])) + ("..." if len(text) > QUOTE_CHARS else "")
 
 
 def cut(message: str, hint: str = KINDS["busy"][3]) -> ModelError:

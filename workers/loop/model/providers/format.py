@@ -64,7 +64,8 @@ def _merged(ours: Json, theirs: Json) -> Json:
     """A list or table of the user's adds to ours, unless the table is of another `type`."""
     merged = ours | theirs
     for name in ours.keys() & theirs.keys():
-        old, new = ours[name], theirs[name]
+        old = ours[name]
+        new = theirs[name]
         if isinstance(old, dict) and isinstance(new, dict) and new.get("type") in (None, old.get("type")):
             merged[name] = _merged(old, new)
         elif isinstance(old, list) and isinstance(new, list):
@@ -79,7 +80,8 @@ def arranged(
 
     `text` and `call` are the format's names for those entries. What the outline has no place for comes last.
     """
-    words, calls = message.text, [result.call for result in message.results]
+    words = message.text
+    calls = [result.call for result in message.results]
     texts = sum(entry.get("type") == text for entry in outline)
     for entry in outline:
         if entry.get("type") == text:

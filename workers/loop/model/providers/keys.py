@@ -79,7 +79,8 @@ class Key:
             assert process.stdout
             try:
                 async with asyncio.timeout(self._command_s):
-                    printed, status = await _tail(process.stdout), await process.wait()
+                    printed = await _tail(process.stdout)
+                    status = await process.wait()
             except (TimeoutError, asyncio.CancelledError):
                 with contextlib.suppress(OSError):
                     os.killpg(process.pid, signal.SIGKILL)

@@ -22,7 +22,8 @@ _OPENAI = ("api.openai.com", ".openai.azure.com", ".cognitiveservices.azure.com"
 _RETURNED_FIELDS = ("extra_content", "reasoning_details")
 _OPENROUTER = "openrouter.ai"
 # What these two ask for on a reply that another model made, in place of the reasoning that led to it.
-_DEEPSEEK, NO_REASONING = "api.deepseek.com", {"reasoning_content": ""}
+_DEEPSEEK = "api.deepseek.com"
+NO_REASONING = {"reasoning_content": ""}
 GEMINI = "generativelanguage.googleapis.com"
 NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
@@ -119,7 +120,8 @@ class ChatDraft(OpenAIDraft):
     def _take_call(self, piece: Json, *, whole: bool) -> None:
         function = mapping(piece.get("function"))
         id = str(piece["id"]) if type(piece.get("id")) is int else string(piece.get("id"))
-        name, arguments = string(function.get("name")), function.get("arguments")
+        name = string(function.get("name"))
+        arguments = function.get("arguments")
         if type(arguments) is str:
             self._grow(len(arguments))
         else:

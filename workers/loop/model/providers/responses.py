@@ -51,7 +51,8 @@ class ResponseDraft(OpenAIDraft):
         self._items: list[_Item] = []
 
     def _take(self, event: Json) -> None:
-        kind, index = string(event.get("type")), count(event.get("output_index"))
+        kind = string(event.get("type"))
+        index = count(event.get("output_index"))
         if self.stop:
             return
         if kind in _DELTAS:

@@ -37,13 +37,15 @@ class ThinkingTags:
 
     def feed(self, text: str) -> list[Piece]:
         pieces: list[Piece] = []
-        text, self._held = self._held + text, ""
+        text = self._held + text
+        self._held = ""
         while text and not self.answering:
             text = self._inside(text, pieces) if self._closer else self._before(text)
         return [*pieces, ("text", text)]
 
     def end(self) -> list[Piece]:
-        held, self._held = self._held, ""
+        held = self._held
+        self._held = ""
         return [("thought" if self._closer else "text", held)]
 
     def _before(self, text: str) -> str:
@@ -66,7 +68,8 @@ class ThinkingTags:
             self._closer = ""
         else:
             begun = next((n for n in range(len(self._closer) - 1, 0, -1) if text.endswith(self._closer[:n])), 0)
-            thought, self._held = text[: len(text) - begun], text[len(text) - begun :]
+            thought = text[: len(text) - begun]
+            self._held = text[len(text) - begun :]
         pieces.append(("thought", thought))
         return rest
 

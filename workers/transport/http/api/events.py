@@ -51,7 +51,8 @@ async def follow(request: web.Request, session: str, query: Span) -> web.StreamR
     for each call of a reply; `proposal`, what a question would allow; and `diff`, the change that a question proposes
     or a result made, as `{lines, added, removed, left_out}`.
     """
-    site, last = request.app[SITE], read_label(request, "Last-Event-ID")
+    site = request.app[SITE]
+    last = read_label(request, "Last-Event-ID")
     info = await site.ask(Describe(session), SessionInfo)
     if last:
         cursor = _cursor(last, info)

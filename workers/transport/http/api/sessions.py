@@ -134,8 +134,11 @@ async def list_sessions(request: web.Request, query: Paging) -> listing.Page:
 @endpoints.on("POST", "/sessions", status=201, header=KEY)
 async def create_session(request: web.Request, body: NewSession) -> Session:
     """Create a session."""
-    site, key = request.app[SITE], read_label(request, KEY)
-    session = body.id if body.id is not None else derived_id("api", key) if key else new_session_id()
+    site = request.app[SITE]
+    key = read_label(request, KEY)
+    session = body.id
+    if session is None:
+        session = derived_id("api", key) if key else new_session_id()
     key = derived_key(key or new_key(), "open")
     await site.open(loop.Open(session, key, "", exclusive=True, system=body.system, title=body.title))
     return await asyncio.to_thread(_read, site.home, session, messages=True)
@@ -167,7 +170,8 @@ async def prompt(request: web.Request, session: str, body: Prompt) -> Started:
 @endpoints.on("POST", "/sessions/{session}/steer", header=KEY)
 async def steer(request: web.Request, session: str, body: Steering) -> Accepted:
     """Add words to the open turn. The model reads them at its next round."""
-    site, key = request.app[SITE], derived_key(read_label(request, KEY) or new_key(), "steer")
+    site = request.app[SITE]
+    key = derived_key(read_label(request, KEY) or new_key(), "steer")
     run = body.run or (await site.ask(loop.Describe(session), loop.SessionInfo)).run
     await site.ask(loop.SteerTurn(session, key, run, body.content, body.pictures(), body.speaker), Ok)
     return Accepted()
@@ -201,7 +205,8 @@ def _read(home: Home, session: str, *, messages: bool) -> Session:
     log = Log(home, session)
     entries = list(log.entries()) if messages else []
     state = fold_log(entries) if messages else log.state()
-    start, turn = state.start, state.open_turn
+    start = state.start
+    turn = state.open_turn
     return Session(
         id=session,
         title=state.title,

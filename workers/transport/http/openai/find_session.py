@@ -51,7 +51,9 @@ async def place(site: Site, chat: Chat, model: str | None) -> Turn:
             return _turn(chat, branch.session, known)
     if not chat.id:
         info = await _open_alone(site, chat, key, family, size)
-        session, revision, chosen = info.session, info.revision, info.model
+        session = info.session
+        revision = info.revision
+        chosen = info.model
     else:
         if any([await _clear(site, branch) for branch in branches]):
             size, branches = await asyncio.to_thread(_read, site.home, family, chat)
@@ -75,8 +77,11 @@ def _member(family: str, number: int) -> str:
 
 def _read(home: Home, family: str, chat: Chat) -> tuple[int, list[Branch]]:
     """How many sessions the family has, and those that the request could belong in, newest first."""
-    size, branches = _size(home, family), []
-    wanted = MAX_BRANCHES_READ if chat.id else 1 if chat.key or chat.retry else 0
+    size = _size(home, family)
+    branches = []
+    wanted = 1 if chat.key or chat.retry else 0
+    if chat.id:
+        wanted = MAX_BRANCHES_READ
     for number in range(size, max(size - wanted, 0), -1):
         if home.session(session := _member(family, number)).exists():
             entries = list((log := Log(home, session)).entries())
@@ -87,9 +92,11 @@ def _read(home: Home, family: str, chat: Chat) -> tuple[int, list[Branch]]:
 
 def _size(home: Home, family: str) -> int:
     """By doubling and halving, since a script may send the same request a million times."""
-    taken, free = 0, 1
+    taken = 0
+    free = 1
     while home.session(_member(family, free)).exists():
-        taken, free = free, 2 * free
+        taken = free
+        free = 2 * free
     while free - taken > 1:
         middle = (taken + free) // 2
         taken, free = (middle, free) if home.session(_member(family, middle)).exists() else (taken, middle)

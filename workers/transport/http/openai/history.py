@@ -49,7 +49,8 @@ def agreement(history: list[Exchange], turns: list[LoggedTurn]) -> int:
 
 def same_prompt(given: str, logged: str) -> bool:
     """Open WebUI wraps retrieved text around a prompt when it is new, and sends it bare from then on."""
-    given, logged = given.strip(), logged.strip()
+    given = given.strip()
+    logged = logged.strip()
     return _unmasks(given, logged) or ("</context>" in logged and given in logged.rpartition("</context>")[2])
 
 
@@ -60,7 +61,8 @@ def _same_answer(given: str, turn: LoggedTurn) -> bool:
     happened then matters more than what was seen. Otherwise it cannot be told from an edit, and is taken for one.
     """
     said = [message for message in transcript(turn.records) if message.role == "assistant"]
-    seen, whole = _squash(given), _squash("\n".join(message.content for message in said))
+    seen = _squash(given)
+    whole = _squash("\n".join(message.content for message in said))
     replies = [_squash(message.content) for message in said if not message.partial]
     if any(_unmasks(seen, form, _squash(PLACEHOLDER)) for form in (whole, "".join(replies), *replies[-1:])):
         return True

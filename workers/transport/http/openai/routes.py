@@ -47,7 +47,8 @@ async def read_model(request: web.Request) -> web.Response:
 
 @routes.post("/v1/chat/completions")
 async def complete(request: web.Request) -> web.StreamResponse:
-    site, chat = request.app[SITE], await read_chat(request)
+    site = request.app[SITE]
+    chat = await read_chat(request)
     if (text := background_answer(chat)) is not None:
         answer = Answer(chat, new_key(), time.time())
         if chat.stream:
@@ -99,7 +100,9 @@ async def _respond(
     console = f"http://127.0.0.1:{request.get_extra_info('sockname', ('', 0))[1]}/#/sessions/{session}"
     if chat.stream:
         return await sse.stream(request, _chunks(answer, Deltas(console), first, rest), headers)
-    event, deltas, notices = first, Deltas(console), ""
+    event = first
+    deltas = Deltas(console)
+    notices = ""
     while not isinstance(event, Ended):
         if isinstance(event, Logged) and isinstance(event.record, Notice):
             notices += deltas.tell(event)["reasoning_content"]

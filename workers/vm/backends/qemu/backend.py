@@ -128,7 +128,8 @@ class Qemu(Driver):
 
     async def _boot_fresh(self, spec: Spec, code: bytes) -> None:
         """That /dev/kvm opens does not mean that it works. Where it hangs and emulation boots, that is remembered."""
-        emulated, host = _emulated(spec.settings), await asyncio.to_thread(_host)
+        emulated = _emulated(spec.settings)
+        host = await asyncio.to_thread(_host)
         no_kvm = Path(emulated.image) / f"no-kvm-{host}"
         if not os.access("/dev/kvm", os.R_OK | os.W_OK) or os.uname().machine != "x86_64" or no_kvm.exists():
             return await self._boot_on(spec, emulated, code, host)

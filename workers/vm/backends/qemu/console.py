@@ -22,7 +22,8 @@ READ_BYTES = 4096
 
 class Console:
     def __init__(self, port: socket.socket) -> None:
-        self._port, self._id = port, new_key()
+        self._port = port
+        self._id = new_key()
         self._unsent = bytearray()
 
     def send(self, op: str, **fields: Any) -> None:
@@ -30,7 +31,8 @@ class Console:
 
     def relay(self, resized: int) -> int:
         """The shell's exit code. Keys are read only as fast as the VM takes them, and output is read meanwhile."""
-        decoder, keys = wire.Decoder(), [0]
+        decoder = wire.Decoder()
+        keys = [0]
         while True:
             sources = [self._port.fileno(), resized, *([] if self._unsent else keys)]
             readable, writable, _ = select.select(sources, [self._port] if self._unsent else [], [])

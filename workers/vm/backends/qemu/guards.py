@@ -67,11 +67,13 @@ def _stays_inside(path: str, target: str, workspace: str, hidden: Collection[str
     """A `..` after a name is refused, since that name may be, or become, a link."""
     if not _is_storable(target):
         return False
-    place, rest = path.split("/")[:-1], PurePosixPath(target)
+    place = path.split("/")[:-1]
+    rest = PurePosixPath(target)
     if rest.is_absolute():
         if not rest.is_relative_to(workspace):
             return False
-        place, rest = [], rest.relative_to(workspace)
+        place = []
+        rest = rest.relative_to(workspace)
     steps = list(rest.parts)
     while place and steps[:1] == [".."]:
         del place[-1], steps[0]

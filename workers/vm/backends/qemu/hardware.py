@@ -12,7 +12,8 @@ from msgspec import Struct
 from .....protocol import vm_images
 from ..base import GUEST_CODE
 
-SYSTEM, IMG = "qemu-system-x86_64", "qemu-img"
+SYSTEM = "qemu-system-x86_64"
+IMG = "qemu-img"
 PACKAGES = {SYSTEM: "qemu-system-x86", IMG: "qemu-utils"}
 PORTS = ("guest", "terminal")  # serial ports 1 and 2, as init.sh has them
 

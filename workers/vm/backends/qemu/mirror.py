@@ -56,7 +56,8 @@ class Mirror:
         root = Path(os.path.realpath(owner.workspace))
         folders = [Path(os.path.realpath(folder)) for folder in private]
         self._hidden = {str(folder.relative_to(root)) for folder in folders if root in folder.parents}
-        self._owner, self._guest = owner, guest
+        self._owner = owner
+        self._guest = guest
         self._tree = Tree(owner.workspace, owner.uid, self._hidden)
         self._agreed: dict[str, str] | None = None  # the host's stamps, once the guest has recalled them
         self._drafting = ""  # the path whose file is half written
@@ -78,7 +79,8 @@ class Mirror:
         """What the model or the user should be told of this copy, and of those since the last."""
         async with self._lock:
             await self._pull()
-            notes, self._notes = list(self._notes.values()), {}
+            notes = list(self._notes.values())
+            self._notes = {}
         return notes if len(notes) <= MAX_NOTES else [*notes[:MAX_NOTES], "More files were not copied."]
 
     async def _recall(self) -> dict[str, str]:
@@ -119,7 +121,8 @@ class Mirror:
         try:
             agreed = await self._recall()
             while batch := await self._ask(list[_Piece], "give", first=not pieces):
-                pieces, size = pieces + len(batch), size + sum(len(piece.data) * 3 // 4 for piece in batch)
+                pieces += len(batch)
+                size += sum(len(piece.data) * 3 // 4 for piece in batch)
                 if pieces > MAX_PIECES or size > MAX_BYTES or len(agreed) > MAX_PIECES:
                     raise OSError(errno.E2BIG, f"they are over {MAX_BYTES // 2**30} GiB or {MAX_PIECES:,} files")
                 if not all(guards.is_plain(piece.path) for piece in batch):
@@ -133,7 +136,8 @@ class Mirror:
     def _land(self, batch: list[_Piece], agreed: dict[str, str], refused: set[str]) -> dict[str, tuple[str, str]]:
         if any(piece.data for piece in batch) and shutil.disk_usage(self._tree.root).free < SPARE_BYTES:
             raise OSError(errno.ENOSPC, "the disk is nearly full")
-        stamps, commands = {}, guards.git_commands(self._tree.root)
+        stamps = {}
+        commands = guards.git_commands(self._tree.root)
         for piece in batch:
             if piece.path != self._drafting:
                 self._leave_draft()

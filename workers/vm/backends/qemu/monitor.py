@@ -17,7 +17,8 @@ TAG = "perdure"  # of the one snapshot inside a saved disk
 
 class Monitor:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
+        self._reader = reader
+        self._writer = writer
 
     async def execute(self, command: str, **arguments: Any) -> Any:
         request = {"execute": command, "arguments": arguments, "id": new_key()}
