@@ -78,24 +78,24 @@ def chaos(
     """
     from ..supervisor.ops.chaos import targets
     from ..supervisor.ops.chaos.audit import audit
-    from ..supervisor.ops.chaos.folder import Site
+    from ..supervisor.ops.chaos.folder import TrialFolder
     from ..supervisor.ops.chaos.report import report_of
     from ..supervisor.ops.chaos.trial import Plan, Trial
 
     targets.check_system()
     plan = Plan(kills, int.from_bytes(os.urandom(3)) if seed is None else seed, sessions, rate, backend, hang_s)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # every stop becomes a SIGINT, which `&` leaves ignored
-    site = Site(under, PROGRAM)
+    folder = TrialFolder(under, PROGRAM)
     try:
-        say(f"Seed {plan.seed}: {kills} signals over {sessions} sessions, in {site.root}")
-        asyncio.run(_run(trial := Trial(site, plan), kills))
+        say(f"Seed {plan.seed}: {kills} signals over {sessions} sessions, in {folder.root}")
+        asyncio.run(_run(trial := Trial(folder, plan), kills))
         breaches = audit(trial.evidence)
         keep = keep or bool(breaches)
-        report = report_of(trial, plan.seed, breaches, str(site.home.root) if keep else None)
-        (site.root / "report.json").write_bytes(msgspec.json.encode(report))
+        report = report_of(trial, plan.seed, breaches, str(folder.home.root) if keep else None)
+        (folder.root / "report.json").write_bytes(msgspec.json.encode(report))
     finally:
         if not keep:
-            site.remove()
+            folder.remove()
     if as_json:
         emit_json(report)
     else:

@@ -58,7 +58,7 @@ def import_(
     source = f"import:{well_formed(path.name)}"
     workspace = os.path.realpath(workspace)
     requests = [_request(ids[name], conversation, source, workspace) for name, conversation in found.items()]
-    new, unchanged, conflicts = _sort_out(home, requests)
+    new, unchanged, conflicts = _classify(home, requests)
     if conflicts and not skip_conflicts:
         raise _refusal(conflicts)
     if new and not dry_run:
@@ -101,7 +101,7 @@ def _request(session: str, conversation: Conversation, source: str, workspace: s
     )
 
 
-def _sort_out(home: Home, requests: list[Open]) -> tuple[list[Open], list[str], dict[str, str]]:
+def _classify(home: Home, requests: list[Open]) -> tuple[list[Open], list[str], dict[str, str]]:
     """The sessions to create, those that are here already, and why each of the rest cannot be imported."""
     new = []
     unchanged = []

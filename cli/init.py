@@ -80,18 +80,20 @@ def init(key_stdin: bool, force: bool, no_test: bool, yes: bool, timeout_s: int,
     """
     home = Home.find(os.environ, profile(), must_exist=False)
     choices = Choices(**options, key=None)
-    asking = choices.provider is None
-    if asking and not has_terminal():
+    interactive = choices.provider is None
+    if interactive and not has_terminal():
         raise click.UsageError(f"There is no terminal to ask on. Add --provider with one of {', '.join(PRESETS)}.")
-    if os.path.lexists(home.config) and not force and not (asking and confirmer(False)(f"Replace {home.config}?")):
+    if os.path.lexists(home.config) and not force and not (interactive and confirmer(False)(f"Replace {home.config}?")):
         raise PerdureError("config_exists", f"{home.config} exists, and was left as it is.", "Edit it, or add --force.")
     if key_stdin:
         choices.key = _key_from_stdin()
-    if asking:
+    if interactive:
         _ask(choices)
     _check(choices)
     if choices.preset.provider != "local" and not choices.model:
-        choices.model = _choose_model(choices, asking=asking, offline=no_test and not asking, timeout_s=timeout_s)
+        choices.model = _choose_model(
+            choices, interactive=interactive, offline=no_test and not interactive, timeout_s=timeout_s
+        )
     _write(home, config_text(_model_table(choices)), choices.key)
     settings, sources = config.explain(home, os.environ)
     if overriding := sorted(source for source in sources.values() if source.startswith("PERDURE_MODEL_")):
@@ -153,14 +155,14 @@ def _url(answer: str) -> str:
     return answer.strip()
 
 
-def _choose_model(choices: Choices, *, asking: bool, offline: bool, timeout_s: int) -> str:
+def _choose_model(choices: Choices, *, interactive: bool, offline: bool, timeout_s: int) -> str:
     """Where the options name none: the usual one, unless the server's own list or the user says otherwise."""
     if deployment := deployment_of(choices.url):
         return deployment
     usual = choices.preset.model
     hosted = choices.preset.key_variable and choices.url == choices.preset.base_url
-    served = ModelList() if offline or (hosted and not asking) else _served(choices, usual, timeout_s)
-    if asking:
+    served = ModelList() if offline or (hosted and not interactive) else _served(choices, usual, timeout_s)
+    if interactive:
         return _pick(served, usual)
     if len(served.names) == 1 and not served.listed:
         say(f"The server has one model, {served.names[0]}.")

@@ -82,7 +82,7 @@ def logs(
     if session and follow and not home.session(session).is_dir():
         say(f"There is no session {session!r} yet.", dim=True)
     if follow:
-        threading.Thread(target=_leave_with_the_reader, daemon=True).start()
+        threading.Thread(target=_exit_when_pipe_closes, daemon=True).start()
     line = None
     for line in _read(process_log.read(home, wanted, lines, follow=follow)):
         if as_json:
@@ -114,7 +114,7 @@ def _show_json(line: Line) -> None:
     sys.stdout.flush()
 
 
-def _leave_with_the_reader() -> None:
+def _exit_when_pipe_closes() -> None:
     """A write would find the pipe closed too, but a quiet stack would keep `logs -f | head` waiting for one."""
     watch = select.poll()
     watch.register(sys.stdout, 0)

@@ -90,7 +90,7 @@ def shell(home: Home, session: str) -> None:
     except OSError as error:
         problem = f"The shell did not start: {error.filename}: {error.strerror}."
         raise PerdureError("machine_failed", problem, "Check that the workspace still exists.") from error
-    code = _attend(child, visit)
+    code = _wait_for_shell(child, visit)
     visit()
     for note in notes:
         say(note)
@@ -181,7 +181,7 @@ def _row(one: machines.MachineInfo) -> list[str]:
     return [one.session, one.backend, state, up, "yes" if one.screen else "no", one.workspace]
 
 
-def _attend(child: "subprocess.Popen[bytes]", visit: Callable[[], None]) -> int:
+def _wait_for_shell(child: "subprocess.Popen[bytes]", visit: Callable[[], None]) -> int:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the shell
     while True:
         try:

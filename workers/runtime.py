@@ -118,7 +118,7 @@ async def _run(role: str, home: Home, supervisor: socket.socket) -> None:
         server = Server(handlers, router.send, worker.spawn)
         worker.spawn(_ping(worker, writer))
         loop.add_signal_handler(signal.SIGTERM, reader.feed_data, control.encode(control.Stop(control.DRAIN_S)))
-        await _obey(worker, reader)
+        await _listen_to_supervisor(worker, reader)
 
 
 async def _ping(worker: Worker, supervisor: asyncio.StreamWriter) -> None:
@@ -128,7 +128,7 @@ async def _ping(worker: Worker, supervisor: asyncio.StreamWriter) -> None:
         await asyncio.sleep(worker.settings.supervisor.hang_s / PINGS_PER_HANG)
 
 
-async def _obey(worker: Worker, supervisor: asyncio.StreamReader) -> None:
+async def _listen_to_supervisor(worker: Worker, supervisor: asyncio.StreamReader) -> None:
     while line := await supervisor.readline():
         match control.decode(line):
             case control.Apply(settings):

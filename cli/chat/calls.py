@@ -1,13 +1,14 @@
 """How a call looks: as a question, as it starts, and as a result."""
 
 import difflib
-from itertools import islice, takewhile
+from itertools import islice
 
 from rich.cells import chop_cells, set_cell_size
 
 from ...protocol.session import records as r
 from ...protocol.session.tools import BOOKKEEPING, TOOLS, proposed_change
 from ...protocol.text import one_line, printable
+from ...protocol.views.diffs import changed_part
 from ...protocol.views.wording import describe_call, whole_call
 from ..table import counted
 from .render import hang, paint
@@ -63,15 +64,9 @@ def _question_showed_all(call: r.Call, made: r.Diff) -> bool:
 
 def _changes(old: str, new: str) -> list[str]:
     before, after = (_split(text) if text else [] for text in (old, new))
-    same = _common(before, after)
-    same += _common(before[same:][::-1], after[same:][::-1])
-    if max(len(before), len(after)) - same > MAX_COMPARED_LINES:
+    if max(map(len, changed_part(before, after))) > MAX_COMPARED_LINES:
         return [f"@@ {counted(len(before), 'line')} became {len(after):,} @@"]
     return list(islice(difflib.unified_diff(before, after, n=2, lineterm=""), 2, None))
-
-
-def _common(one: list[str], other: list[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
 def _excerpt(text: str, width: int) -> list[str]:

@@ -71,16 +71,16 @@ class Conversation:
         self._withdrawn = True
         self.cancelling = self.busy
         if self._beginning:
-            self._run_errand(self._session.cancel(key=self._beginning))
+            self._in_background(self._session.cancel(key=self._beginning))
         elif self.busy:
-            self._run_errand(self._session.cancel(self.turn))
+            self._in_background(self._session.cancel(self.turn))
 
     def decide(self, verdict: r.Verdict) -> None:
         if self.question:
-            self._run_errand(self._session.answer(self.question, verdict))
+            self._in_background(self._session.answer(self.question, verdict))
         self.question = None
 
-    def _run_errand(self, work: Coroutine[Any, Any, None]) -> None:
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(self._showing_failure(work))
         self._errands.add(task)
         task.add_done_callback(self._errands.discard)
@@ -99,7 +99,7 @@ class Conversation:
             self._note(f"New session {self._chat.session} in {one_line(self._chat.workspace)}. /help lists the keys.")
         while (typed := await self._unsent.get()) != commands.DETACH:
             self.sending = "summarising" if typed == commands.COMPACT else "sending"
-            await self._showing_failure(self._say(typed) if isinstance(typed, str) else self._obey(typed))
+            await self._showing_failure(self._say(typed) if isinstance(typed, str) else self._run_command(typed))
             self.sending = ""
             self._changed()
         await asyncio.gather(*self._errands)
@@ -150,7 +150,7 @@ class Conversation:
             self.cancelling = False
             raise
 
-    async def _obey(self, command: commands.Command) -> None:
+    async def _run_command(self, command: commands.Command) -> None:
         request = command.request(self._chat)
         await self._open()
         info = await self._perdure.request(request, SessionInfo)

@@ -25,7 +25,7 @@ def converse(perdure: Perdure, chat: Chat) -> None:
             if command == commands.DETACH:
                 return
             if command:
-                _obey(perdure, chat, command)
+                _run_command(perdure, chat, command)
             else:
                 m.check_prompt(line, [])
                 session = perdure.session(chat.session, workspace=chat.workspace)
@@ -37,7 +37,7 @@ def converse(perdure: Perdure, chat: Chat) -> None:
                 say(str(stop.problem))
 
 
-def _obey(perdure: Perdure, chat: Chat, command: commands.Command) -> None:
+def _run_command(perdure: Perdure, chat: Chat, command: commands.Command) -> None:
     if command.name == "/help":
         say("\n".join(f"{usage:18}{summary}" for usage, summary in commands.help_rows()))
         return

@@ -124,7 +124,7 @@ def _from_file(home: Home) -> Iterator[_Given]:
                 raise _unknown(f"[{name}]", source, f"[{nearest(name, known)}]")
             else:
                 dotted = ".".join(here if not isinstance(value, dict) else (*here, *list(value)[:1]))
-                raise _unknown(dotted, source, _meant(dotted))
+                raise _unknown(dotted, source, _suggestion(dotted))
 
     return walk(tables, ())
 
@@ -252,7 +252,7 @@ def _dotted_names() -> list[str]:
     return [f"{table}.{key}" for table, kind in tables.items() for key in keys(kind)]
 
 
-def _meant(dotted: str) -> str:
+def _suggestion(dotted: str) -> str:
     """A real key in the wrong section is likelier than a slip of the finger in the right one."""
     dotted = dotted.lower().replace("-", "_")
     known = _dotted_names()

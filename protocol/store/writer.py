@@ -100,9 +100,9 @@ def create_session(disk: Disk, home: Home, session: str, lines: bytes, blobs: It
 
 
 def delete_session(disk: Disk, home: Home, session: str) -> None:
-    doomed = home.staging / session
-    disk.remove(doomed)
+    staged = home.staging / session
+    disk.remove(staged)
     disk.make_folder(home.staging)
-    disk.rename(home.session(session), doomed)
+    disk.rename(home.session(session), staged)
     disk.sync_folder(home.sessions)
-    disk.remove(doomed)
+    disk.remove(staged)

@@ -45,9 +45,9 @@ def write(home, language, messages):
 async def measure(home, language):
     async with searching(home) as searcher:
         began = time.perf_counter()
-        await searcher.follower.rebuild()
+        await searcher.indexer.rebuild()
         index_s = time.perf_counter() - began
-        await searcher.follower.use(lambda index: index.db.executescript("PRAGMA wal_checkpoint(TRUNCATE)") and None)
+        await searcher.indexer.use(lambda index: index.db.executescript("PRAGMA wal_checkpoint(TRUNCATE)") and None)
         times_ms = []
         for number in range(QUERIES):
             query = f"What did Ada say about {language.text(2, 8)}?" if number % 2 else language.text(1, 4)

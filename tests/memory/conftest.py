@@ -16,7 +16,7 @@ def home(tmp_path):
 
 @pytest.fixture
 def find(home):
-    """Each search starts the index's follower afresh, as after a restart of the worker."""
+    """Each search starts the indexer afresh, as after a restart of the worker."""
 
     async def search(query, **options):
         async with searching(home) as searcher:

@@ -38,10 +38,10 @@ def test_a_paraphrase_is_found_in_scope_through_a_killed_encoder_a_rebuild_and_a
             (encoder,) = encoders()
             encoder.kill()
             assert (await searcher.texts(question))[0] == answer
-            await searcher.follower.rebuild()
+            await searcher.indexer.rebuild()
             assert (await searcher.texts(question))[0] == answer
             shutil.rmtree(home.session("a"))
-            searcher.follower.hint("a")
+            searcher.indexer.hint("a")
             assert answer not in await searcher.texts(question)
             assert searcher.notices == []
 

@@ -20,11 +20,11 @@ from ...protocol.wire.frames import Ok
 from ..runtime import Worker
 from ..server import Caller, Handlers
 from .fact_store import FactStore
-from .honcho.scheduler import Courier
+from .honcho.scheduler import MirrorScheduler
 from .index.database import Index
-from .index.indexer import Follower
+from .index.indexer import Indexer
 from .search.candidates import Scope
-from .search.embeddings import Meaning, Tell
+from .search.embeddings import Embeddings, Tell
 from .search.finder import Finder
 from .tools import MemoryTools
 
@@ -42,16 +42,16 @@ class Service:
         disk = LocalDisk()
         self._home = home
         self._settings = settings
-        self.follower = Follower(home)
-        self.meaning = Meaning(home, settings, self.follower)
-        self.courier = Courier(home, settings)
-        self._finder = Finder(self.follower, self.meaning)
+        self.indexer = Indexer(home)
+        self.embeddings = Embeddings(home, settings, self.indexer)
+        self.mirror_scheduler = MirrorScheduler(home, settings)
+        self._finder = Finder(self.indexer, self.embeddings)
         self._fact_store = FactStore(home, disk, time.time)
         self._tools = MemoryTools(home, disk, settings, self._fact_store, self._finder)
 
     async def updated(self, message: m.SessionUpdated, caller: Caller) -> Ok:
-        self.follower.hint(check_name(message.session))
-        self.courier.hint(message.session)
+        self.indexer.hint(check_name(message.session))
+        self.mirror_scheduler.hint(message.session)
         return Ok()
 
     async def consult(self, message: m.Consult, caller: Caller) -> Outcome:
@@ -60,14 +60,14 @@ class Service:
     async def search(self, message: m.SearchMemory, caller: Caller) -> m.Hits:
         scope = Scope(message.workspace, message.session, message.speaker)
         limit = max(1, min(message.limit, m.MAX_HITS))
-        return await self._finder.find(message.query, scope, limit, PATIENCE_S, _teller(caller))
+        return await self._finder.find(message.query, scope, limit, PATIENCE_S, _notifier(caller))
 
     async def reindex(self, message: m.Reindex, caller: Caller) -> m.Indexed:
-        await self.follower.rebuild()
-        self.meaning.reconsider()
+        await self.indexer.rebuild()
+        self.embeddings.reconsider()
         if self._settings().memory.embeddings == "on":
-            await self.meaning.prepare(None, _teller(caller))
-        return await self.follower.use(_size)
+            await self.embeddings.prepare(None, _notifier(caller))
+        return await self.indexer.use(_size)
 
     async def add(self, message: m.AddFact, caller: Caller) -> m.FactChanged:
         text = mask(message.text, secrets(self._settings(), self._home))
@@ -87,9 +87,9 @@ class Service:
 @asynccontextmanager
 async def serve(worker: Worker) -> AsyncIterator[Handlers]:
     service = Service(worker)
-    for part in (service.follower, service.meaning, service.courier):
+    for part in (service.indexer, service.embeddings, service.mirror_scheduler):
         worker.spawn(part.run())
-    worker.on_settings += service.meaning.reconsider, service.courier.reconsider
+    worker.on_settings += service.embeddings.reconsider, service.mirror_scheduler.reconsider
     with suppress(PerdureError):
         if notice := facts.damage_notice(worker.home, facts.read(worker.home)):
             log.warning("%s", notice)
@@ -102,11 +102,11 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
         m.ForgetFact: service.forget,
         m.TrustFact: service.trust,
     }
-    await service.meaning.stop()
-    await service.follower.close()
+    await service.embeddings.stop()
+    await service.indexer.close()
 
 
-def _teller(caller: Caller) -> Tell:
+def _notifier(caller: Caller) -> Tell:
     return lambda text: caller.send(m.MemoryNotice(text))
 
 

@@ -12,7 +12,7 @@ from ...protocol.settings import Backend
 from ..runtime import Worker
 from . import outcomes
 from .backends import environment
-from .backends.base import Driver, Spec
+from .backends.base import MachineDriver, Spec
 from .connection import Connection
 from .dispatch import Lost
 
@@ -33,8 +33,8 @@ class _Claim(NamedTuple):
     started: bool
 
 
-class Running:
-    def __init__(self, worker: Worker, driver: Driver, spec: Spec, guest: Connection) -> None:
+class RunningMachine:
+    def __init__(self, worker: Worker, driver: MachineDriver, spec: Spec, guest: Connection) -> None:
         self.driver = driver
         self.spec = spec
         self.guest = guest
@@ -46,10 +46,10 @@ class Running:
         self._asking: dict[tuple[str, str], asyncio.Task[Outcome | Exception]] = {}
 
     @classmethod
-    async def attach(cls, worker: Worker, driver: Driver, spec: Spec, *, booted: bool) -> "Running":
+    async def attach(cls, worker: Worker, driver: MachineDriver, spec: Spec, *, booted: bool) -> "RunningMachine":
         hang_s = worker.settings.supervisor.hang_s * driver.slowness
         if not booted:
-            await driver.revive(spec)
+            await driver.unpause(spec)
         machine = cls(worker, driver, spec, guest := await Connection.open(driver.address(spec), hang_s))
         try:
             held = await guest.greet(

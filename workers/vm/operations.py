@@ -15,14 +15,14 @@ from ...protocol.store.reader import Log
 from ...protocol.wire.frames import Ok
 from ..runtime import Worker
 from ..server import Caller, Handlers
-from .backends import Drivers
+from .backends import MachineDrivers
 from .dispatch import Dispatcher
-from .machine import Running
+from .machine import RunningMachine
 from .pool import Pool, no_machine
 
 
-class Operations:
-    def __init__(self, worker: Worker, pool: Pool, drivers: Drivers, dispatcher: Dispatcher) -> None:
+class MachineCommands:
+    def __init__(self, worker: Worker, pool: Pool, drivers: MachineDrivers, dispatcher: Dispatcher) -> None:
         self._worker = worker
         self._pool = pool
         self._drivers = drivers
@@ -87,7 +87,7 @@ class Operations:
     async def _visit(self, request: machines.VisitMachine, caller: Caller) -> machines.Notes:
         return machines.Notes(await (await self._machine(request.session)).synchronise())
 
-    async def _machine(self, session: str) -> Running:
+    async def _machine(self, session: str) -> RunningMachine:
         if (machine := await self._pool.find(await self._owner(session))) is None:
             raise no_machine(session)
         return machine

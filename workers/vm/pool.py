@@ -22,29 +22,29 @@ from ...protocol.messages.vm import Owner
 from ...protocol.paths import check_name
 from ...protocol.settings import Backend
 from ..runtime import Worker
-from .backends import Drivers
+from .backends import MachineDrivers
 from .backends.base import Spec
 from .dispatch import Lost
-from .machine import Running
+from .machine import RunningMachine
 
-ROOM_S = 120.0  # how long a boot waits for a place under the cap
-COURTESY_S = 5.0  # and how long before it takes the place of a machine whose turn goes on
-PARTING_S = 60.0  # for the last copy out of a machine that is being stopped
+ROOM_WAIT_S = 120.0  # how long a boot waits for a place under the cap
+MID_TURN_WAIT_S = 5.0  # and how long before it takes the place of a machine whose turn goes on
+LAST_COPY_S = 60.0  # for the last copy out of a machine that is being stopped
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
 class Pool:
-    def __init__(self, worker: Worker, drivers: Drivers, ended: Callable[[Owner, str], None]) -> None:
-        self.running: dict[str, Running] = {}  # by the owner's uid, as are the others
+    def __init__(self, worker: Worker, drivers: MachineDrivers, ended: Callable[[Owner, str], None]) -> None:
+        self.running: dict[str, RunningMachine] = {}  # by the owner's uid, as are the others
         self._worker = worker
         self._drivers = drivers
         self._ended = ended
         self._folder = worker.home.machines / "running"
         self.specs: dict[str, Spec] = {}  # these count against the cap: booting, running and stopping
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._door = asyncio.Lock()
+        self._admission = asyncio.Lock()
         self._freed = asyncio.Event()
 
     def recover(self) -> None:
@@ -61,52 +61,52 @@ class Pool:
     def has(self, owner: Owner) -> bool:
         return owner.uid in self.specs
 
-    async def find(self, owner: Owner) -> Running | None:
+    async def find(self, owner: Owner) -> RunningMachine | None:
         if not self.has(owner):
             return None
-        return self._at_hand(owner) or await self._alone(owner, lambda: self._find(owner))
+        return self._usable(owner) or await self._exclusively(owner, lambda: self._find(owner))
 
-    async def provide(self, owner: Owner, backend: Backend) -> Running:
-        machine = self._at_hand(owner)
+    async def provide(self, owner: Owner, backend: Backend) -> RunningMachine:
+        machine = self._usable(owner)
         if machine and (backend, machine.spec.backend) == ("auto", "sandbox"):
             backend = "sandbox"
         backend = await self._drivers.resolve(backend)
-        if (machine := self._at_hand(owner)) and not self._outdated(machine, backend):
+        if (machine := self._usable(owner)) and not self._outdated(machine, backend):
             return machine
-        return await self._alone(owner, lambda: self._provide(owner, backend))
+        return await self._exclusively(owner, lambda: self._provide(owner, backend))
 
     async def discard(self, owner: Owner, epoch: str, why: str) -> None:
         async def stop() -> None:
             if self.has(owner) and self.specs[owner.uid].epoch == epoch:
                 await self._stop(owner, why)
 
-        await self._alone(owner, stop)
+        await self._exclusively(owner, stop)
 
     async def stop(self, owner: Owner, why: str) -> None:
-        await self._alone(owner, lambda: self._stop(owner, why))
+        await self._exclusively(owner, lambda: self._stop(owner, why))
 
     async def snapshot(self, owner: Owner, name: str) -> None:
         async def take() -> None:
-            machine = await self._at_rest(owner)
+            machine = await self._find_idle(owner)
             await machine.driver.snapshots(owner)
             await machine.driver.snapshot(machine.spec, machine.guest, name)
 
-        await self._alone(owner, take)
+        await self._exclusively(owner, take)
 
-    async def restore(self, owner: Owner, backend: Backend, name: str) -> Running:
+    async def restore(self, owner: Owner, backend: Backend, name: str) -> RunningMachine:
         """A restored guest has forgotten the calls since its snapshot, so a restore is a boot, with a new epoch."""
 
-        async def restore() -> Running:
+        async def restore() -> RunningMachine:
             if name not in (known := await self._drivers[backend].snapshots(owner)):
                 problem = f"The machine of session {owner.session} has no snapshot {name!r}."
                 raise PerdureError("no_such_snapshot", problem, f"It has: {', '.join(known) or 'none'}.")
             await self._drivers[backend].check_restore(owner, name, self._worker.settings.machine)
             if await self._find(owner):
-                await self._at_rest(owner)
+                await self._find_idle(owner)
                 await self._stop(owner, f"was restored to {name}")
             return await self._boot(owner, backend, name)
 
-        return await self._alone(owner, restore)
+        return await self._exclusively(owner, restore)
 
     async def sweep(self) -> None:
         """Stop idle machines, and clear away dead ones."""
@@ -116,12 +116,12 @@ class Pool:
             else:
                 await self._evict(machine, self._worker.settings.machine.idle_s, "was idle")
 
-    def _at_hand(self, owner: Owner) -> Running | None:
+    def _usable(self, owner: Owner) -> RunningMachine | None:
         machine = self.running.get(owner.uid)
         lock = self._locks.get(owner.uid)
         return machine if machine and not machine.guest.lost and not (lock and lock.locked()) else None
 
-    async def _alone(self, owner: Owner, change: Callable[[], Awaitable[T]]) -> T:
+    async def _exclusively(self, owner: Owner, change: Callable[[], Awaitable[T]]) -> T:
         """Change an owner's machine: one change at a time, and each to its end even if its caller leaves."""
 
         async def attempt() -> T | PerdureError:
@@ -141,7 +141,7 @@ class Pool:
             raise result
         return result
 
-    async def _find(self, owner: Owner) -> Running | None:
+    async def _find(self, owner: Owner) -> RunningMachine | None:
         if (spec := self.specs.get(owner.uid)) is None:
             return None
         try:
@@ -153,7 +153,7 @@ class Pool:
             return None
         return machine
 
-    async def _provide(self, owner: Owner, backend: Backend) -> Running:
+    async def _provide(self, owner: Owner, backend: Backend) -> RunningMachine:
         machine = await self._find(owner)
         if machine and not self._outdated(machine, backend):
             machine.reserve()
@@ -162,7 +162,7 @@ class Pool:
         await self._stop(owner, "was replaced, as its settings or its workspace had changed")
         return await self._boot(owner, backend)
 
-    def _outdated(self, machine: Running, backend: Backend) -> bool:
+    def _outdated(self, machine: RunningMachine, backend: Backend) -> bool:
         spec = machine.spec
         now = self._worker.settings.machine
         if spec.backend != backend:
@@ -173,7 +173,7 @@ class Pool:
         moved = bool(pins) and not pins.items() <= machine.driver.pins(spec.owner.workspace).items()
         return (changed or moved) and not machine.is_working()
 
-    async def _at_rest(self, owner: Owner) -> Running:
+    async def _find_idle(self, owner: Owner) -> RunningMachine:
         if (machine := await self._find(owner)) is None:
             raise no_machine(owner.session)
         if machine.is_working():
@@ -181,14 +181,14 @@ class Pool:
             raise PerdureError("session_busy", problem, "Wait for the turn to end, or cancel it.")
         return machine
 
-    async def _boot(self, owner: Owner, backend: Backend, snapshot: str = "") -> Running:
+    async def _boot(self, owner: Owner, backend: Backend, snapshot: str = "") -> RunningMachine:
         driver = self._drivers[backend]
         path = self._path(owner)
         if not os.path.isdir(owner.workspace):
             problem = f"The workspace {owner.workspace} no longer exists."
             raise PerdureError("no_workspace", problem, "Create the folder again, or start a new session.")
         since = time.monotonic()
-        async with self._door:
+        async with self._admission:
             await self._make_room(since)
             settings = self._worker.settings.machine
             pins = driver.pins(owner.workspace)
@@ -199,15 +199,15 @@ class Pool:
             await driver.boot(spec, snapshot)
             return await self._attach(spec, booted=True)
         except (Lost, PerdureError, OSError) as error:
-            words = driver.last_words(spec)
+            words = driver.last_output(spec)
             await self._stop(owner, "did not start")
             if isinstance(error, PerdureError):
                 raise
             problem = f"The {backend} machine did not start: {words or error}"
             raise PerdureError("machine_failed", problem, "Nothing was run. See `perdure doctor`.") from error
 
-    async def _attach(self, spec: Spec, *, booted: bool) -> Running:
-        machine = await Running.attach(self._worker, self._drivers[spec.backend], spec, booted=booted)
+    async def _attach(self, spec: Spec, *, booted: bool) -> RunningMachine:
+        machine = await RunningMachine.attach(self._worker, self._drivers[spec.backend], spec, booted=booted)
         machine.on_free = self._freed.set
         self.running[spec.owner.uid] = machine
         return machine
@@ -216,20 +216,20 @@ class Pool:
         while len(self.specs) >= (cap := self._worker.settings.machine.max_running):
             self._freed.clear()
             waited_s = time.monotonic() - since
-            if not (spare := self._spare(mid_turn=waited_s >= COURTESY_S)) and waited_s > ROOM_S:
+            if not (spare := self._eviction_candidate(mid_turn=waited_s >= MID_TURN_WAIT_S)) and waited_s > ROOM_WAIT_S:
                 raise PerdureError("overloaded", f"All {cap} machines are busy.", "Raise machine.max_running.")
             # A claim runs out without a word, and the spare's owner may just have joined the queue behind this boot.
             with suppress(TimeoutError):
-                async with asyncio.timeout(COURTESY_S):
+                async with asyncio.timeout(MID_TURN_WAIT_S):
                     await (self._evict(spare, 0, "made room for another") if spare else self._freed.wait())
 
-    def _spare(self, *, mid_turn: bool) -> Running | None:
+    def _eviction_candidate(self, *, mid_turn: bool) -> RunningMachine | None:
         """The longest idle machine. One between two calls of a turn comes last: the next may need what it started."""
-        free = [machine for machine in self.running.values() if self._at_hand(machine.spec.owner)]
+        free = [machine for machine in self.running.values() if self._usable(machine.spec.owner)]
         free = [machine for machine in free if not machine.open_calls() and (mid_turn or not machine.in_turn)]
         return min(free, key=lambda machine: (machine.in_turn, machine.used_at), default=None)
 
-    async def _evict(self, machine: Running, idle_s: float, why: str) -> None:
+    async def _evict(self, machine: RunningMachine, idle_s: float, why: str) -> None:
         owner = machine.spec.owner
 
         def idle() -> bool:
@@ -241,7 +241,7 @@ class Pool:
                 await self._stop(owner, why)
 
         if idle():
-            await self._alone(owner, stop)
+            await self._exclusively(owner, stop)
 
     async def _stop(self, owner: Owner, why: str) -> None:
         if (spec := self.specs.get(owner.uid)) is None:
@@ -249,7 +249,7 @@ class Pool:
         if machine := self.running.pop(owner.uid, None):
             if not machine.guest.lost:
                 with suppress(PerdureError, TimeoutError):  # what a background process has written since the last call
-                    await asyncio.wait_for(machine.synchronise(parting=True), PARTING_S)
+                    await asyncio.wait_for(machine.synchronise(parting=True), LAST_COPY_S)
             machine.guest.abandon(why)
         with suppress(OSError):  # only files are left over
             await self._drivers[spec.backend].stop(spec)

@@ -10,10 +10,10 @@ from ...protocol.wire.frames import Ok
 from ..runtime import Worker
 from ..server import Caller, Handlers
 from .activity import Recorder
-from .backends import Drivers
+from .backends import MachineDrivers
 from .dispatch import Dispatcher
 from .mcp import Servers
-from .operations import Operations
+from .operations import MachineCommands
 from .pool import Pool
 
 SWEEP_S = 5.0
@@ -22,7 +22,7 @@ SWEEP_S = 5.0
 class Service:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._drivers = Drivers(worker.home)
+        self._drivers = MachineDrivers(worker.home)
         self._servers = Servers(worker)
         self.recorder = Recorder(worker)
         self.pool = Pool(worker, self._drivers, self.recorder.end)
@@ -39,7 +39,7 @@ class Service:
             vm.Retire: self._retire,
             vm.KeepServers: lambda request, caller: self._servers.keep(request),
             vm.ListTools: lambda request, caller: self._servers.list_tools(request),
-            **Operations(self._worker, self.pool, self._drivers, self._dispatcher).handlers,
+            **MachineCommands(self._worker, self.pool, self._drivers, self._dispatcher).handlers,
         }
 
     async def stop(self) -> None:

@@ -23,10 +23,10 @@ def drop_older(newest: Path, label: str, keep: int) -> list[Path]:
     """Remove all but `keep` of the archives that `dated_path` named so. `newest` stays, whatever the clock said."""
     dated = re.compile(re.escape(label) + r"-\d{8}T\d{6}\.\d{3}Z\.tar\.gz")
     others = [path for path in newest.parent.iterdir() if dated.fullmatch(path.name) and path != newest]
-    doomed = sorted(others, reverse=True)[keep - 1 :]
-    for path in doomed:
+    oldest = sorted(others, reverse=True)[keep - 1 :]
+    for path in oldest:
         path.unlink(missing_ok=True)
-    return doomed
+    return oldest
 
 
 @contextmanager

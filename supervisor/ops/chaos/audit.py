@@ -18,7 +18,7 @@ FROZE = "froze and was killed"  # under a short `hang_s`, a starved guest is tak
 R = TypeVar("R", bound=r.Record)
 
 
-class Made(NamedTuple):
+class LoggedCall(NamedTuple):
     """A call, with what the log has of it."""
 
     where: str
@@ -68,7 +68,7 @@ def _given_up(log: Iterable[r.AnyRecord]) -> set[int]:
     return turns
 
 
-def _calls(evidence: Evidence, name: str) -> Iterator[Made]:
+def _calls(evidence: Evidence, name: str) -> Iterator[LoggedCall]:
     for session, log in evidence.logs.items():
         dispatches = {(record.reply, record.index): record for record in _of(log, r.Dispatch)}
         results = {(record.reply, record.index): record for record in _of(log, r.Result)}
@@ -78,7 +78,7 @@ def _calls(evidence: Evidence, name: str) -> Iterator[Made]:
                 if call.name == name:
                     where = f"call {index} of record {reply.seq} in {session}"
                     place = (reply.seq, index)
-                    yield Made(where, call, reply.turn in given_up, dispatches.get(place), results.get(place))
+                    yield LoggedCall(where, call, reply.turn in given_up, dispatches.get(place), results.get(place))
 
 
 def _commands_run_once(evidence: Evidence) -> Iterator[str]:
@@ -101,7 +101,7 @@ def _commands_run_once(evidence: Evidence) -> Iterator[str]:
             yield f"P3: {where} is unknown although its machine survived: {result.text!r}"
 
 
-def _lost_epochs(evidence: Evidence, made: Iterable[Made]) -> set[str]:
+def _lost_epochs(evidence: Evidence, made: Iterable[LoggedCall]) -> set[str]:
     frozen = {one.dispatch.epoch for one in made if one.dispatch and one.result and FROZE in one.result.text}
     return evidence.struck_epochs | frozen
 

@@ -16,7 +16,7 @@ from ....protocol.wire.frames import Ok
 from ....protocol.wire.peer import Peer
 from . import script
 from .evidence import GIVING_UP, Evidence, GivenUp, Kind, Seen, Trouble
-from .folder import Site
+from .folder import TrialFolder
 
 STUCK_S = 120.0  # for one turn
 STEERED, CANCELLED, RECONFIGURED, DENIED = 0.2, 0.1, 0.2, 0.2  # shares of turns, and of questions
@@ -24,15 +24,15 @@ MEDDLE_S = 0.4  # the latest that a steer or cancel follows the first sign of it
 
 
 class Client(ABC):
-    def __init__(self, kind: Kind, number: int, site: Site, evidence: Evidence, seed: int) -> None:
+    def __init__(self, kind: Kind, number: int, folder: TrialFolder, evidence: Evidence, seed: int) -> None:
         self.kind = kind
         self.conversation = f"c{number}"
         self.session = f"chaos{number}"
         self.turns = 0
-        self._site = site
+        self._folder = folder
         self._evidence = evidence
         self._random = Random(f"{seed} client {number}")
-        self._loop = Peer.at(site.home, "loop")
+        self._loop = Peer.at(folder.home, "loop")
         self._begun = asyncio.Event()
         self._since = time.time()  # when the latest turn was asked for
 
@@ -130,7 +130,7 @@ class Direct(Client):
 
     async def _prompt(self, seen: Seen) -> None:
         if seen.number == 1:
-            opening = m.Open(self.session, new_key(), str(self._site.workspace), exclusive=True)
+            opening = m.Open(self.session, new_key(), str(self._folder.workspace), exclusive=True)
             await self._loop.call(opening, m.SessionInfo)
         mid_message = False
         async with aclosing(self._loop.stream(m.Turn(self.session, new_key(), seen.prompt))) as events:
@@ -158,7 +158,7 @@ class Run(Client):
     """A `perdure run` process for each turn. Each message is a line of its stdout, and each call one of its stderr."""
 
     async def _prompt(self, seen: Seen) -> None:
-        async with self._site.command("run", "--yes", "--session", self.session, seen.prompt) as process:
+        async with self._folder.command("run", "--yes", "--session", self.session, seen.prompt) as process:
             assert process.stdout
             first = await process.stdout.read(1)
             self._begun.set()

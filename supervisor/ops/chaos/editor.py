@@ -29,12 +29,12 @@ class Editor(Client):
         self._ids = count(1)
         self._answers: dict[int, Json] = {}
         self._heard = asyncio.Condition()
-        async with self._site.command("acp") as self._relay:
+        async with self._folder.command("acp") as self._relay:
             self._reader = asyncio.create_task(self._read())
             try:
                 async with asyncio.timeout(STUCK_S):
                     await self._call("initialize", _HELLOS[self.kind])
-                    opened = await self._call("session/new", {"cwd": str(self._site.workspace), "mcpServers": []})
+                    opened = await self._call("session/new", {"cwd": str(self._folder.workspace), "mcpServers": []})
                 self.session = opened["sessionId"]
                 yield
             finally:

@@ -23,7 +23,7 @@ IDLE_S = 60  # so that the stack does not stay for long if the trial itself is k
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
-class Site:
+class TrialFolder:
     """Nothing of the user's reaches it: no setting, key, proxy or home folder. `program` runs `perdure`."""
 
     def __init__(self, under: Path | None, program: Sequence[str]) -> None:

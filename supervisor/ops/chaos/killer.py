@@ -17,7 +17,7 @@ from ....protocol.paths import WORKERS, Home
 from ....protocol.store import facts
 from . import targets
 from .evidence import Evidence
-from .targets import Grip, Target
+from .targets import ProcessHandle, Target
 
 REST_S = 0.1  # that a worker lives before it is struck, unless it is chased
 LONG_S, MAX_SHORT_LIVES = 0.6, 2  # after so many in a row it lives this long, and vouches for what it was asked
@@ -149,20 +149,20 @@ class Killer:
     async def _signal(self, victim: Target, number: signal.Signals) -> None:
         """A stopped worker or guest is left for the stack to find."""
         try:
-            grip = Grip(self._home, victim.pid)
+            handle = ProcessHandle(self._home, victim.pid)
         except ProcessLookupError:
             return
-        with closing(grip):
-            if not grip.send(number):
+        with closing(handle):
+            if not handle.send(number):
                 return
             self._note(victim, number)
             if number == signal.SIGSTOP and victim.role in UNWATCHED:
                 await asyncio.sleep(self._random.uniform(0, MOMENT_S))
                 if self._random.random() < 0.8:
-                    grip.send(signal.SIGCONT)
+                    handle.send(signal.SIGCONT)
                     self._struck.remove(victim)
                 else:
-                    grip.send(signal.SIGKILL)
+                    handle.send(signal.SIGKILL)
 
     def _note(self, victim: Target, number: signal.Signals) -> None:
         self.counts[number.name, victim.role] += 1

@@ -49,7 +49,7 @@ def everything(home: Home) -> list[Target]:
     return [Target(_read(pid, "cmdline").replace("\0", " ")[:200], pid) for pid in sorted(pids)]
 
 
-class Grip:
+class ProcessHandle:
     """A hold on one process of the home. Making one raises ProcessLookupError if the pid is not, or no longer, that."""
 
     def __init__(self, home: Home, pid: int) -> None:
@@ -72,8 +72,8 @@ class Grip:
 
 def send(home: Home, pid: int, number: signal.Signals) -> bool:
     """Whether the pid was that of a process of the home, and the signal went to it."""
-    with suppress(ProcessLookupError), closing(Grip(home, pid)) as grip:
-        return grip.send(number)
+    with suppress(ProcessLookupError), closing(ProcessHandle(home, pid)) as handle:
+        return handle.send(number)
     return False
 
 

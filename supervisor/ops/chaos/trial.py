@@ -12,7 +12,7 @@ from . import targets
 from .clients import STUCK_S, Client, Direct, Run
 from .editor import Editor
 from .evidence import Evidence, Kind, Trouble
-from .folder import Site
+from .folder import TrialFolder
 from .killer import Killer
 from .model import Model
 from .recovery import Stopwatch
@@ -36,30 +36,30 @@ class Plan:
 
 
 class Trial:
-    def __init__(self, site: Site, plan: Plan) -> None:
+    def __init__(self, folder: TrialFolder, plan: Plan) -> None:
         self.evidence = Evidence()
         self.model = Model(plan.seed, self.evidence.served)
-        self.killer = Killer(site.home, self.evidence, plan.seed, lambda: self.model.finished, 1 + plan.sessions // 2)
+        self.killer = Killer(folder.home, self.evidence, plan.seed, lambda: self.model.finished, 1 + plan.sessions // 2)
         self.cold_start_s = 0.0
         self.recoveries_s: list[float] = []
         self.began = time.monotonic()
-        self._site = site
+        self._folder = folder
         self._plan = plan
 
     async def run(self, progress: Callable[["Trial"], None]) -> None:
         """Leaves no process, even if it is cancelled."""
         async with self.model.serving():
-            self._site.configure(self.model.url, self._plan.backend, self._plan.hang_s)
+            self._folder.configure(self.model.url, self._plan.backend, self._plan.hang_s)
             try:
                 await self._time_quiet_stack()
                 await self._fire(progress)
             finally:
                 await self._stop()
-        self._site.read_into(self.evidence)
+        self._folder.read_into(self.evidence)
 
     async def _time_quiet_stack(self) -> None:
-        client = Run("run", 0, self._site, self.evidence, self._plan.seed)
-        stopwatch = Stopwatch(self._site.home, self.model, self.evidence.served, client)
+        client = Run("run", 0, self._folder, self.evidence, self._plan.seed)
+        stopwatch = Stopwatch(self._folder.home, self.model, self.evidence.served, client)
         try:
             self.cold_start_s = await stopwatch.cold_start()
         except (Trouble, TimeoutError) as error:
@@ -90,12 +90,12 @@ class Trial:
 
     def _client(self, kind: Kind, number: int) -> Client:
         make = {"direct": Direct, "run": Run}.get(kind, Editor)
-        return make(kind, number, self._site, self.evidence, self._plan.seed)
+        return make(kind, number, self._folder, self.evidence, self._plan.seed)
 
     async def _stop(self) -> None:
-        home = self._site.home
+        home = self._folder.home
         try:
-            async with asyncio.timeout(STUCK_S), self._site.command("down") as down:
+            async with asyncio.timeout(STUCK_S), self._folder.command("down") as down:
                 complaint = (await down.communicate())[1].decode(errors="replace")
             if down.returncode:
                 self.evidence.troubles.append(f"leftover: `perdure down` failed: {complaint[-1000:]}")

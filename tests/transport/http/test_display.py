@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 
 from perdure.protocol.session.records import Diff
+from perdure.protocol.views import diffs
 from perdure.protocol.views.wording import RESTARTED
-from perdure.workers.transport.http.api import diffs, markdown
+from perdure.workers.transport.http.api import markdown
 from tests.rig import calls, says
 
 

@@ -25,7 +25,7 @@ MAX_PAUSE_S = 30.0
 log = logging.getLogger(__name__)
 
 
-class Courier:
+class MirrorScheduler:
     def __init__(self, home: Home, settings: Callable[[], Settings]) -> None:
         self._home = home
         self._settings = settings

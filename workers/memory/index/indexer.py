@@ -37,7 +37,7 @@ class Rebuilding(PerdureError):
         super().__init__("storage", "The search index was damaged and is being built again.", "Try again.")
 
 
-class Follower:
+class Indexer:
     def __init__(self, home: Home) -> None:
         self.generation = 0  # rises when the index is thrown away, and with it the meaning of every id
         self.on_level: list[Callable[[], None]] = []
@@ -144,7 +144,7 @@ class Follower:
         sweeping = not (hurried and self._is_routine)
         while (self._queue or (self._sweep and sweeping)) and time.monotonic() < deadline:
             if not self._queue:
-                self._look_further()
+                self._advance_sweep()
             elif not index.advance(session := next(iter(self._queue))):
                 del self._queue[session]
         index.db.commit()
@@ -155,7 +155,7 @@ class Follower:
         """Whether a sweep is one that searches do not wait for."""
         return self._whole and self._sweep_s > QUICK_SWEEP_S
 
-    def _look_further(self) -> None:
+    def _advance_sweep(self) -> None:
         assert self._sweep
         began = time.thread_time()
         session = next(self._sweep, "")

@@ -18,7 +18,7 @@ from ....protocol.paths import Home
 from ....protocol.settings import Settings
 from ..index import database
 from ..index.database import Index
-from ..index.indexer import Follower
+from ..index.indexer import Indexer
 from ..waiting import wait
 from .words import split_questions
 
@@ -39,21 +39,21 @@ def is_installed() -> bool:
     return all(map(find_spec, ("numpy", "onnxruntime", "tokenizers")))
 
 
-class Meaning:
+class Embeddings:
     """Whatever goes wrong here, a search goes on by words alone."""
 
-    def __init__(self, home: Home, settings: Callable[[], Settings], follower: Follower) -> None:
+    def __init__(self, home: Home, settings: Callable[[], Settings], indexer: Indexer) -> None:
         self._home = home
         self._settings = settings
-        self._follower = follower
+        self._indexer = indexer
         self._child: asyncio.subprocess.Process | None = None
         self._child_of: tuple[int, str] | None = None  # the index's generation and the model's folder
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._work = asyncio.Event()
         self._done = asyncio.Event()
         self._trouble = ""
         self._retry_at = 0.0
-        follower.on_level.append(self._keep_up)
+        indexer.on_level.append(self._keep_up)
 
     def reconsider(self) -> None:
         """The operator has changed something, so a model that failed gets another try."""
@@ -72,7 +72,7 @@ class Meaning:
             await tell("Ranking by words alone: `memory.embeddings` is on, but the `embeddings` extra is missing.")
         if mode == "off" or not is_installed():
             return False
-        total, missing = await self._follower.use(_census)
+        total, missing = await self._indexer.use(_count_passages)
         if total < (AUTO_PASSAGES if mode == "auto" else 1):
             return False
         if missing and not self._is_failing:
@@ -82,7 +82,7 @@ class Meaning:
                 if missing >= AUTO_PASSAGES:
                     await tell(f"Computing the vectors of {missing} messages, which is done once.")
                 await wait(self._done, patience_s)
-                total, missing = await self._follower.use(_census)
+                total, missing = await self._indexer.use(_count_passages)
         if self._is_failing:
             await tell(self._trouble)
         elif missing > total / 10:
@@ -100,11 +100,11 @@ class Meaning:
     async def run(self) -> None:
         while True:
             if not await wait(self._work, IDLE_S if self._child else None):
-                async with self._turn:
+                async with self._lock:
                     await self.stop()
                 continue
             self._work.clear()
-            with suppress(PerdureError):  # the index's trouble, which its follower reports
+            with suppress(PerdureError):  # the index's trouble, which the indexer reports
                 while self._settings().memory.embeddings != "off" and await self._embed_batch():
                     pass
             self._done.set()
@@ -114,15 +114,15 @@ class Meaning:
         return time.monotonic() < self._retry_at
 
     async def _embed_batch(self) -> bool:
-        generation = self._follower.generation
-        texts = await self._follower.use(_unembedded)
+        generation = self._indexer.generation
+        texts = await self._indexer.use(_unembedded)
         if not texts or not (vectors := await self._ask({"texts": list(texts.values())})):
             return False
-        await self._follower.use(partial(self._store, generation, dict(zip(texts, vectors, strict=True))))
+        await self._indexer.use(partial(self._store, generation, dict(zip(texts, vectors, strict=True))))
         return True
 
     def _store(self, generation: int, vectors: dict[int, str], index: Index) -> None:
-        if generation != self._follower.generation:
+        if generation != self._indexer.generation:
             return
         for id, vector in vectors.items():
             if index.db.execute("DELETE FROM unembedded WHERE id = ?", (id,)).rowcount:
@@ -134,11 +134,11 @@ class Meaning:
         return await asyncio.shield(self._exchange(json.dumps(request).encode() + b"\n"))
 
     async def _exchange(self, request: bytes) -> Any:
-        async with self._turn:
+        async with self._lock:
             for _ in range(0 if self._is_failing else 2):  # an encoder that was killed is simply started again
                 try:
                     async with asyncio.timeout(ANSWER_S):
-                        answer = await self._converse(request)
+                        answer = await self._send(request)
                 except (OSError, ValueError):
                     answer = {}
                 if "result" in answer:
@@ -150,8 +150,8 @@ class Meaning:
                 self._fail(answer.get("error", "its process ended"))
             return None
 
-    async def _converse(self, request: bytes) -> Any:
-        wanted = self._follower.generation, self._settings().memory.model_path
+    async def _send(self, request: bytes) -> Any:
+        wanted = self._indexer.generation, self._settings().memory.model_path
         if self._child is None or self._child_of != wanted:
             await self.stop()
             self._child = await self._start(wanted[1])
@@ -193,7 +193,7 @@ def strengths(nearest: list[tuple[int, float]], is_question: bool) -> dict[int, 
     return {id: (cosine - floor) / (top - floor) for id, cosine in nearest if cosine > floor}
 
 
-def _census(index: Index) -> tuple[int, int]:
+def _count_passages(index: Index) -> tuple[int, int]:
     return index.value("SELECT count(*) FROM passages"), index.value("SELECT count(*) FROM unembedded")
 
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from ....protocol.messages.memory import Hits
 from ..index.database import Index
-from ..index.indexer import Follower, Rebuilding
+from ..index.indexer import Indexer, Rebuilding
 from . import query
 from .candidates import Scope, Search
-from .embeddings import Meaning, Tell
+from .embeddings import Embeddings, Tell
 from .ranking import Weights
 
 
 class Finder(NamedTuple):
-    follower: Follower
-    meaning: Meaning
+    indexer: Indexer
+    embeddings: Embeddings
     weights: Weights = Weights()
 
     async def find(self, text: str, scope: Scope, limit: int, patience_s: float, tell: Tell) -> Hits:
@@ -30,13 +30,13 @@ class Finder(NamedTuple):
             return Search(index, text, scope, time.time(), self.weights)
 
         near: dict[int, float] = {}
-        if not (complete := await self.follower.catch_up(patience_s)):
+        if not (complete := await self.indexer.catch_up(patience_s)):
             await tell("The index is still catching up with the logs, so some messages may be missing.")
-        elif await self.meaning.prepare(patience_s, tell):
-            asked, sessions = await self.follower.use(lambda index: ((made := search(index)).query, made.sessions()))
+        elif await self.embeddings.prepare(patience_s, tell):
+            asked, sessions = await self.indexer.use(lambda index: ((made := search(index)).query, made.sessions()))
             try:
                 async with asyncio.timeout(patience_s):
-                    near = await self.meaning.nearest(asked.gist, asked.is_question, sessions)
+                    near = await self.embeddings.nearest(asked.gist, asked.is_question, sessions)
             except TimeoutError:
                 await tell("Ranking by words alone: the embedding model did not answer in time.")
-        return Hits(await self.follower.use(lambda index: search(index).hits(limit, near)), complete)
+        return Hits(await self.indexer.use(lambda index: search(index).hits(limit, near)), complete)

@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from ...runtime import Worker
 from . import api, guards, metrics
-from .connections import Gate
+from .connections import ConnectionLimiter
 from .listener import BACKLOG
 from .openai import routes as chat
 from .site import SITE, Site
@@ -33,13 +33,13 @@ async def serve(worker: Worker, listener: socket.socket, token: str) -> None:
     )
     await runner.setup()
     assert runner.server
-    gate = Gate(site, runner.server)
-    server = await asyncio.get_running_loop().create_server(gate, sock=listener.dup(), backlog=BACKLOG)
+    limiter = ConnectionLimiter(site, runner.server)
+    server = await asyncio.get_running_loop().create_server(limiter, sock=listener.dup(), backlog=BACKLOG)
     try:
         await asyncio.Event().wait()
     finally:
         server.close()
-        gate.drop_all()
+        limiter.drop_all()
         await runner.cleanup()
         site.loop.link.close()
 

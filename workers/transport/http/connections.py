@@ -18,7 +18,7 @@ MAX_LINGERING = 256
 log = logging.getLogger(__name__)
 
 
-class Gate:
+class ConnectionLimiter:
     """A protocol factory in front of aiohttp's, which has neither bound."""
 
     def __init__(self, site: Site, handler: Callable[[], asyncio.Protocol]) -> None:
@@ -37,22 +37,22 @@ class Gate:
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, limiter: ConnectionLimiter) -> None:
+        self._limiter = limiter
         self._inner = asyncio.Protocol()  # ignores everything, which is what a refused connection gets
         self._timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        gate = self._gate
+        limiter = self._limiter
         self._transport = cast(asyncio.Transport, transport)
-        if len(gate.admitted) >= (limit := gate.site.settings.http.max_connections):
+        if len(limiter.admitted) >= (limit := limiter.site.settings.http.max_connections):
             self._refuse(limit)
             return
-        gate.admitted.add(self._transport)
-        gate.site.connections = len(gate.admitted)
+        limiter.admitted.add(self._transport)
+        limiter.site.connections = len(limiter.admitted)
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
         self._transport.set_write_buffer_limits(0)  # so that any byte that waits starts the clock
-        self._inner = gate.handler()
+        self._inner = limiter.handler()
         self._inner.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
@@ -71,9 +71,9 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._stop_timer()
-        self._gate.admitted.discard(self._transport)
-        self._gate.refused.discard(self._transport)
-        self._gate.site.connections = len(self._gate.admitted)
+        self._limiter.admitted.discard(self._transport)
+        self._limiter.refused.discard(self._transport)
+        self._limiter.site.connections = len(self._limiter.admitted)
         self._inner.connection_lost(error)
 
     def _watch(self, unsent_before: int | None) -> None:
@@ -92,8 +92,8 @@ class Connection(asyncio.Protocol):
         body = error_body(problem)
         head = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nRetry-After: 1\r\n"
         self._transport.write(f"{head}Connection: close\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
-        self._gate.refused.add(self._transport)
-        linger_s = LINGER_S if len(self._gate.refused) <= MAX_LINGERING else 0
+        self._limiter.refused.add(self._transport)
+        linger_s = LINGER_S if len(self._limiter.refused) <= MAX_LINGERING else 0
         self._timer = asyncio.get_running_loop().call_later(linger_s, self._transport.abort)
 
     def _stop_timer(self) -> None:

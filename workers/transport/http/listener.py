@@ -22,21 +22,21 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def serve_http(worker: Worker) -> AsyncIterator[Handlers]:
-    door = Door(worker)
-    door.apply()
-    worker.on_settings.append(door.reload)
+    listener = Listener(worker)
+    listener.apply()
+    worker.on_settings.append(listener.reload)
     try:
-        yield {Locate: door.locate}
+        yield {Locate: listener.locate}
     finally:
-        door.close()
+        listener.close()
 
 
-class Door:
+class Listener:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._port = 0
         self._token = ""
-        self._listener: socket.socket | None = None
+        self._socket: socket.socket | None = None
         self._serving: asyncio.Task[None] | None = None
 
     def apply(self) -> None:
@@ -70,15 +70,15 @@ class Door:
         if (port, token) == (self._port, self._token):
             return
         if port != self._port:
-            old = self._listener
-            self._listener = _listen(port) if port else None
+            old = self._socket
+            self._socket = _listen(port) if port else None
             if old:
                 old.close()
         if self._serving:
             self._serving.cancel()
         self._port = port
         self._token = token
-        self._serving = self._worker.spawn(self._serve(self._listener, token)) if self._listener else None
+        self._serving = self._worker.spawn(self._serve(self._socket, token)) if self._socket else None
 
     async def _serve(self, listener: socket.socket, token: str) -> None:
         """Clients queue in the backlog while aiohttp loads, so the worker need not wait for it to be ready."""

@@ -7,17 +7,17 @@ from ....protocol.errors import PerdureError
 from ....protocol.messages.vm import Owner
 from ....protocol.paths import Home
 from ....protocol.settings import Backend
-from .base import Driver
+from .base import MachineDriver
 
 CLASSES: dict[Backend, str] = {"host": "Host", "sandbox": "Sandbox", "qemu": "Qemu"}  # each in the module of its name
 
 
-class Drivers:
+class MachineDrivers:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._made: dict[Backend, Driver] = {}
+        self._made: dict[Backend, MachineDriver] = {}
 
-    def __getitem__(self, backend: Backend) -> Driver:
+    def __getitem__(self, backend: Backend) -> MachineDriver:
         if backend not in self._made:
             module = importlib.import_module(f"{__package__}.{backend}")
             self._made[backend] = getattr(module, CLASSES[backend])(self._home)

@@ -34,7 +34,7 @@ class Spec(Struct, frozen=True):
     epoch: str
     settings: settings.Machine  # as they were at the boot
     since: float
-    pins: dict[str, int] = {}  # see Driver.pins
+    pins: dict[str, int] = {}  # see MachineDriver.pins
 
 
 class Program(NamedTuple):
@@ -42,7 +42,7 @@ class Program(NamedTuple):
     environment: dict[str, str]
 
 
-class Driver(ABC):
+class MachineDriver(ABC):
     """Methods raise PerdureError or OSError where the host is at fault, and Lost where the guest is."""
 
     boot_s = 30.0  # from the return of `boot` to the guest's first answer
@@ -83,7 +83,7 @@ class Driver(ABC):
         """Variables for a guest that cannot inherit them."""
         return {}
 
-    async def revive(self, spec: Spec) -> None:  # noqa: B027
+    async def unpause(self, spec: Spec) -> None:  # noqa: B027
         """Runs before a later vm worker attaches: an earlier one may have been killed with the machine paused."""
 
     async def greeted(self, spec: Spec, guest: Connection, booted: bool) -> None:  # noqa: B027
@@ -152,7 +152,7 @@ class Driver(ABC):
                 start_new_session=True,
             )
 
-    def last_words(self, spec: Spec) -> str:
+    def last_output(self, spec: Spec) -> str:
         with suppress(OSError), open(self.folder / f"{spec.epoch}.log", "rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
             return log.read(1000).decode("utf-8", "replace").strip()

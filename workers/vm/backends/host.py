@@ -5,10 +5,10 @@ from ....protocol.session.tools import TOOLS
 from ..guest.files import claims_workspace
 from ..guest.shell import SHELL
 from . import environment
-from .base import GUEST_CODE, Driver, Program, Spec, guest_argv, own_python
+from .base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, own_python
 
 
-class Host(Driver):
+class Host(MachineDriver):
     async def boot(self, spec: Spec, snapshot: str = "") -> None:
         with self.listen(spec) as listener:
             argv = guest_argv(own_python(), GUEST_CODE.parent, "socket", str(listener.fileno()))

@@ -16,7 +16,7 @@ from .. import hints
 from ..connection import Connection
 from ..guest.shell import SHELL
 from . import environment, mounts
-from .base import GUEST_CODE, Driver, Program, Spec, guest_argv, own_python
+from .base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, own_python
 
 PROBE_S = 20.0
 REPROBE_S = 30.0  # so that installing bubblewrap needs no restart
@@ -28,7 +28,7 @@ _INSTALL = "Install it with `sudo apt install bubblewrap` (or dnf, pacman)"
 _OR_HOST = 'or set machine.backend = "host" to run with no sandbox.'
 
 
-class Sandbox(Driver):
+class Sandbox(MachineDriver):
     def __init__(self, home: Home) -> None:
         super().__init__(home)
         self._program, self._usage = "", ""  # of a bubblewrap that has worked

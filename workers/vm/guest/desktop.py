@@ -110,16 +110,16 @@ class Desktop:
         return ok(f"Scrolled {direction} by {amount}.")
 
     def key(self, job: Job, keys: str) -> Result:
-        heard = self._aim()
+        heard = self._ensure_focus()
         self._keyboard.press(keys)
         return ok(f"Pressed {keys[:200]}.") if heard else failed(_UNHEARD)
 
     def type(self, job: Job, text: str) -> Result:
-        heard = self._aim()
+        heard = self._ensure_focus()
         self._keyboard.type(job, text)
         return ok(f"Typed {len(text)} characters.") if heard else failed(_UNHEARD)
 
-    def _aim(self) -> bool:
+    def _ensure_focus(self) -> bool:
         """See that a window has the focus. False if there is none."""
         if (windows := self._display.windows()) and not self._display.focused():
             self._display.focus(windows[-1])

@@ -47,7 +47,7 @@ class Guest:
             except (OSError, RuntimeError):  # out of descriptors or threads, for now
                 time.sleep(REDIAL_S)
 
-    def attend(self, port: str) -> NoReturn:
+    def serve_port(self, port: str) -> NoReturn:
         stream = wire.Stream(open(port, "r+b", buffering=0))  # noqa: SIM115
         while True:
             self._serve(stream)
@@ -105,11 +105,11 @@ def main() -> NoReturn:
     if kind == "vm":
         from . import virtual
 
-        guest.ops.update(virtual.equip(sys.argv[-3]))
+        guest.ops.update(virtual.extra_operations(sys.argv[-3]))
     if kind == "socket":
         threading.Thread(target=guest.listen, args=(socket.socket(fileno=int(where)),), daemon=True).start()
     else:
-        threading.Thread(target=guest.attend, args=(where,), daemon=True).start()
+        threading.Thread(target=guest.serve_port, args=(where,), daemon=True).start()
     guest.wait_until_unattended()
     processes.end_all()
     os._exit(0)

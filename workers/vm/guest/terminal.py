@@ -28,17 +28,17 @@ class Terminal:
         self._stream = wire.Stream(open(port, "r+b", buffering=0))  # noqa: SIM115
         self._shell: _Shell | None = None
 
-    def attend(self) -> NoReturn:
+    def serve(self) -> NoReturn:
         while True:
             decoder = wire.Decoder()
             while data := self._stream.read():
                 for frame in filter(None, decoder.feed(data)):
                     with suppress(OSError, RuntimeError):
-                        self._obey(frame)
+                        self._handle(frame)
             self._hang_up()
             time.sleep(REDIAL_S)
 
-    def _obey(self, frame: dict[str, Any]) -> None:
+    def _handle(self, frame: dict[str, Any]) -> None:
         if frame["op"] == "open":
             self._hang_up()
             self._shell = _Shell(self._stream, frame)

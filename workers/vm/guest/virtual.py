@@ -19,8 +19,8 @@ WORKSPACE, PROCESS_LIMIT = "/.perdure-workspace", "/sys/fs/cgroup/guest/pids.max
 _RESEED, _BIND = 0x5207, 4096  # RNDRESEEDCRNG, MS_BIND
 
 
-def equip(terminal_port: str) -> dict[str, Callable[[dict[str, Any], Answer], None]]:
-    threading.Thread(target=Terminal(terminal_port).attend, daemon=True).start()
+def extra_operations(terminal_port: str) -> dict[str, Callable[[dict[str, Any], Answer], None]]:
+    threading.Thread(target=Terminal(terminal_port).serve, daemon=True).start()
     return {"wake": _wake, **Replica().ops}
 
 

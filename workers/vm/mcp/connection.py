@@ -23,7 +23,7 @@ from .catalog import MAX_TOOLS, Catalog, Entry
 from .http import Http
 from .masking import Mask
 from .results import MAX_TEXT, outcome_of
-from .server_output import Chatter
+from .server_output import ServerOutput
 from .stdio import UNREADABLE, Stdio
 
 MAX_PAGES = MAX_TOOLS
@@ -64,8 +64,8 @@ class Connection:
         self._name = name
         self._settings = settings
         self._mask = Mask(settings)
-        self._chatter = Chatter(name, self._mask)
-        self._transport = Http(settings) if settings.url else Stdio(settings, folder, self._chatter)
+        self._output = ServerOutput(name, self._mask)
+        self._transport = Http(settings) if settings.url else Stdio(settings, folder, self._output)
         self._session: ClientSession | None = None
         self._settled = asyncio.Event()
         self._ended = asyncio.Event()
@@ -86,7 +86,7 @@ class Connection:
                     validate_tool_results=False,
                 )
                 async with session:
-                    await self._attend(session)
+                    await self._serve(session)
         except Exception as error:
             self._failure = self._reason(error)
         finally:
@@ -135,7 +135,7 @@ class Connection:
             return self._failed(error)
         return await asyncio.to_thread(outcome_of, result, self._mask)
 
-    async def _attend(self, session: ClientSession) -> None:
+    async def _serve(self, session: ClientSession) -> None:
         try:
             with self._starting:
                 await _greet(session)
@@ -198,9 +198,9 @@ class Connection:
         return self._explained(": ".join(filter(None, (self._transport.trouble, str(error)))) or type(error).__name__)
 
     def _explained(self, reason: str) -> str:
-        last_words = self._chatter.last_words
+        last_output = self._output.last_output
         return one_line(
-            clip(self._mask(reason + (f" (it last printed: {last_words})" if last_words else "")), MAX_REASON)
+            clip(self._mask(reason + (f" (it last printed: {last_output})" if last_output else "")), MAX_REASON)
         )
 
 

@@ -73,17 +73,17 @@ class _Body(httpx2.AsyncByteStream):
         pending = bytearray()
         async for chunk in self._stream:
             if self._events and (end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1):
-                yield await _mended(pending + chunk[:end])
+                yield await _well_formed(pending + chunk[:end])
                 pending = bytearray(chunk[end:])
             else:
                 pending += chunk
             if len(pending) > MAX_MESSAGE_BYTES:
                 raise httpx2.ReadError(f"its answer is longer than {MAX_MESSAGE_BYTES} bytes")
-        yield await _mended(pending)
+        yield await _well_formed(pending)
 
     async def aclose(self) -> None:
         await self._stream.aclose()
 
 
-async def _mended(data: bytearray) -> bytes:
+async def _well_formed(data: bytearray) -> bytes:
     return await asyncio.to_thread(replace_lone_surrogates, data.decode("utf-8", "replace").encode())

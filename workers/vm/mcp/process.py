@@ -1,6 +1,6 @@
 """A server's process and all that it starts.
 
-They share a process group with a keeper, a shell that waits on a pipe from this worker and kills the group when the
+They share a process group with a watchdog, a shell that waits on a pipe from this worker and kills the group when the
 pipe closes. That works when nothing else of the stack is left alive, and it keeps the group's id from being reused. A
 process that leaves the group is known by its environment: by MARK here, and by OWNER to the supervisor.
 """
@@ -24,7 +24,7 @@ MARK = "PERDURE_MCP_SERVER"
 GRACE_S = 0.5  # after the end of its input, and again after SIGTERM
 MAX_SWEEPS = 5
 
-_KEEPER = "trap '' HUP INT TERM; read _; kill -s KILL 0"
+_WATCHDOG = "trap '' HUP INT TERM; read _; kill -s KILL 0"
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
 
 
@@ -39,13 +39,13 @@ class Process(asyncio.SubprocessProtocol):
         self._writable = asyncio.Event()
         self._writable.set()
         self._mark = new_key()
-        self._keeper: subprocess.Popen[bytes] | None = None
+        self._watchdog: subprocess.Popen[bytes] | None = None
         self._transport: asyncio.SubprocessTransport | None = None
 
     async def start(self, settings: Server, folder: Path) -> None:
         """Raises OSError or ValueError. `stop` must follow in any case."""
-        self._keeper = subprocess.Popen(
-            ["/bin/sh", "-c", _KEEPER], stdin=subprocess.PIPE, env={}, cwd=folder, process_group=0
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG], stdin=subprocess.PIPE, env={}, cwd=folder, process_group=0
         )
         marks = {MARK: self._mark, system.OWNER: os.environ.get(system.OWNER, "")}
         await asyncio.get_running_loop().subprocess_exec(
@@ -54,7 +54,7 @@ class Process(asyncio.SubprocessProtocol):
             *settings.args,
             env=allowed(_CERTIFICATES) | settings.env | marks,
             cwd=folder,
-            process_group=self._keeper.pid,
+            process_group=self._watchdog.pid,
         )
 
     async def write(self, data: bytes) -> None:
@@ -71,18 +71,18 @@ class Process(asyncio.SubprocessProtocol):
         return f"it exited with status {code}" if code >= 0 else f"it was killed by signal {-code}"
 
     async def stop(self) -> None:
-        if self._keeper is None:
+        if self._watchdog is None:
             return
-        family: list[psutil.Process] = []
+        tree: list[psutil.Process] = []
         if self._transport and not self.exited.is_set():
-            family = await asyncio.to_thread(_family, self._transport.get_pid())
+            tree = await asyncio.to_thread(_process_tree, self._transport.get_pid())
             self._stdin.close()
             if not await self.wait(GRACE_S):
-                _signal_group(self._keeper.pid, signal.SIGTERM)
+                _signal_group(self._watchdog.pid, signal.SIGTERM)
                 await self.wait(GRACE_S)
-        _signal_group(self._keeper.pid, signal.SIGKILL)
-        await asyncio.to_thread(self._sweep, family)
-        await asyncio.to_thread(self._keeper.communicate)
+        _signal_group(self._watchdog.pid, signal.SIGKILL)
+        await asyncio.to_thread(self._sweep, tree)
+        await asyncio.to_thread(self._watchdog.communicate)
         if self._transport:
             await self.wait(GRACE_S)
             self._transport.close()
@@ -92,14 +92,16 @@ class Process(asyncio.SubprocessProtocol):
             await asyncio.wait_for(self.exited.wait(), timeout_s)
         return self.exited.is_set()
 
-    def _sweep(self, doomed: list[psutil.Process]) -> None:
+    def _sweep(self, processes: list[psutil.Process]) -> None:
         for _ in range(MAX_SWEEPS):  # one of them may fork meanwhile
-            doomed += [each for pid, mark in system.marked(MARK) if mark == self._mark for each in _family(pid)]
-            if not doomed:
+            processes += [
+                each for pid, mark in system.marked(MARK) if mark == self._mark for each in _process_tree(pid)
+            ]
+            if not processes:
                 return
-            while doomed:
+            while processes:
                 with suppress(psutil.Error):
-                    doomed.pop().kill()  # psutil checks that the pid has not been reused
+                    processes.pop().kill()  # psutil checks that the pid has not been reused
 
     @property
     def _stdin(self) -> asyncio.WriteTransport:
@@ -131,7 +133,7 @@ class Process(asyncio.SubprocessProtocol):
         self._writable.set()
 
 
-def _family(pid: int) -> list[psutil.Process]:
+def _process_tree(pid: int) -> list[psutil.Process]:
     try:
         process = psutil.Process(pid)
         return [process, *process.children(recursive=True)]

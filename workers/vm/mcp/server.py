@@ -92,13 +92,13 @@ class Server:
         if self._connection is not None:
             self._connection.stop()
 
-    def dismiss(self) -> None:
+    def stop_when_idle(self) -> None:
         """Stop for good, once the calls in flight have ended."""
         self._dismissed = True
         self._touch()
 
     async def close(self) -> None:
-        self.dismiss()
+        self.stop_when_idle()
         self.stop()
         if self._connection is not None:
             await self._connection.ended()

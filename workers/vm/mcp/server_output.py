@@ -18,7 +18,7 @@ FLOOD_PAUSE_S = 0.005
 log = logging.getLogger(__name__)
 
 
-class Chatter:
+class ServerOutput:
     def __init__(self, server: str, mask: Mask) -> None:
         self._server = server
         self._mask = mask
@@ -27,10 +27,10 @@ class Chatter:
         self._lines = 0
 
     @property
-    def last_words(self) -> str:
+    def last_output(self) -> str:
         return " | ".join(map(self._shown, self._last))
 
-    def heard(self, line: bytes) -> None:
+    def add_line(self, line: bytes) -> None:
         if not line.strip():
             return
         self._last.append(line[:MAX_PENDING_BYTES])
@@ -49,11 +49,11 @@ class Chatter:
             *lines, pending = (pending + chunk).split(b"\n")
             flooded = self._lines > LINES_PER_WINDOW
             for line in lines[-LAST_LINES:] if flooded else lines:
-                self.heard(line)
+                self.add_line(line)
             if flooded or len(pending) > MAX_PENDING_BYTES:
                 pending = pending[:MAX_PENDING_BYTES]
                 await asyncio.sleep(FLOOD_PAUSE_S)  # a flood must not take the whole worker
-        self.heard(pending)
+        self.add_line(pending)
 
     def _shown(self, line: bytes) -> str:
         return one_line(self._mask(line.decode("utf-8", "replace").strip())[:MAX_LINE])

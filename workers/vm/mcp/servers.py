@@ -121,7 +121,7 @@ class Servers:
         self._own[owner.uid] = self._regroup(self._own.pop(owner.uid, {}), wanted, Path(owner.workspace))
         if len(self._own) > MAX_SESSIONS:
             for server in self._own.popitem(last=False)[1].values():
-                server.dismiss()
+                server.stop_when_idle()
 
     def _regroup(self, old: Group, wanted: dict[str, settings.Server], folder: Path) -> Group:
         """A server whose settings are unchanged goes on running."""
@@ -131,7 +131,7 @@ class Servers:
             group[prefix] = kept if kept and kept.settings == each else Server(self._worker, name, each, folder)
         for prefix, server in old.items():
             if group.get(prefix) is not server:
-                server.dismiss()
+                server.stop_when_idle()
         return group
 
     def _make_room(self, needed: Group) -> None:

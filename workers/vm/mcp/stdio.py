@@ -16,7 +16,7 @@ from mcp.shared.message import SessionMessage
 from ....protocol.settings import Server
 from .process import GRACE_S, Process
 from .results import MAX_MESSAGE_BYTES
-from .server_output import Chatter
+from .server_output import ServerOutput
 
 CHUNK_BYTES = 256 * 1024
 EDGE_BYTES = 4096  # kept from each end of a line that is too long
@@ -25,16 +25,17 @@ UNREADABLE = -32090  # the code of an error that stands in for an answer
 
 Streams = tuple[MemoryObjectReceiveStream[SessionMessage | Exception], MemoryObjectSendStream[SessionMessage]]
 
+# An answer that is too long or damaged cannot be parsed. Its id is searched for, or its call would hang.
 _ID = rb'(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?"id"\s*:\s*"?(\d{1,18})"?'
 _ID_FIRST = re.compile(rb"\s*\{\s*" + _ID + rb'\s*,(?!\s*"method")')
 _ID_LAST = re.compile(_ID + rb'\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*$')
 
 
 class Stdio:
-    def __init__(self, settings: Server, folder: Path, chatter: Chatter) -> None:
+    def __init__(self, settings: Server, folder: Path, output: ServerOutput) -> None:
         self._settings = settings
         self._folder = folder
-        self._chatter = chatter
+        self._output = output
         self._process = Process()
         self.trouble = ""  # why the connection broke, where that is known
         self.broken = asyncio.Event()
@@ -47,7 +48,7 @@ class Stdio:
             async with anyio.create_task_group() as tasks:
                 try:
                     await self._process.start(self._settings, self._folder)
-                    tasks.start_soon(self._chatter.drain, self._process.stderr)
+                    tasks.start_soon(self._output.drain, self._process.stderr)
                     tasks.start_soon(self._write, from_client)
                     tasks.start_soon(self._read_while_it_lives, to_client)
                     yield incoming, outgoing
@@ -79,7 +80,7 @@ class Stdio:
         while line := await self._line():
             message = await asyncio.to_thread(_parse, line) if len(line) > CHUNK_BYTES else _parse(line)
             if message is None:
-                self._chatter.heard(line)
+                self._output.add_line(line)
                 await asyncio.sleep(0)
             else:
                 with suppress(anyio.BrokenResourceError):

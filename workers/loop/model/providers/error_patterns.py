@@ -81,7 +81,7 @@ REJECTED: dict[Kind, Rejected] = {"policy": "prompt", "bad_image": "images", "re
 
 # Searched in the message, type, code and details, in lower case. Order matters: limits on rate and money speak of
 # tokens and of exceeding too, so they come before the loose phrases for an overflow.
-SIGNATURES: tuple[tuple[Kind, str], ...] = (
+PATTERNS: tuple[tuple[Kind, str], ...] = (
     ("rate", r"openrouter_in_flight_budget"),
     ("output_cap", r"can only afford [1-9]"),
     ("quota", r"perday|per[- ]day|daily (?:\w+ )?(?:limit|quota)|\blimit: 0(?!\.?\d)"),

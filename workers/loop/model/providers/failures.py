@@ -1,7 +1,7 @@
 """What went wrong with a request, as the loop needs to know it and as the user is told. No I/O.
 
 A status alone misleads: servers report a spent quota as 400, a refused image as 404 or 500, and anything at all inside
-a 200. So the first row of `SIGNATURES` that matches the body decides, and the status only where none does.
+a 200. So the first row of `PATTERNS` that matches the body decides, and the status only where none does.
 """
 
 import re
@@ -14,7 +14,7 @@ from typing import Any
 from .....protocol.errors import Problem
 from .....protocol.text import one_line, well_formed
 from ..interface import ModelError
-from .error_patterns import BY_STATUS, DELAY, INPUT, KINDS, OUTPUT, REJECTED, SIGNATURES, STATUS, UNITS_S, WINDOW, Kind
+from .error_patterns import BY_STATUS, DELAY, INPUT, KINDS, OUTPUT, PATTERNS, REJECTED, STATUS, UNITS_S, WINDOW, Kind
 from .loose_json import count, dumps, loads, mapping, mappings, storable, string
 
 QUOTE_CHARS = 1000
@@ -32,7 +32,7 @@ def classify(status: int, body: Any, headers: Mapping[str, str] | None = None) -
     text = f"{message[:_SEARCHED_CHARS]} {dumps(_labels(error)).decode()[:_SEARCHED_CHARS]}".lower()
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", " ".join(text.split()))
     wait_s = _retry_after(headers or {}, text)
-    kind, limit = _with_limit(_kind(_meant(status, error, text), text, wait_s), text)
+    kind, limit = _with_limit(_kind(_intended_status(status, error, text), text, wait_s), text)
     cause, type, what, hint = KINDS[kind]
     where = "" if status == 200 else f" (HTTP {status})"
     said = quote(message) or "it gave no reason"
@@ -106,7 +106,7 @@ def _labels(error: dict[str, Any]) -> dict[str, Any]:
     return labels | {"source": error.get("limit_source") or mapping(error.get("metadata")).get("limit_source")}
 
 
-def _meant(status: int, error: dict[str, Any], text: str) -> int:
+def _intended_status(status: int, error: dict[str, Any], text: str) -> int:
     """The status that an error inside an answer would have had, were it not too late for one."""
     if status != 200:
         return status
@@ -118,7 +118,7 @@ def _meant(status: int, error: dict[str, Any], text: str) -> int:
 
 def _kind(status: int, text: str, wait_s: float) -> Kind:
     by_status = BY_STATUS.get(status, "busy" if status >= 500 else "refused")
-    kind = next((kind for kind, pattern in SIGNATURES if re.search(pattern, text)), by_status)
+    kind = next((kind for kind, pattern in PATTERNS if re.search(pattern, text)), by_status)
     if status == 401 and kind not in ("quota", "image", "bad_image"):
         return "auth"
     if status == 402 and kind == "rate" and not wait_s:

@@ -34,7 +34,7 @@ ASK_AGAIN_S = 60.0  # about a window that the server could not tell yet
 _FORMATS: dict[str, type[Format]] = {"anthropic": Messages, "chat": ChatCompletions, "responses": Responses}
 
 
-class Remote:
+class RemoteModel:
     def __init__(self, config: settings.Model, environ: Mapping[str, str]) -> None:
         self.config = config
         self.name = config.name or config.provider
@@ -179,15 +179,15 @@ class Remote:
         self._served_until = float("inf") if found.settled else time.monotonic() + ASK_AGAIN_S
 
     async def _look_up(self) -> None:
-        """Only for a server that the catalogue could know, and again only once its answer has run out."""
+        """Only for a server that genai-prices could know, and again only once its answer has run out."""
         if self._server.route.on_this_host:
             return
         if self._lookup is None or (self._lookup.done() and not self._listing.holds_at(time.time())):
-            self._lookup = asyncio.create_task(self._read_catalogue())
+            self._lookup = asyncio.create_task(self._look_up_price())
         if not self._lookup.done():
             await asyncio.shield(self._lookup)
 
-    async def _read_catalogue(self) -> None:
+    async def _look_up_price(self) -> None:
         listing = await prices.look_up(str(self._server.route), self.config.name, time.time())
         self._listing = prices.with_settings(listing, self.config)
 
@@ -195,12 +195,13 @@ class Remote:
 class Providers:
     def __init__(self, environ: Mapping[str, str] = os.environ) -> None:
         self._environ = environ
-        self._models: list[Remote] = []  # one more for each edit of the settings; a turn may still be using the old
+        # One more for each edit of the settings: a turn may still be using the old one.
+        self._models: list[RemoteModel] = []
 
     def get(self, config: settings.Model) -> Model:
         model = next((model for model in reversed(self._models) if model.config == config), None)
         if model is None:
-            self._models.append(model := Remote(config, self._environ))
+            self._models.append(model := RemoteModel(config, self._environ))
         return model
 
     async def close(self) -> None:

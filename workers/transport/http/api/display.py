@@ -9,8 +9,9 @@ from .....protocol.messages.events import Event, Logged
 from .....protocol.session import records as r
 from .....protocol.session.tools import TOOLS, Kind, proposed_change, subject_of
 from .....protocol.text import one_line, printable
+from .....protocol.views import diffs
 from .....protocol.views.wording import brief, describe, whole_call
-from . import diffs, markdown
+from . import markdown
 
 # A large text takes seconds. With one thread, any number of pages leave the event loop its share of the interpreter
 # and the default threads free, and the parser is never used by two at once.

@@ -24,7 +24,7 @@ from ...connection import Connection
 from ...dispatch import Lost
 from ...guest.job import packed
 from .. import environment
-from ..base import Driver, Program, Spec
+from ..base import MachineDriver, Program, Spec
 from . import store
 from .hardware import IMG, PACKAGES, PORTS, SYSTEM, Hardware, guest_code
 from .mirror import Mirror
@@ -38,7 +38,7 @@ SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/proc", "/sbin", "/sys",
 log = logging.getLogger(__name__)
 
 
-class Qemu(Driver):
+class Qemu(MachineDriver):
     boot_s = 120.0
     slowness = 6.0
 
@@ -74,14 +74,14 @@ class Qemu(Driver):
         allowed = environment.allowed(spec.settings.env)
         return {name: value for name, value in allowed.items() if name in spec.settings.env}
 
-    async def revive(self, spec: Spec) -> None:
+    async def unpause(self, spec: Spec) -> None:
         if not self._file(spec, "hardware").exists():
             raise Lost("had not finished booting")
         async with monitor(self.address(spec, "monitor")) as qemu:
             await qemu.resume()
 
     async def greeted(self, spec: Spec, guest: Connection, booted: bool) -> None:
-        await self._set_right(spec, guest)
+        await self._wake_guest(spec, guest)
         self._mirrors[spec.epoch] = Mirror(spec.owner, guest, self._private())
 
     async def before(self, spec: Spec, guest: Connection, call: Invocation) -> None:
@@ -117,7 +117,7 @@ class Qemu(Driver):
                 await asyncio.to_thread(snapshots.add, name, self._file(spec, "qcow2"), hardware)
             finally:
                 await qemu.resume()
-        await self._set_right(spec, guest)
+        await self._wake_guest(spec, guest)
 
     async def stop(self, spec: Spec) -> None:
         self._mirrors.pop(spec.epoch, None)
@@ -178,7 +178,7 @@ class Qemu(Driver):
     async def _wake(self, spec: Spec, hardware: Hardware) -> None:
         self._file(spec, "hardware").write_bytes(msgspec.json.encode(hardware))
         self._launch(spec, hardware, "-serial", "null", "-loadvm", TAG)
-        await self.revive(spec)
+        await self.unpause(spec)
 
     def _launch(self, spec: Spec, hardware: Hardware, *more: str) -> None:
         with ExitStack() as stack:
@@ -186,7 +186,7 @@ class Qemu(Driver):
             argv = hardware.argv(self._file(spec, "qcow2"), self._file(spec, "tar"), fds)
             self.start(spec, Program([*argv, *more], environment.allowed(())), *fds.values())
 
-    async def _set_right(self, spec: Spec, guest: Connection) -> None:
+    async def _wake_guest(self, spec: Spec, guest: Connection) -> None:
         """A saved or paused VM has a wrong clock, and the random numbers of every other copy of it."""
         fields = {"workspace": spec.owner.workspace, "processes": spec.settings.processes}
         if failure := await guest.ask("wake", self.boot_s, time=time.time(), seed=packed(os.urandom(64)), **fields):

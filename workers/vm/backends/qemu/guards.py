@@ -39,7 +39,7 @@ def git_commands(workspace: str) -> list[str]:
     return [str(place.relative_to(root)) for place in places if place.is_relative_to(root)]
 
 
-def objection(piece: Piece, workspace: str, hidden: Collection[str], commands: Collection[str]) -> str:
+def reason_to_refuse(piece: Piece, workspace: str, hidden: Collection[str], commands: Collection[str]) -> str:
     """Why a piece with a plain path stays in the VM; "" if it may come out. `commands` is from `git_commands`."""
     if piece["kind"] == "skipped":
         return str(piece["why"])

@@ -127,13 +127,15 @@ class Mirror:
                     raise OSError(errno.E2BIG, f"they are over {MAX_BYTES // 2**30} GiB or {MAX_PIECES:,} files")
                 if not all(guards.is_plain(piece.path) for piece in batch):
                     raise self._guest.abandon("sent nonsense")
-                stamps = await asyncio.to_thread(self._land, batch, agreed, refused)
+                stamps = await asyncio.to_thread(self._write_batch, batch, agreed, refused)
                 await self._ask(type(None), "agree", stamps=stamps)
         except OSError as error:
             self._notes[""] = f"The VM's changes were not all copied to the workspace: {_reason(error)}."
         self._leave_draft()
 
-    def _land(self, batch: list[_Piece], agreed: dict[str, str], refused: set[str]) -> dict[str, tuple[str, str]]:
+    def _write_batch(
+        self, batch: list[_Piece], agreed: dict[str, str], refused: set[str]
+    ) -> dict[str, tuple[str, str]]:
         if any(piece.data for piece in batch) and shutil.disk_usage(self._tree.root).free < SPARE_BYTES:
             raise OSError(errno.ENOSPC, "the disk is nearly full")
         stamps = {}
@@ -143,7 +145,9 @@ class Mirror:
                 self._leave_draft()
             try:
                 stamp = (
-                    None if piece.path in refused else self._land_one(msgspec.structs.asdict(piece), agreed, commands)
+                    None
+                    if piece.path in refused
+                    else self._write_piece(msgspec.structs.asdict(piece), agreed, commands)
                 )
             except (OSError, ValueError, OverflowError) as error:  # not agreed, so it is tried again after each call
                 refused.add(piece.path)
@@ -154,10 +158,10 @@ class Mirror:
                     stamps[piece.path] = stamp, piece.stamp
         return stamps
 
-    def _land_one(self, piece: Piece, agreed: dict[str, str], commands: list[str]) -> str | None:
+    def _write_piece(self, piece: Piece, agreed: dict[str, str], commands: list[str]) -> str | None:
         """The host's stamp to agree on; None while a file is not whole."""
         path, expected = piece["path"], agreed.get(piece["path"], ABSENT)
-        if why := guards.objection(piece, self._tree.root, self._hidden, commands):
+        if why := guards.reason_to_refuse(piece, self._tree.root, self._hidden, commands):
             self._note(path, f"was changed only in the VM: {why}")
             return None if piece["more"] else expected
         self._drafting = path if piece["kind"] == "file" else ""

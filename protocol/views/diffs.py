@@ -6,8 +6,8 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-from .....protocol.session.records import Diff
-from .....protocol.text import printable
+from ..session.records import Diff
+from ..text import printable
 
 CONTEXT_LINES = 3
 MAX_COMPARED_LINES = 2000  # from the first change to the last. difflib is quadratic, so more is shown as replaced whole
@@ -22,7 +22,7 @@ class Comparison(Struct):
 
 
 def compare(change: Diff) -> Comparison:
-    before, after = _changed_part(_split(change.old or ""), _split(change.new))
+    before, after = changed_part(_split(change.old or ""), _split(change.new), CONTEXT_LINES)
     if max(len(before), len(after)) > MAX_COMPARED_LINES:
         lines = [f"-{line}" for line in before] + [f"+{line}" for line in after]
     else:
@@ -42,12 +42,12 @@ def _split(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
 
 
-def _changed_part(before: list[str], after: list[str]) -> tuple[list[str], list[str]]:
-    """Both sides, without the beginning and the end that they share, except for the context."""
+def changed_part(before: list[str], after: list[str], context: int = 0) -> tuple[list[str], list[str]]:
+    """Both sides, without the beginning and the end that they share, except for `context` lines."""
     head = _count_shared(before, after)
     tail = _count_shared(before[head:][::-1], after[head:][::-1])
-    start = max(0, head - CONTEXT_LINES)
-    dropped = max(0, tail - CONTEXT_LINES)
+    start = max(0, head - context)
+    dropped = max(0, tail - context)
     return before[start : len(before) - dropped], after[start : len(after) - dropped]
 
 
