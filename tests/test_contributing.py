@@ -1,19 +1,14 @@
 """The recipe for a new tool in docs/contributing.md, followed on a copy of the source."""
 
 import re
-import shutil
-from pathlib import Path
 
 from tests.rig import calls, says
-
-ROOT = Path(__file__).parents[1]
+from tests.rig.source import CHECKOUT, copy_source
 
 
 def test_a_tool_is_added_by_touching_two_files(stack, model):
-    entry, runner = re.findall(r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text(), re.DOTALL)
-    source = stack.root / "copy" / "perdure"
-    for folder in ("cli", "protocol", "supervisor", "workers"):
-        shutil.copytree(ROOT / folder, source / folder)
+    entry, runner = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/contributing.md").read_text(), re.DOTALL)
+    source = copy_source(stack.root / "copy" / "perdure")
     for name, code in (("protocol/session/tools.py", entry), ("workers/vm/guest/files.py", runner)):
         (source / name).write_text(f"{(source / name).read_text()}\n\n{code}")
     stack.env["PYTHONPATH"] = str(source.parent)

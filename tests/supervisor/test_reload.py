@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -13,16 +12,8 @@ from perdure.protocol.messages.loop import Turn
 from perdure.protocol.paths import new_key
 from perdure.protocol.wire import control
 from tests.rig import PATIENCE_S, Hold, Stack, calls, says, text_of, wait_for
+from tests.rig.source import CHECKOUT, copy_source
 from tests.supervisor.holding import finish_command, hold_in_command
-
-CHECKOUT = Path(__file__).parents[2]
-FOLDERS = ("cli", "protocol", "supervisor", "workers")
-
-
-def copy_source(folder):
-    for name in FOLDERS:
-        shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    return folder
 
 
 def change_prompt(source):
