@@ -21,7 +21,7 @@ that names its line and the nearest known key.
 
 ## The file
 
-It is TOML of up to 1 MiB, in UTF-8, UTF-16 or Windows-1252, with any line ending. A path may start with `~` or `$HOME`;
+It is TOML of up to 1 MiB, in UTF-8, Windows-1252, or UTF-16 with a mark. A path may start with `~` or `$HOME`;
 a relative one starts at the home. `--profile NAME` reads `profiles/NAME/config.toml` instead, and inherits nothing
 from the home's own file.
 
