@@ -1,4 +1,4 @@
-"""`logs`: the journal, filtered, with a colour for each worker."""
+"""`logs`: the process log, filtered, with a colour for each worker."""
 
 import math
 import os
@@ -30,7 +30,7 @@ _WORKERS = {
     "model": "bright_magenta",
 }
 _LEVELS = {"debug": None, "info": None, "warning": "yellow", "error": "red", "critical": "red"}  # mildest first
-_CONTINUED = "    | "  # no line of the journal begins like this, so no text can pass for one
+_CONTINUED = "    | "  # no line of the process log begins like this, so no text can pass for one
 
 
 def _count(context: click.Context, parameter: click.Parameter, typed: str) -> int | None:
@@ -131,7 +131,7 @@ def _read(lines: Iterator[Line]) -> Iterator[Line]:
     try:
         yield from lines
     except OSError as error:
-        message = f"Could not read {error.filename or 'the journal'}: {error.strerror}."
+        message = f"Could not read {error.filename or 'the process log'}: {error.strerror}."
         raise PerdureError("storage", message, "Check who owns it, or set PERDURE_HOME.") from error
 
 

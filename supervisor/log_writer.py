@@ -1,4 +1,4 @@
-"""Writes what the stack's processes print to the journal: bounded, with repeats collapsed and secrets masked."""
+"""Writes what the stack's processes print to the process log: bounded, with repeats collapsed and secrets masked."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ class _Structured(msgspec.Struct):
 
 
 class _RotatingFile(RotatingFileHandler):
-    """A journal that cannot be written loses lines and stops nothing."""
+    """A log that cannot be written loses lines and stops nothing."""
 
     def shouldRollover(self, record: logging.LogRecord) -> int:
         if self.stream and not os.fstat(self.stream.fileno()).st_nlink:
@@ -58,15 +58,15 @@ class LogWriter:
     def __init__(self, home: Home, settings: Settings, echo: Callable[[Line], None] | None) -> None:
         self._home = home
         self._echo = echo
-        self._journal = _RotatingFile(process_log.path(home), delay=True)
+        self._file = _RotatingFile(process_log.path(home), delay=True)
         self._latest: dict[str, Line] = {}
         self._repeats: dict[str, int] = {}
         self.flush_at: float | None = None  # monotonic
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        self._journal.maxBytes = settings.logs.max_bytes
-        self._journal.backupCount = settings.logs.keep
+        self._file.maxBytes = settings.logs.max_bytes
+        self._file.backupCount = settings.logs.keep
         self._secrets = secrets(settings, self._home)
 
     def say(self, level: str, text: str) -> None:
@@ -103,4 +103,4 @@ class LogWriter:
         if self._echo:
             with suppress(OSError):
                 self._echo(line)
-        self._journal.handle(logging.makeLogRecord({"msg": msgspec.json.encode(line).decode()}))
+        self._file.handle(logging.makeLogRecord({"msg": msgspec.json.encode(line).decode()}))

@@ -93,7 +93,7 @@ def _machines(now: Overview, width: int) -> Iterator[str]:
         for machine in now.machines or ()
     ]
     if rows:
-        yield from _table(("MACHINE OF", "STATE", "BACK END", "UPTIME", "WORKSPACE"), rows, width, right=("UPTIME",))
+        yield from _table(("MACHINE OF", "STATE", "BACKEND", "UPTIME", "WORKSPACE"), rows, width, right=("UPTIME",))
     else:
         yield "No machine is running." if now.machines is not None else "The vm worker has not said what machines run."
 

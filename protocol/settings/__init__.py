@@ -88,7 +88,9 @@ class Server(Section, frozen=True):
 
 
 class Tools(Section, frozen=True):
-    approval: Annotated[Approval, _text("`ask` always asks, `allow` never; `auto` goes by the back end.")] = "auto"
+    approval: Annotated[
+        Approval, _text("`ask` asks before all but `plan` and `task`, `allow` never; `auto` goes by the back end.")
+    ] = "auto"
     question_s: Annotated[float, _positive("How long a permission question stays open.")] = 600.0
 
 

@@ -124,6 +124,6 @@ def test_a_broken_config_names_its_line(stack):
     stack.configure("[model]\nname = oops\n")
     try:
         assert "line 2" in stack.cli("run", "hi", code=1).stderr
-        wait_for(lambda: "ignoring the edit" in stack.journal())
+        wait_for(lambda: "ignoring the edit" in stack.process_log())
     finally:
         stack.configure("")

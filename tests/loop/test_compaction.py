@@ -25,7 +25,7 @@ def shared():
     with closing(ScriptedModel()) as model, closing(Stack(model.url)) as stack:
         stack.set(model_context_tokens=WINDOW, limits_max_retries=2)
         yield stack, model
-        assert "Crashed: " not in stack.journal()
+        assert "Crashed: " not in stack.process_log()
 
 
 def is_summary(request):

@@ -130,7 +130,7 @@ def test_turns_reach_honcho_once_through_an_outage_and_a_kill(stack, honcho):
     wait_for(lambda: honcho.texts() == ["one", "ok"], "the first turn")
     honcho.down = True
     stack.run("two")
-    wait_for(lambda: "Could not mirror" in stack.journal(), "a failure")
+    wait_for(lambda: "Could not mirror" in stack.process_log(), "a failure")
     stack.kill("memory")
     honcho.down = False
     wait_for(lambda: len(honcho.texts()) >= 4, "the second turn")

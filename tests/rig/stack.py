@@ -64,7 +64,7 @@ class Stack:
         """Wait for a spawned command, and return it with `stdout` and `stderr` as text."""
         out, err = (data.decode() if data else "" for data in child.communicate(input, timeout=PATIENCE_S))
         assert child.returncode == code, (
-            f"exit {child.returncode}\n{out[-2000:]}\n{err[-2000:]}\n{self.journal()[-3000:]}"
+            f"exit {child.returncode}\n{out[-2000:]}\n{err[-2000:]}\n{self.process_log()[-3000:]}"
         )
         assert "Traceback" not in err, err
         return subprocess.CompletedProcess(child.args, code, out, err)
@@ -101,7 +101,7 @@ class Stack:
     def state(self, session="a"):
         return Log(self.home, session).state()
 
-    def journal(self):
+    def process_log(self):
         path = self.home.logs / "perdure.jsonl"
         return path.read_text() if path.is_file() else ""
 

@@ -40,14 +40,14 @@ def test_a_torn_last_line_spoils_no_other(home, log_writer):
     assert texts(home) == ["whole"]
 
 
-def test_a_deleted_journal_is_made_again(home, log_writer):
+def test_a_deleted_log_is_made_again(home, log_writer):
     log_writer.say("info", "before")
     shutil.rmtree(home.logs)
     log_writer.say("info", "after")
     assert texts(home) == ["after"]
 
 
-def test_a_journal_that_cannot_be_opened_stops_nothing(home, log_writer, capsys):
+def test_a_log_that_cannot_be_opened_stops_nothing(home, log_writer, capsys):
     home.logs.touch()
     log_writer.say("info", "lost")
     home.logs.unlink()

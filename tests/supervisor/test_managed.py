@@ -72,7 +72,7 @@ def test_after_a_crash_clients_wait_for_the_manager_and_a_command_runs_on(stack,
     manager.start()
     stack.result(newcomer)
     finish_command(stack, model, client)
-    assert stack.status().pid == manager.service.pid and "(on_demand)" not in stack.journal()
+    assert stack.status().pid == manager.service.pid and "(on_demand)" not in stack.process_log()
 
 
 def test_the_service_takes_over_from_an_on_demand_stack_in_mid_command(stack, model, manager):
@@ -104,4 +104,4 @@ def test_as_process_1_it_reaps_orphans_and_stops_on_sigterm(stack, model):
             assert container.wait(PATIENCE_S) == 0
         finally:
             container.kill()
-    assert '"stopped"' in stack.journal() and not stack.processes()
+    assert '"stopped"' in stack.process_log() and not stack.processes()

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from zipfile import ZipFile
 
 import pytest
 
@@ -34,15 +35,15 @@ def test_an_edit_applies_from_the_next_turn_and_a_mistake_is_logged_and_ignored(
     hold.wait_until_reached()
     pids = stack.pids()
     stack.configure('[model]\nname = "second"\n')
-    wait_for(lambda: "applying config.toml: model.name" in stack.journal(), "the edit to be noticed")
+    wait_for(lambda: "applying config.toml: model.name" in stack.process_log(), "the edit to be noticed")
     hold.release()
     stack.result(child)
     stack.run("again")
     assert [request["model"] for request in model.requests] == ["first", "first", "second"]
 
     stack.configure('[model]\nnmae = "third"\n')
-    wait_for(lambda: "ignoring the edit" in stack.journal(), "the mistake to be noticed")
-    assert "line 2" in stack.journal() and "Did you mean model.name?" in stack.journal()
+    wait_for(lambda: "ignoring the edit" in stack.process_log(), "the mistake to be noticed")
+    assert "line 2" in stack.process_log() and "Did you mean model.name?" in stack.process_log()
     stack.cli("restart", "loop")
     client = stack.client()
     list(client.stream(Turn("a", "key", "once more")))
@@ -85,7 +86,7 @@ def test_up_with_reload_loads_edited_source_and_outlives_a_syntax_error(request,
     stack.cli("up", "--reload")
     child, before = hold_in_command(stack, model), stack.pids()
     (steps := source / "workers/loop/decide/steps.py").write_text((sound := steps.read_text()) + "def (")
-    wait_for(lambda: "SyntaxError" in stack.journal(), "the broken source to be tried")
+    wait_for(lambda: "SyntaxError" in stack.process_log(), "the broken source to be tried")
     change_prompt(source)
     steps.write_text(sound)
     finish_command(stack, model, child)
@@ -105,10 +106,14 @@ def test_a_turn_goes_on_across_an_upgrade_of_the_installed_package(stack, model)
         return next((stack.root / version).glob("*.whl"))
 
     source = copy_source(stack.root / "source")
-    shutil.copy(CHECKOUT / "README.md", source)
+    for name in ("README.md", "setup.py"):
+        shutil.copy(CHECKOUT / name, source)
+    (removed := source / "protocol/removed.py").touch()
     old = wheel("1.0")
+    removed.unlink()
     change_prompt(source)
     new = wheel("2.0")
+    assert ["perdure/protocol/removed.py" in ZipFile(one).namelist() for one in (old, new)] == [True, False]
     run(sys.executable, "-m", "venv", "venv")
     install = [stack.root / "venv/bin/pip", "install", "--quiet", "--constraint", CHECKOUT / "deploy/constraints.txt"]
     run(*install, old)

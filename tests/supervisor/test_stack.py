@@ -45,7 +45,7 @@ def test_a_frozen_worker_and_a_frozen_zygote_are_replaced(stack, model):
     talk.until(talk.text)
     stack.kill("loop", "zygote", sign=signal.SIGSTOP)
     talk.finish()
-    assert talk.text() == "one two" and "is silent" in stack.journal()
+    assert talk.text() == "one two" and "is silent" in stack.process_log()
 
 
 def test_a_hung_worker_says_where_it_hangs(stack):
@@ -153,7 +153,7 @@ def test_clients_that_start_at_once_share_one_stack_in_a_deep_home(model):
     with closing(Stack(model.url, home="a home with spaces/" + "deep/" * 30)) as stack:
         clients = [stack.start("hi", session=f"s{n}") for n in range(3)]
         assert [stack.result(client)["turn"] for client in clients] == [1, 1, 1]
-        assert stack.journal().count("starting in") == 1
+        assert stack.process_log().count("starting in") == 1
         assert stack.home.root.stat().st_mode & 0o777 == 0o700
 
 

@@ -115,7 +115,9 @@ def _is_borne_out(evidence: Evidence, message: str, since: float, until: float) 
     if not (claim := GIVING_UP.search(message)):
         return False
     lines = (
-        line.text for line in evidence.journal if line.worker == "supervisor" and since <= line.time <= until + LAG_S
+        line.text
+        for line in evidence.process_log
+        if line.worker == "supervisor" and since <= line.time <= until + LAG_S
     )
     return sum(bool(re.match(rf"{claim[1]} \(pid \w+\) died|starting in ", text)) for text in lines) >= int(claim[2])
 
@@ -182,7 +184,7 @@ def _processes(evidence: Evidence) -> Iterator[str]:
     for given_up in evidence.given_up:
         if not _is_borne_out(evidence, *given_up):
             yield f"P6: a client was told {given_up.message!r}, which the supervisor's log does not bear out"
-    for line in evidence.journal:
+    for line in evidence.process_log:
         unasked = line.worker == "supervisor" and " died: " in line.text
         if "Traceback" in line.text or (unasked and not any(how in line.text for how in ("SIGKILL", "not started"))):
             yield f"crash: {line.worker} (pid {line.pid}) wrote {line.text[-300:]!r}"

@@ -67,7 +67,7 @@ class Evidence:
     faults: list[str] = field(default_factory=list)
     effects: Counter[str] = field(default_factory=Counter)
     facts: Ledger = field(default_factory=Ledger)
-    journal: list[Line] = field(default_factory=list)
+    process_log: list[Line] = field(default_factory=list)
     leftovers: list[str] = field(default_factory=list)
 
 

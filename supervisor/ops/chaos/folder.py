@@ -82,7 +82,7 @@ class TrialFolder:
         with suppress(FileNotFoundError):
             evidence.effects = Counter((self.workspace / EFFECTS).read_text(errors="replace").split())
         evidence.facts = facts.read(self.home)
-        evidence.journal = list(process_log.read(self.home))
+        evidence.process_log = list(process_log.read(self.home))
 
     def remove(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)

@@ -110,8 +110,8 @@ FLAWS = {
         lambda e: setattr(e, "facts", Ledger((FACT,), (Receipt("k2", "f1", "duplicate"),))),
     ),
     "a fault in a log": ("log", lambda e: e.faults.append("0.jsonl, offset 9: bad checksum")),
-    "a traceback": ("crash", lambda e: e.journal.append(said("Traceback (most recent call last):", worker="vm"))),
-    "a worker that died by itself": ("crash", lambda e: e.journal.append(said("vm (pid 4) died: SIGABRT; again"))),
+    "a traceback": ("crash", lambda e: e.process_log.append(said("Traceback (most recent call last):", worker="vm"))),
+    "a worker that died by itself": ("crash", lambda e: e.process_log.append(said("vm (pid 4) died: SIGABRT; again"))),
     "a process that is left": ("leftover", lambda e: e.leftovers.append("pid 4")),
 }
 
@@ -138,9 +138,9 @@ def test_an_unknown_outcome_is_right_only_on_the_machine_that_was_struck(evidenc
 def test_a_request_is_rightly_given_up_only_after_as_many_deaths_as_it_claims(evidence):
     evidence.given_up.append(GivenUp(GAVE_UP, 2.0, 9.0))
     death = "transport (pid 4) died: SIGKILL; starting it again now"
-    evidence.journal = [said(death, 1.0), said(death.replace("transport", "vm")), *[said(death)] * 4]
+    evidence.process_log = [said(death, 1.0), said(death.replace("transport", "vm")), *[said(death)] * 4]
     assert audit(evidence)
-    evidence.journal.append(said(death))
+    evidence.process_log.append(said(death))
     assert audit(evidence) == []
 
 

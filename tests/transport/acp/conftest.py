@@ -30,14 +30,14 @@ def model(shared):
 def stack(shared, model):
     """One for all tests that neither kill it nor change its settings."""
     yield shared[0]
-    assert "Crashed: " not in shared[0].journal(), shared[0].journal()[-4000:]
+    assert "Crashed: " not in shared[0].process_log(), shared[0].process_log()[-4000:]
 
 
 @pytest.fixture
 def own_stack(model):
     with closing(Stack(model.url)) as stack:
         yield stack
-        assert "Crashed: " not in stack.journal(), stack.journal()[-4000:]
+        assert "Crashed: " not in stack.process_log(), stack.process_log()[-4000:]
 
 
 @pytest.fixture

@@ -25,4 +25,4 @@ def web(shared):
     shared.model.requests.clear()
     yield shared
     assert not shared.model.objections
-    assert "Traceback" not in shared.stack.journal(), shared.stack.journal()[-4000:]
+    assert "Traceback" not in shared.stack.process_log(), shared.stack.process_log()[-4000:]

@@ -76,7 +76,7 @@ def test_the_port_the_token_and_the_limits_follow_the_settings(stack, model):
 
     with socket.create_server(("127.0.0.1", 0)) as taken:
         configure(taken.getsockname()[1], more)
-        wait_for(lambda: f"stays on port {port}" in stack.journal())
+        wait_for(lambda: f"stays on port {port}" in stack.process_log())
         assert web.request("/v1/models").status == 200
 
     moved = Web(stack, model)
@@ -113,7 +113,7 @@ def test_a_reader_that_stalls_is_dropped_and_delays_nobody(web):
     web.model.script(says(*["x" * 50_000] * 40))
     with closing(web.stream(f"{path}/events")):
         assert len(web.ok(f"{path}/prompt", {"content": "go", "wait": True})["result"]["text"]) == 2_000_000
-        wait_for(lambda: "stopped reading" in web.stack.journal())
+        wait_for(lambda: "stopped reading" in web.stack.process_log())
         wait_for(lambda: b"perdure_http_streams 0.0" in web.request("/metrics").body)
 
 
@@ -129,4 +129,4 @@ def test_what_is_not_http_is_refused_and_kept_out_of_the_log(web):
     with socket.create_connection(("127.0.0.1", web.port), timeout=60) as connection:
         connection.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\0\r\n\r\n" % TOKEN.encode())
         assert b" 400 " in connection.recv(100)
-    assert web.request("/healthz").status == 200 and TOKEN not in web.stack.journal()
+    assert web.request("/healthz").status == 200 and TOKEN not in web.stack.process_log()

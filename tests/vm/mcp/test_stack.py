@@ -34,7 +34,7 @@ def test_a_clients_server_is_asked_about_and_its_call_survives_the_loop(stack, m
     assert acp.reply(prompt)["result"]["stopReason"] == "end_turn"
     assert model.last_text() == "wait {}" and toy.noted("call") == ["env", "wait"]
     assert "PERDURE_MODEL" not in model.last_text(1) and API_KEY not in model.last_text(1)
-    assert "hush-hush" not in json.dumps(stack.records(session)) + stack.journal()
+    assert "hush-hush" not in json.dumps(stack.records(session)) + stack.process_log()
     acp.call("session/delete", {"sessionId": session})
     wait_for(lambda: not toy.alive() and not list((stack.home.machines / "mcp").iterdir()))
 
