@@ -40,9 +40,9 @@ def pass_home(command: Callable[Concatenate[Home, P], None]) -> Callable[P, None
 def client_of(home: Home) -> "Perdure":
     """Imported here, so that a command that only reads files does not wait for ZeroMQ."""
     from ..protocol.client import Perdure
-    from ..supervisor.ops.stack import ManagedStack
+    from ..supervisor.ops.stack import CommandStack
 
-    return Perdure(stack=ManagedStack(home, os.environ), notify=say)
+    return Perdure(stack=CommandStack(home, os.environ), notify=say)
 
 
 def emit_json(value: object) -> None:

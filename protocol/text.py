@@ -3,8 +3,6 @@
 import codecs
 import re
 
-import webencodings
-
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\x85\u2028\u2029"]
@@ -23,6 +21,8 @@ codecs.register_error("windows-1252", _as_windows_1252)
 
 def decode_saved(data: bytes) -> str:
     """Text as editors save it: UTF-8, Windows-1252, or UTF-16 with a mark, and any line ending."""
+    import webencodings
+
     text: str = webencodings.decode(data, "utf-8", errors="windows-1252")[0]
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

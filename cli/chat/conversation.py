@@ -36,10 +36,10 @@ class Conversation:
         self._chat = chat
         self._view = view
         self._changed = changed
-        self._perdure = AsyncPerdure(stack=chat.stack, notify=lambda text: None)  # the command has said it
+        self._perdure = AsyncPerdure(stack=chat.stack)
         self._session = AsyncSession(self._perdure, chat.session)
         self._unsent: asyncio.Queue[str | commands.Command] = asyncio.Queue(MAX_UNSENT)
-        self._errands: set[asyncio.Task[None]] = set()  # cancels and answers, which do not wait in that queue
+        self._background: set[asyncio.Task[None]] = set()  # cancels and answers, which do not wait in that queue
         self._opened: asyncio.Future[tuple[SessionInfo, Cursor]] = asyncio.Future()
         self._beginning = ""  # the key of a turn that was sent, until its `user` record arrives
         self._withdrawn = False  # Ctrl-C came before the message that is being sent had left
@@ -56,7 +56,7 @@ class Conversation:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
-            tasks += self._errands
+            tasks += self._background
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -82,8 +82,8 @@ class Conversation:
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(self._showing_failure(work))
-        self._errands.add(task)
-        task.add_done_callback(self._errands.discard)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
 
     async def _showing_failure(self, work: Coroutine[Any, Any, None]) -> None:
         try:
@@ -102,7 +102,7 @@ class Conversation:
             await self._showing_failure(self._say(typed) if isinstance(typed, str) else self._run_command(typed))
             self.sending = ""
             self._changed()
-        await asyncio.gather(*self._errands)
+        await asyncio.gather(*self._background)
 
     async def _open(self) -> SessionInfo:
         """A new session is made only when there is something to put in it."""

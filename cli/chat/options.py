@@ -1,4 +1,4 @@
-"""Where a person sits: the stack, the session, and the terms on which they conversation."""
+"""What a chat was started with: its stack, its session and the command's options."""
 
 from contextlib import suppress
 from typing import NamedTuple

@@ -149,6 +149,7 @@ class AsyncPerdure:
     def _attach(self, confirm: Confirm) -> None:
         with self._joining:
             if self._terms_for is None or self._terms_for != self.stack.supervisor():
+                self.stack.reread_settings()  # config.toml may have been edited since this client last compared them
                 self._terms = self.stack.attach(self._notify, confirm)
                 self._terms_for = self.stack.supervisor()
                 self._joined = True

@@ -22,6 +22,7 @@ from ..wire import control
 from ..wire.control import Mode, Status, WorkerStatus
 
 PATIENCE_S = 60.0  # for a worker to answer, or for a service manager to start the stack
+SAME_WAIT_S = 10.0  # after a longer pause between two calls of `tend`, a client waits for something else
 LOAD_S = 30.0
 HEALTH_S = 0.2
 POLL_S = 0.01
@@ -45,11 +46,15 @@ class Stack:
         self.environ = environ
         self._presence: int | None = None
         self._unheard_since: float | None = None
+        self._tended_at = 0.0
 
     @cached_property
     def settings(self) -> Settings:
         """This client's, which need not be the running stack's."""
         return config.load(self.home, self.environ)
+
+    def reread_settings(self) -> None:
+        vars(self).pop("settings", None)
 
     def status(self) -> Status | None:
         return control.ask(self.home, control.Inspect())
@@ -89,8 +94,11 @@ class Stack:
         if connected:
             self._unheard_since = None
             return
-        self._unheard_since = self._unheard_since or time.monotonic()
-        if time.monotonic() > self._unheard_since + PATIENCE_S:
+        now = time.monotonic()
+        if self._unheard_since is None or now > self._tended_at + SAME_WAIT_S:
+            self._unheard_since = now
+        self._tended_at = now
+        if now > self._unheard_since + PATIENCE_S:
             self._unheard_since = None
             message = f"The stack in {self.home.root} has not answered for {PATIENCE_S:g} s."
             raise PerdureError("stack_stuck", message, "See `perdure status` and `perdure logs`. Open turns are kept.")

@@ -8,9 +8,9 @@ it, who runs it, and how a client shows a call. A new tool needs an entry here, 
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import UnionType
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
@@ -35,7 +35,7 @@ class Arguments(Struct, frozen=True, omit_defaults=True):
         return None
 
 
-class BuiltIn(NamedTuple):
+class BuiltIn(Struct, frozen=True):
     tool: Tool  # as the model is offered it
     runner: Runner
     kind: Kind
@@ -44,6 +44,10 @@ class BuiltIn(NamedTuple):
     needs_skills: bool = False  # offered only to a session that has some
     bookkeeping: bool = False  # about the work and no part of it, so it never needs permission
     echoes: bool = False  # its result only repeats the model, and brings in nothing from outside
+
+    def __iter__(self) -> Iterator[object]:
+        """The first release had a tuple of these three."""
+        return iter((self.tool, self.runner, self.kind))
 
 
 TOOLS: dict[str, BuiltIn] = {}
@@ -88,7 +92,7 @@ def _schema(annotation: Any) -> dict[str, Any]:
 )
 class Run(Arguments, frozen=True):
     command: str
-    timeout_s: float | None = None
+    timeout_s: float | int | None = None
 
 
 @_tool(
@@ -221,7 +225,7 @@ def uses(call: Call, arguments: type[Arguments]) -> bool:
 
 
 def arguments_of(call: Call) -> dict[str, Any]:
-    """A call's arguments, fit for a frame. A built-in tool's are checked, and 5 may be written "5" or 5.0."""
+    """A call's arguments, fit for a frame. A built-in tool's are checked against its Struct."""
     try:
         arguments = _storable(json.loads(call.arguments.strip() or "{}", strict=False), MAX_DEPTH)
     except (ValueError, RecursionError) as error:
@@ -230,12 +234,15 @@ def arguments_of(call: Call) -> dict[str, Any]:
         raise _invalid(call, "they are not a JSON object")
     if call.name not in TOOLS:
         return arguments
+    entry = TOOLS[call.name]
     try:
-        checked = msgspec.convert(arguments, TOOLS[call.name].arguments, strict=False)
-        arguments = _storable(msgspec.to_builtins(checked), MAX_DEPTH)  # again, since "nan" has become a number
+        for name, schema in entry.tool.parameters["properties"].items():
+            if arguments.get(name) is not None:
+                arguments[name] = _as_meant(name, arguments[name], schema)
+        checked: dict[str, Any] = msgspec.to_builtins(msgspec.convert(arguments, entry.arguments))
     except ValueError as error:
         raise _invalid(call, str(error)) from error
-    return dict(arguments)
+    return checked
 
 
 def typed(name: str, arguments: dict[str, Any]) -> Arguments:
@@ -268,6 +275,19 @@ def census(calls: dict[str, int], screen: bool) -> str:
     counts = ", ".join(f"{name} {count}" for name, count in calls.items()) or "none"
     blind = " It never looked at the screen." if screen and Screenshot.tool_name not in calls else ""
     return f"Calls it made: {counts}.{blind}"
+
+
+def _as_meant(name: str, value: Any, schema: dict[str, Any]) -> Any:
+    """Where msgspec is not enough: models write 5 as "5" and a pixel as 100.5, and need to be told their choices."""
+    if "enum" in schema and value not in schema["enum"]:
+        raise ValueError(f"{name} must be one of {', '.join(schema['enum'])}")
+    if schema["type"] not in ("integer", "number") or not isinstance(value, str | float):
+        return value
+    try:
+        number: float = _storable(float(value), 1)
+    except ValueError:
+        raise ValueError(f"{name} must be a number") from None
+    return int(number) if schema["type"] == "integer" else number
 
 
 def _storable(value: Any, depth: int) -> Any:

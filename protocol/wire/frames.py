@@ -70,7 +70,7 @@ def encode(id: int, message: Message, *, final: bool = True, n: int = 0) -> byte
     """The size is checked here because a receiver could only drop the connection, and every request on it."""
     name = type(message).__name__
     try:
-        fields = msgspec.to_builtins(message, builtin_types=(bytes,))
+        fields = msgspec.to_builtins(message, builtin_types=(bytes, bytearray, memoryview))
         data: bytes = msgpack.packb({"v": VERSION, "id": id, "final": final, "n": n, "msg": fields})
     except (ValueError, OverflowError) as error:
         raise PerdureError("invalid_request", f"A {name} message cannot be sent: {error}.") from error

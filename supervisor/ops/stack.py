@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from ...protocol import locks
-from ...protocol.client.stack import POLL_S, Confirm, Say, Stack
+from ...protocol.client.stack import POLL_S, Confirm, Say, Stack, Terms
 from ...protocol.errors import PerdureError
 from ...protocol.paths import WORKERS
 from ...protocol.store import last_start
@@ -89,3 +89,20 @@ def _wait_until_gone(pid: int) -> bool:
                 return False
             time.sleep(POLL_S)
     return True
+
+
+class CommandStack(ManagedStack):
+    """A command starts the stack and compares settings once. So it never undoes a `perdure down` that comes later."""
+
+    _terms: Terms | None = None
+    _status: Status | None = None
+
+    def attach(self, say: Say, confirm: Confirm = lambda question: False, worker: str = "loop") -> Terms:
+        if self._terms is None:
+            self._status = None  # making way may stop the stack that was connected to
+            self._terms = super().attach(say, confirm, worker)
+        return self._terms
+
+    def connect(self, *workers: str) -> Status:
+        self._status = self._status or super().connect(*workers)
+        return self._status

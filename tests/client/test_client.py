@@ -5,11 +5,13 @@ import inspect
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from perdure.protocol import locks
 from perdure.protocol.client import AsyncPerdure, AsyncSession, Cursor, Perdure, PerdureError, Session, TurnFailed
+from perdure.protocol.client.stack import Stack
 from tests.rig import Hold, calls, fails, says, text_of, wait_for
 from tests.rig.pictures import picture
 
@@ -162,6 +164,27 @@ def test_a_stop_ends_the_wait_and_the_next_request_starts_the_stack_again(connec
     stack.cli("down")
     assert refusal(list, events) == "stack_down" and perdure.status() is None
     assert session.run("go", key="k").text == "half whole"
+
+
+def test_a_client_compares_a_new_stack_with_the_settings_as_they_are_by_then(connect, stack, model):
+    stack.set(tools_approval=None)
+    stack.configure('[tools]\napproval = "ask"\n')
+    session = connect().session("a")
+    stack.cli("down")
+    stack.configure('[tools]\napproval = "allow"\n')
+    model.script(TOUCH, says("done"))
+    assert session.run("go").call_counts == {"run": 1}
+
+
+def test_only_a_minute_of_unbroken_waiting_makes_a_stack_stuck(stack, monkeypatch):
+    stack.cli("up")
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr("perdure.protocol.client.stack.time", clock)
+    tended = Stack(stack.home, stack.env)
+    for now in (1, *range(1000, 1061)):  # noqa: B007 - the clock reads it
+        tended.tend(False)
+    now += 1
+    assert refusal(tended.tend, False) == "stack_stuck"
 
 
 def test_sessions_are_listed_searched_forked_rewound_and_deleted(connect, model):

@@ -56,6 +56,12 @@ def test_what_cannot_be_sent_is_refused_by_the_sender(content, kind):
     assert refusal.value.problem.type == kind
 
 
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+def test_any_buffer_arrives_as_bytes(kind):
+    sent = m.Turn("a", "key", "look", [m.Picture("image/png", kind(b"abc"))])
+    assert frames.decode(frames.encode(1, sent)).message().pictures[0].data == b"abc"
+
+
 def test_deep_nesting_is_a_typed_error():
     assert read(frame(None)[:-1] + b"\x91" * 100_000 + b"\xc0") == "bad_frame"
 

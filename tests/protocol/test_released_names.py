@@ -26,6 +26,7 @@ def test_every_released_name_still_imports():
         "assert records.User is User",
         "import perdure.protocol.log; perdure.protocol.log.Log",
         "from perdure.protocol.fold import *; fold([])",
+        "from perdure.protocol.tools import VERBS; tool, runner, kind = VERBS['run']; assert runner == 'machine'",
     ],
 )
 def test_a_moved_module_imports_in_any_form_as_a_programs_first_import(code):

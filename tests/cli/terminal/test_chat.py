@@ -1,4 +1,5 @@
 import re
+import subprocess
 
 from tests.rig import Hold, calls, fails, says, text_of, wait_for
 
@@ -171,3 +172,25 @@ def test_a_dumb_terminal_gets_plain_lines_and_outlives_a_mistake(stack):
         terminal.type("/modle\rhello\r/detach\r")
         text = terminal.finish()
     assert "Did you mean /model?" in text and "ok\n" in text and "\x1b[?" not in terminal.raw
+
+
+def test_a_chat_does_not_start_a_stack_that_was_stopped_under_it(stack):
+    child = stack.spawn("chat", "-s", "a", stdin=subprocess.PIPE)
+    child.stdin.write(b"one\n")
+    child.stdin.flush()
+    assert child.stdout.readline() == b"ok\n"
+    stack.cli("down")
+    assert b"stopped by `perdure down`" in child.communicate(b"two\n")[1]
+    assert child.returncode == 1 and said(stack, "user") == ["one"] and not stack.processes()
+
+
+def test_an_edit_of_the_settings_under_a_chat_applies_to_its_next_turn(stack, model):
+    stack.set(tools_approval=None)
+    stack.configure('[tools]\napproval = "ask"\n')
+    model.script(calls("run", {"command": "true"}), says("Ran it."))
+    with chat(stack, "-s", "a") as terminal:
+        stack.configure('[tools]\napproval = "allow"\n')
+        wait_for(lambda: "applying config.toml" in stack.process_log(), "the edit to be noticed")
+        terminal.type("go\r")
+        terminal.see("Ran it.")
+    assert not stack.records("a", "question")

@@ -121,7 +121,7 @@ class ModelCaller:
 
 
 async def compact_by_hand(world: World, session: Session, key: str) -> None:
-    """Outside any turn. Scheduler and rewinds may go on meanwhile."""
+    """Outside any turn. Turns and rewinds may go on meanwhile."""
     limits = world.settings().limits
     model = world.models.get(models.table(world.settings(), session.state.model))
     last = session.state.history.last

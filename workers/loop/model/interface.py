@@ -85,7 +85,7 @@ class ModelError(Exception):
 
 
 class Listener(Protocol):
-    """RecordEvent of a reply as it streams. What it raises ends the request and passes through `Model.send`."""
+    """Told of a reply as it streams. What it raises ends the request and passes through `Model.send`."""
 
     def said(self, lane: Lane, text: str) -> None:
         """The pieces of a lane are well-formed, and join to the completion's `text` or `thought`.

@@ -1,4 +1,4 @@
-"""One request's stream of frames: the loop's events go through a updates to the relay."""
+"""One request's stream of frames: the loop's events go through `Updates` to the relay."""
 
 import asyncio
 from collections.abc import AsyncIterator
