@@ -40,8 +40,8 @@ ONLY = {"protocol.store.writer": "workers.loop", "supervisor.ops": "supervisor.o
 PURE = """protocol.session workers.loop.decide protocol.errors protocol.text protocol.settings.__init__
     protocol.settings.redact protocol.messages protocol.wire.frames workers.loop.model.interface
     workers.loop.model.context"""
-PURE_LIBRARIES = """bisect codecs collections.abc dataclasses datetime functools hashlib json msgpack msgspec re types
-    typing urllib.parse webencodings zlib"""
+PURE_LIBRARIES = """bisect codecs collections.abc copyreg dataclasses datetime functools hashlib json msgpack msgspec re
+types     typing urllib.parse webencodings zlib"""
 IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "today", "utcnow"}
 
 

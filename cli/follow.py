@@ -36,7 +36,7 @@ class Follower:
 
     def take_turn(self, prompt: str, **options: Unpack[TurnOptions]) -> None:
         """Ctrl-C cancels the turn. Unless the model finished, it raises what ends the command."""
-        key = options.setdefault("key", new_key())
+        key = options["key"] = options.get("key") or new_key()
         options["on_question"] = self._ask if self._yes or has_terminal() else self._deny
         interrupted = False
 

@@ -1,5 +1,8 @@
 """The one error that crosses a process boundary or reaches a user."""
 
+import copyreg
+from typing import Any
+
 from msgspec import Struct
 
 
@@ -20,6 +23,10 @@ class PerdureError(Exception):
     def __init__(self, type: str, message: str, hint: str = "") -> None:
         super().__init__(message)
         self.problem = Problem(type, message, hint)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a pool of processes. The default would call `__init__` with the message alone."""
+        return copyreg.__newobj__, (type(self), *self.args), vars(self)  # type: ignore[attr-defined]
 
     @classmethod
     def of(cls, problem: Problem) -> "PerdureError":

@@ -1,4 +1,4 @@
-"""`python -m perdure.supervisor HOME MODE [--reload]`: a detached supervisor, as `launch` starts it.
+"""`python -m perdure.supervisor HOME MODE [--reload]`: a detached supervisor, as a client starts it.
 
 Its stderr closes once it listens, or once it has found another in its place. A problem is printed there as JSON.
 """

@@ -110,7 +110,7 @@ class Conversation:
             await self._perdure.start()  # now, so that a cancel cannot overtake the turn that it is meant for
             return await self._session.info()
         existed = self._chat.exists()
-        await self._perdure.session(self._chat.session, workspace=self._chat.workspace)
+        await self._perdure.session(self._chat.session, workspace=self._chat.workspace, create=not existed)
         info = await self._session.info()
         self.turn = info.turns
         self.meter = info.meter

@@ -28,7 +28,7 @@ def converse(perdure: Perdure, chat: Chat) -> None:
                 _run_command(perdure, chat, command)
             else:
                 m.check_prompt(line, [])
-                session = perdure.session(chat.session, workspace=chat.workspace)
+                session = perdure.session(chat.session, workspace=chat.workspace, create=not chat.exists())
                 Follower(perdure, session, yes=chat.yes).take_turn(line, speaker=chat.speaker)
         except (PerdureError, SystemExit, KeyboardInterrupt) as stop:  # the three ways in which `run` fails
             if not has_terminal():
@@ -42,7 +42,7 @@ def _run_command(perdure: Perdure, chat: Chat, command: commands.Command) -> Non
         say("\n".join(f"{usage:18}{summary}" for usage, summary in commands.help_rows()))
         return
     request = command.request(chat)
-    perdure.session(chat.session, workspace=chat.workspace)
+    perdure.session(chat.session, workspace=chat.workspace, create=not chat.exists())
     say(command.report(chat, perdure.request(request, m.SessionInfo)))
 
 

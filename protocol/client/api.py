@@ -6,6 +6,7 @@ import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
+from types import UnionType
 from typing import Protocol, Self, TypedDict, TypeVar, Unpack
 
 from ..errors import PerdureError, Problem
@@ -42,14 +43,14 @@ class Wire(Protocol):
 
 
 class ClientOptions(TypedDict, total=False):
-    environ: Mapping[str, str]  # the settings' variables, for a stack that this client starts; by default os.environ
-    timeout_s: float  # for each request, a whole turn included; by default there is none
-    notify: Callable[[str], None]  # told where the running stack's settings differ; by default a warning
+    environ: Mapping[str, str]  # in place of os.environ: for the home, the settings and a stack that it starts
+    timeout_s: float | None  # for each request, a whole turn included; by default there is none
+    notify: Callable[[str], None]  # told of a setting or workspace that is not the one asked for; else a warning
     stack: Stack  # in place of `home`, `profile` and `environ`
 
 
 class TurnOptions(TypedDict, total=False):
-    key: str  # a turn with this key begins once: a repeat joins it, or gets its result
+    key: str | None  # a turn with this key begins once: a repeat joins it, or gets its result
     speaker: str | None  # logged, and never sent to the model
     images: Sequence[bytes]  # PNG, JPEG, GIF or WebP
     expected_revision: str | None  # refuse unless the history is still this one
@@ -103,11 +104,15 @@ class AsyncPerdure:
         create: bool = True,
     ) -> "AsyncSession":
         """Open a session, or create it. The rest is for a new one, whose workspace is by default the current folder."""
+        _check_types(str | None, id=id, system=system)
+        _check_types(str, title=title)
         id = new_session_id() if id is None else check_name(id)
         if create:
             folder = current_folder() if workspace is None else str(Path(workspace).expanduser().resolve())
             await self.start()
-            await self.request(m.Open(id, new_key(), folder, system=system, title=title), m.SessionInfo)
+            info = await self.request(m.Open(id, new_key(), folder, system=system, title=title), m.SessionInfo)
+            if workspace is not None and os.path.realpath(info.workspace) != folder:
+                self._notify(f"Session {id!r} exists, and works in {info.workspace}, not in {folder}.")
         else:
             listing.open_log(self.home, id)
         return AsyncSession(self, id)
@@ -282,11 +287,21 @@ def _checked(
     text: str, images: Sequence[bytes], key: str, speaker: str | None
 ) -> tuple[str, list[m.Picture], str | None]:
     """A message as it can be sent."""
+    _check_types(str, message=text, key=key)
+    _check_types(str | None, speaker=speaker)
+    for data in images:
+        _check_types(bytes, **{"each of images": data})
     content = well_formed(text)
     pictures = [m.Picture(m.picture_type(data) or "unknown", data) for data in images]
     m.check_prompt(content, pictures)
     m.check_labels(key, speaker=speaker)
     return content, pictures, speaker and well_formed(speaker)
+
+
+def _check_types(kind: type | UnionType, **values: object) -> None:
+    for name, value in values.items():
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must be {getattr(kind, '__name__', kind)}, not {type(value).__name__}")
 
 
 def _refuse_unknown(options: Mapping[str, object], known: type) -> None:

@@ -23,8 +23,10 @@ class AsyncioWire:
         self._timeout_s = timeout_s
         self._peers: dict[str, Peer] = {}
         self._tending: asyncio.Task[None] | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None  # that the peers belong to
 
     async def stream(self, worker: str, request: Message) -> AsyncGenerator[Message, None]:
+        self._move_to(asyncio.get_running_loop())
         if worker not in self._peers:
             self._peers[worker] = Peer.at(self._stack.home, worker)
         if self._tending is None or self._tending.done():
@@ -50,6 +52,15 @@ class AsyncioWire:
         for peer in self._peers.values():
             peer.link.give_up(CLOSED)
         self._tending = None
+
+    def _move_to(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Each `asyncio.run` has an event loop of its own, and a connection works on only one."""
+        if self._loop and self._loop is not loop:
+            if self._loop.is_running():
+                raise RuntimeError("This client is in use on another event loop. Make one for each.")
+            self.close()
+            self._peers.clear()
+        self._loop = loop
 
     async def _tend(self) -> None:
         """For as long as a request is open: bring a crashed stack back, and give up on one that was stopped."""

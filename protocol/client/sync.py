@@ -58,7 +58,7 @@ def _iterating(
 
 
 class _BlockingWire:
-    """Each thread has connections of its own, since a socket is not for two."""
+    """Each thread, and each process after a fork, has connections of its own, since a socket is not for two."""
 
     def __init__(self, stack: Stack, timeout_s: float | None) -> None:
         self._stack = stack
@@ -67,7 +67,7 @@ class _BlockingWire:
         self._all: WeakSet[Client] = WeakSet()
 
     def client(self, worker: str) -> Client:
-        clients: dict[str, Client] = vars(self._own)
+        clients: dict[str, Client] = vars(self._own).setdefault(f"pid {os.getpid()}", {})
         if worker not in clients:
             clients[worker] = Client(self._stack.home, worker, self._stack.tend)
             self._all.add(clients[worker])

@@ -25,8 +25,8 @@ Runner = Literal["machine", "screen", "memory", "loop"]
 Kind = Literal["read", "edit", "execute", "search", "think", "other"]  # ACP's tool kinds
 
 
-class Arguments(Struct, frozen=True, omit_defaults=True):
-    """A tool's parameters. The first is what a call is about, and one that defaults to None is optional."""
+class Arguments(Struct, frozen=True):
+    """A tool's parameters. The first is what a call is about, and one with a default is optional."""
 
     tool_name: ClassVar[str]
 
@@ -61,7 +61,7 @@ def _tool(name: str, runner: Runner, kind: Kind, description: str, **traits: boo
         schema = {
             "type": "object",
             "properties": {field: _schema(annotation) for field, annotation in fields.items()},
-            "required": [field for field, annotation in fields.items() if type(None) not in get_args(annotation)],
+            "required": list(fields)[: len(fields) - len(arguments.__struct_defaults__)],
         }
         arguments.tool_name = name
         TOOLS[name] = BuiltIn(Tool(name, description, schema), runner, kind, arguments, **traits)
@@ -236,13 +236,12 @@ def arguments_of(call: Call) -> dict[str, Any]:
         return arguments
     entry = TOOLS[call.name]
     try:
-        for name, schema in entry.tool.parameters["properties"].items():
-            if arguments.get(name) is not None:
-                arguments[name] = _as_meant(name, arguments[name], schema)
-        checked: dict[str, Any] = msgspec.to_builtins(msgspec.convert(arguments, entry.arguments))
+        schemas = entry.tool.parameters["properties"]
+        given = {name: _as_meant(name, arguments[name], schemas[name]) for name in schemas if name in arguments}
+        checked = msgspec.convert(_without_nulls(given), entry.arguments)
     except ValueError as error:
         raise _invalid(call, str(error)) from error
-    return checked
+    return _without_nulls(msgspec.structs.asdict(checked))
 
 
 def typed(name: str, arguments: dict[str, Any]) -> Arguments:
@@ -279,7 +278,7 @@ def census(calls: dict[str, int], screen: bool) -> str:
 
 def _as_meant(name: str, value: Any, schema: dict[str, Any]) -> Any:
     """Where msgspec is not enough: models write 5 as "5" and a pixel as 100.5, and need to be told their choices."""
-    if "enum" in schema and value not in schema["enum"]:
+    if "enum" in schema and value not in (None, *schema["enum"]):
         raise ValueError(f"{name} must be one of {', '.join(schema['enum'])}")
     if schema["type"] not in ("integer", "number") or not isinstance(value, str | float):
         return value
@@ -288,6 +287,10 @@ def _as_meant(name: str, value: Any, schema: dict[str, Any]) -> Any:
     except ValueError:
         raise ValueError(f"{name} must be a number") from None
     return int(number) if schema["type"] == "integer" else number
+
+
+def _without_nulls(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _storable(value: Any, depth: int) -> Any:

@@ -11,6 +11,7 @@ from .link import Link, M, expect, timed_out
 from .sockets import Dealer
 
 TEND_S = 0.02
+MAX_POLL_S = 86400.0  # the system call cannot take every timeout
 
 
 class Client:
@@ -53,7 +54,7 @@ class Client:
             poll.register(fd, select.POLLIN)
         if self._soon:
             timeout_s = 0
-        for fd, _ in poll.poll(None if timeout_s is None else timeout_s * 1000):
+        for fd, _ in poll.poll(None if timeout_s is None else min(timeout_s, MAX_POLL_S) * 1000):
             if fd in self._readers:
                 self._readers[fd]()
         for _ in range(len(self._soon)):

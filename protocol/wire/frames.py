@@ -73,9 +73,9 @@ def encode(id: int, message: Message, *, final: bool = True, n: int = 0) -> byte
         fields = msgspec.to_builtins(message, builtin_types=(bytes, bytearray, memoryview))
         data: bytes = msgpack.packb({"v": VERSION, "id": id, "final": final, "n": n, "msg": fields})
     except (ValueError, OverflowError) as error:
-        raise PerdureError("invalid_request", f"A {name} message cannot be sent: {error}.") from error
+        raise PerdureError("invalid_request", f"The message {name} cannot be sent: {error}.") from error
     if len(data) > MAX_FRAME_BYTES:
-        raise PerdureError("too_large", f"A {name} message of {len(data)} bytes is over the {MAX_FRAME_BYTES} limit.")
+        raise PerdureError("too_large", f"The message {name} has {len(data)} bytes, over the {MAX_FRAME_BYTES} limit.")
     return data
 
 

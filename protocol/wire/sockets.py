@@ -1,4 +1,4 @@
-"""ZeroMQ, and all of its traps. Both ends are driven by a reactor: asyncio's loop, or the one in `client`."""
+"""ZeroMQ, and all of its traps. Both ends are driven by a reactor: asyncio's loop, or the one in `blocking`."""
 
 import sys
 from collections.abc import Callable

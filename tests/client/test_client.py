@@ -12,7 +12,7 @@ import pytest
 from perdure.protocol import locks
 from perdure.protocol.client import AsyncPerdure, AsyncSession, Cursor, Perdure, PerdureError, Session, TurnFailed
 from perdure.protocol.client.stack import Stack
-from tests.rig import Hold, calls, fails, says, text_of, wait_for
+from tests.rig import PATIENCE_S, Hold, calls, fails, says, text_of, wait_for
 from tests.rig.pictures import picture
 
 TOUCH = calls("run", {"command": "touch made"})
@@ -253,3 +253,43 @@ def test_the_async_client_starts_one_stack_for_many_tasks_and_awaits_a_callback(
 def test_the_blocking_client_does_not_load_asyncio():
     code = "import sys; from perdure.protocol.client import Perdure; Perdure(); exit('asyncio' in sys.modules)"
     assert subprocess.run([sys.executable, "-Pc", code]).returncode == 0
+
+
+def test_the_async_client_goes_from_one_event_loop_to_the_next(stack):
+    perdure = AsyncPerdure(environ=stack.env, timeout_s=PATIENCE_S)
+    session = asyncio.run(perdure.session("a", workspace=stack.workspace))
+    assert [asyncio.run(session.run("go")).turn for _ in range(2)] == [1, 2]
+    asyncio.run(perdure.close())
+
+
+def test_a_forked_process_uses_its_parents_client_and_sends_back_a_failure(stack, model):
+    model.script(says("first"), fails(400, "not today"), says("third"))
+    program = """
+import multiprocessing
+from perdure.protocol.client import Perdure, TurnFailed
+session = Perdure(timeout_s=float("inf")).session("a")
+print(session.run("go").text)
+def work():
+    session.run("go")
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    try:
+        pool.apply(work)
+    except TurnFailed as failure:
+        print(failure.result.turn, failure.problem.type)
+print(session.run("go").text)
+"""
+    options = {"env": stack.env, "cwd": stack.workspace, "text": True, "timeout": PATIENCE_S}
+    assert subprocess.check_output([sys.executable, "-Pc", program], **options) == "first\n2 model_refused\nthird\n"
+
+
+def test_a_wrong_type_is_named_and_so_is_a_workspace_that_a_session_does_not_have(connect, stack):
+    told = []
+    perdure = connect(notify=told.append)
+    session = perdure.session("a", workspace=".")
+    for name, options in (("key", {"key": 17}), ("images", {"images": ["a.png"]})):
+        with pytest.raises(TypeError, match=f"{name} must be"):
+            session.run("go", **options)
+    with pytest.raises(TypeError, match="message must be str, not bytes"):
+        session.run(b"go")
+    perdure.session("a", workspace=stack.user_home)
+    assert told == [f"Session 'a' exists, and works in {stack.workspace}, not in {stack.user_home}."]

@@ -259,7 +259,7 @@ def test_many_sessions_wait_for_the_model_at_once(talk):
 
 def test_a_workspace_that_is_no_folder_makes_no_session(talk):
     for workspace in ("relative", "/no/such/folder", "/nul\0"):
-        with pytest.raises(PerdureError, match="not the absolute path of a folder"):
+        with pytest.raises(PerdureError, match="not the absolute path of an existing folder"):
             talk.ask(m.Open("homeless", "key", workspace))
     assert not talk.stack.home.session("homeless").exists()
 

@@ -10,8 +10,8 @@ from perdure.protocol.settings import Memory, Settings
 from perdure.protocol.store import facts
 from perdure.protocol.store.disk import LocalDisk
 from perdure.protocol.store.reader import Log
+from perdure.workers.memory.fact_origin import origin_of
 from perdure.workers.memory.fact_store import FactStore
-from perdure.workers.memory.origin import origin_of
 
 from .logs import NOON, Writer
 

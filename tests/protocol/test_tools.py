@@ -9,10 +9,15 @@ from hypothesis import strategies as st
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages.calls import Invocation
 from perdure.protocol.messages.memory import Consult
+from perdure.protocol.session import tools
 from perdure.protocol.session.records import Call, Diff
 from perdure.protocol.session.tools import TOOLS, arguments_of, proposed_change, subject_of
 from perdure.protocol.views.wording import whole_call
 from perdure.protocol.wire import frames
+from perdure.workers.loop.tools import local, runner
+from perdure.workers.memory import tools as memory_tools
+from perdure.workers.vm.guest import calls as guest
+from perdure.workers.vm.guest.desktop import Desktop
 
 
 def call(tool, /, **arguments):
@@ -91,3 +96,28 @@ def test_any_arguments_are_refused_or_fit_a_frame(name, data):
 )
 def test_a_question_leaves_out_no_text_of_its_call(made, shown, change):
     assert (whole_call(made), proposed_change(made)) == (shown, change)
+
+
+@pytest.mark.parametrize("name", TOOLS)
+def test_every_tool_has_its_runner(name):
+    entry = TOOLS[name]
+    runners = {
+        "machine": guest.RUNNERS,
+        "screen": vars(Desktop),
+        "memory": vars(memory_tools),
+        "loop": vars(local) | vars(runner),
+    }
+    assert {name, entry.arguments.__name__} & runners[entry.runner].keys()
+
+
+def test_an_argument_with_a_default_is_optional_and_reaches_the_runner(monkeypatch):
+    monkeypatch.setattr(tools, "TOOLS", {})
+
+    @tools._tool("head", "machine", "read", "")
+    class Head(tools.Arguments, frozen=True):
+        path: str
+        lines: int = 10
+
+    assert tools.TOOLS["head"].tool.parameters["required"] == ["path"]
+    for given_lines in ({}, {"lines": 10}, {"lines": None}):
+        assert arguments_of(call("head", path="a", **given_lines)) == {"path": "a", "lines": 10}

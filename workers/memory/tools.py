@@ -21,8 +21,8 @@ from ...protocol.store import facts, skills
 from ...protocol.store.disk import Disk
 from ...protocol.store.facts import Fact, Receipt
 from ...protocol.store.reader import Log
+from .fact_origin import origin_of
 from .fact_store import FactStore
-from .origin import origin_of
 from .search.candidates import Scope
 from .search.finder import Finder
 from .search.words import content_terms

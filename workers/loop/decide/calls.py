@@ -10,6 +10,7 @@ from ..model.context import UNKNOWN
 from .compaction import MIN_TOKENS, RESULTS
 
 NOT_RUN = "The call was not run: the turn ended first."
+KILLS_THE_LOOP = "The call had no effect: the loop worker died each time that it was tried."
 NOTHING_PREPARED = Prepared(epoch="", backend=None)
 
 
@@ -32,6 +33,10 @@ def needs_preparing(call: OpenCall) -> bool:
     """Whether the vm worker runs it, in a machine or through an MCP server."""
     entry = TOOLS.get(call.call.name)
     return entry is None or entry.runner in ("machine", "screen")
+
+
+def runs_in_loop(call: OpenCall) -> bool:
+    return call.call.name in TOOLS and TOOLS[call.call.name].runner == "loop"
 
 
 def result_of(call: OpenCall, status: r.Status, text: str) -> r.Result:

@@ -11,6 +11,7 @@ from ....protocol.store import facts, skills
 from ....protocol.text import decode_saved
 from ..decide.calls import offered_tools
 
+LONG_LINE_CHARACTERS = 2000
 MAX_AGENTS_BYTES = 64 * 1024
 
 LEAN_PROMPT = "You are Perdure, a helpful assistant."
@@ -33,7 +34,7 @@ class Baseline(NamedTuple):
 def make(home: Home, settings: Settings, workspace: str, prompt: str | None, appended: str) -> Baseline:
     """Reads files, so call it off the event loop."""
     if not Path(workspace).is_absolute() or not _is_folder(Path(workspace)):
-        message = f"The workspace {workspace[:200]!r} is not the absolute path of a folder."
+        message = f"The workspace {workspace[:200]!r} is not the absolute path of an existing folder."
         raise PerdureError("invalid_request", message, "Name a folder that exists.")
     instructions, notices = _instructions(Path(workspace))
     skill_list, skill_notices = ("", []) if settings.model.lean else skills.baseline_block(home, workspace)
@@ -58,7 +59,8 @@ def _instructions(workspace: Path) -> tuple[str, list[str]]:
     text = decode_saved(data[:MAX_AGENTS_BYTES])
     notices = []
     if len(data) > MAX_AGENTS_BYTES:
-        text = text.rpartition("\n")[0] or text
+        if (line_end := text.rfind("\n", -LONG_LINE_CHARACTERS)) > 0:  # half an instruction may say its opposite
+            text = text[:line_end]
         notices.append(f"Only the first {MAX_AGENTS_BYTES >> 10} KiB of {path} are given to the model.")
     return text.strip() and f"The workspace's AGENTS.md says:\n\n{text.strip()}", notices
 

@@ -113,6 +113,8 @@ class CallRunner:
         if uses(call.call, Delegate):
             return await self._delegation.stop(self._session, call)
         if not call.dispatch.epoch:
+            if not wait and calls.runs_in_loop(call):
+                return calls.result_of(call, "error", calls.KILLS_THE_LOOP)
             return await self._run(call)  # brief and keyed, so the way to know its outcome is to finish it
         request = Interrupt(self._session.owner, self._invocation(call), call.dispatch.epoch)
         if wait:

@@ -13,7 +13,7 @@ from . import api, guards, metrics
 from .connections import ConnectionLimiter
 from .listener import BACKLOG
 from .openai import routes as chat
-from .site import SITE, Site
+from .server import SERVER, HttpServer
 
 IDLE_S = 30.0  # a connection that sends no complete request for this long is closed
 
@@ -26,27 +26,31 @@ logging.getLogger("aiohttp.server").addFilter(
 
 
 async def serve(worker: Worker, listener: socket.socket, token: str) -> None:
-    site = Site(worker, token)
+    server = HttpServer(worker, token)
     # A handler is cancelled when its client leaves. The turn that it follows goes on in the loop.
     runner = web.AppRunner(
-        _application(site), access_log=None, handler_cancellation=True, keepalive_timeout=IDLE_S, auto_decompress=False
+        _application(server),
+        access_log=None,
+        handler_cancellation=True,
+        keepalive_timeout=IDLE_S,
+        auto_decompress=False,
     )
     await runner.setup()
     assert runner.server
-    limiter = ConnectionLimiter(site, runner.server)
-    server = await asyncio.get_running_loop().create_server(limiter, sock=listener.dup(), backlog=BACKLOG)
+    limiter = ConnectionLimiter(server, runner.server)
+    accepting = await asyncio.get_running_loop().create_server(limiter, sock=listener.dup(), backlog=BACKLOG)
     try:
         await asyncio.Event().wait()
     finally:
-        server.close()
+        accepting.close()
         limiter.drop_all()
         await runner.cleanup()
-        site.loop.link.close()
+        server.loop.link.close()
 
 
-def _application(site: Site) -> web.Application:
+def _application(server: HttpServer) -> web.Application:
     app = web.Application(middlewares=[guards.guard])
-    app[SITE] = site
+    app[SERVER] = server
     app.on_response_prepare.append(guards.harden)
     app.add_routes([*chat.routes, *api.routes(), *metrics.routes, *_console()])
     return app

@@ -12,7 +12,7 @@ from aiohttp import web
 from ....protocol.errors import PerdureError, Problem
 from ....protocol.messages.loop import MAX_LABEL_CHARACTERS, Picture
 from ....protocol.text import well_formed
-from .site import SITE
+from .server import SERVER
 
 BODY_S = 30.0
 
@@ -107,7 +107,7 @@ def error_response(problem: Problem, *, final: bool = False) -> web.Response:
 
 
 async def _read(request: web.Request) -> bytearray:
-    limit = request.app[SITE].settings.http.max_body_bytes
+    limit = request.app[SERVER].settings.http.max_body_bytes
     data = bytearray()
     size = request.content_length or 0
     try:

@@ -8,7 +8,7 @@ from typing import cast
 
 from ....protocol.errors import Problem
 from .bodies import error_body
-from .site import Site
+from .server import HttpServer
 
 STALL_S = 10.0
 SEND_BUFFER_BYTES = 128 * 1024  # the kernel would otherwise hide megabytes of a stall
@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 class ConnectionLimiter:
     """A protocol factory in front of aiohttp's, which has neither bound."""
 
-    def __init__(self, site: Site, handler: Callable[[], asyncio.Protocol]) -> None:
-        self.site = site
+    def __init__(self, server: HttpServer, handler: Callable[[], asyncio.Protocol]) -> None:
+        self.server = server
         self.handler = handler
         self.admitted: set[asyncio.Transport] = set()
         self.refused: set[asyncio.Transport] = set()
@@ -45,11 +45,11 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         limiter = self._limiter
         self._transport = cast(asyncio.Transport, transport)
-        if len(limiter.admitted) >= (limit := limiter.site.settings.http.max_connections):
+        if len(limiter.admitted) >= (limit := limiter.server.settings.http.max_connections):
             self._refuse(limit)
             return
         limiter.admitted.add(self._transport)
-        limiter.site.connections = len(limiter.admitted)
+        limiter.server.connections = len(limiter.admitted)
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
         self._transport.set_write_buffer_limits(0)  # so that any byte that waits starts the clock
         self._inner = limiter.handler()
@@ -73,7 +73,7 @@ class Connection(asyncio.Protocol):
         self._stop_timer()
         self._limiter.admitted.discard(self._transport)
         self._limiter.refused.discard(self._transport)
-        self._limiter.site.connections = len(self._limiter.admitted)
+        self._limiter.server.connections = len(self._limiter.admitted)
         self._inner.connection_lost(error)
 
     def _watch(self, unsent_before: int | None) -> None:

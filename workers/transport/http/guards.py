@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from ....protocol.errors import PerdureError, Problem
 from ....protocol.text import well_formed
 from .bodies import error_response
-from .site import SITE
+from .server import SERVER
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 PUBLIC = ("/", "/healthz", "/static/{name}")  # routes, as the router names them
@@ -35,10 +35,10 @@ _HEADERS = {
 @web.middleware
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        _check_place(request, _names(request.app[SITE].settings.http.hosts))
+        _check_place(request, _names(request.app[SERVER].settings.http.hosts))
         resource = request.match_info.route.resource
         if resource is None or resource.canonical not in PUBLIC:
-            _check_token(request, request.app[SITE].token)
+            _check_token(request, request.app[SERVER].token)
         return await handler(request)
     except PerdureError as error:
         return error_response(error.problem)

@@ -15,7 +15,7 @@ from ....protocol.errors import PerdureError
 from ....protocol.messages.loop import Activity
 from ....protocol.wire.control import Status
 from .bodies import json_response
-from .site import SITE, Site
+from .server import SERVER, HttpServer
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -26,7 +26,7 @@ routes = web.RouteTableDef()
 async def healthz(request: web.Request) -> web.Response:
     """It needs no token, so it tells no more than whether every worker is running."""
     try:
-        healthy = all(worker.state == "running" for worker in (await request.app[SITE].status()).workers)
+        healthy = all(worker.state == "running" for worker in (await request.app[SERVER].status()).workers)
     except PerdureError:
         healthy = False
     return json_response({"status": "ok" if healthy else "degraded"}, 200 if healthy else 503)
@@ -34,16 +34,16 @@ async def healthz(request: web.Request) -> web.Response:
 
 @routes.get("/metrics")
 async def metrics(request: web.Request) -> web.Response:
-    site = request.app[SITE]
-    status, activity = await asyncio.gather(site.status(), site.activity())
-    return web.Response(body=generate_latest(Scrape(site, status, activity)), headers={"Content-Type": CONTENT_TYPE})
+    server = request.app[SERVER]
+    status, activity = await asyncio.gather(server.status(), server.activity())
+    return web.Response(body=generate_latest(Scrape(server, status, activity)), headers={"Content-Type": CONTENT_TYPE})
 
 
 class Scrape:
     """A collector of one moment's figures."""
 
-    def __init__(self, site: Site, status: Status, activity: Activity | None) -> None:
-        self._site = site
+    def __init__(self, server: HttpServer, status: Status, activity: Activity | None) -> None:
+        self._server = server
         self._status = status
         self._activity = activity
 
@@ -53,9 +53,9 @@ class Scrape:
         if self._activity:
             yield from _of_turns(self._activity)
             yield _syncs(self._activity)
-        yield _gauge("http_connections", "Open connections.", self._site.connections)
-        yield _gauge("http_connections_limit", "http.max_connections.", self._site.settings.http.max_connections)
-        yield _gauge("http_streams", "Open event streams.", self._site.streams)
+        yield _gauge("http_connections", "Open connections.", self._server.connections)
+        yield _gauge("http_connections_limit", "http.max_connections.", self._server.settings.http.max_connections)
+        yield _gauge("http_streams", "Open event streams.", self._server.streams)
 
 
 def _of_workers(status: Status) -> Iterator[Metric]:

@@ -11,7 +11,7 @@ from ....protocol.messages.loop import Turn
 from ....protocol.text import escape_line_breaks
 from ....protocol.wire.frames import Message
 from .bodies import error_body
-from .site import ASK_S, SITE, Site, loop_unavailable
+from .server import ASK_S, SERVER, HttpServer, loop_unavailable
 
 KEEP_ALIVE_S = 10.0
 
@@ -25,10 +25,10 @@ async def stream(
     request: web.Request, events: AsyncGenerator[bytes, None], headers: dict[str, str], error_name: str = ""
 ) -> web.StreamResponse:
     """A PerdureError from `events` becomes the last event, since the status has long been sent."""
-    site = request.app[SITE]
+    server = request.app[SERVER]
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no", **headers})
     keeping = asyncio.create_task(_keep_alive(response))
-    site.streams += 1
+    server.streams += 1
     try:
         with suppress(ConnectionError):
             await response.prepare(request)
@@ -39,14 +39,14 @@ async def stream(
             except PerdureError as error:
                 await response.write(event(error_body(error.problem), error_name))
     finally:
-        site.streams -= 1
+        server.streams -= 1
         keeping.cancel()
     return response
 
 
-async def begin(site: Site, turn: Turn) -> tuple[Message, AsyncGenerator[Message, None]]:
+async def begin(server: HttpServer, turn: Turn) -> tuple[Message, AsyncGenerator[Message, None]]:
     """A turn's first event, and the rest, to be closed. Until the first, a refusal can still be an HTTP status."""
-    events = site.loop.stream(turn)
+    events = server.loop.stream(turn)
     try:
         async with asyncio.timeout(ASK_S):
             return await anext(events), events

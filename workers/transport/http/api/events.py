@@ -20,7 +20,7 @@ from .....protocol.store.reader import Log
 from .....protocol.text import printable
 from .. import sse
 from ..bodies import invalid, read_label
-from ..site import SITE, Site
+from ..server import SERVER, HttpServer
 from .display import display_of
 from .endpoints import Endpoints
 from .sessions import Outcome
@@ -51,22 +51,22 @@ async def follow(request: web.Request, session: str, query: Span) -> web.StreamR
     for each call of a reply; `proposal`, what a question would allow; and `diff`, the change that a question proposes
     or a result made, as `{lines, added, removed, left_out}`.
     """
-    site = request.app[SITE]
+    server = request.app[SERVER]
     last = read_label(request, "Last-Event-ID")
-    info = await site.ask(Describe(session), SessionInfo)
+    info = await server.ask(Describe(session), SessionInfo)
     if last:
         cursor = _cursor(last, info)
     elif 0 < query.turns < info.turns:
-        cursor = await asyncio.to_thread(_before_last, site.home, session, query.turns)
+        cursor = await asyncio.to_thread(_before_last, server.home, session, query.turns)
     else:
         cursor = Cursor()
-    events = _events(site, Follow(session, query.until, cursor=cursor), query.display)
+    events = _events(server, Follow(session, query.until, cursor=cursor), query.display)
     return await sse.stream(request, events, {}, "error")
 
 
-async def _events(site: Site, follow: Follow, with_display: bool) -> AsyncGenerator[bytes, None]:
+async def _events(server: HttpServer, follow: Follow, with_display: bool) -> AsyncGenerator[bytes, None]:
     yield b"retry: %d\n\n" % RETRY_MS
-    async with aclosing(site.loop.stream(follow)) as events:
+    async with aclosing(server.loop.stream(follow)) as events:
         async for event in events:
             if isinstance(event, Event) and (shown := _show(event)):
                 name, data = shown

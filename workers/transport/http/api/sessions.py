@@ -22,7 +22,7 @@ from .....protocol.views.transcript import Message, transcript
 from .....protocol.wire.frames import Ok
 from .. import sse
 from ..bodies import read_label, read_picture
-from ..site import SITE, derived_id, derived_key
+from ..server import SERVER, derived_id, derived_key
 from .endpoints import Endpoints
 
 KEY = "Idempotency-Key"
@@ -128,26 +128,26 @@ class Accepted(Struct):
 @endpoints.on("GET", "/sessions")
 async def list_sessions(request: web.Request, query: Paging) -> listing.Page:
     """List sessions, the last written first."""
-    return await asyncio.to_thread(listing.page, request.app[SITE].home, limit=query.limit, cursor=query.cursor)
+    return await asyncio.to_thread(listing.page, request.app[SERVER].home, limit=query.limit, cursor=query.cursor)
 
 
 @endpoints.on("POST", "/sessions", status=201, header=KEY)
 async def create_session(request: web.Request, body: NewSession) -> Session:
     """Create a session."""
-    site = request.app[SITE]
+    server = request.app[SERVER]
     key = read_label(request, KEY)
     session = body.id
     if session is None:
         session = derived_id("api", key) if key else new_session_id()
     key = derived_key(key or new_key(), "open")
-    await site.open(loop.Open(session, key, "", exclusive=True, system=body.system, title=body.title))
-    return await asyncio.to_thread(_read, site.home, session, messages=True)
+    await server.open(loop.Open(session, key, "", exclusive=True, system=body.system, title=body.title))
+    return await asyncio.to_thread(_read, server.home, session, messages=True)
 
 
 @endpoints.on("GET", "/sessions/{session}")
 async def read_session(request: web.Request, session: str, query: Detail) -> Session:
     """Read a session: its messages and their revision come from one read of the log."""
-    return await asyncio.to_thread(_read, request.app[SITE].home, session, messages=query.messages)
+    return await asyncio.to_thread(_read, request.app[SERVER].home, session, messages=query.messages)
 
 
 @endpoints.on("POST", "/sessions/{session}/prompt", header=KEY)
@@ -158,7 +158,7 @@ async def prompt(request: web.Request, session: str, body: Prompt) -> Started:
     """
     key = read_label(request, KEY) or new_key()
     turn = loop.Turn(session, key, body.content, body.pictures(), body.speaker, body.expected_revision)
-    event, events = await sse.begin(request.app[SITE], turn)
+    event, events = await sse.begin(request.app[SERVER], turn)
     async with aclosing(events):
         user = event.record if isinstance(event, Logged) and isinstance(event.record, r.User) else r.User(content="")
         started = Started(session, user.turn, user.run, key)
@@ -170,33 +170,33 @@ async def prompt(request: web.Request, session: str, body: Prompt) -> Started:
 @endpoints.on("POST", "/sessions/{session}/steer", header=KEY)
 async def steer(request: web.Request, session: str, body: Steering) -> Accepted:
     """Add words to the open turn. The model reads them at its next round."""
-    site = request.app[SITE]
+    server = request.app[SERVER]
     key = derived_key(read_label(request, KEY) or new_key(), "steer")
-    run = body.run or (await site.ask(loop.Describe(session), loop.SessionInfo)).run
-    await site.ask(loop.SteerTurn(session, key, run, body.content, body.pictures(), body.speaker), Ok)
+    run = body.run or (await server.ask(loop.Describe(session), loop.SessionInfo)).run
+    await server.ask(loop.SteerTurn(session, key, run, body.content, body.pictures(), body.speaker), Ok)
     return Accepted()
 
 
 @endpoints.on("POST", "/sessions/{session}/cancel")
 async def cancel(request: web.Request, session: str, body: Cancelling) -> Accepted:
     """Stop a turn. One that has already ended is left as it is."""
-    site = request.app[SITE]
-    if turn := body.turn or (await site.ask(loop.Describe(session), loop.SessionInfo)).turns:
-        await site.ask(loop.CancelTurn(session, turn), Ok)
+    server = request.app[SERVER]
+    if turn := body.turn or (await server.ask(loop.Describe(session), loop.SessionInfo)).turns:
+        await server.ask(loop.CancelTurn(session, turn), Ok)
     return Accepted()
 
 
 @endpoints.on("POST", "/sessions/{session}/answer")
 async def answer(request: web.Request, session: str, body: Decision) -> Accepted:
     """Answer a permission question. The first answer wins; the `answer` event says which that was."""
-    await request.app[SITE].ask(loop.Decide(session, body.question, body.verdict), Ok)
+    await request.app[SERVER].ask(loop.Decide(session, body.question, body.verdict), Ok)
     return Accepted()
 
 
 @endpoints.on("GET", "/sessions/{session}/blobs/{name}", media="*/*")
 async def read_blob(request: web.Request, session: str, name: str) -> web.Response:
     """Read an image, or the whole of a long output."""
-    data = await asyncio.to_thread(_blob, request.app[SITE].home, session, name)
+    data = await asyncio.to_thread(_blob, request.app[SERVER].home, session, name)
     # Its bytes decide, not the type that a tool claimed: nothing is served as a type that can hold a script.
     return web.Response(body=data, content_type=picture_type(data) or "text/plain")
 

@@ -15,7 +15,7 @@ from .....protocol.session.usage import Totals
 from .....protocol.store import process_log
 from .....protocol.views.spending import Row, spending
 from .....protocol.wire.control import Mode, WorkerStatus
-from ..site import SITE
+from ..server import SERVER
 from .endpoints import Endpoints
 
 TOP_SESSIONS = 10
@@ -72,8 +72,8 @@ class Lines(Struct):
 @endpoints.on("GET", "/status")
 async def read_status(request: web.Request) -> Overview:
     """The workers and the open turns."""
-    site = request.app[SITE]
-    status, activity = await asyncio.gather(site.status(), site.activity())
+    server = request.app[SERVER]
+    status, activity = await asyncio.gather(server.status(), server.activity())
     return Overview(time.time(), status.mode, status.since, status.workers, activity.turns if activity else None)
 
 
@@ -82,13 +82,13 @@ async def read_usage(request: web.Request, query: Period) -> UsageReport:
     """Tokens and cost by day, model and session, added up from the logs."""
     today = datetime.now(UTC).date()
     days = [str(today - timedelta(back)) for back in reversed(range(query.days))]
-    return await asyncio.to_thread(_usage, request.app[SITE].home, days)
+    return await asyncio.to_thread(_usage, request.app[SERVER].home, days)
 
 
 @endpoints.on("GET", "/logs")
 async def read_logs(request: web.Request, query: LogFilter) -> Lines:
     """The last lines that the workers printed, oldest first."""
-    return Lines(await asyncio.to_thread(list, process_log.read(request.app[SITE].home, query.admits, query.limit)))
+    return Lines(await asyncio.to_thread(list, process_log.read(request.app[SERVER].home, query.admits, query.limit)))
 
 
 def _usage(home: Home, days: list[str]) -> UsageReport:

@@ -20,9 +20,9 @@ from .....protocol.session.fold import fold
 from .....protocol.session.state import State
 from .....protocol.store.reader import Log
 from .....protocol.wire.frames import Ok
-from ..site import Site, derived_id, derived_key
+from ..server import HttpServer, derived_id, derived_key
+from .earlier_turns import EarlierTurns
 from .history import LoggedTurn, agreement, same_prompt, turns_of
-from .past import Past
 from .request import Chat
 
 MAX_BRANCHES_READ = 4  # the newest; going back to an older one starts another
@@ -41,25 +41,25 @@ class Branch(Struct):
         return self.log.session
 
 
-async def place(site: Site, chat: Chat, model: str | None) -> Turn:
+async def place(server: HttpServer, chat: Chat, model: str | None) -> Turn:
     """The turn to start or join, once its session is as it should be."""
     key = chat.key or UNKEYED + new_key()
     family = _family(chat)
-    size, branches = await asyncio.to_thread(_read, site.home, family, chat)
+    size, branches = await asyncio.to_thread(_read, server.home, family, chat)
     for branch in branches:
         if known := _known_key(chat, model, branch):
             return _turn(chat, branch.session, known)
     if not chat.id:
-        info = await _open_alone(site, chat, key, family, size)
+        info = await _open_alone(server, chat, key, family, size)
         session = info.session
         revision = info.revision
         chosen = info.model
     else:
-        if any([await _clear(site, branch) for branch in branches]):
-            size, branches = await asyncio.to_thread(_read, site.home, family, chat)
-        session, revision, chosen = await _align(site, chat, key, _member(family, size + 1), branches)
+        if any([await _clear(server, branch) for branch in branches]):
+            size, branches = await asyncio.to_thread(_read, server.home, family, chat)
+        session, revision, chosen = await _align(server, chat, key, _member(family, size + 1), branches)
     if model not in (None, chosen):
-        await site.ask(Configure(session, new_key(), model=model), SessionInfo)
+        await server.ask(Configure(session, new_key(), model=model), SessionInfo)
     return _turn(chat, session, key, revision)
 
 
@@ -118,7 +118,7 @@ def _known_key(chat: Chat, model: str | None, branch: Branch) -> str:
 
 async def _opening(chat: Chat, key: str, session: str, origin: Branch | None = None) -> Open:
     kept = origin.turns[: origin.agreed] if origin else []
-    past = await asyncio.to_thread(Past, origin.log if origin else None, kept, chat.history[len(kept) :])
+    past = await asyncio.to_thread(EarlierTurns, origin.log if origin else None, kept, chat.history[len(kept) :])
     return Open(
         session=session,
         key=derived_key(key, "open"),
@@ -132,41 +132,41 @@ async def _opening(chat: Chat, key: str, session: str, origin: Branch | None = N
     )
 
 
-async def _open_alone(site: Site, chat: Chat, key: str, family: str, size: int) -> SessionInfo:
+async def _open_alone(server: HttpServer, chat: Chat, key: str, family: str, size: int) -> SessionInfo:
     request = await _opening(chat, key, family)
     if chat.key:
-        return await site.open(request)
+        return await server.open(request)
     while True:  # each miss is the same request on another connection, and those are bounded
         try:
-            return await site.open(replace(request, session=_member(family, size := size + 1)))
+            return await server.open(replace(request, session=_member(family, size := size + 1)))
         except PerdureError as error:
             if error.problem.type != "session_exists":
                 raise
 
 
-async def _clear(site: Site, branch: Branch) -> bool:
+async def _clear(server: HttpServer, branch: Branch) -> bool:
     """Cancel a turn that its client left and has now moved on from. A client's Stop button only disconnects."""
     if (turn := branch.state.open_turn) is None:
         return False
-    if site.waiting[branch.session] or not turn.user.key.startswith(UNKEYED):
+    if server.waiting[branch.session] or not turn.user.key.startswith(UNKEYED):
         hint = f"Wait for it, or stop it with `perdure cancel {branch.session}`."
         raise PerdureError("session_busy", "This chat's last turn is still running.", hint)
-    await site.ask(CancelTurn(branch.session, turn.user.turn), Ok)
-    await site.ask(Follow(branch.session, until="idle"), Ok)
+    await server.ask(CancelTurn(branch.session, turn.user.turn), Ok)
+    await server.ask(Follow(branch.session, until="idle"), Ok)
     return True
 
 
-async def _align(site: Site, chat: Chat, key: str, unused: str, branches: list[Branch]) -> tuple[str, str, str]:
+async def _align(server: HttpServer, chat: Chat, key: str, unused: str, branches: list[Branch]) -> tuple[str, str, str]:
     """A session whose history is the client's, with its revision and its model."""
     best = max(branches, key=lambda branch: (branch.agreed, branch.state.updated), default=None)
     if best is None or best.agreed < len(chat.history):
-        info = await site.open(await _opening(chat, key, unused, best))
+        info = await server.open(await _opening(chat, key, unused, best))
         return info.session, info.revision, info.model
     revision = best.state.revision(best.session)
     if best.agreed < len(best.turns):
         to_turn = best.turns[best.agreed - 1].user.turn if best.agreed else 0
         rewind = RewindSession(best.session, derived_key(key, revision), to_turn, revision)
-        revision = (await site.ask(rewind, SessionInfo)).revision
+        revision = (await server.ask(rewind, SessionInfo)).revision
     return best.session, revision, best.state.model
 
 

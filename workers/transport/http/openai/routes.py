@@ -18,7 +18,7 @@ from .....protocol.session.usage import Totals
 from .....protocol.wire.frames import Message
 from .. import sse
 from ..bodies import error_response, json_response
-from ..site import SITE, Site
+from ..server import SERVER, HttpServer
 from .background import background_answer
 from .deltas import Delta, Deltas, whole_text
 from .find_session import place
@@ -35,19 +35,19 @@ routes = web.RouteTableDef()
 
 @routes.get("/v1/models")
 async def list_models(request: web.Request) -> web.Response:
-    return json_response({"object": "list", "data": list(_models(request.app[SITE]).values())})
+    return json_response({"object": "list", "data": list(_models(request.app[SERVER]).values())})
 
 
 @routes.get("/v1/models/{name:.+}")
 async def read_model(request: web.Request) -> web.Response:
-    if (name := request.match_info["name"]) not in (models := _models(request.app[SITE])):
+    if (name := request.match_info["name"]) not in (models := _models(request.app[SERVER])):
         raise _no_such_model(name)
     return json_response(models[name])
 
 
 @routes.post("/v1/chat/completions")
 async def complete(request: web.Request) -> web.StreamResponse:
-    site = request.app[SITE]
+    server = request.app[SERVER]
     chat = await read_chat(request)
     if (text := background_answer(chat)) is not None:
         answer = Answer(chat, new_key(), time.time())
@@ -55,14 +55,14 @@ async def complete(request: web.Request) -> web.StreamResponse:
             body = answer.chunk({"role": "assistant", "content": text}) + answer.closing("stop", None)
             return web.Response(body=body, content_type="text/event-stream")
         return json_response(answer.whole(text, "stop", Totals()))
-    turn = await place(site, chat, _chosen_model(site, chat.model))
-    site.waiting[turn.session] += 1
+    turn = await place(server, chat, _chosen_model(server, chat.model))
+    server.waiting[turn.session] += 1
     try:
-        first, events = await sse.begin(site, turn)
+        first, events = await sse.begin(server, turn)
         async with aclosing(events):
             return await _respond(request, chat, turn.session, first, events)
     finally:
-        site.waiting -= Counter([turn.session])
+        server.waiting -= Counter([turn.session])
 
 
 class Answer:
@@ -149,14 +149,14 @@ def _usage(usage: Totals | None) -> dict[str, Any]:
     return {"usage": {**counts, "prompt_tokens_details": {"cached_tokens": usage.cached_tokens}}}
 
 
-def _models(site: Site) -> dict[str, dict[str, Any]]:
-    names = [MODEL, *(f"{MODEL}/{name}" for name in site.settings.models)]
+def _models(server: HttpServer) -> dict[str, dict[str, Any]]:
+    names = [MODEL, *(f"{MODEL}/{name}" for name in server.settings.models)]
     return {name: {"id": name, "object": "model", "created": 0, "owned_by": "perdure"} for name in names}
 
 
-def _chosen_model(site: Site, name: str) -> str | None:
+def _chosen_model(server: HttpServer, name: str) -> str | None:
     """None leaves the session's as it is: many clients send a fixed name, such as one of OpenAI's."""
-    if name in _models(site):
+    if name in _models(server):
         return name.removeprefix(MODEL).removeprefix("/")
     if name.startswith(f"{MODEL}/"):
         raise _no_such_model(name)

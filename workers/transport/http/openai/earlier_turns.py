@@ -18,7 +18,7 @@ NO_PROMPT = "(The conversation begins.)"
 NO_IMAGE = "\n[An image that came with this message is not available.]"
 
 
-class Past:
+class EarlierTurns:
     """Blocks: it reads and decodes images."""
 
     def __init__(self, log: Log | None, turns: list[LoggedTurn], rest: list[Exchange]) -> None:

@@ -24,7 +24,7 @@ ASK_S = 30.0
 PROBE_S = 3.0  # for figures, which are wanted most when something is down
 
 
-class Site:
+class HttpServer:
     def __init__(self, worker: Worker, token: str) -> None:
         self._worker = worker
         self.home = worker.home
@@ -101,4 +101,4 @@ def loop_unavailable(waited_s: float) -> PerdureError:
     return PerdureError("unavailable", f"The loop worker did not answer within {waited_s:g} s.", hint)
 
 
-SITE = web.AppKey("site", Site)
+SERVER = web.AppKey("server", HttpServer)
