@@ -41,7 +41,7 @@ PURE = """protocol.session workers.loop.decide protocol.errors protocol.text pro
     protocol.settings.redact protocol.messages protocol.wire.frames workers.loop.model.interface
     workers.loop.model.context"""
 PURE_LIBRARIES = """bisect codecs collections.abc copyreg dataclasses datetime functools hashlib json msgpack msgspec re
-types     typing urllib.parse webencodings zlib"""
+    types typing urllib.parse webencodings zlib"""
 IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "today", "utcnow"}
 
 

@@ -50,6 +50,7 @@ class Supervisor:
         """Returns after a deliberate stop, with no process left."""
         system.adopt_orphans()
         self._take_signals()
+        self._children.run_due()  # starts the zygote, whose imports are most of a cold start
         self._log.say("info", f"starting in {self._home.root} ({self._mode})")
         self._apply(self._settings)
         try:

@@ -1,13 +1,11 @@
 """Writes what the stack's processes print to the process log: bounded, with repeats collapsed and secrets masked."""
 
-import logging
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from io import TextIOWrapper
-from logging.handlers import RotatingFileHandler
-from pathlib import Path
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -21,6 +19,9 @@ from ..protocol.store.process_log import Line
 from ..protocol.text import clip
 from ..protocol.wire.control import STRUCTURED
 
+if TYPE_CHECKING:
+    from .log_file import RotatingFile
+
 MAX_TEXT_CHARACTERS = 16 * 1024
 REPEATS_S = 1.0  # a count of repeats is written at most this often
 
@@ -32,41 +33,17 @@ class _Structured(msgspec.Struct):
     turn: int | None = None
 
 
-class _RotatingFile(RotatingFileHandler):
-    """A log that cannot be written loses lines and stops nothing."""
-
-    def shouldRollover(self, record: logging.LogRecord) -> int:
-        if self.stream and not os.fstat(self.stream.fileno()).st_nlink:
-            self.close()  # it was deleted, and the next write makes another
-        return super().shouldRollover(record)
-
-    def handleError(self, record: logging.LogRecord) -> None:
-        with suppress(OSError):
-            self.close()
-
-    def _open(self) -> TextIOWrapper:
-        """Only its owner may read it, and a last line that was cut short is ended so that it spoils no other."""
-        Path(self.baseFilename).parent.mkdir(mode=0o700, exist_ok=True)
-        fd = os.open(self.baseFilename, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-        stream = open(fd, "a", encoding="utf-8")  # noqa: SIM115
-        if (size := os.fstat(fd).st_size) and os.pread(fd, 1, size - 1) != b"\n":
-            stream.write("\n")
-        return stream
-
-
 class LogWriter:
     def __init__(self, home: Home, settings: Settings, echo: Callable[[Line], None] | None) -> None:
         self._home = home
         self._echo = echo
-        self._file = _RotatingFile(process_log.path(home), delay=True)
         self._latest: dict[str, Line] = {}
         self._repeats: dict[str, int] = {}
         self.flush_at: float | None = None  # monotonic
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        self._file.maxBytes = settings.logs.max_bytes
-        self._file.backupCount = settings.logs.keep
+        self._limits = settings.logs
         self._secrets = secrets(settings, self._home)
 
     def say(self, level: str, text: str) -> None:
@@ -103,4 +80,11 @@ class LogWriter:
         if self._echo:
             with suppress(OSError):
                 self._echo(line)
-        self._file.handle(logging.makeLogRecord({"msg": msgspec.json.encode(line).decode()}))
+        self._file.write(msgspec.json.encode(line).decode(), self._limits)
+
+    @cached_property
+    def _file(self) -> "RotatingFile":
+        """`logging` is slow to import, so it is left until the zygote has been started."""
+        from .log_file import RotatingFile
+
+        return RotatingFile(process_log.path(self._home), delay=True)

@@ -1,8 +1,9 @@
 """What is asked of the model next: a summary if the context is too full, and otherwise a reply."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from ....protocol.errors import PerdureError
 from ....protocol.session import records as r
@@ -24,13 +25,11 @@ class Observed(NamedTuple):
     spent_today: Totals = Totals()  # by all sessions
 
 
-@dataclass(frozen=True, slots=True)
-class ForReply:
+class ForReply(Struct, frozen=True):
     request: r.Request
 
 
-@dataclass(frozen=True, slots=True)
-class ForSummary:
+class ForSummary(Struct, frozen=True):
     request: r.Request
     plan: compaction.Plan
     max_output: int  # tokens; 0 leaves it to the settings

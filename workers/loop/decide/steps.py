@@ -8,8 +8,7 @@ Two steps must look at the world before the rest can be decided. `AskModel` lear
 goes on in `requests`. `PrepareCall` learns what the machine says of a call, and goes on in `permissions`.
 """
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ....protocol.errors import Problem
@@ -21,46 +20,39 @@ from . import calls, permissions
 NO_REASON = "The provider gave no reason."
 
 
-@dataclass(frozen=True, slots=True)
-class AskModel:
+class AskModel(Struct, frozen=True):
     at: float = 0.0  # not before this time
     first: bool = False  # of its turn, so the session's tools are brought up to date before it
 
 
-@dataclass(frozen=True, slots=True)
-class PrepareCall:
+class PrepareCall(Struct, frozen=True):
     """Get the machine or the MCP server ready. That has no effect yet."""
 
     call: OpenCall
 
 
-@dataclass(frozen=True, slots=True)
-class AwaitAnswer:
+class AwaitAnswer(Struct, frozen=True):
     question: r.Question
 
 
-@dataclass(frozen=True, slots=True)
-class RunCall:
+class RunCall(Struct, frozen=True):
     """Ask for the result of a call that has its dispatch. That starts it, unless it has been started."""
 
     call: OpenCall
 
 
-@dataclass(frozen=True, slots=True)
-class StopCall:
+class StopCall(Struct, frozen=True):
     call: OpenCall
     wait: bool  # for its outcome, unless that may be what kills the loop
 
 
-@dataclass(frozen=True, slots=True)
-class Append:
+class Append(Struct, frozen=True):
     """Log these. Nothing else has to happen."""
 
     records: list[r.AnyRecord]
 
 
-@dataclass(frozen=True, slots=True)
-class EndTurn:
+class EndTurn(Struct, frozen=True):
     end: r.End
 
 

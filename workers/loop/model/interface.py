@@ -1,8 +1,10 @@
 """What the loop asks of a model. Each provider's own format lives behind this, in `providers`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
+
+from msgspec import Struct
 
 from ....protocol import settings
 from ....protocol.errors import Problem
@@ -23,22 +25,19 @@ Cause = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class UserMessage:
+class UserMessage(Struct, frozen=True):
     text: str
     pictures: Sequence[Picture] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class ToolMessage:
+class ToolMessage(Struct, frozen=True):
     call: Call  # its id is unique in the request, and its arguments are a JSON object
     text: str  # never empty
     failed: bool = False
     pictures: Sequence[Picture] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class AssistantMessage:
+class AssistantMessage(Struct, frozen=True):
     """A reply with the result of each of its calls. It has text or calls. Another model's `opaque` is left out."""
 
     text: str
@@ -47,11 +46,10 @@ class AssistantMessage:
     opaque: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Completion:
+class Completion(Struct, frozen=True):
     text: str = ""
     thought: str = ""
-    calls: list[Call] = field(default_factory=list)  # ids as the model gave them, "" for none
+    calls: list[Call] = []  # ids as the model gave them, "" for none
     stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
     usage: Usage | None = None
     opaque: dict[str, Any] | None = None
