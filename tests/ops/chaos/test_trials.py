@@ -80,11 +80,11 @@ def test_a_pid_is_signalled_only_while_it_is_a_process_of_the_home(tmp_path):
     with subprocess.Popen(command, env=os.environ | {"PERDURE_HOME": str(other.root)}, **pipes) as process:
         process.stdout.readline()
         assert not targets.send(home, process.pid, signal.SIGKILL)
-        grip = targets.Grip(other, process.pid)
-        assert grip.send(signal.SIGTERM)
+        handle = targets.ProcessHandle(other, process.pid)
+        assert handle.send(signal.SIGTERM)
         assert process.wait() == -signal.SIGTERM
-    assert not grip.send(signal.SIGKILL)
-    grip.close()
+    assert not handle.send(signal.SIGKILL)
+    handle.close()
 
 
 @pytest.mark.slow
