@@ -115,6 +115,9 @@ class Model:
         if is_durable and attempt.request.purpose == "reply":
             for text in _owed(codec.scan(durable).entries, attempt.request):
                 world.require(json.dumps(text).encode() in body, f"P1: the model was not sent {text[:30]!r}")
+        if is_durable and quirks:
+            known = _quirks_in(codec.scan(durable).entries)
+            world.require(known.issuperset(quirks), "P7: a request was amended for a quirk that was not durable")
         world.sent.append(sent := Sent(session.id, attempt.request.seq, body + repr(quirks).encode()))
         cause, reached, rejected = random.choice(FAILURES) if random.random() < world.unreliability else [None] * 3
         await asyncio.sleep(random.uniform(0, 0.01))
@@ -150,6 +153,12 @@ class Model:
             for index, tool in enumerate(tools)
         ]
         return f"{wording} {turn.rounds} to {name}", calls
+
+
+def _quirks_in(log):
+    learned = [record.quirk for record in log if isinstance(record, r.Miss) and record.quirk]
+    adopted = [quirk for record in log if isinstance(record, r.Request) for quirk in record.quirks]
+    return {quirk.name for quirk in learned + adopted}
 
 
 def _owed(log, request):

@@ -170,10 +170,11 @@ class Attempt:
 
     async def send(self, body: bytes) -> Completion:
         """Raises ModelError, for the caller to pass to `missed`."""
+        # Before the sync: a quirk that a manual summary learns during it may be lost, and a retry would then differ.
+        quirks = requests.quirks_of(self._session.state, self._model.identity)
         await self._session.synced()
         if self.request.purpose == "reply":
             self._session.begin_stream(self.request.seq)
-        quirks = requests.quirks_of(self._session.state, self._model.identity)
         try:
             completion = await self._model.send(body, self, quirks)
         except asyncio.CancelledError:
