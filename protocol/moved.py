@@ -6,7 +6,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-# Each old module, and the modules that now hold its names.
+# Each old module, and the modules that now hold its names. Where two have a name, the later one gives it.
 MOVED = {
     "protocol.acp": ["protocol.wire.jsonrpc"],
     "protocol.billing": ["protocol.session.billing"],
@@ -19,7 +19,7 @@ MOVED = {
     "protocol.escapes": ["protocol.text"],
     "protocol.facts": ["protocol.store.facts"],
     "protocol.fold": ["protocol.session.fold"],
-    "protocol.frames": ["protocol.wire.frames"],
+    "protocol.frames": ["protocol.wire.frames", "protocol.wire.raw_frames"],
     "protocol.history": ["protocol.session.history"],
     "protocol.images": ["protocol.vm_images"],
     "protocol.journal": ["protocol.store.process_log"],

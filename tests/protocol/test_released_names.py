@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
+
+from perdure.protocol import frames
 
 RELEASED = [line.split() for line in Path(__file__).with_name("released-names.txt").read_text().splitlines()]
 
@@ -35,3 +38,9 @@ def test_a_moved_module_imports_in_any_form_as_a_programs_first_import(code):
 
 def test_a_module_that_never_existed_is_not_found():
     assert "ModuleNotFoundError" in python("import perdure.protocol.nothing").stderr
+
+
+def test_a_frame_of_the_old_module_holds_its_message_packed():
+    frame = frames.decode(frames.encode(7, frames.Ok(), final=False, n=2))
+    assert frame == frames.Frame(1, 7, False, msgspec.Raw(msgspec.msgpack.encode({"type": "Ok"})), 2)
+    assert frame.message() == frames.Ok()
