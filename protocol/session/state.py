@@ -63,9 +63,7 @@ class Turn(Struct, omit_defaults=True):
     cancelled: bool = False
     damaged: bool = False
     strikes: int = 0  # resumes since it last made progress
-    follows: str = ""  # the type of the problem that the turn before ended with
     unread: list[Steer] = []
-    notices: list[str] = []  # the latest, so that none is given twice
 
     rounds: int = 0  # replies so far
     round: Round = field(default_factory=Round)
@@ -83,6 +81,8 @@ class Turn(Struct, omit_defaults=True):
     screen: bool = False
     doings: list[str] = []  # a digest of the calls and results of each of the latest rounds, newest first
     echoes: list[int] = []  # for each of those distances, how many rounds in a row equalled the one that far back
+    follows: str = ""  # the type of the problem that the turn before ended with
+    notices: list[str] = []  # the latest, so that none is given twice
 
     @property
     def repeats(self) -> int:
@@ -150,11 +150,12 @@ class State(Struct, omit_defaults=True):
     servers: bool = False
     standing: dict[str, Verdict] = {}  # "always" answers, by tool
     blind: list[str] = []  # the models that refused images
-    quirks: list[Quirk] = []
-    reasoning_from: int = 0  # a provider refused reasoning from before this `seq`, so none of that is sent back
 
     keys: dict[str, int] = {}  # each key with the `seq` of its effect, oldest first
     call_ids: dict[str, int] = {}
+
+    quirks: list[Quirk] = []
+    reasoning_from: int = 0  # a provider refused reasoning from before this `seq`, so none of that is sent back
 
     @property
     def open_turn(self) -> Turn | None:
