@@ -112,11 +112,12 @@ class Model:
         durable = world.medium.durable_log(session.log.folder)
         is_durable = codec.encode(attempt.request) in durable
         world.require(is_durable, "P4: a request was sent before it was durable")
-        if is_durable and attempt.request.purpose == "reply":
-            for text in _owed(codec.scan(durable).entries, attempt.request):
-                world.require(json.dumps(text).encode() in body, f"P1: the model was not sent {text[:30]!r}")
-        if is_durable and quirks:
-            known = _quirks_in(codec.scan(durable).entries)
+        if is_durable:
+            log = codec.scan(durable).entries
+            if attempt.request.purpose == "reply":
+                for text in _owed(log, attempt.request):
+                    world.require(json.dumps(text).encode() in body, f"P1: the model was not sent {text[:30]!r}")
+            known = _quirks_in(log)
             world.require(known.issuperset(quirks), "P7: a request was amended for a quirk that was not durable")
         world.sent.append(sent := Sent(session.id, attempt.request.seq, body + repr(quirks).encode()))
         cause, reached, rejected = random.choice(FAILURES) if random.random() < world.unreliability else [None] * 3
