@@ -47,11 +47,17 @@ class Follower:
                 self._session.cancel(key=key)
 
         with _first_interrupt(self._connection, cancel):
-            end = self._show(self._session.stream(prompt, **options))
+            try:
+                end = self._show(self._session.stream(prompt, **options))
+            except PerdureError as error:
+                if not (interrupted and error.problem.type == "withdrawn"):
+                    raise
+                say("The prompt was taken out of the queue.")
+                raise KeyboardInterrupt from None
         self.conclude(end, interrupted=interrupted)
 
     def watch(self, after: Cursor | None = None) -> Event | None:
-        """Until no turn is open. Returns the last turn's end."""
+        """Until no turn is open or queued. Returns the last turn's end."""
         return self._show(self._session.follow(after, on_question=self._ask))
 
     def conclude(self, end: Event | None, *, interrupted: bool = False) -> None:

@@ -15,12 +15,11 @@ from ..protocol.errors import PerdureError
 from ..protocol.messages import machines
 from ..protocol.messages.calls import Outcome
 from ..protocol.paths import Home
-from ..protocol.text import one_line
+from ..protocol.text import one_line, span
 from ..protocol.views import listing
 from ..protocol.wire.frames import Ok
 from .common import SESSION_ID, client_of, emit_json, pass_home, say
 from .table import print_table
-from .times import span
 
 if TYPE_CHECKING:
     from ..protocol.client import Client

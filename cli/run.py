@@ -1,19 +1,24 @@
-"""`run`, and the commands for a turn that is already running: `attach`, `steer` and `cancel`."""
+"""`run`, and the commands for a turn that is already running: `attach`, `steer`, `answer`, `wake` and `cancel`."""
 
 import sys
 
 import click
 
-from ..protocol.client import TurnFailed
+from ..protocol.client import Submitted, TurnFailed
+from ..protocol.client.api import PromptOptions
 from ..protocol.errors import PerdureError
 from ..protocol.messages import loop as m
 from ..protocol.messages.events import Cursor
 from ..protocol.paths import Home, new_session_id
-from ..protocol.session.records import End
+from ..protocol.session.records import Answer, End, Verdict
 from ..protocol.text import decode_saved, well_formed
 from ..protocol.views import listing
+from ..protocol.views.wording import awaited, whole_call
 from .common import SESSION_ID, client_of, confirmer, emit_json, pass_home, say
 from .follow import Follower
+from .table import counted
+
+VERDICTS: dict[str, Verdict] = {"allow": "allow", "deny": "deny", "always": "allow_always", "never": "deny_always"}
 
 
 @click.command()
@@ -23,6 +28,9 @@ from .follow import Follower
 @click.option("--speaker", metavar="NAME", help="Who says this. It is logged, and never sent to the model.")
 @click.option("--model", metavar="NAME", help='Use [models.NAME] from this turn on; "" goes back to [model].')
 @click.option("--expected-revision", metavar="REVISION", help="Refuse unless the history is still this one.")
+@click.option("--detach", is_flag=True, help="Return once the prompt is on disk. Its questions stay open for days.")
+@click.option("--queue", is_flag=True, help="If the session is busy, wait for the turns before this one.")
+@click.option("--until", metavar="COMMAND", help="Go on until this command succeeds in the machine.")
 @click.option("--yes", is_flag=True, help="Allow every call, and the download of a local model.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and no text before it.")
 @pass_home
@@ -34,19 +42,27 @@ def run(
     speaker: str | None,
     model: str | None,
     expected_revision: str | None,
+    detach: bool,
+    queue: bool,
+    until: str | None,
     yes: bool,
     as_json: bool,
 ) -> None:
     """Run one turn and print the answer as it streams. A PROMPT of - is read from stdin.
 
     The stack is started if needed, and a new session's workspace is the current folder. Ctrl-C cancels the turn.
+    With --until, a failure of the command goes back to the model, and the exit code is 0 only if it succeeded.
     """
     if session is None and (resume or expected_revision):
         raise click.UsageError("--resume and --expected-revision need a session: add -s ID.")
+    if queue and expected_revision:
+        raise click.UsageError("--queue and --expected-revision exclude each other: earlier turns change the history.")
     id = session or new_session_id()
     try:
         content = _read_prompt(prompt)
         m.check_labels(id, speaker=speaker)
+        if until is not None:
+            m.check_command(until)
         if resume or expected_revision:
             listing.open_log(home, id)
         perdure = client_of(home)
@@ -54,9 +70,12 @@ def run(
         opened = perdure.session(id, create=not resume)
         if model is not None:
             opened.configure(model=model)
-        say(f"session {id}", dim=True)
-        follower = Follower(perdure, opened, yes=yes, as_json=as_json)
-        follower.take_turn(content, speaker=speaker, expected_revision=expected_revision)
+        options = PromptOptions(speaker=speaker, expected_revision=expected_revision, queue=queue, until=until)
+        if detach:
+            _show_submitted(opened.submit(content, allow_all=yes, **options), as_json=as_json)
+        else:
+            say(f"session {id}", dim=True)
+            Follower(perdure, opened, yes=yes, as_json=as_json).take_turn(content, **options)
     except PerdureError as error:
         if as_json and not isinstance(error, TurnFailed):  # that one has printed its result
             emit_json({"session": id, "error": error.problem})
@@ -92,11 +111,51 @@ def steer(home: Home, session: str, text: str, speaker: str | None) -> None:
 
 @click.command()
 @click.argument("session", type=SESSION_ID)
+@click.argument("verdict", type=click.Choice(list(VERDICTS), case_sensitive=False), metavar="allow|deny|always|never")
+@click.argument("reason", nargs=-1)
+@click.option("--json", "as_json", is_flag=True, help="Print the question and the answer as JSON.")
+@pass_home
+def answer(home: Home, session: str, verdict: str, reason: tuple[str, ...], as_json: bool) -> None:
+    """Answer a session's open question. `perdure status` shows each, and `perdure attach` shows one whole.
+
+    `always` and `never` hold for that tool in the whole session. The model is told the REASON of a denial.
+    """
+    turn = listing.open_log(home, session).state().open_turn
+    if turn is None or (question := turn.open_question) is None:
+        raise PerdureError("no_question", f"Session {session!r} has no open question.", "`perdure status` shows each.")
+    opened = client_of(home).session(session, create=False)
+    opened.answer(question, VERDICTS[verdict], " ".join(reason))
+    later = (event.record for event in opened.follow(Cursor(question.seq), until="now"))
+    given = next((one.verdict for one in later if isinstance(one, Answer) and one.question == question.seq), None)
+    if given != VERDICTS[verdict]:
+        why = {None: "its turn ended", "expired": "it expired"}.get(given, f"it was answered with {given}")
+        raise PerdureError("no_question", f"The question of session {session!r} was no longer open: {why}.")
+    if as_json:
+        emit_json({"session": session, "question": question, "verdict": given})
+    else:
+        say(f"{'Allowed' if given.startswith('allow') else 'Denied'}: {whole_call(question.about)}")
+
+
+@click.command()
+@click.argument("session", type=SESSION_ID)
+@click.option("--json", "as_json", is_flag=True, help="Print what it was waiting for as JSON.")
+@pass_home
+def wake(home: Home, session: str, as_json: bool) -> None:
+    """Have a session's waiting turn go on now: try its model again, or cut its `wait` short."""
+    park = client_of(home).session(session, create=False).wake()
+    if as_json:
+        emit_json({"session": session, "waiting": park})
+    else:
+        say(f"It goes on now. It was waiting for {awaited(park)}" if park else f"Session {session!r} is not waiting.")
+
+
+@click.command()
+@click.argument("session", type=SESSION_ID)
 @pass_home
 def cancel(home: Home, session: str) -> None:
-    """Stop a session's running turn and its calls, and return once it has ended."""
-    turn = listing.open_log(home, session).state().open_turn
-    if turn is None:
+    """Stop a session's running turn and its calls, and return once it has ended. A queued prompt then begins."""
+    state = listing.open_log(home, session).state()
+    if (turn := state.open_turn) is None:
         say(f"Session {session!r} has no running turn.")
         return
     opened = client_of(home).session(session, create=False)
@@ -104,7 +163,18 @@ def cancel(home: Home, session: str) -> None:
     for event in opened.follow(Cursor(turn.user.seq)):
         if isinstance(event.record, End):
             say(f"Turn {event.turn} ended: {event.record.outcome}.")
+            if state.inbox:
+                say(f"{counted(len(state.inbox), 'queued prompt')} will follow. See `perdure queue list {session}`.")
             return
+
+
+def _show_submitted(submitted: Submitted, *, as_json: bool) -> None:
+    if as_json:
+        emit_json(submitted)
+        return
+    click.echo(submitted.session)
+    fate = f"Queued as {submitted.queued}" if submitted.queued else f"Turn {submitted.turn} has begun"
+    say(f"{fate}. `perdure attach {submitted.session}` follows it.", dim=True)
 
 
 def _read_prompt(argument: str) -> str:

@@ -8,7 +8,7 @@ import click
 
 from ..protocol.errors import PerdureError
 from ..protocol.paths import WORKERS, Home
-from ..protocol.store.disk import LocalDisk
+from ..protocol.store import markers
 from ..supervisor.ops.stack import ManagedStack
 from .common import confirmer, pass_home, say
 from .table import counted
@@ -40,15 +40,17 @@ def up(home: Home, foreground: bool, reload: bool, yes: bool) -> None:
 
 
 @click.command()
-@click.option("--cancel", is_flag=True, help="End the open turns, which otherwise go on at the next start.")
+@click.option(
+    "--cancel", is_flag=True, help="End the open turns and empty the queues; else they go on at the next start."
+)
 @pass_home
 def down(home: Home, cancel: bool) -> None:
     """Stop the stack and every machine, and return once no process is left."""
     stack = ManagedStack(home, os.environ)
-    if cancel and (sessions := LocalDisk().names(home.open_turns)):
+    if cancel and (sessions := markers.sessions(home)):
         _cancel_all(stack, sessions)
     running = stack.down()
-    kept = len(LocalDisk().names(home.open_turns))
+    kept = len(markers.sessions(home))
     later = f" {counted(kept, 'open turn')} will go on at the next start." if kept else ""
     say(("The stack is down." if running else "The stack was not running.") + later)
 
@@ -72,6 +74,9 @@ def _cancel_all(stack: ManagedStack, ids: list[str]) -> None:
     for id in ids:
         with suppress(PerdureError):  # one that cannot be opened has nothing to stop
             session = perdure.session(id, create=False)
+            for queued in reversed(session.info().queue):
+                with suppress(PerdureError):  # it has begun
+                    session.withdraw(queued.number)
             session.cancel()
             cancelled.append(session)
     for session in cancelled:

@@ -1,4 +1,4 @@
-"""Times on the command line: the types of the options that take one, and how a span of time is shown."""
+"""Times on the command line: the types of the options that take one."""
 
 import re
 import time
@@ -26,16 +26,6 @@ _JOURNALCTL_UNITS_S = _AGE_UNITS_S | {
     "M month months": 30.44 * 86400,
     "y year years": 365.25 * 86400,
 }
-
-
-def span(seconds: float) -> str:
-    """The two largest units: 42s, 3m07s, 5h02m, 12d04h."""
-    minutes, seconds = divmod(max(0, int(seconds)), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    if days or hours:
-        return f"{days}d{hours:02}h" if days else f"{hours}h{minutes:02}m"
-    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
 
 
 def moment(typed: str, now: float) -> float | None:

@@ -52,6 +52,18 @@ def raise_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
+def file_limit() -> int:
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return sys.maxsize if soft == resource.RLIM_INFINITY else soft
+
+
+def boot_id() -> str:
+    """The same until the next boot. Elsewhere there is none, and a wait goes by the time of day after a restart."""
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+    return ""
+
+
 def share_lock(fd: int, *, wait: bool) -> None:
     """Elsewhere the lock is the process's, so the first of its clients to leave gives it up for all."""
     if LINUX:

@@ -1,4 +1,4 @@
-"""Text from outside: made storable, kept within a size, kept from driving a terminal."""
+"""Text from outside: made storable, kept within a size, kept from driving a terminal. And spans of time."""
 
 import codecs
 import re
@@ -65,3 +65,13 @@ def replace_lone_surrogates(json: bytes) -> bytes:
     if b"\\ud" not in json and b"\\uD" not in json:
         return json
     return _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], json)
+
+
+def span(seconds: float) -> str:
+    """The two largest units: 42s, 3m07s, 5h02m, 12d04h."""
+    minutes, seconds = divmod(max(0, int(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days or hours:
+        return f"{days}d{hours:02}h" if days else f"{hours}h{minutes:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"

@@ -3,8 +3,7 @@
 import time
 
 from ...protocol.messages.events import Meter
-from ...protocol.text import one_line
-from ..times import span
+from ...protocol.text import one_line, span
 from .conversation import Conversation
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

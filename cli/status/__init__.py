@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from ...protocol.paths import Home
 from ..common import emit_json, pass_home, say
-from .board import board, down_line, is_healthy
+from .board import board, down_line, is_healthy, turn_lines
 from .overview import Overview, look
 
 
@@ -22,9 +22,9 @@ def status(home: Home, as_json: bool, check: bool) -> None:
     now = look(home)
     if as_json:
         emit_json(_fields(now))
-    elif now.status:
+    elif now.status or now.open_turns:
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-        click.echo("\n".join(board(home, now, width)))
+        click.echo("\n".join((board if now.status else turn_lines)(home, now, width)).lstrip("\n"))
     if now.status is None:
         say(down_line(home, now))
         raise SystemExit(3)

@@ -4,15 +4,31 @@ from collections.abc import Collection, Iterator
 
 import click
 
+from ...protocol.messages.loop import OpenTurn
 from ...protocol.paths import Home
-from ...protocol.text import one_line
+from ...protocol.text import one_line, span
+from ...protocol.views.wording import GIVE_KEY, awaited, clock_time
 from ...protocol.wire.control import Status, WorkerStatus
 from ..table import aligned, column_widths, counted
-from ..times import span
-from .overview import Overview
+from .overview import Overview, parked_turns
+
+MAX_TURNS = 50
 
 _MODES = {"on_demand": "started on demand", "up": "started by `perdure up`", "service": "run as a service"}
 _WAITS = {"permission": "permission", "retry": "to retry", "resume": "to resume"}
+_WAITS |= {"budget": "the day's budget", "place": "a place"}
+_AWAITED = {
+    "time": "a set time",
+    "permission": "permission",
+    "model": "to retry",
+    "key": "a key",
+    "child": "its helper",
+}
+_HINTS = {
+    "permission": "`perdure answer ID allow` or `deny` answers, and `perdure attach ID` shows the whole call.",
+    "model": "`perdure wake ID` tries the model now, and `perdure cancel ID` gives up.",
+    "key": f"A key is missing. {GIVE_KEY}",
+}
 _COLOURS = {"running": "green", "busy": "green", "failing": "red", "frozen": "red", "stopped": "red"}
 _COLOURS |= dict.fromkeys(("starting", "stopping", "waiting"), "yellow")
 
@@ -32,7 +48,7 @@ def board(home: Home, now: Overview, width: int, before: Overview | None = None)
     header = ("WORKER", "STATE", "PID", "UPTIME", "RESTARTS", "LAST EXIT", "CPU", "MEMORY")
     rows = [_worker_row(worker, now, before) for worker in _processes(status)]
     yield from _table(header, rows, width, right=("PID", "UPTIME", "RESTARTS", "CPU", "MEMORY"))
-    yield from _turns(now, width)
+    yield from turn_lines(home, now, width)
     yield from _machines(now, width)
 
 
@@ -61,24 +77,52 @@ def _worker_row(worker: WorkerStatus, now: Overview, before: Overview | None) ->
     return [worker.name, now.state_of(worker), str(worker.pid or "-"), *life, cpu, memory]
 
 
-def _turns(now: Overview, width: int) -> Iterator[str]:
-    """Those that wait come first: one of them may be waiting for the reader."""
-    rows = [
-        [
-            turn.session,
-            "waiting" if turn.doing in _WAITS else "running",
-            _WAITS.get(turn.doing, turn.doing),
-            str(turn.turn),
-            span(now.at - turn.since),
-        ]
-        for turn in sorted(now.turns or (), key=lambda turn: turn.doing not in _WAITS)
-    ]
-    if now.turns is None:
-        rows = [[session, "waiting", "the loop worker", "-", "-"] for session in now.open_turns]
-    if rows:
-        yield from _table(("SESSION", "STATE", "ON", "TURN", "OPEN FOR"), rows, width, right=("TURN", "OPEN FOR"))
-    else:
+def turn_lines(home: Home, now: Overview, width: int) -> Iterator[str]:
+    """Those that wait come first, and of those the ones that wait for the reader."""
+    turns = parked_turns(home, now.open_turns) if now.turns is None else now.turns
+    turns = sorted(turns, key=lambda turn: (turn.doing != "permission", not _is_waiting(turn), turn.since))
+    rows = [_turn_row(turn, now.at) for turn in turns[:MAX_TURNS]]
+    unheard = sorted(set(now.open_turns).difference(turn.session for turn in turns))
+    on = "the loop worker" if now.turns is None else "a place"
+    rows += [[session, "waiting", on, "-", "-", "-", "-", "-"] for session in unheard[: MAX_TURNS - len(rows)]]
+    if not rows:
         yield from ("", "No turn is open.")
+        return
+    header = ("SESSION", "STATE", "ON", "TURN", "OPEN FOR", "WAITED", "UNTIL", "QUEUED")
+    yield from _table(header, rows, width, right=("TURN", "OPEN FOR", "WAITED", "QUEUED"))
+    if (more := len(turns) + len(unheard) - len(rows)) > 0:
+        yield f"And {more} more, which `perdure status --json` lists."
+    yield from _reasons(turns[:MAX_TURNS])
+
+
+def _is_waiting(turn: OpenTurn) -> bool:
+    return turn.waiting is not None or turn.doing in _WAITS
+
+
+def _turn_row(turn: OpenTurn, now: float) -> list[str]:
+    park = turn.waiting
+    return [
+        turn.session,
+        "waiting" if _is_waiting(turn) else "running",
+        _AWAITED[park.awaits] if park else _WAITS.get(turn.doing, turn.doing),
+        str(turn.turn),
+        span(now - turn.since),
+        span(now - park.since) if park else "-",
+        clock_time(park.until, now) if park and park.until else "-",
+        str(turn.queued or "-"),
+    ]
+
+
+def _reasons(turns: list[OpenTurn]) -> Iterator[str]:
+    """A child's question is its parent's too, and is shown once."""
+    parks = {turn.session: turn.waiting for turn in turns if turn.waiting}
+    relayed = {park.child for park in parks.values() if park.awaits == "permission"}
+    reasons = {id: park for id, park in parks.items() if (park.about or park.child) and id not in relayed}
+    if reasons:
+        yield ""
+    for id, park in reasons.items():
+        yield one_line(f"{id} waits for {awaited(park)}")
+    yield from (hint for awaits, hint in _HINTS.items() if any(park.awaits == awaits for park in reasons.values()))
 
 
 def _machines(now: Overview, width: int) -> Iterator[str]:

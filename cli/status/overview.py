@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
-from ...protocol.store.disk import LocalDisk
+from ...protocol.store import markers
 from ...protocol.wire import control
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ...protocol.wire.frames import Message
 
 ANSWER_S = 0.5
+ANSWER_TURNS = 10_000  # the loop gets as long again for each so many
 
 
 class Load(NamedTuple):
@@ -38,18 +39,23 @@ class Overview(NamedTuple):
 
 def look(home: Home) -> Overview:
     status = control.ask(home, control.Inspect())
-    open_turns = sorted(LocalDisk().names(home.open_turns))
+    open_turns = markers.sessions(home)
     if status is None:
         return Overview(time.time(), None, {}, open_turns, None, None)
     pids = [status.pid, status.zygote, *(worker.pid for worker in status.workers)]
     loads = {pid: load for pid in pids if pid and (load := _load(pid))}
     found = Overview(time.time(), status, loads, open_turns, None, None)
     able = {worker.name for worker in status.workers if found.state_of(worker) == "running"}
-    turns = _turns(home) if open_turns and "loop" in able else None
+    turns = _turns(home, len(open_turns)) if open_turns and "loop" in able else None
     return found._replace(
         turns=turns if open_turns else [],
         machines=_machines(home) if "vm" in able else None,
     )
+
+
+def parked_turns(home: Home, sessions: list[str]) -> "list[OpenTurn]":
+    """What the markers say, for when the loop does not."""
+    return [parked.as_open_turn(id) for id in sessions if (parked := markers.read_parked(home, id))]
 
 
 def _load(pid: int) -> Load | None:
@@ -64,10 +70,10 @@ def _load(pid: int) -> Load | None:
     return None
 
 
-def _turns(home: Home) -> "list[OpenTurn] | None":
+def _turns(home: Home, count: int) -> "list[OpenTurn] | None":
     from ...protocol.messages.loop import Activity, Survey
 
-    answer = _ask(home, "loop", Survey())
+    answer = _ask(home, "loop", Survey(), ANSWER_S * (1 + count / ANSWER_TURNS))
     return sorted(answer.turns, key=lambda turn: turn.since) if isinstance(answer, Activity) else None
 
 
@@ -78,12 +84,12 @@ def _machines(home: Home) -> "list[MachineInfo] | None":
     return answer.machines if isinstance(answer, MachineList) else None
 
 
-def _ask(home: Home, worker: str, request: "Message") -> "Message | None":
+def _ask(home: Home, worker: str, request: "Message", timeout_s: float = ANSWER_S) -> "Message | None":
     """Not through the client, which would start the stack and keep it from idling."""
     from ...protocol.wire.blocking import Client
     from ...protocol.wire.frames import Message
 
     client = Client(home, worker)
     with closing(client.link), suppress(PerdureError):
-        return client.call(request, Message, ANSWER_S)
+        return client.call(request, Message, timeout_s)
     return None

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ..session.records import Question
     from ..wire.blocking import Client
     from .api import AsyncPerdure, AsyncSession
-    from .events import Event, TurnFailed, TurnResult
+    from .events import Event, Submitted, TurnFailed, TurnResult
     from .sync import Perdure, Session
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "PerdureError",
     "Question",
     "Session",
+    "Submitted",
     "TurnFailed",
     "TurnResult",
 ]
@@ -35,7 +36,7 @@ _MODULES = {
     "..session.records": ["Question"],
     "..wire.blocking": ["Client", "TEND_S"],
     ".api": ["AsyncPerdure", "AsyncSession"],
-    ".events": ["Event", "TurnFailed", "TurnResult"],
+    ".events": ["Event", "Submitted", "TurnFailed", "TurnResult"],
     ".sync": ["Perdure", "Session"],
 }
 

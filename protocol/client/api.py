@@ -9,19 +9,21 @@ from pathlib import Path
 from types import UnionType
 from typing import Protocol, Self, TypedDict, TypeVar, Unpack
 
+from msgspec.structs import replace
+
 from ..errors import PerdureError, Problem
 from ..messages import loop as m
 from ..messages.events import Cursor
 from ..messages.memory import Hit, Hits, SearchMemory
 from ..paths import Home, check_name, current_folder, new_key, new_session_id
-from ..session.records import Question, Verdict
+from ..session.records import Park, Question, Queued, User, Verdict
 from ..settings import Approval
 from ..text import well_formed
 from ..views import listing, transcript
 from ..wire.control import Status
 from ..wire.frames import Message, Ok
 from ..wire.link import M, expect
-from .events import Event, TurnFailed, TurnResult, events_of
+from .events import Event, Submitted, TurnFailed, TurnResult, events_of
 from .stack import Confirm, Stack, Terms
 
 CLOSED = Problem("closed", "The client was closed while this request was open.", "What it set going goes on.")
@@ -49,11 +51,16 @@ class ClientOptions(TypedDict, total=False):
     stack: Stack  # in place of `home`, `profile` and `environ`
 
 
-class TurnOptions(TypedDict, total=False):
+class PromptOptions(TypedDict, total=False):
     key: str | None  # a turn with this key begins once: a repeat joins it, or gets its result
     speaker: str | None  # logged, and never sent to the model
     images: Sequence[bytes]  # PNG, JPEG, GIF or WebP
     expected_revision: str | None  # refuse unless the history is still this one
+    queue: bool  # if the session is busy, wait in its inbox
+    until: str | None  # a command that must succeed before the turn is done
+
+
+class TurnOptions(PromptOptions, total=False):
     on_question: OnQuestion | None  # without one, every call that needs permission is denied
 
 
@@ -125,6 +132,10 @@ class AsyncPerdure:
         """The supervisor and its workers, or None if the stack is down."""
         return await self._wire.run_blocking(self.stack.status)
 
+    async def open_turns(self) -> list[m.OpenTurn]:
+        """Every turn that has not ended, with what it is doing or waiting for."""
+        return (await self.request(m.Survey(), m.Activity)).turns
+
     async def search(self, query: str, limit: int = 10) -> list[Hit]:
         """Find messages of any session, by keywords or by a question."""
         return (await self.request(SearchMemory(well_formed(query), limit), Hits, "memory")).hits
@@ -184,16 +195,32 @@ class AsyncSession:
         The turn begins when the first event is asked for, and goes on if the rest are not.
         """
         _refuse_unknown(options, TurnOptions)
-        key = options.get("key") or new_key()
-        speaker = options.get("speaker")
-        content, pictures, speaker = _checked(prompt, options.get("images", ()), key, speaker)
-        terms = await self._perdure.start()
-        turn = m.Turn(self.id, key, content, pictures, speaker, options.get("expected_revision"), *terms)
+        turn = await self._turn(prompt, options)
         async with aclosing(self._events(turn, options.get("on_question") or _deny)) as events:
             async for event in events:
                 yield event
                 if event.result and event.result.error:
                     raise TurnFailed(event.result.error, event.result)
+
+    async def submit(self, prompt: str, *, allow_all: bool = False, **options: Unpack[PromptOptions]) -> Submitted:
+        """Return once the prompt is on disk. Its turn is unattended: unless `allow_all`, its questions stay open."""
+        _refuse_unknown(options, PromptOptions)
+        turn = replace(await self._turn(prompt, options), unattended=True, allow_all=allow_all)
+        async with aclosing(self._events(turn, None)) as events:
+            first = await anext(events)
+        queued = first.record.seq if isinstance(first.record, Queued) else None
+        return Submitted(session=self.id, key=turn.key, turn=first.turn or None, queued=queued)
+
+    async def withdraw(self, number: int) -> None:
+        """Take a prompt out of the inbox. `info().queue` lists them, with their numbers."""
+        _check_types(int, number=number)
+        await self._perdure.request(m.Withdraw(self.id, new_key(), number), Ok)
+
+    async def wake(self) -> Park | None:
+        """Have a waiting turn go on now, and return what it was waiting for. None if it was not."""
+        if park := (await self.info()).waiting:
+            await self._perdure.request(m.WakeTurn(self.id, park.seq), Ok)
+        return park
 
     def follow(
         self, after: Cursor | None = None, *, until: m.Until = "idle", on_question: OnQuestion | None = None
@@ -219,17 +246,21 @@ class AsyncSession:
             turn = (await self.info()).turns
         await self._perdure.request(m.CancelTurn(self.id, turn or 0, key), Ok)
 
-    async def answer(self, question: Question, verdict: bool | Verdict) -> None:
-        """Allow or deny a call; "allow_always" and "deny_always" hold for its tool. The first answer wins."""
+    async def answer(self, question: Question, verdict: bool | Verdict, reason: str = "") -> None:
+        """Allow or deny a call; "allow_always" and "deny_always" hold for its tool. The first answer wins.
+
+        The model is told the `reason` of a denial.
+        """
+        _check_types(str, reason=reason)
         if isinstance(verdict, bool):
             verdict = "allow" if verdict else "deny"
         if verdict not in ("allow", "allow_always", "deny", "deny_always"):
             message = f"{verdict!r:.80} is not an answer to a question."
             raise PerdureError("invalid_request", message, 'Give True, False, "allow_always" or "deny_always".')
-        await self._perdure.request(m.Decide(self.id, question.seq, verdict), Ok)
+        await self._perdure.request(m.Decide(self.id, question.seq, verdict, well_formed(reason)), Ok)
 
     async def info(self) -> m.SessionInfo:
-        """Its turns, revision, usage, choices and plan, and the open question if there is one."""
+        """Its turns, revision, usage, choices and plan, its inbox, and what an open turn waits for."""
         return await self._perdure.request(m.Describe(self.id), m.SessionInfo)
 
     async def messages(self) -> list[transcript.Message]:
@@ -261,10 +292,22 @@ class AsyncSession:
         """For good. The workspace stays."""
         await self._perdure.request(m.DeleteSession(self.id, (await self.info()).uid), Ok)
 
+    async def _turn(self, prompt: str, options: PromptOptions) -> m.Turn:
+        key = options.get("key") or new_key()
+        content, pictures, speaker = _checked(prompt, options.get("images", ()), key, options.get("speaker"))
+        _check_types(str | None, until=(check := options.get("until")))
+        if check is not None:
+            m.check_command(check)
+        terms = await self._perdure.start()
+        turn = m.Turn(self.id, key, content, pictures, speaker, options.get("expected_revision"), *terms)
+        return replace(turn, queue=bool(options.get("queue")), check=well_formed(check or ""))
+
     async def _events(self, request: Message, on_question: OnQuestion | None) -> AsyncGenerator[Event, None]:
         async with aclosing(self._perdure.answers(request)) as answers:
             async for answer in answers:
                 for event in events_of(answer):
+                    if isinstance(request, m.Turn) and isinstance(event.record, User):
+                        _require_check(request, event.record)
                     yield event
                     if on_question and isinstance(event.record, Question):
                         await self._ask(event.record, on_question)
@@ -281,6 +324,13 @@ class AsyncSession:
 
 def _deny(question: Question) -> bool:
     return False
+
+
+def _require_check(request: m.Turn, user: User) -> None:
+    """A loop of an earlier release ignores the field, and its turn would pass for one whose check had succeeded."""
+    if request.check and not user.check:
+        message = f"Turn {user.turn} has begun without the check: the running stack is too old, or the key was used."
+        raise PerdureError("check_failed", message, "After an upgrade, run `perdure restart`.")
 
 
 def _checked(

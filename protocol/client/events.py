@@ -29,6 +29,15 @@ class TurnResult(Struct, frozen=True, kw_only=True):
     error: Problem | None
 
 
+class Submitted(Struct, frozen=True, kw_only=True):
+    """The fields of `perdure run --detach --json`."""
+
+    session: str
+    key: str  # `run` with this key joins the turn, or gets its result
+    turn: int | None  # None while the prompt is queued
+    queued: int | None  # then its number in the inbox
+
+
 class TurnFailed(PerdureError):
     """The turn began, and ended in failure. It is counted, and what it used is in `result`."""
 
@@ -40,7 +49,7 @@ class TurnFailed(PerdureError):
 class Event(Struct, frozen=True):
     """`kind` is "text" or "thought" for more of the model's words, "restart" or "thought_restart" where a retry did
     not repeat those of its reply so far, and otherwise the kind of a record that is on disk, such as "user",
-    "question", "dispatch", "result" or "end".
+    "question", "dispatch", "result", "park" or "end".
     """
 
     kind: str

@@ -116,6 +116,7 @@ class Perdure:
     start = _blocking(AsyncPerdure.start)
     sessions = _blocking(AsyncPerdure.sessions)
     status = _blocking(AsyncPerdure.status)
+    open_turns = _blocking(AsyncPerdure.open_turns)
     search = _blocking(AsyncPerdure.search)
     answers = _iterating(AsyncPerdure.answers)
 
@@ -150,6 +151,9 @@ class Session:
 
     run = _blocking(AsyncSession.run)
     stream = _iterating(AsyncSession.stream)
+    submit = _blocking(AsyncSession.submit)
+    withdraw = _blocking(AsyncSession.withdraw)
+    wake = _blocking(AsyncSession.wake)
     follow = _iterating(AsyncSession.follow)
     steer = _blocking(AsyncSession.steer)
     cancel = _blocking(AsyncSession.cancel)

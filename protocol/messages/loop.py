@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..errors import PerdureError
-from ..session.records import AnyRecord, Question, Task, Verdict
+from ..session.records import AnyRecord, Park, Question, Queued, Task, Verdict
 from ..settings import Approval, Backend, Server
 from ..wire.frames import Message
 from .events import Cursor, Event, Meter
@@ -17,6 +17,10 @@ MAX_IMAGES = 16
 MAX_IMAGE_BYTES = 8 * 1024 * 1024
 MAX_LABEL_CHARACTERS = 1024  # a key, title or chat id
 MAX_SPEAKER_CHARACTERS = 64 * 1024
+MAX_CHECK_CHARACTERS = 16 * 1024
+MAX_REASON_CHARACTERS = 16 * 1024
+MAX_QUEUED = 100  # prompts in one session's inbox
+MAX_QUEUED_CHARACTERS = 16 * 1024 * 1024  # of them all
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
@@ -28,6 +32,19 @@ class Picture(Struct, frozen=True):
 
     mime: str
     data: bytes
+
+
+class QueuedPrompt(Struct, frozen=True):
+    number: int  # the `seq` of its record
+    time: float
+    key: str
+    content: str
+    speaker: str | None = None
+
+    @classmethod
+    def of(cls, queued: Queued) -> Self:
+        prompt = queued.prompt
+        return cls(queued.seq, queued.time, prompt.key, prompt.content, prompt.speaker)
 
 
 class SessionInfo(Message, frozen=True):
@@ -45,6 +62,8 @@ class SessionInfo(Message, frozen=True):
     plan: list[Task]
     run: str = ""  # of the open turn, whose number is `turns`; "" if there is none
     question: Question | None = None  # that is waiting for an answer
+    waiting: Park | None = None  # what the open turn waits for
+    queue: list[QueuedPrompt] = []  # oldest first
 
 
 class Describe(Message, frozen=True):
@@ -96,8 +115,8 @@ class Following(Message, frozen=True, kw_only=True):
 class Turn(Following, frozen=True):
     """Start a turn, or join the one that `key` started. -> events from its `user` record on, then Ended
 
-    A turn that failed is still answered with Ended. A Failure means that it never began, or that the log cannot
-    be written.
+    A prompt that has to queue is first answered with its `queued` record. A turn that failed is still answered with
+    Ended. A Failure means that it never began, or that the log cannot be written.
     """
 
     session: str
@@ -108,6 +127,10 @@ class Turn(Following, frozen=True):
     expected_revision: str | None = None
     approval: Approval | None = None  # holds for this turn if it is stricter than the session's
     backend: Backend | None = None  # likewise
+    queue: bool = False  # if the session is busy, wait in its inbox
+    unattended: bool = False  # these three are the `user` record's
+    allow_all: bool = False
+    check: str = ""
 
 
 class Follow(Following, frozen=True):
@@ -133,7 +156,10 @@ class SteerTurn(Message, frozen=True):
 
 
 class CancelTurn(Message, frozen=True):
-    """Stop the turn with this number, or the one that `turn_key` started. -> Ok, also if it has already ended"""
+    """Stop the turn with this number, or the one that `turn_key` started. -> Ok, also if it has already ended
+
+    If the prompt with that key is still queued, it is withdrawn.
+    """
 
     session: str
     turn: int = 0
@@ -146,6 +172,25 @@ class Decide(Message, frozen=True):
     session: str
     question: int
     verdict: Verdict
+    reason: str = ""  # for the model, with a denial
+
+
+class WakeTurn(Message, frozen=True):
+    """End the wait that the `park` record with this `seq` began, and go on now. -> Ok, also if it is over
+
+    A wait for a child passes it on. A wait for permission is the error `needs_answer`.
+    """
+
+    session: str
+    park: int
+
+
+class Withdraw(Message, frozen=True):
+    """Take the prompt with this number out of the inbox. -> Ok, or the error `not_queued`"""
+
+    session: str
+    key: str
+    number: int
 
 
 class Compact(Message, frozen=True):
@@ -201,7 +246,11 @@ class OpenTurn(Struct, frozen=True):
     session: str
     turn: int
     since: float
-    doing: str  # "model", "tool <name>", "permission", "retry" or "resume"
+    # "model", "tool <name>", "permission", "retry" or "resume"; "budget" while other requests hold what is left of
+    # the day's, and "place" while `limits.max_turns` others run
+    doing: str
+    waiting: Park | None = None
+    queued: int = 0  # prompts behind it
 
 
 class Activity(Message, frozen=True):
@@ -235,6 +284,15 @@ def check_prompt(content: str, pictures: list[Picture]) -> None:
         if picture.mime not in IMAGE_TYPES:
             message = f"An image of type {picture.mime[:80]!r} cannot be sent to a model."
             raise PerdureError("invalid_request", message, f"Use one of {', '.join(IMAGE_TYPES)}.")
+
+
+def check_command(command: str) -> None:
+    """For the check of a turn."""
+    if not command.strip() or "\0" in command:
+        raise PerdureError("invalid_request", "The check is not a command.", "Name one, such as `make test`.")
+    if len(command) > MAX_CHECK_CHARACTERS:
+        message = f"The check is over {MAX_CHECK_CHARACTERS} characters."
+        raise PerdureError("too_large", message, "Put it in a script, and name that.")
 
 
 def check_prompt_size(size_bytes: int) -> None:

@@ -31,6 +31,8 @@ def stored_state(entry: Entry | None) -> State | None:
     except msgspec.ValidationError:
         return None
     state.history.upgrade_from(entry.version)
+    if state.day and not state.days:  # before version 3
+        state.days = {state.day: state.day_usage}
     return state
 
 

@@ -17,10 +17,25 @@ import msgspec
 from . import records as r
 from .billing import charge, day_of
 from .history import History
-from .state import MAX_CALL_IDS, MAX_CYCLE, MAX_KEYS, MAX_NOTICES, MAX_QUIRKS, MAX_STRIKES, OpenCall, Round, State, Turn
+from .state import (
+    MAX_CALL_IDS,
+    MAX_CYCLE,
+    MAX_DAYS,
+    MAX_KEYS,
+    MAX_NOTICES,
+    MAX_QUIRKS,
+    MAX_STRIKES,
+    OpenCall,
+    Outage,
+    Round,
+    State,
+    Turn,
+)
+from .tools import CHECK
 from .usage import Totals, estimate_tokens
 
 TITLE_CHARACTERS = 80
+LONGEST_ATTEMPT_S = 3600.0  # one that seems to have taken longer met a jump of the clock
 
 
 def fold(entries: Iterable[r.Entry], state: State | None = None) -> State:
@@ -97,9 +112,13 @@ def _advance_session(state: State, record: r.AnyRecord) -> None:
             _change(state, record)
         case r.Rewind():
             _rewind(state, record)
+        case r.Queued():
+            state.inbox.append(record)
+        case r.Withdrawn():
+            _leave_inbox(state, record.queued, record.seq)
         case r.Steer() | r.Partial() | r.Question() | r.Answer() | r.Dispatch() | r.Notice():
             pass
-        case r.Cancel() | r.Resume() | r.Pardon() | r.End() | r.Checkpoint():
+        case r.Park() | r.Wake() | r.Cancel() | r.Resume() | r.Pardon() | r.End() | r.Checkpoint():
             pass
         case _:
             assert_never(record)
@@ -109,8 +128,11 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
     """What the next steps are decided from."""
     match record:
         case r.Request():
+            turn.round.delay = None
             if record.purpose == "reply":
                 _begin_attempt(state, turn, record)
+        case r.Check():
+            _begin_check(turn, record)
         case r.Reply():
             _end_round(state, turn, record)
         case r.End():
@@ -122,6 +144,7 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
         case r.Partial():
             turn.round.streaming = 0
         case r.Miss():
+            _extend_outage(state, turn, record)
             _miss(turn, record)
         case r.Summary():
             turn.round.misses = [miss for miss in turn.round.misses if miss.remedy == "compact"]
@@ -136,15 +159,24 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
         case r.Cancel():
             turn.cancelled = True
         case r.Resume():
-            turn.strikes += 1
+            turn.resumed = True
+            turn.group = record.group
+            turn.strikes += record.group <= 1  # in a group, the death of the loop is no more its doing than another's
+        case r.Park():
+            turn.parked = record
+            turn.strikes = 0
+        case r.Wake():
+            _wake(turn, record)
         case r.Pardon():
             turn.strikes = 0
-        case r.User() | r.Start() | r.Change() | r.Rewind() | r.Checkpoint():
+        case r.User() | r.Queued() | r.Withdrawn() | r.Start() | r.Change() | r.Rewind() | r.Checkpoint():
             pass
         case _:
             assert_never(record)
     if getattr(record, "usage", None):
         turn.reported = True
+    if isinstance(record, r.Wake | r.Answer | r.Result | r.Cancel | r.End):
+        turn.parked = None
 
 
 def _begin_attempt(state: State, turn: Turn, request: r.Request) -> None:
@@ -163,6 +195,16 @@ def _end_round(state: State, turn: Turn, reply: r.Reply) -> None:
     turn.strikes = 0
     turn.reply = reply
     turn.open_calls = [OpenCall(reply.seq, index, call) for index, call in enumerate(reply.calls)]
+    turn.check = turn.check_result = None
+    if reply.calls:
+        turn.checks = 0
+
+
+def _begin_check(turn: Turn, check: r.Check) -> None:
+    turn.check = check
+    turn.check_result = None
+    turn.checks += 1
+    turn.open_calls = [OpenCall(check.seq, index, call) for index, call in enumerate(check.calls)]
 
 
 def _advance_call(
@@ -174,19 +216,25 @@ def _advance_call(
             call.answer = None
         case r.Answer():
             if call.question:
-                call.answer = record
+                call.answer = turn.last_answer = record
                 if record.verdict in ("allow_always", "deny_always"):
                     state.standing[call.question.about.name] = record.verdict
         case r.Dispatch():
             call.dispatch = record
             turn.backend = turn.backend or record.backend
             turn.screen = turn.screen or record.screen
-            turn.calls[call.call.name] = turn.calls.get(call.call.name, 0) + 1
+            name = CHECK if turn.check else call.call.name
+            turn.calls[name] = turn.calls.get(name, 0) + 1
         case r.Result():
             turn.open_calls.remove(call)
             if turn.strikes <= MAX_STRIKES:  # past that, a result only closes a call that was given up
                 turn.strikes = 0
-            if not turn.open_calls:
+            if turn.parked and turn.parked.awaits == "time":  # polling with waits between is no loop
+                turn.doings = []
+                turn.echoes = []
+            if turn.check:
+                turn.check_result = record
+            elif not turn.open_calls:
                 _count_repeats(state, turn, record)
             if record.spent:
                 _spend(state, turn, record.spent)
@@ -211,11 +259,21 @@ def _open_turn(state: State, first: r.AnyRecord) -> None:
     if before := state.turn:
         _read_steers(state, before)
     state.turns = first.turn
+    if state.inbox:  # then the turn is the oldest prompt's, even if the record that says so was lost
+        _leave_inbox(state, first.queued if isinstance(first, r.User) else state.inbox[0].seq, first.seq)
     if isinstance(first, r.User):
         problem = before.end.problem if before and before.end else None
         state.turn = Turn(first, follows=problem.type if problem else "")
     else:
         state.turn = Turn(r.User(seq=first.seq, time=first.time, turn=first.turn, content=""), damaged=True)
+
+
+def _leave_inbox(state: State, queued: int, seq: int) -> None:
+    """From here on, the prompt's key leads to the record `seq`."""
+    for left in [one for one in state.inbox if one.seq == queued]:
+        state.inbox.remove(left)
+        state.keys.pop(left.prompt.key, None)
+        _remember(state.keys, left.prompt.key, seq, MAX_KEYS)
 
 
 def _read_steers(state: State, turn: Turn) -> None:
@@ -226,16 +284,52 @@ def _read_steers(state: State, turn: Turn) -> None:
 
 def _miss(turn: Turn, miss: r.Miss) -> None:
     turn.round.misses.append(miss)
+    if miss.retry_at or miss.remedy == "wait_for_key":
+        turn.round.delay = miss
     if miss.remedy == "compact":
         turn.window_limit = miss.limit
     elif miss.remedy == "shorten":
         turn.output_limit = miss.limit
-    elif miss.remedy == "fall_back":
-        turn.fallbacks += 1
-        turn.window_limit = turn.output_limit = 0
+    elif miss.remedy in ("fall_back", "wait", "wait_for_key"):
+        _choose_model(turn, miss.skip + (turn.fallbacks + 1 if miss.remedy == "fall_back" else 0))
         turn.round.misses = []
     elif miss.remedy == "none":  # a summary was given up, and its attempts do not count against the reply
         turn.round.misses = [one for one in turn.round.misses if one.remedy == "compact" or one is miss]
+
+
+def _choose_model(turn: Turn, place: int) -> None:
+    if place != turn.fallbacks:
+        turn.fallbacks = place
+        turn.window_limit = turn.output_limit = 0
+
+
+def _extend_outage(state: State, turn: Turn, miss: r.Miss) -> None:
+    if turn.round.outage is None:  # a round that begins on a fallback has yet to try the first model
+        turn.round.outage = Outage(miss.time, hopeful=turn.fallbacks > 0)
+    outage = turn.round.outage
+    if state.request and miss.passing:
+        outage.lasted_s += min(max(0.0, miss.time - state.request.time), LONGEST_ATTEMPT_S)
+    if miss.asked_s:
+        outage.resting[turn.fallbacks] = outage.lasted_s + miss.asked_s
+    if miss.remedy == "fall_back":
+        outage.hopeful = outage.hopeful or miss.passing or miss.skip > 0
+    elif miss.remedy in ("wait", "wait_for_key"):
+        outage.laps += 1
+        outage.hopeful = miss.skip > 0
+
+
+def _wake(turn: Turn, wake: r.Wake) -> None:
+    delay = turn.round.delay
+    outage = turn.round.outage
+    turn.round.delay = None
+    if not (delay and outage and delay.remedy != "wait_for_key"):
+        return
+    planned_s = delay.retry_at - delay.time
+    outage.lasted_s += min(max(0.0, wake.time - delay.time), planned_s) if wake.early else planned_s
+    if wake.early:  # the person may know better than the servers did
+        outage.resting = {}
+        if delay.remedy == "wait":
+            _choose_model(turn, 0)
 
 
 def _amend_requests(state: State, miss: r.Miss) -> None:
@@ -302,11 +396,11 @@ def _spend(state: State, turn: Turn | None, change: Totals) -> None:
 
 def _spend_on_day(state: State, request: r.Request, change: Totals) -> None:
     day = day_of(request.time)
-    if day > state.day:
-        state.day = day
-        state.day_usage = Totals()
-    if day == state.day:
-        state.day_usage += change
+    state.days[day] = state.days.pop(day, Totals()) + change
+    if len(state.days) > MAX_DAYS:
+        del state.days[next(iter(state.days))]
+    state.day = day_of((state.request if state.request and state.request.seq > request.seq else request).time)
+    state.day_usage = state.days.get(state.day, Totals())
 
 
 def _remember(known: dict[str, int], name: str, seq: int, limit: int) -> None:

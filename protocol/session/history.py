@@ -6,7 +6,7 @@ from hashlib import blake2b
 
 from msgspec import Struct
 
-from .records import Image, Reply, Result, Steer, Summary, Task, User
+from .records import Check, Image, Reply, Result, Steer, Summary, Task, User
 from .usage import estimate_tokens
 
 MESSAGE_TOKENS = 8  # a message's own framing
@@ -21,7 +21,7 @@ WITHDRAWN = "[A request was refused and is left out here. Calls were made for it
 class Exchange(Struct, omit_defaults=True):
     """A message with the results that answer its calls. It enters and leaves the context whole."""
 
-    message: User | Steer | Reply
+    message: User | Steer | Reply | Check
     tokens: int
     results: list[Result] = []  # in the order of the calls, whichever finished first
     images_rejected: bool = False

@@ -16,7 +16,10 @@ FORMAT = 2
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
 Verdict = Literal["allow", "allow_always", "deny", "deny_always", "expired"]
 Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
-Remedy = Literal["retry", "refresh", "drop_images", "compact", "shorten", "fall_back", "give_up", "none"]
+Remedy = Literal[
+    "retry", "refresh", "drop_images", "compact", "shorten", "fall_back", "wait", "wait_for_key", "give_up", "none"
+]
+Awaited = Literal["time", "permission", "model", "key", "child"]
 Rejected = Literal["prompt", "images", "reasoning"]
 
 
@@ -133,6 +136,24 @@ class User(Record, frozen=True, kw_only=True):
     backend: Backend | None = None  # likewise
     allowance: Allowance | None = None
     models: list[Choice] = []  # the turn's model, then its fallbacks
+    unattended: bool = False  # nobody is expected to watch, so its questions stay open for days
+    allow_all: bool = False  # whoever sent it has allowed every call in advance
+    check: str = ""  # a command that must succeed before the turn is done
+    queued: int = 0  # the `seq` of the record that held it in the inbox
+
+
+class Queued(Record, frozen=True, kw_only=True):
+    """A prompt that must wait its turn. It stays in the inbox until a `user` or a `withdrawn` record names it."""
+
+    prompt: User
+
+
+class Withdrawn(Record, frozen=True, kw_only=True):
+    """A queued prompt will not become a turn."""
+
+    queued: int
+    reason: str
+    key: str = ""
 
 
 class Steer(Record, frozen=True, kw_only=True):
@@ -170,6 +191,10 @@ class Reply(Record, frozen=True, kw_only=True):
     refusal: str = ""  # the provider's reason, if `stop` is "refusal"
 
 
+class Check(Reply, frozen=True, kw_only=True):
+    """The turn's check, as a call that Perdure makes in the model's place. From here on it is a call like any other."""
+
+
 class Partial(Record, frozen=True, kw_only=True):
     """What had streamed when a request ended without a reply."""
 
@@ -191,6 +216,9 @@ class Miss(Record, frozen=True, kw_only=True):
     nudge: str = ""  # what the model is told about a reply that could not be used
     quirk: Quirk | None = None
     rejected: Rejected | None = None  # the part of the context that the provider would not take
+    passing: bool = False  # whether the same request may work later
+    asked_s: float = 0.0  # how long the server asked to be left alone
+    skip: int = 0  # for "fall_back" and "wait": the models to pass over, since their servers named a later time
 
 
 class Summary(Record, frozen=True, kw_only=True):
@@ -223,6 +251,7 @@ class Question(CallRecord, frozen=True, kw_only=True):
 class Answer(CallRecord, frozen=True, kw_only=True):
     question: int
     verdict: Verdict
+    reason: str = ""  # for the model, with a denial
 
 
 class Dispatch(CallRecord, frozen=True, kw_only=True):
@@ -244,12 +273,30 @@ class Result(CallRecord, frozen=True, kw_only=True):
     spent: Totals | None = None  # by a child session
 
 
+class Park(Record, frozen=True, kw_only=True):
+    """The turn waits, and holds nothing meanwhile. One record ends that: an answer, a result, a cancel or a `wake`."""
+
+    awaits: Awaited
+    since: float  # earlier than `time` where one outage takes many tries
+    until: float = 0.0  # 0 for no end
+    about: str = ""  # the call in question, or what the server said
+    child: str = ""  # the session whose news ends the wait
+
+
+class Wake(Record, frozen=True, kw_only=True):
+    """A parked turn tries again."""
+
+    early: bool = False  # because a person said so
+
+
 class Cancel(Record, frozen=True, kw_only=True):
     """The turn is to stop."""
 
 
 class Resume(Record, frozen=True, kw_only=True):
     """A new loop is about to go on with the turn. Counted first, in case the turn is what killed the last one."""
+
+    group: int = 0  # for a suspect, the most suspects that are tried with it, itself included
 
 
 class Pardon(Record, frozen=True, kw_only=True):
@@ -284,7 +331,8 @@ class Checkpoint(Record, frozen=True, kw_only=True):
 
 AnyRecord = (
     Start | Change | Notice | User | Steer | Request | Reply | Partial | Miss | Summary | Question | Answer
-    | Dispatch | Result | Cancel | Resume | Pardon | End | Rewind | Checkpoint
+    | Dispatch | Result | Cancel | Resume | Pardon | End | Rewind | Checkpoint | Queued | Withdrawn | Check | Park
+    | Wake
 )  # fmt: skip
 
 

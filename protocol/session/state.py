@@ -8,13 +8,17 @@ from .records import (
     Answer,
     Call,
     CallRecord,
+    Check,
     Dispatch,
     End,
     Miss,
+    Park,
     Question,
+    Queued,
     Quirk,
     Reply,
     Request,
+    Result,
     Start,
     Steer,
     Tool,
@@ -24,13 +28,28 @@ from .records import (
 from .usage import Totals
 
 # Raise it when a field here or in `History` changes, or the same records come to fold into another state.
-VERSION = 2
+VERSION = 3
 MAX_KEYS = 1000  # a key is recognised until this many newer ones follow it in its session
 MAX_CALL_IDS = 1000
 MAX_QUIRKS = 64
 MAX_NOTICES = 64
 MAX_CYCLE = 4  # rounds
+MAX_DAYS = 4  # whose spending is kept apart; more than one matters only if the clock jumps
 MAX_STRIKES = 5  # a turn with more is given up
+
+
+class Outage(Struct, omit_defaults=True):
+    """A round's time without a model. A lap is one pass over the turn's model and its fallbacks.
+
+    Its length is added up from the waits and the attempts, so neither a clock that jumps nor a stack that was down
+    uses up the turn's patience.
+    """
+
+    since: float
+    lasted_s: float = 0.0
+    laps: int = 0
+    hopeful: bool = False  # this lap has passed over a model that may work later
+    resting: dict[int, float] = {}  # each model whose server named a time, by its place, with that time as a `lasted_s`
 
 
 class Round(Struct, omit_defaults=True):
@@ -40,6 +59,8 @@ class Round(Struct, omit_defaults=True):
     max_output: int = 0  # of its first request, for the same reason
     streaming: int = 0  # the request whose text, if it has any, is still only in the spool
     misses: list[Miss] = []
+    delay: Miss | None = None  # whose wait must come before the next request
+    outage: Outage | None = None
 
 
 class OpenCall(Struct, omit_defaults=True):
@@ -83,6 +104,19 @@ class Turn(Struct, omit_defaults=True):
     echoes: list[int] = []  # for each of those distances, how many rounds in a row equalled the one that far back
     follows: str = ""  # the type of the problem that the turn before ended with
     notices: list[str] = []  # the latest, so that none is given twice
+
+    parked: Park | None = None
+    resumed: bool = False  # by another loop, at any time
+    group: int = 0  # of its latest resume
+    last_answer: Answer | None = None  # for a parent that has put the same question to its own clients
+    check: Check | None = None  # the latest, until the model replies again
+    check_result: Result | None = None
+    checks: int = 0  # since the model last made a call
+
+    @property
+    def caller(self) -> Reply | None:
+        """The record that made the latest calls."""
+        return self.check or self.reply
 
     @property
     def repeats(self) -> int:
@@ -157,9 +191,23 @@ class State(Struct, omit_defaults=True):
     quirks: list[Quirk] = []
     reasoning_from: int = 0  # a provider refused reasoning from before this `seq`, so none of that is sent back
 
+    inbox: list[Queued] = []  # oldest first
+    days: dict[int, Totals] = {}  # like `day_usage`, for each of the days that were last spent on
+
     @property
     def open_turn(self) -> Turn | None:
         return self.turn if self.turn and self.turn.end is None else None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.open_turn or self.inbox)
+
+    @property
+    def parked(self) -> Park | None:
+        return self.open_turn.parked if self.open_turn else None
+
+    def queued(self, key: str) -> Queued | None:
+        return next((queued for queued in self.inbox if queued.prompt.key == key), None)
 
     @property
     def fill(self) -> int:

@@ -17,9 +17,10 @@ from msgspec import Struct
 
 from ..errors import PerdureError
 from ..text import well_formed
-from .records import Call, Diff, Tool
+from .records import Call, Diff, Result, Tool
 
 MAX_DEPTH = 64  # of a call's arguments
+CHECK = "check"  # what a turn's check is counted as, since the model did not make that call
 
 Runner = Literal["machine", "screen", "memory", "loop"]
 Kind = Literal["read", "edit", "execute", "search", "think", "other"]  # ACP's tool kinds
@@ -42,7 +43,7 @@ class BuiltIn(Struct, frozen=True):
     arguments: type[Arguments] = Arguments
     lean: bool = False  # offered to a very small model too
     needs_skills: bool = False  # offered only to a session that has some
-    bookkeeping: bool = False  # about the work and no part of it, so it never needs permission
+    bookkeeping: bool = False  # about the work and no part of it
     echoes: bool = False  # its result only repeats the model, and brings in nothing from outside
 
     def __iter__(self) -> Iterator[object]:
@@ -148,6 +149,17 @@ class Delegate(Arguments, frozen=True):
 
 
 @_tool(
+    "wait",
+    "loop",
+    "other",
+    "Pause for a number of seconds, up to 30 days, at no cost. Use it between polls, in place of sleep.",
+    echoes=True,
+)
+class Wait(Arguments, frozen=True):
+    seconds: float | int
+
+
+@_tool(
     "remember",
     "memory",
     "other",
@@ -218,6 +230,7 @@ class TypeText(Arguments, frozen=True):
 
 SCREEN_TOOLS = tuple(name for name, tool in TOOLS.items() if tool.runner == "screen")
 BOOKKEEPING = tuple(name for name, tool in TOOLS.items() if tool.bookkeeping)
+NEVER_ASKED = (*BOOKKEEPING, Wait.tool_name)  # they change nothing, so they need no permission
 
 
 def uses(call: Call, arguments: type[Arguments]) -> bool:
@@ -267,6 +280,10 @@ def proposed_change(call: Call) -> Diff | None:
         return typed(call.name, arguments_of(call)).proposed_change() if call.name in TOOLS else None
     except PerdureError:
         return None
+
+
+def has_succeeded(command: Result) -> bool:
+    return command.status == "ok" and command.facts.get("exit_code") == 0
 
 
 def census(calls: dict[str, int], screen: bool) -> str:

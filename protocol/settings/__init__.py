@@ -89,21 +89,24 @@ class Server(Section, frozen=True):
 
 class Tools(Section, frozen=True):
     approval: Annotated[
-        Approval, _text("`ask` asks before all but `plan` and `task`, `allow` never; `auto` goes by the back end.")
+        Approval,
+        _text("`ask` asks before all but `plan`, `task` and `wait`, `allow` never; `auto` goes by the back end."),
     ] = "auto"
     question_s: Annotated[float, _positive("How long a permission question stays open.")] = 600.0
+    unattended_s: Annotated[float, _positive("Likewise, in a turn that began detached.")] = 7 * 86400.0
 
 
 class Limits(Section, frozen=True):
     max_rounds: Annotated[int, _positive("Rounds in a turn.")] = 200
     max_repeats: Annotated[int, _text("Times in a row for the same calls with the same results. 0 for no limit.")] = 8
     max_retries: Annotated[int, _text("Retries of one request on one model.")] = 5
-    max_turns: Annotated[int, _positive("Turns running at once; more are refused.")] = 2000
+    max_turns: Annotated[int, _positive("Turns running at once; more are refused. Parked ones do not count.")] = 2000
     max_line_bytes: Annotated[int, _positive("Bytes in an ACP line.")] = 32 * 1024 * 1024
     session_tokens: Annotated[int, _text("Input plus output tokens in a session. 0 for no limit.")] = 0
     session_usd: Annotated[float, _text("Dollars in a session. 0 for no limit.")] = 0.0
     day_tokens: Annotated[int, _text("Input plus output tokens in a UTC day. 0 for no limit.")] = 0
     day_usd: Annotated[float, _text("Dollars in a UTC day. 0 for no limit.")] = 0.0
+    patience_s: Annotated[float, _text("How long a turn waits out an outage. 0 fails after `max_retries`.")] = 21600.0
 
 
 class Memory(Section, frozen=True):

@@ -5,7 +5,13 @@ import fcntl
 import os
 import shutil
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+
+class Stamp(NamedTuple):
+    inode: int
+    size: int
+    modified_ns: int
 
 
 class File(Protocol):
@@ -25,6 +31,7 @@ class Disk(Protocol):
 
     def read(self, path: Path, offset: int = 0) -> bytes: ...
     def modified(self, path: Path) -> float: ...
+    def stamp(self, path: Path) -> Stamp: ...
     def names(self, folder: Path) -> list[str]:
         """What is in a folder; nothing if it is missing."""
 
@@ -75,6 +82,10 @@ class LocalDisk:
 
     def modified(self, path: Path) -> float:
         return os.stat(path).st_mtime
+
+    def stamp(self, path: Path) -> Stamp:
+        stat = os.stat(path)
+        return Stamp(stat.st_ino, stat.st_size, stat.st_mtime_ns)
 
     def names(self, folder: Path) -> list[str]:
         try:

@@ -1,8 +1,8 @@
-"""What a restore tells the loop, which alone writes logs: this session's open turn is from a backup.
+"""What a restore tells the loop, which alone writes logs: this session's open turn and inbox are from a backup.
 
 After a crash the log is the whole past, so a turn can go on. After a restore it is not: the turn went on after the
 backup, and any call that it would make next may have run already. The note is an empty file in the session's folder,
-`restored-<turn>-<time of the backup>`. It names its turn, so it never has to be removed.
+`restored-<last record>-<time of the backup>`. It names its place in the log, so it never has to be removed.
 """
 
 import re
@@ -14,16 +14,16 @@ from .reader import Log
 _NOTE = re.compile(r"restored-([0-9]+)-([0-9]+)")
 
 
-def leave_note(disk: Disk, home: Home, session: str, turn: int, taken: float) -> None:
-    """Also marks the turn as open, so that the next loop comes to it."""
+def leave_note(disk: Disk, home: Home, session: str, seq: int, taken: float) -> None:
+    """Also marks the session, so that the next loop comes to it."""
     disk.make_folder(home.open_turns)
-    for path in (home.session(session) / f"restored-{turn}-{int(taken)}", home.open_turns / session):
+    for path in (home.session(session) / f"restored-{seq}-{int(taken)}", home.open_turns / session):
         disk.open(path).close()
         disk.sync_folder(path.parent)
     disk.sync_folder(home.sessions)
 
 
-def backup_time(log: Log, turn: int) -> float | None:
-    """When the backup was taken that this turn was restored from, if it was."""
+def last_restore(log: Log) -> tuple[int, float] | None:
+    """The `seq` that the backup ended at, and when it was taken."""
     notes = filter(None, map(_NOTE.fullmatch, log.disk.names(log.folder)))
-    return min((int(note[2]) for note in notes if int(note[1]) == turn), default=None)
+    return max(((int(note[1]), float(note[2])) for note in notes), default=None)

@@ -1,5 +1,6 @@
 """Writing a session's folder. Only the loop does, and every call here blocks until its work is durable."""
 
+import errno
 from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from ..paths import Home
 from .codec import Scan
-from .disk import Disk, write_whole
+from .disk import Disk, File, Stamp, write_whole
 from .reader import Log
 
 
@@ -18,9 +19,9 @@ class Writer:
         """Take over a log whose last segment read as `last`, and make all that was read durable."""
         self._log = log
         self._disk = log.disk
-        self._file = self._disk.open(log.path(log.segments[-1]))
+        self._file: File | None = self._disk.open(self._path)
+        self._left: Stamp | None = None  # how the segment was when `rest` let go of it
         self._synced = last.end
-        self._closed = False
         try:
             if last.torn:
                 write_whole(self._disk, log.folder / f"{log.segments[-1]}.torn-at-{last.end}", last.torn)
@@ -29,25 +30,35 @@ class Writer:
             # Whoever renamed the folder or this segment into place may have died before syncing the name.
             self._disk.sync_folder(log.folder)
             self._disk.sync_folder(log.folder.parent)
+            self.rest()
         except OSError:
             self.close()
             raise
 
     def append(self, lines: bytes) -> None:
+        file = self._file or self._reopen()
         try:
-            self._file.write(lines)
-            self._file.sync()
-            self._file.size()  # a log that was moved or removed meanwhile has stored nothing
+            file.write(lines)
+            file.sync()
+            file.size()  # a log that was moved or removed meanwhile has stored nothing
         except OSError:
             with suppress(OSError):  # at once, or a loop that starts after a kill now would trust these bytes
-                self._file.truncate(self._synced)
+                file.truncate(self._synced)
             raise
         self._synced += len(lines)
+
+    def rest(self) -> None:
+        """Hold no descriptor until the next append."""
+        if self._file:
+            with suppress(OSError):  # then the next append fails
+                self._file.size()
+                self._left = self._disk.stamp(self._path)._replace(size=self._synced)
+            self.close()
 
     def is_current(self) -> bool:
         """Whether the segment is still as this writer left it. People do edit, restore and remove logs by hand."""
         try:
-            return self._file.size() == self._synced
+            return self._file.size() == self._synced if self._file else self._disk.stamp(self._path) == self._left
         except OSError:
             return False
 
@@ -55,22 +66,36 @@ class Writer:
         """Start the next segment with this line."""
         path = self._log.path(segment := self._log.segments[-1] + 1)
         write_whole(self._disk, path, checkpoint)
-        file = self._file
-        self._file = self._disk.open(path)
+        file = self._disk.open(path)
+        self.close()
+        self._file = file
         self._synced = len(checkpoint)
         self._log.segments.append(segment)
-        file.close()
 
     def abandon(self) -> None:
         """Cut off what a failed append left. After a failed sync, a later one could succeed without storing it."""
-        if not self._closed:
+        if self._file:
             self._file.truncate(self._synced)
             self._file.sync()
             self.close()
 
     def close(self) -> None:
-        self._closed = True
-        self._file.close()
+        file = self._file
+        self._file = None
+        if file:
+            file.close()
+
+    @property
+    def _path(self) -> Path:
+        return self._log.path(self._log.segments[-1])
+
+    def _reopen(self) -> File:
+        found = self._disk.stamp(self._path)
+        if self._left is None or (found.inode, found.size) != (self._left.inode, self._left.size):
+            raise OSError(errno.ESTALE, f"{self._path} was changed by another program")
+        self._file = self._disk.open(self._path)
+        self._left = None
+        return self._file
 
 
 def store_blob(disk: Disk, folder: Path, data: bytes, tag: str = "") -> str:

@@ -13,6 +13,10 @@ class PairedCall:
     dispatch: r.Dispatch | None = None  # None if it never started, or came with history from elsewhere
     result: r.Result | None = None
 
+    @property
+    def is_check(self) -> bool:
+        return isinstance(self.reply, r.Check)
+
 
 class CallPairing:
     """Fed a log in order. It holds only the calls that still wait for a result."""

@@ -12,7 +12,7 @@ from ..errors import PerdureError
 from ..paths import Home
 from ..session import records as r
 from ..session.fold import fold
-from ..session.tools import BOOKKEEPING, SCREEN_TOOLS, Delegate, SetPlan, census, subject_of
+from ..session.tools import BOOKKEEPING, CHECK, SCREEN_TOOLS, Delegate, SetPlan, census, subject_of
 from ..store.reader import Log
 from .calls import CallPairing, PairedCall
 from .wording import describe_end
@@ -155,7 +155,7 @@ def _reported(paired: PairedCall) -> ReportedCall:
     return ReportedCall(
         turn=paired.reply.turn,
         time=(paired.dispatch or paired.reply).time,
-        name=paired.call.name,
+        name=CHECK if paired.is_check else paired.call.name,
         subject=subject_of(paired.call),
         arguments=paired.call.arguments,
         dispatched=paired.dispatch is not None,

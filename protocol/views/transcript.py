@@ -62,6 +62,8 @@ def transcript(entries: Iterable[r.Entry]) -> list[Message]:
                     messages.append(Message("error", describe_end(record) or record.refusal, *at))
             case r.Start() | r.Change() | r.Notice() | r.Request() | r.Miss() | r.Summary() | r.Question():
                 pass
+            case r.Queued() | r.Withdrawn() | r.Park() | r.Wake():
+                pass
             case r.Answer() | r.Dispatch() | r.Cancel() | r.Resume() | r.Pardon() | r.Rewind() | r.Checkpoint():
                 pass
             case _:

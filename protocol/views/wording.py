@@ -3,15 +3,19 @@
 They may quote a model, a tool or a server, so a front end must still keep them from being read as markup.
 """
 
+from datetime import datetime
 from typing import assert_never
+
+from msgspec.structs import replace
 
 from ..errors import PerdureError
 from ..messages.events import Ended, Event, Logged, Said
 from ..session import records as r
 from ..session.tools import TOOLS, arguments_of, subject_of
-from ..text import one_line
+from ..text import one_line, span
 
 BRIEF_CHARACTERS = 200
+NOTABLE_WAIT_S = 10.0  # a shorter wait for the model is told of by its miss alone
 RESTARTED = "The answer was interrupted, and begins again."
 
 _REMEDIES: dict[r.Remedy, str] = {
@@ -21,6 +25,14 @@ _REMEDIES: dict[r.Remedy, str] = {
     "shorten": "Asking for a shorter reply.",
     "fall_back": "Trying the next model.",
 }
+_AWAITED: dict[r.Awaited, str] = {
+    "time": "a set time",
+    "permission": "permission",
+    "model": "the model",
+    "key": "a key",
+    "child": "its helper",
+}
+GIVE_KEY = "Set it in config.toml, or run `perdure down` and then `perdure up` from a shell that has it."
 _STOPS: dict[r.StopReason | None, str] = {
     "cancelled": "The turn was cancelled.",
     "max_tokens": "The reply reached the model's limit on output. Raise model.max_output_tokens, or ask it to go on.",
@@ -60,6 +72,16 @@ def describe_record(record: r.AnyRecord, call: r.Call | None = None) -> str:
             return "" if record.status == "ok" else f"{record.status}: {brief(record.text)}"
         case r.End():
             return describe_end(record)
+        case r.Park():
+            return _describe_park(record)
+        case r.Wake():
+            return "Trying again now." if record.early else ""
+        case r.Queued():
+            return f"Queued as {record.seq}: {brief(record.prompt.content)}"
+        case r.Withdrawn():
+            return f"The queued prompt {record.queued} will not run. {record.reason}"
+        case r.Check():
+            return "The model has finished, so the check runs."
         case r.User() | r.Steer() | r.Reply() | r.Partial():  # the conversation itself
             return ""
         case r.Start() | r.Change() | r.Request() | r.Cancel() | r.Pardon() | r.Checkpoint():
@@ -78,6 +100,28 @@ def describe_end(end: r.End) -> str:
         return "The model refused to answer."
     reason = end.refusal.rstrip(".")
     return f"The model refused to answer: {reason}. This turn has left its context, and stays in the log."
+
+
+def awaited(park: r.Park) -> str:
+    """What follows "waiting for", such as `permission: run make test`."""
+    return ": ".join(filter(None, (_AWAITED[park.awaits], park.about or park.child)))
+
+
+def describe_wait(park: r.Park) -> str:
+    """What a parked turn waits for, since when and until when, in this host's time."""
+    until = f" until {clock_time(park.until, park.since)}" if park.until else ""
+    about = park.about or park.child
+    ending = f": {about.rstrip('.')}." if about else "."
+    return f"Waiting for {_AWAITED[park.awaits]} since {clock_time(park.since, park.time)}{until}{ending}"
+
+
+def clock_time(time: float, beside: float) -> str:
+    """Local. It has its date unless that is the date of `beside`."""
+    try:
+        moment = datetime.fromtimestamp(time)
+        return f"{moment:%H:%M:%S}" if moment.date() == datetime.fromtimestamp(beside).date() else f"{moment:%F %H:%M}"
+    except (ValueError, OverflowError, OSError):
+        return "further notice"
 
 
 def describe_call(call: r.Call) -> str:
@@ -100,12 +144,21 @@ def brief(text: str) -> str:
     return line if len(line) <= BRIEF_CHARACTERS else f"{line[:BRIEF_CHARACTERS]}…"
 
 
+def _describe_park(park: r.Park) -> str:
+    """A question and a delegated task have been told of already."""
+    if park.awaits == "key":
+        return f"{describe_wait(park)} {GIVE_KEY}"
+    notable = park.awaits == "time" or (park.awaits == "model" and park.until - park.time >= NOTABLE_WAIT_S)
+    return describe_wait(replace(park, about="")) if notable else ""
+
+
 def _describe_miss(miss: r.Miss) -> str:
     """A miss that is given up is told of by the turn's end."""
-    if miss.remedy != "retry":
+    if miss.remedy not in ("retry", "wait"):
         remedy = _REMEDIES.get(miss.remedy, "")
     elif miss.retry_at:
-        remedy = f"Trying again in {max(0, miss.retry_at - miss.time):.1f} s."
+        wait_s = max(0, miss.retry_at - miss.time)
+        remedy = f"Trying again in {wait_s:.1f} s." if wait_s < 60 else f"Trying again in {span(wait_s)}."
     else:
         remedy = "Trying again, with a change to the request."
     return remedy and f"{one_line(miss.problem.message)} {remedy}"

@@ -3,6 +3,8 @@
 import errno
 from os import fspath
 
+from perdure.protocol.store.disk import Stamp
+
 
 class Inode:
     def __init__(self):
@@ -84,6 +86,10 @@ class Disk:
 
     def modified(self, path):
         return float("inf")
+
+    def stamp(self, path):
+        inode = self.medium.find(_parts(path))
+        return Stamp(id(inode), len(inode.data), 0)
 
     def names(self, folder):
         try:

@@ -68,6 +68,7 @@ async def fit_image(data):
 
 class Model:
     secrets = ()
+    longest_reply = 0
 
     def __init__(self, world, process, name):
         self.name = self.identity = name

@@ -66,6 +66,7 @@ class World:
         self.lost_power = self.lost_guest = self.disk_failed = False
         self._faults = {schedule.point: schedule.fault}
         self._outage_ends = 0.0
+        self.boots = 0
 
     def token(self):
         return f"{self.random.getrandbits(64):016x}"
@@ -96,6 +97,7 @@ class World:
 
     def lose_power(self):
         self.lost_power = True
+        self.boots += 1
         self._kill_guests()
         for process in self.workers.values():
             process.kill()
@@ -137,7 +139,7 @@ class World:
         disk = Disk(self.medium)
         for id in session_ids(HOME, disk):
             if (state := Log(HOME, id, disk).state()).open_turn:
-                leave_note(disk, HOME, id, state.turns, self.now())
+                leave_note(disk, HOME, id, state.seq, self.now())
                 self.restored[id] = state
 
     def _kill_guests(self):
@@ -178,6 +180,8 @@ class World:
             spawn=spawn,
             day=DailySpending(HOME, disk, self.now),
             fit_image=fit_image,
+            boot=str(self.boots),
+            file_limit=lambda: 1024,
         )
         self._scheduler, handlers = service.start(world)
         return handlers

@@ -1,4 +1,4 @@
-"""Drives one turn to its end: ask `decide` for the next steps, take them, and ask again."""
+"""Drives one turn until it ends or parks: ask `decide` for the next steps, take them, and ask again."""
 
 import asyncio
 import logging
@@ -13,7 +13,6 @@ from .decide import recovery
 from .decide.steps import (
     Append,
     AskModel,
-    AwaitAnswer,
     EndTurn,
     PrepareCall,
     RunCall,
@@ -26,6 +25,7 @@ from .model.caller import ModelCaller
 from .sessions.session import Session
 from .tools.delegation import Delegation
 from .tools.runner import CallRunner
+from .trials import Trials
 from .world import World
 
 STEADY_S = 3.0  # a loop that lives this long after a resume was not killed by it
@@ -34,33 +34,49 @@ log = logging.getLogger(__name__)
 
 
 class Driver:
-    def __init__(self, world: World, session: Session, turn: Turn, delegation: Delegation, failure: Problem | None):
+    def __init__(
+        self,
+        world: World,
+        session: Session,
+        turn: Turn,
+        delegation: Delegation,
+        trials: Trials,
+        failure: Problem | None,
+    ) -> None:
         self.session = session
         self.turn = turn
         self.doing = "resume"  # for `perdure status`
-        self.resumed = False
+        self.resumed = session.was_interrupted
         self.paused = False  # the worker is stopping: finish the step, and take no other
         self._world = world
         self._settings = world.settings()
         self._failure = failure
-        self._model = ModelCaller(world, self._settings, session, turn)
+        self._trials = trials
+        self._model = ModelCaller(world, self._settings, session, turn, self._now_doing)
         self._calls = CallRunner(world, self._settings, session, turn, delegation)
         self._scope: asyncio.Timeout | None = None
 
     async def drive(self) -> None:
-        """Raises only if the log cannot be written."""
+        """Until the turn has ended or is parked, and that is durable. Raises only if the log cannot be written."""
+        session = self.session
+        session.end_stream(keep=True)
+        await self._until_cancelled(self._take_up())
+        session.was_interrupted = False
         while self.turn.end is None:
-            steps = next_steps(self.session.state, self.turn, self._settings, self._world.now(), self._failure)
-            if self.paused and not isinstance(steps[0], EndTurn):
-                break
-            await self._until_cancelled(self._take(steps))
-        await self.session.synced()
+            session.check()
+            steps = next_steps(session.state, self.turn, self._settings, self._world.now(), self._failure)
+            if steps and (not self.paused or isinstance(steps[0], EndTurn)):
+                await self._until_cancelled(self._take(steps))
+            elif session.durable < session.state.seq:
+                await session.synced()  # and look again, since the wait may have ended meanwhile
+            else:
+                return
+        await session.synced()
 
     async def _take(self, steps: list[Step]) -> None:
         for step in steps:
             match step:
-                case AskModel(at, first):
-                    await self._wait_until(at)
+                case AskModel(first):
                     self.doing = "model"
                     if first:
                         await self._calls.update_tools()
@@ -68,9 +84,6 @@ class Driver:
                 case PrepareCall(call):
                     self.doing = f"tool {call.call.name}"
                     await self._calls.prepare(call)
-                case AwaitAnswer(question):
-                    self.doing = "permission"
-                    await self._calls.await_answer(question)
                 case RunCall(call):
                     self.doing = f"tool {call.call.name}"
                     await self._calls.run(call)
@@ -96,30 +109,31 @@ class Driver:
         return {"session": self.session.id, "turn": self.turn.user.turn}
 
     def interrupt(self) -> None:
-        """Call after logging a cancel."""
+        """Call after logging a cancel, or when the log has failed."""
         if self._scope and not self._scope.expired():
             self._scope.reschedule(0)
 
-    async def resume(self, suspects: asyncio.Lock) -> None:
-        """Before `drive`, for a turn that an earlier loop left open."""
-        self.resumed = True
-        if self.session.backup_time is not None:
-            self.session.extend(recovery.after_restore(self.turn, self.session.backup_time))
-        self.session.end_stream(keep=True)
-        await self._until_cancelled(self._count_resume(suspects))
+    def _now_doing(self, what: str) -> None:
+        self.doing = what
 
-    async def _count_resume(self, suspects: asyncio.Lock) -> None:
-        """Before it is tried, in case this turn is what killed the last loop."""
-        suspect = recovery.is_suspect(self.turn) and not self.is_ending
-        if suspect:
-            await self.session.synced()
-            await suspects.acquire()
-        watching = self._world.spawn(self._clear_strikes_if_steady())
-        if suspect:
-            watching.add_done_callback(lambda _: suspects.release())
-        self.session.append(r.Resume())
-        await self.session.synced()
+    async def _take_up(self) -> None:
+        if self.session.was_interrupted:
+            await self._count_resume()
         await self._world.learn_key(self.session.state)
+
+    async def _count_resume(self) -> None:
+        """Before the turn is tried, in case it is what killed the last loop."""
+        session = self.session
+        if recovery.is_suspect(self.turn) and not self.is_ending and await self._calls.is_still_running():
+            session.extend(recovery.clear_strikes(self.turn))  # then the loop has had nothing of it to die of
+        if group := 0 if self.is_ending else recovery.group_of(self.turn, self._trials.inherited):
+            await session.synced()
+            await self._trials.enter(group)
+        watching = self._world.spawn(self._clear_strikes_if_steady())
+        if group:
+            watching.add_done_callback(lambda _: self._trials.leave(group))
+        session.append(r.Resume(group=group))
+        await session.synced()
         log.info("resuming the turn", extra=self.about)
 
     async def _clear_strikes_if_steady(self) -> None:
@@ -130,12 +144,6 @@ class Driver:
             except TimeoutError:
                 self.session.extend(recovery.clear_strikes(self.turn))
             await self.session.synced()
-
-    async def _wait_until(self, at: float) -> None:
-        if at > self._world.now():
-            self.doing = "retry"
-            await self.session.synced()
-            await asyncio.sleep(at - self._world.now())
 
     async def _until_cancelled(self, work: Coroutine[Any, Any, None]) -> None:
         """A failure of `work` is left for the next steps to end the turn with. Text that had streamed is kept."""

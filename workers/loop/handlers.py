@@ -17,7 +17,7 @@ from ...protocol.session.state import VERSION
 from ...protocol.store.reader import Log
 from ...protocol.wire.frames import Ok
 from ..server import Caller, Handlers
-from .decide import models, permissions
+from .decide import inbox, models, permissions, waiting
 from .decide.compaction import STALE
 from .driver import Driver
 from .model.caller import compact_by_hand
@@ -46,6 +46,8 @@ class LoopHandlers:
             m.SteerTurn: self._steer,
             m.CancelTurn: self._cancel,
             m.Decide: self._decide,
+            m.WakeTurn: self._wake,
+            m.Withdraw: self._withdraw,
             m.Open: self._open,
             m.Describe: self._describe,
             m.Configure: self._configure,
@@ -62,30 +64,40 @@ class LoopHandlers:
         async with self._use(request.session) as session:
             async with session.admitting(request.key) as is_new:
                 if is_new:
-                    await self._begin(session, request)
-            cursor = request.cursor or Cursor(session.state.keys[request.key] - 1)
-            return await Follower(session, cursor, caller.send).follow_turn()
+                    await self._submit(session, request)
+            return await Follower(session, request.cursor or Cursor(), caller.send).follow_turn(request.key)
 
-    async def _begin(self, session: Session, request: m.Turn) -> None:
+    async def _submit(self, session: Session, request: m.Turn) -> None:
         m.check_prompt(request.content, request.pictures)
-        if driver := self._scheduler.drivers.get(session.id):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(QUEUE_S):
-                    await session.until(lambda: not _is_worth_waiting_for(driver))
-        refuse_if_busy(session)
+        if request.check:
+            m.check_command(request.check)
+        if not request.queue:
+            await self._wait_until_free(session)
         await self._world.learn_key(session.state)
         images = await session.store_pictures(request.pictures)
         if request.expected_revision not in (None, session.state.revision(session.id)):
             raise PerdureError.of(STALE)
-        user = r.User(
+        prompt = r.User(
             content=request.content,
             speaker=request.speaker,
             images=images,
             key=request.key,
             approval=request.approval,
             backend=request.backend,
+            unattended=request.unattended,
+            allow_all=request.allow_all,
+            check=request.check,
         )
-        self._scheduler.begin(session, user)
+        # What a revision vouches for would no longer hold by the time that a queued prompt began.
+        self._scheduler.submit(session, prompt, queue=request.queue and request.expected_revision is None)
+
+    async def _wait_until_free(self, session: Session) -> None:
+        if driver := self._scheduler.drivers.get(session.id):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(QUEUE_S):
+                    await session.until(lambda: not _is_worth_waiting_for(driver))
+                    await session.synced()
+        refuse_if_busy(session)
 
     async def _follow(self, request: m.Follow, caller: Caller) -> Ok:
         async with self._use(request.session) as session:
@@ -101,19 +113,20 @@ class LoopHandlers:
             async with session.admitting(request.key) as is_new:
                 if is_new:
                     m.check_prompt(request.content, request.pictures)
+                    await self._world.learn_key(session.state)
                     images = await session.store_pictures(request.pictures)
                     self._check_run(session, request.run)
                     session.append(
                         r.Steer(content=request.content, speaker=request.speaker, images=images, key=request.key)
                     )
+                    self._scheduler.attend(session)
             await session.synced()
         return Ok()
 
     def _check_run(self, session: Session, run: str) -> None:
         session.check()
         turn = session.state.open_turn
-        driver = self._scheduler.drivers.get(session.id)
-        if turn is None or turn.user.run != run or driver is None or driver.is_ending:
+        if turn is None or turn.user.run != run or self._scheduler.is_ending(session):
             which = f" with the run id {run[:80]!r}" if turn else ""
             message = f"Session {session.id!r} has no running turn{which}."
             raise PerdureError("no_such_run", message, "Send the words as a new prompt.")
@@ -127,12 +140,52 @@ class LoopHandlers:
             turn = session.state.open_turn
             if turn and (turn.user.turn == request.turn or turn.user.key == request.turn_key != ""):
                 self._scheduler.cancel(session)
+            elif queued := session.state.queued(request.turn_key):
+                session.append(r.Withdrawn(queued=queued.seq, reason=inbox.BY_HAND))
+                self._scheduler.attend(session)
             await session.synced()
         return Ok()
 
     async def _decide(self, request: m.Decide, caller: Caller) -> Ok:
+        if len(request.reason) > m.MAX_REASON_CHARACTERS:
+            raise PerdureError("too_large", f"The reason is over {m.MAX_REASON_CHARACTERS} characters.", "Shorten it.")
         async with self._use(request.session) as session:
-            session.extend(permissions.answer(session.state.open_turn, request.question, request.verdict))
+            if request.reason:
+                await self._world.learn_key(session.state)
+            turn = session.state.open_turn
+            session.extend(permissions.answer(turn, request.question, request.verdict, request.reason))
+            self._scheduler.attend(session)
+            await session.synced()
+        return Ok()
+
+    async def _wake(self, request: m.WakeTurn, caller: Caller) -> Ok:
+        async with self._use(request.session) as session:
+            park = session.state.parked
+            if park and park.seq == request.park and park.awaits == "child":
+                async with self._use(park.child) as child:
+                    await self._wake_now(child)
+            elif park and park.seq == request.park:
+                await self._wake_now(session)
+            await session.synced()
+        return Ok()
+
+    async def _wake_now(self, session: Session) -> None:
+        turn = session.state.open_turn
+        if turn is None or turn.parked is None:
+            return
+        if turn.parked.awaits == "permission":
+            message = f"Session {session.id!r} waits for permission: {turn.parked.about}"
+            raise PerdureError("needs_answer", message, f"Use `perdure answer {session.id} allow` or `deny`.")
+        session.extend(waiting.end(turn, self._world.now(), early=True))
+        self._scheduler.attend(session)
+        await session.synced()
+
+    async def _withdraw(self, request: m.Withdraw, caller: Caller) -> Ok:
+        m.check_labels(request.key)
+        async with self._use(request.session) as session:
+            if request.key not in session.state.keys:
+                session.append(inbox.withdraw(session.id, session.state, request.number, request.key))
+                self._scheduler.attend(session)
             await session.synced()
         return Ok()
 
@@ -269,11 +322,7 @@ class LoopHandlers:
         return await self._world.models.get(models.table(self._world.settings(), request.model)).offered()
 
     async def _survey(self, request: m.Survey, caller: Caller) -> m.Activity:
-        turns = [
-            m.OpenTurn(id, driver.turn.user.turn, driver.turn.user.time, driver.doing)
-            for id, driver in self._scheduler.drivers.items()
-            if driver.turn.end is None
-        ]
+        turns = await self._scheduler.survey()
         metrics = self._world.metrics
         return m.Activity(turns, dict(metrics.counts), metrics.syncs, metrics.sync_seconds)
 
@@ -296,6 +345,8 @@ class LoopHandlers:
             plan=state.history.plan,
             run=turn.user.run if turn else "",
             question=turn.open_question if turn else None,
+            waiting=state.parked,
+            queue=[m.QueuedPrompt.of(queued) for queued in state.inbox],
         )
         await session.synced()
         return info
@@ -320,5 +371,5 @@ def _blob(log: Log, name: str) -> bytes:
 
 
 def _is_worth_waiting_for(driver: Driver) -> bool:
-    unattended = driver.resumed and not driver.session.followers and not driver.turn.open_question
-    return driver.turn.end is None and (unattended or driver.is_ending)
+    forsaken = driver.resumed and not (driver.session.followers or driver.turn.user.unattended or driver.turn.parked)
+    return driver.turn.end is None and (forsaken or driver.is_ending)

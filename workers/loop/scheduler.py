@@ -1,4 +1,10 @@
-"""The open turns: beginning them, finding those that an earlier loop left, and ending those whose log failed."""
+"""Which sessions run, and when.
+
+A session with work is in one of three places: it has a driver, its turn is parked, or it stands in line for one of
+the `limits.max_turns` places. Whatever changes a session calls `attend`, which reads the state and moves it to where
+it belongs. Whatever concerns a session that may not be open (a marker, a timer, a child's news, a failed write)
+calls `_visit`, which opens it and does the same.
+"""
 
 import asyncio
 import logging
@@ -7,60 +13,134 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from ...protocol.errors import PerdureError, Problem
+from ...protocol.messages.loop import OpenTurn
 from ...protocol.messages.memory import SessionUpdated
 from ...protocol.messages.vm import Release
-from ...protocol.paths import is_name
 from ...protocol.session import records as r
-from .decide import models, recovery
+from ...protocol.store import markers
+from ...protocol.views.wording import describe_wait
+from .decide import inbox, models, recovery, waiting
+from .decide.steps import early_ending, next_steps
 from .driver import Driver
+from .parking import Parking
+from .reopening import Reopening
 from .sessions.cache import SessionCache
 from .sessions.session import Session, refuse_if_busy
 from .tools.delegation import Delegation
+from .trials import Trials
 from .world import World
 
 AFTER_TURN_S = 0.02  # what follows a turn waits this long, so that its client hears first
-FIRST_REOPEN_S = 0.05
-MAX_REOPEN_S = 5.0
+PUT_AWAY_S = 1.0  # most waits are shorter, and are not worth a marker of their own and a new reading of the log
+MAX_PARKED = 100_000
+TURN_DESCRIPTORS = 3  # its log, its spool and its connection to the model
+SPARE_DESCRIPTORS = 512  # mostly for clients: ZeroMQ aborts the process if it cannot accept one
 
 log = logging.getLogger(__name__)
 
 
 class Scheduler:
     def __init__(self, world: World) -> None:
-        self.sessions = SessionCache(world, self._on_durable, self._resume)
+        self.sessions = SessionCache(world, self)
         self.drivers: dict[str, Driver] = {}
         self._world = world
-        self._delegation = Delegation(world, self.sessions, self.begin, self.cancel)
-        self._suspects = asyncio.Lock()
-        self._reopening: set[str] = set()
+        self._parking = Parking(world, self._visit)
+        self._reopening = Reopening(self._visit)
+        self._delegation = Delegation(world, self.sessions, self)
+        self._trials = Trials()
+        self._line: dict[str, Session | None] = {}  # first come first; one that is open is kept so
+        self._visiting = 0
+        self._putting_away: set[str] = set()
         self._ended: list[tuple[Session, r.End]] = []
         self._paused = False
 
     def recover(self) -> None:
-        """Opening a session resumes its turn, so all that a new loop does is open the marked ones."""
-        world = self._world
+        """All that a new loop does is visit the marked sessions, the parked ones when their time comes."""
+        home = self._world.home
+        disk = self._world.disk
+        marked = markers.marked(home, disk)
         with suppress(OSError):
-            for name in world.disk.names(world.home.staging):
-                world.disk.remove(world.home.staging / name)
-        for id in sorted(filter(is_name, world.disk.names(world.home.open_turns))):
-            self._reopen(id, 0.0)
+            for name in disk.names(home.staging):
+                disk.remove(home.staging / name)
+            for name in marked.strays:
+                disk.remove(home.open_turns / name)
+        self._trials.inherited = len(marked.running)
+        self._parking.load(marked.parked)
+        self._line = dict.fromkeys(marked.running)
+        self._advance_line()
 
-    def begin(self, session: Session, user: r.User) -> None:
+    def submit(self, session: Session, prompt: r.User, *, queue: bool) -> None:
+        """Begin a turn. Where that cannot be done now, the prompt goes into the inbox, or is refused."""
+        if len(self._parking) >= MAX_PARKED:
+            raise PerdureError("overloaded", f"{MAX_PARKED} turns are already waiting.", "See `perdure status`.")
+        if queue and (session.state.has_work or not self._has_place()):
+            session.append(inbox.enqueue(session.id, session.state, prompt))
+            self.attend(session)
+            return
         refuse_if_busy(session)
-        if len(self.drivers) >= (most := self._world.settings().limits.max_turns):
-            message = f"{most} turns are already running."
-            raise PerdureError("overloaded", message, "Try again when some have ended, or raise limits.max_turns.")
-        chosen = user.models or models.choose(self._world.settings(), session.state.model)
-        session.append(replace(user, run=f"run_{self._world.token()}", models=chosen))
+        if not self._has_place():
+            limit = "limits.max_turns" if self._places() == self._world.settings().limits.max_turns else "`ulimit -Hn`"
+            hint = f"Try again when some have ended, queue the prompt, or raise {limit}."
+            raise PerdureError("overloaded", f"{self._places()} turns are already running.", hint)
+        self.begin(session, prompt)
+
+    def begin(self, session: Session, prompt: r.User) -> None:
+        """Whether or not there is a place. A child takes the one that its parent is about to leave."""
+        chosen = prompt.models or models.choose(self._world.settings(), session.state.model)
+        session.append(replace(prompt, run=f"run_{self._world.token()}", models=chosen))
         if session.state.request is None:
             session.extend(r.Notice(text=text) for text in session.start.notices)
-        self._start(session, None, resumed=False)
+        self._start(session)
 
     def cancel(self, session: Session) -> None:
         turn = session.state.open_turn
         if turn and not turn.cancelled:
             session.append(r.Cancel())
-            self.drivers[session.id].interrupt()
+            if driver := self.drivers.get(session.id):
+                driver.interrupt()
+            self.attend(session)
+
+    def attend(self, session: Session) -> None:
+        """Call after anything that may have given the session something to do."""
+        state = session.state
+        if session.id in self.drivers or session.problem or self._paused:
+            return  # a driver comes here when it stops, and a broken session when it has been opened again
+        self._parking.track(session)
+        if self._is_asleep(session):
+            assert state.open_turn
+            if not self._parking.is_due(session.id):
+                self._put_away(session)
+                return
+            session.extend(waiting.end(state.open_turn, self._world.now()))
+            self._parking.track(session)
+        if state.has_work and not (self._has_place() or self.is_ending(session)):
+            if self._line.get(session.id) is not session:
+                self.sessions.hold(session)
+                self._line[session.id] = session
+        elif state.open_turn:
+            self._start(session)
+        elif state.inbox:
+            self.begin(session, inbox.next_prompt(state))
+
+    def is_ending(self, session: Session) -> bool:
+        if driver := self.drivers.get(session.id):
+            return driver.is_ending
+        turn = session.state.open_turn
+        return bool(turn and early_ending(turn, self._world.settings().limits, self._reopening.failure(session)))
+
+    def settings_changed(self) -> None:
+        self._parking.settings_changed()
+        self._advance_line()
+
+    async def survey(self) -> list[OpenTurn]:
+        turns = {turn.session: turn for turn in await self._parking.survey()}
+        doing = {session: "place" for session in self._line.values() if session and not session.state.parked}
+        doing |= {driver.session: driver.doing for driver in self.drivers.values()}
+        for session, what in doing.items():
+            if turn := session.state.open_turn:
+                queued = len(session.state.inbox)
+                turns[session.id] = OpenTurn(session.id, turn.user.turn, turn.user.time, what, queued=queued)
+        return list(turns.values())
 
     async def pause(self, drain_s: float) -> None:
         """The worker is stopping on purpose: let replies that are on their way arrive, and hold it against no turn."""
@@ -75,74 +155,130 @@ class Scheduler:
         await asyncio.gather(*map(_clear_strikes, list(self.drivers.values())))
         self._after_turns()
 
-    def _resume(self, session: Session, failure: Problem | None) -> None:
-        self._start(session, failure, resumed=True)
+    # What a session tells its `Observer`.
 
-    def _start(self, session: Session, failure: Problem | None, *, resumed: bool) -> None:
-        assert session.state.open_turn
-        driver = Driver(self._world, session, session.state.open_turn, self._delegation, failure)
-        driver.paused = self._paused
-        self.drivers[session.id] = driver
-        self.sessions.hold(session)
-        self._world.spawn(self._drive(driver, resumed=resumed))
+    def opened(self, session: Session) -> None:
+        self._reopening.opened(session)
+        if session.restore:
+            session.extend(recovery.after_restore(session.state, *session.restore))
+        self._parking.track(session, just_opened=True)
+        self.attend(session)
 
-    async def _drive(self, driver: Driver, *, resumed: bool) -> None:
-        session = driver.session
-        try:
-            if resumed:
-                await driver.resume(self._suspects)
-            await driver.drive()
-        except PerdureError as error:
-            if session.id not in self._reopening:
-                log.error("%s", error, extra=driver.about)
-            self._reopen(session.id, FIRST_REOPEN_S)
-        driver.doing = "nothing"
-        if driver.turn.end or session.problem:
-            if self.drivers.get(session.id) is driver:
-                del self.drivers[session.id]
-            self.sessions.release(session)
-
-    def _reopen(self, id: str, delay_s: float) -> None:
-        if id not in self._reopening:
-            self._reopening.add(id)
-            self._world.spawn(self._open_until_ended(id, delay_s))
-
-    async def _open_until_ended(self, id: str, delay_s: float) -> None:
-        """Keep trying for as long as the disk fails, since an open turn must get its ending."""
-        while True:
-            await asyncio.sleep(delay_s)
-            try:
-                async with self.sessions.use(id) as session:
-                    if (driver := self.drivers.get(id)) and driver.is_ending:
-                        await session.until(lambda: driver.turn.end)
-                        await session.synced()
-                    session.check()
-                    if not session.state.open_turn:
-                        self._world.memory.hint(SessionUpdated(id, 0))
-                    break
-            except PerdureError as error:
-                if error.problem.type != "storage":
-                    log.warning("cannot resume: %s", error, extra={"session": id})
-                    with suppress(OSError):
-                        self._world.disk.remove(self._world.home.open_turns / id)
-                    break
-            delay_s = min(max(2 * delay_s, FIRST_REOPEN_S), MAX_REOPEN_S)
-        self._reopening.remove(id)
-
-    def _on_durable(self, session: Session, record: r.AnyRecord) -> None:
+    def durable(self, session: Session, record: r.AnyRecord) -> None:
         world = self._world
-        state = session.state
         world.metrics.logged(record)
-        if isinstance(record, r.Reply | r.Miss | r.Summary):
-            world.day.note(state)
-        elif isinstance(record, r.Result):
+        self._reopening.durable(session, record)
+        if session.start.parent and isinstance(record, r.Question | r.Answer | r.End):
+            self._visit(session.start.parent.session)
+        if isinstance(record, r.Result):
             world.vm.hint(Release(session.owner, session.id, session.call_id(record.reply, record.index)))
+        elif isinstance(record, r.Park):
+            log.info("%s", describe_wait(record), extra={"session": session.id, "turn": record.turn})
+        elif isinstance(record, r.Withdrawn):
+            session.unmark()
         elif isinstance(record, r.End):
             if not self._ended:
                 asyncio.get_running_loop().call_later(AFTER_TURN_S, self._after_turns)
             self._ended.append((session, record))
-            if state.call_ids:
+            if session.state.call_ids:
                 world.vm.hint(Release(session.owner, session.id))
+
+    def broken(self, session: Session, problem: Problem) -> None:
+        if driver := self.drivers.pop(session.id, None):
+            driver.interrupt()
+        self._reopening.later(session.id, problem, told_turn=session.state.turns if session.followers else 0)
+
+    def _places(self) -> int:
+        limit = self._world.file_limit()
+        by_descriptors = (limit - min(SPARE_DESCRIPTORS, limit // 2)) // TURN_DESCRIPTORS
+        return min(self._world.settings().limits.max_turns, by_descriptors)
+
+    def _has_place(self) -> bool:
+        return len(self.drivers) < self._places()
+
+    def _is_asleep(self, session: Session) -> bool:
+        turn = session.state.open_turn
+        if turn is None or turn.parked is None:
+            return False
+        world = self._world
+        return not next_steps(session.state, turn, world.settings(), world.now(), self._reopening.failure(session))
+
+    def _start(self, session: Session) -> None:
+        assert session.state.open_turn
+        failure = self._reopening.failure(session)
+        driver = Driver(self._world, session, session.state.open_turn, self._delegation, self._trials, failure)
+        driver.paused = self._paused
+        self.drivers[session.id] = driver
+        self.sessions.hold(session)
+        self._world.spawn(self._drive(driver))
+
+    async def _drive(self, driver: Driver) -> None:
+        session = driver.session
+        with suppress(PerdureError):  # the log has failed, and `broken` has seen to that
+            with session.driven():
+                await driver.drive()
+            driver.doing = "nothing"
+            if self._paused and session.state.open_turn:
+                return
+            if self.drivers.get(session.id) is driver:
+                del self.drivers[session.id]
+            self._advance_line()  # those who were waiting for a place come before this session's next prompt
+            self.attend(session)
+        self.sessions.release(session)
+        self._advance_line()
+
+    def _visit(self, id: str) -> None:
+        self._line.setdefault(id, None)
+        asyncio.get_running_loop().call_soon(self._advance_line)
+
+    def _advance_line(self) -> None:
+        while self._line and len(self.drivers) + self._visiting < self._places() and not self._paused:
+            held = self._line.pop(id := next(iter(self._line)))
+            if held:
+                with suppress(PerdureError):
+                    self.attend(held)
+                self.sessions.release(held)
+            self._visiting += 1
+            self._world.spawn(self._open_and_attend(id))
+
+    async def _open_and_attend(self, id: str) -> None:
+        world = self._world
+        try:
+            async with self.sessions.use(id) as session:
+                await self._delegation.wake_on_news(session)
+                self.attend(session)
+                if not session.state.has_work:  # the marker may have outlasted a turn whose end was not told
+                    world.memory.hint(SessionUpdated(id, 0))
+        except PerdureError as error:
+            if error.problem.type == "storage":
+                self._reopening.later(id, error.problem)
+            else:
+                log.warning("cannot resume: %s", error, extra={"session": id})
+                self._parking.forget(id)
+                self._reopening.forget(id)
+                with suppress(OSError):
+                    world.disk.remove(world.home.open_turns / id)
+                    world.disk.remove(markers.parked_path(world.home, id))
+        self._visiting -= 1
+        self._advance_line()
+
+    def _put_away(self, session: Session) -> None:
+        if session.id not in self._putting_away and not session.marker.parked:
+            self._putting_away.add(session.id)
+            self.sessions.hold(session)
+            self._world.spawn(self._mark_as_parked(session))
+
+    async def _mark_as_parked(self, session: Session) -> None:
+        with suppress(OSError):
+            while session.state.parked and not (session.marker.parked or session.problem):
+                seq = session.state.seq
+                await asyncio.sleep(PUT_AWAY_S)
+                if seq == session.state.seq == session.durable and session.id in self._parking and not session.problem:
+                    await session.marker.park(self._parking[session.id])
+        self._putting_away.remove(session.id)
+        self.sessions.release(session)
+        if session.marker.parked:
+            self.sessions.evict(session.id)
 
     def _after_turns(self) -> None:
         """The marker outlasts the hint, so a loop that is killed before sending it leaves its successor a reason to."""

@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from ...protocol import system
 from ...protocol.paths import new_key
 from ...protocol.settings import config
 from ...protocol.settings.redact import worth_masking
@@ -42,6 +43,8 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
         spawn=worker.spawn,
         day=DailySpending(worker.home, disk, time.time),
         fit_image=images.fit,
+        boot=system.boot_id(),
+        file_limit=system.file_limit,
     )
 
     def learn_secrets() -> None:
@@ -50,5 +53,6 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
     learn_secrets()
     worker.on_settings.append(learn_secrets)
     scheduler, handlers = start(world)
+    worker.on_settings.append(scheduler.settings_changed)
     yield handlers
     await scheduler.pause(worker.drain_s)

@@ -37,6 +37,8 @@ class World:
     spawn: Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
     day: DailySpending
     fit_image: Callable[[bytes], Awaitable[Fitted]]
+    boot: str  # names this run of the kernel, within which every process has the same monotonic clock
+    file_limit: Callable[[], int]  # descriptors
     secrets: set[str] = field(default_factory=set)  # every one that this process has known
     metrics: Metrics = field(default_factory=Metrics)
     slow_work: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SLOW_THREADS))

@@ -37,8 +37,8 @@ class Relocation:
             if old != new:
                 for segment in log.segments:
                     self._move_session(log.path(segment), old, new)
-            if (state := log.state()).open_turn:
-                leave_note(self._disk, home, log.session, state.turns, self._taken)
+            if (state := log.state()).has_work:
+                leave_note(self._disk, home, log.session, state.seq, self._taken)
                 self.cancelled.append(prefix + log.session)
             else:
                 self._disk.remove(home.open_turns / log.session)

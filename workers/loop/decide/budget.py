@@ -1,6 +1,12 @@
-"""Limits on tokens and money. They are checked before each request, against figures that come from the logs."""
+"""Limits on tokens and money. They are checked before each request, against figures that come from the logs.
 
+What a reply costs is known only once it has come. So the longest that it may be is set aside first, and a request
+whose reply could not be paid for is capped.
+"""
+
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,7 +16,10 @@ from ....protocol.session.state import State
 from ....protocol.session.usage import Totals, Usage
 from ....protocol.settings import Limits
 
-PLENTY_TOKENS = 8192  # no cap is asked for from here up, since providers refuse one above their own
+LONGEST_REPLY_TOKENS = 128_000  # what a reply with no cap is taken to reach at most
+MODEST_REPLY_TOKENS = 16_384  # no cap is higher, since providers refuse one above their own or charge it to a rate
+CROWDING = 4  # replies with no cap get at most this part of the day's remainder, so that many others can run
+_UNLIMITED = 1e15
 
 Price = Callable[[Usage], float | None]  # in dollars; None if it is unknown
 
@@ -30,25 +39,47 @@ def remainder(state: State, limits: Limits) -> Allowance:
     )
 
 
-def fund(request: Request, state: State, limits: Limits, today: Totals, price: Price) -> Request:
-    """The request with its cost estimated, and its output capped where little is left. Raises if it is too dear."""
-    budgets = {
-        "session": (allowance(state, limits), state.usage),
-        "day": (Allowance(limits.day_tokens or None, limits.day_usd or None), today),
-    }
+class Funded(NamedTuple):
+    request: Request  # with its cost estimated, and its output capped where the budget needs that
+    reply: Totals  # what its reply may cost at most, to be set aside from the day's budget until it has ended
+
+
+class Day(NamedTuple):
+    spent: Totals = Totals()  # by all sessions
+    reserved: Totals = Totals()  # for the replies that are on their way
+
+
+def fund(
+    request: Request, state: State, limits: Limits, day: Day, price: Price, *, longest: int = 0, cap: int | None = None
+) -> Funded | None:
+    """Raises if the request is too dear. None if it must wait to see what the replies on their way cost.
+
+    `longest` is the longest reply that the settings allow, or 0. A retry has the same bytes, so it brings its `cap`.
+    """
+    session = allowance(state, limits)
+    daily = Allowance(limits.day_tokens or None, limits.day_usd or None)
     input_usd = price(Usage(input=request.estimate))
-    if input_usd is None and any(limit.usd is not None for limit, _ in budgets.values()):
+    if input_usd is None and (session.usd is not None or daily.usd is not None):
         message = f"A limit in dollars is set, and the price of the model {request.model!r} is unknown."
         hint = "Set model.input_usd and model.output_usd, or limit tokens instead."
         raise PerdureError("unknown_price", message, hint)
     request = replace(request, estimate_usd=input_usd or 0.0)
-    for scope, (limit, used) in budgets.items():
-        if limit != Allowance():
-            _check(scope, limit, used, request)
-            room = _output_room(limit, used, request, price)
-            if room < (request.max_output or PLENTY_TOKENS):
-                request = replace(request, max_output=room)
-    return request
+    if session == daily == Allowance():
+        return Funded(request, Totals())
+    _check("session", session, state.usage, request)
+    _check("day", daily, day.spent, request)
+    token_usd = (price(Usage(output=1000)) or 0.0) / 1000
+    left = min(_room(session, state.usage, request, token_usd), _room(daily, day.spent, request, token_usd))
+    free = _room(daily, day.spent + day.reserved, request, token_usd)
+    most = longest or LONGEST_REPLY_TOKENS
+    if cap is None:
+        crowded = not longest and most + CROWDING * (_room(daily, day.spent, request, token_usd) - free) > left
+        cap = 0 if most <= left and not crowded else max(1, int(min(left, most, longest or MODEST_REPLY_TOKENS)))
+        request = replace(request, max_output=cap)
+    tokens = int(min(cap or most, most, left))
+    if free < tokens:
+        return None
+    return Funded(request, Totals(budget_tokens=tokens, budget_usd=tokens * token_usd))
 
 
 def _check(scope: str, limit: Allowance, used: Totals, request: Request) -> None:
@@ -68,12 +99,12 @@ def _check(scope: str, limit: Allowance, used: Totals, request: Request) -> None
         raise PerdureError("budget_exceeded", message, f"{hint}, or raise limits.{scope}_usd.")
 
 
-def _output_room(limit: Allowance, used: Totals, request: Request, price: Price) -> int:
-    """The output that the budget can still pay for, up to PLENTY_TOKENS."""
-    usd_per_token = (price(Usage(output=1000)) or 0.0) / 1000
-    room: float = PLENTY_TOKENS
+def _room(limit: Allowance, used: Totals, request: Request, token_usd: float) -> float:
+    """The tokens of output that the budget can pay for, after the request's input."""
+    room = _UNLIMITED
     if limit.tokens is not None:
         room = min(room, limit.tokens - used.budget_tokens - request.estimate)
-    if limit.usd is not None and usd_per_token:
-        room = min(room, (limit.usd - used.budget_usd - request.estimate_usd) / usd_per_token)
-    return max(1, int(room))
+    if limit.usd is not None:
+        left_usd = limit.usd - used.budget_usd - request.estimate_usd
+        room = min(room, left_usd / token_usd if token_usd else math.copysign(room, left_usd))
+    return room

@@ -4,7 +4,7 @@ from ....protocol.errors import PerdureError, Problem
 from ....protocol.messages.vm import Prepared
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, State, Turn
-from ....protocol.session.tools import TOOLS, arguments_of, census
+from ....protocol.session.tools import TOOLS, arguments_of
 from ....protocol.settings import Settings
 from ..model.context import UNKNOWN
 from .compaction import MIN_TOKENS, RESULTS
@@ -72,24 +72,6 @@ def never_dispatched(turn: Turn, call: OpenCall) -> r.Result:
 
 def result_room(state: State, turn: Turn) -> int:
     """The tokens that one result may take, so that a round's results fit a small window together."""
-    assert turn.reply
+    assert turn.caller
     window = turn.window_limit or (state.request.window if state.request else 0)
-    return max(int(RESULTS * window) // len(turn.reply.calls), MIN_TOKENS)
-
-
-def delegated_result(call: OpenCall, child: str, state: State) -> r.Result:
-    """What the parent's model is told of the session `child`, which has this state and no open turn."""
-    turn = state.turn
-    if turn is None or turn.end is None:
-        return result_of(call, "cancelled", NOT_RUN)
-    end = turn.end
-    said = turn.reply.text if turn.reply else ""
-    status: r.Status = "ok"
-    parts = [end.refusal if end.stop_reason == "refusal" else said]
-    if end.stop_reason != "end_turn":
-        status = "cancelled" if end.outcome == "cancelled" else "error"
-        parts.append(f"The helper did not finish: {end.problem or end.stop_reason}")
-    parts.append(census(turn.calls, turn.screen))
-    text = "\n\n".join(filter(None, parts))
-    facts = {"session": child}
-    return r.Result(reply=call.reply, index=call.index, status=status, text=text, facts=facts, spent=state.usage)
+    return max(int(RESULTS * window) // len(turn.caller.calls), MIN_TOKENS)

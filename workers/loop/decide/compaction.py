@@ -94,7 +94,7 @@ def in_turn(session: str, state: State, turn: Turn, window: int) -> Plan | None:
     if tokens <= FULL * window or given_up:
         return None
     movable = movable_exchanges(state, turn)
-    if turn.reply and movable and movable[-1].message.seq == turn.reply.seq and (len(movable) > 1 or tokens < window):
+    if turn.caller and movable and movable[-1].message.seq == turn.caller.seq and (len(movable) > 1 or tokens < window):
         movable.pop()  # results that the model has yet to see go only when nothing else is left
     movable_tokens = sum(exchange.tokens for exchange in movable)
     if not movable or state.baseline_tokens + tokens_of(turn.user) > window:

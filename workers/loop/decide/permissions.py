@@ -3,7 +3,7 @@
 from ....protocol.messages.vm import Prepared
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, State, Turn
-from ....protocol.session.tools import BOOKKEEPING
+from ....protocol.session.tools import NEVER_ASKED
 from ....protocol.settings import APPROVALS, BACKENDS, Approval, Backend, Settings
 from .calls import result_of
 
@@ -28,7 +28,10 @@ def backend_of(turn: Turn, settings: Settings) -> Backend:
 
 def denied(state: State, call: OpenCall) -> r.Result | None:
     verdict = _verdict_on(state, call)
-    return result_of(call, "denied", DENIED[verdict]) if verdict in DENIED else None
+    if verdict not in DENIED:
+        return None
+    reason = f"\nThe user's reason: {call.answer.reason}" if call.answer and call.answer.reason else ""
+    return result_of(call, "denied", DENIED[verdict] + reason)
 
 
 def admit(
@@ -39,28 +42,21 @@ def admit(
     if prepared.notice and prepared.notice not in turn.notices and not turn.backend:
         records.append(r.Notice(text=prepared.notice))
     reason = _reason_to_ask(call, approval_of(state, turn, settings), prepared)
-    if reason and _verdict_on(state, call) is None:
-        return [*records, _question(call, call.call, reason, settings, now)]
+    if reason and _verdict_on(state, call) is None and not turn.user.allow_all:
+        return [*records, _question(turn, call, reason, settings, now)]
     dispatch = r.Dispatch(
         reply=call.reply, index=call.index, epoch=prepared.epoch, backend=prepared.backend, screen=prepared.screen
     )
     return [*records, dispatch]
 
 
-def answer(turn: Turn | None, question: int, verdict: r.Verdict) -> list[r.AnyRecord]:
+def answer(turn: Turn | None, question: int, verdict: r.Verdict, reason: str = "") -> list[r.AnyRecord]:
     """The first answer wins, and a later one changes nothing."""
     return [
-        r.Answer(reply=call.reply, index=call.index, question=question, verdict=verdict)
+        r.Answer(reply=call.reply, index=call.index, question=question, verdict=verdict, reason=reason)
         for call in (turn.open_calls if turn else ())
         if call.open_question and call.open_question.seq == question
     ]
-
-
-def relay(state: State, call: OpenCall, asked: r.Question, settings: Settings, now: float) -> r.Verdict | r.Question:
-    """The child of the delegating `call` has asked: the parent's answer, or else a question to the parent's clients."""
-    if call.question and call.answer and call.question.relayed == asked.seq:
-        return call.answer.verdict
-    return state.standing.get(asked.about.name) or _question(call, asked.about, asked.reason, settings, now, asked.seq)
 
 
 def _verdict_on(state: State, call: OpenCall) -> r.Verdict | None:
@@ -68,13 +64,13 @@ def _verdict_on(state: State, call: OpenCall) -> r.Verdict | None:
 
 
 def _reason_to_ask(call: OpenCall, approval: Approval, prepared: Prepared) -> str:
-    if approval == "ask" and call.call.name not in BOOKKEEPING:
+    if approval == "ask" and call.call.name not in NEVER_ASKED:
         return prepared.ask or "The approval mode is `ask`."
     return prepared.ask if approval == "auto" else ""
 
 
-def _question(
-    call: OpenCall, about: r.Call, reason: str, settings: Settings, now: float, relayed: int = 0
-) -> r.Question:
-    expires = round(now + settings.tools.question_s, 3)
-    return r.Question(reply=call.reply, index=call.index, about=about, reason=reason, expires=expires, relayed=relayed)
+def _question(turn: Turn, call: OpenCall, reason: str, settings: Settings, now: float) -> r.Question:
+    open_s = settings.tools.unattended_s if turn.user.unattended else settings.tools.question_s
+    return r.Question(
+        reply=call.reply, index=call.index, about=call.call, reason=reason, expires=round(now + open_s, 3)
+    )

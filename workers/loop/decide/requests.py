@@ -22,11 +22,13 @@ class Observed(NamedTuple):
     window: Window
     price: budget.Price
     quirks: Sequence[str] = ()  # that other sessions have learned
-    spent_today: Totals = Totals()  # by all sessions
+    day: budget.Day = budget.Day()
+    longest_reply: int = 0  # in tokens, where the settings bound it
 
 
 class ForReply(Struct, frozen=True):
     request: r.Request
+    reserve: Totals = Totals()  # from the day's budget, until the reply has come
 
 
 class ForSummary(Struct, frozen=True):
@@ -34,47 +36,66 @@ class ForSummary(Struct, frozen=True):
     plan: compaction.Plan
     max_output: int  # tokens; 0 leaves it to the settings
     needed: bool  # the context does not fit the window without it
+    reserve: Totals = Totals()
 
 
-def next_request(session: str, state: State, turn: Turn, limits: Limits, seen: Observed) -> ForReply | ForSummary:
-    """Raises PerdureError if the context cannot be made to fit, or a budget is spent."""
+def next_request(
+    session: str, state: State, turn: Turn, limits: Limits, seen: Observed
+) -> ForReply | ForSummary | None:
+    """Raises PerdureError if the context cannot be made to fit, or a budget is spent.
+
+    None while the replies of other sessions hold what is left of the day's budget.
+    """
     window = seen.window
     most = min(window.tokens, turn.window_limit or window.tokens)
     tokens = compaction.size(state, turn)
     # Where no summary can keep the context under the dearer tier, one must still keep it in the window.
     for size in sorted({min(most, window.cheap), most}):
         if plan := compaction.in_turn(session, state, turn, size):
-            request = _request("summary", window.cheap, _input_of(plan), state, limits, seen)
-            return ForSummary(request, plan, _summary_output(turn, plan), needed=tokens >= most)
+            return _for_summary(plan, _summary_output(turn, plan), state, limits, seen, needed=tokens >= most)
     refusal = _refused_at(state, turn, tokens)
     if refusal or (window.known and tokens > window.tokens):
         raise PerdureError.of(compaction.overflow(state, turn, most, refusal))
-    size = window.cheap if tokens <= window.cheap else window.tokens
-    return ForReply(_request("reply", size, tokens, state, limits, seen))
+    request = _request("reply", window.cheap if tokens <= window.cheap else window.tokens, tokens, state, seen)
+    longest = _least(seen.longest_reply, turn.output_limit)
+    cap = turn.round.max_output if turn.round.asked else None
+    funded = budget.fund(request, state, limits, seen.day, seen.price, longest=longest, cap=cap)
+    return funded and ForReply(funded.request, funded.reply)
 
 
-def manual_summary(session: str, state: State, last: int, window: int, limits: Limits, seen: Observed) -> ForSummary:
+def manual_summary(
+    session: str, state: State, last: int, window: int, limits: Limits, seen: Observed
+) -> ForSummary | None:
     """The next piece of a compaction that a person asked for, of the exchanges up to `last`."""
     plan = compaction.by_hand(session, state, last, window)
-    request = _request("summary", seen.window.cheap, _input_of(plan), state, limits, seen)
-    return ForSummary(request, plan, plan.max_output_tokens, needed=False)
+    return _for_summary(plan, plan.max_output_tokens, state, limits, seen, needed=False)
 
 
 def reply_output(turn: Turn) -> int:
     """The cap on a reply, or 0. It is the round's and not the request's, so that a retry has the same bytes."""
-    return min(filter(None, (turn.output_limit, turn.round.max_output)), default=0)
+    return _least(turn.output_limit, turn.round.max_output)
 
 
 def quirks_of(state: State, identity: str) -> list[str]:
     return [quirk.name for quirk in state.quirks if quirk.model == identity]
 
 
-def _request(
-    purpose: Literal["reply", "summary"], window: int, tokens: int, state: State, limits: Limits, seen: Observed
-) -> r.Request:
+def _for_summary(
+    plan: compaction.Plan, output: int, state: State, limits: Limits, seen: Observed, *, needed: bool
+) -> ForSummary | None:
+    request = _request("summary", seen.window.cheap, _input_of(plan), state, seen)
+    funded = budget.fund(request, state, limits, seen.day, seen.price, longest=_least(seen.longest_reply, output))
+    return funded and ForSummary(funded.request, plan, _least(output, funded.request.max_output), needed, funded.reply)
+
+
+def _request(purpose: Literal["reply", "summary"], window: int, tokens: int, state: State, seen: Observed) -> r.Request:
     quirks = _quirks_to_adopt(state, seen)
-    request = r.Request(model=seen.model, purpose=purpose, window=window, estimate=tokens, quirks=quirks)
-    return budget.fund(request, state, limits, seen.spent_today, seen.price)
+    return r.Request(model=seen.model, purpose=purpose, window=window, estimate=tokens, quirks=quirks)
+
+
+def _least(*caps: int) -> int:
+    """0 is no cap."""
+    return min(filter(None, caps), default=0)
 
 
 def _quirks_to_adopt(state: State, seen: Observed) -> list[r.Quirk]:

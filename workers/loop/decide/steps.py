@@ -6,6 +6,9 @@ take twice. Recovery is therefore this function, called by another process.
 
 Two steps must look at the world before the rest can be decided. `AskModel` learns the model's window and price, and
 goes on in `requests`. `PrepareCall` learns what the machine says of a call, and goes on in `permissions`.
+
+No step waits for a person, a time or another turn. The turn logs a `park` instead, and has no steps until a record
+ends that.
 """
 
 from msgspec import Struct
@@ -14,14 +17,14 @@ from msgspec.structs import replace
 from ....protocol.errors import Problem
 from ....protocol.session import records as r
 from ....protocol.session.state import MAX_STRIKES, OpenCall, State, Turn
+from ....protocol.session.tools import Wait, uses
 from ....protocol.settings import Limits, Settings
-from . import calls, permissions
+from . import calls, checks, permissions, waiting
 
 NO_REASON = "The provider gave no reason."
 
 
 class AskModel(Struct, frozen=True):
-    at: float = 0.0  # not before this time
     first: bool = False  # of its turn, so the session's tools are brought up to date before it
 
 
@@ -29,10 +32,6 @@ class PrepareCall(Struct, frozen=True):
     """Get the machine or the MCP server ready. That has no effect yet."""
 
     call: OpenCall
-
-
-class AwaitAnswer(Struct, frozen=True):
-    question: r.Question
 
 
 class RunCall(Struct, frozen=True):
@@ -56,37 +55,37 @@ class EndTurn(Struct, frozen=True):
     end: r.End
 
 
-Step = AskModel | PrepareCall | AwaitAnswer | RunCall | StopCall | Append | EndTurn
+Step = AskModel | PrepareCall | RunCall | StopCall | Append | EndTurn
 
 
 def next_steps(state: State, turn: Turn, settings: Settings, now: float, failure: Problem | None = None) -> list[Step]:
-    """For an open turn: at least one step. Where there are several, none depends on another.
+    """For an open turn: none if it is parked. Where there are several, none depends on another.
 
     `failure` is a reason to fail that the log does not hold, such as that it could not be written.
     """
     if end := early_ending(turn, settings.limits, failure):
         return _close_calls(turn) or [EndTurn(replace(end, refusal=_refusal(turn)))]
+    if turn.parked and not waiting.is_interrupted(turn):
+        return []
     if turn.open_calls:
         return _advance_calls(state, turn, settings, now)
-    if not turn.unread and not turn.round.asked:
-        if turn.reply and not turn.reply.calls:
-            return [EndTurn(r.End(outcome="done", stop_reason=turn.reply.stop))]
-        if turn.rounds >= settings.limits.max_rounds:
+    if turn.round.delay:
+        return [Append([waiting.for_model(turn, turn.round.delay, now)])]
+    if not turn.round.asked:
+        finished = turn.reply and not turn.reply.calls and not turn.unread
+        if finished and (record := checks.after_answer(state, turn)):
+            return [EndTurn(record) if isinstance(record, r.End) else Append([record])]
+        if turn.rounds >= settings.limits.max_rounds and not turn.unread:
             return [EndTurn(r.End(outcome="done", stop_reason="max_turn_requests"))]
-    at = turn.round.misses[-1].retry_at if turn.round.misses else 0.0
-    return [AskModel(at, first=state.request is None or state.request.seq < turn.user.seq)]
+    return [AskModel(first=state.request is None or state.request.seq < turn.user.seq)]
 
 
 def _advance_calls(state: State, turn: Turn, settings: Settings, now: float) -> list[Step]:
     """Every call that is under way goes on. The next one begins only when none is."""
-    under_way: list[Step] = []
-    for call in turn.open_calls:
-        if call.open_question:
-            under_way.append(AwaitAnswer(call.open_question))
-        elif call.dispatch:
-            under_way.append(RunCall(call))
-    if under_way:
+    if under_way := [_go_on(turn, call, now) for call in turn.open_calls if call.dispatch]:
         return under_way
+    if turn.open_question:
+        return [Append([waiting.for_answer(turn.open_question, now)])]
     call = turn.open_calls[0]
     if result := calls.unusable(state, call) or permissions.denied(state, call):
         return [Append([result])]
@@ -95,13 +94,25 @@ def _advance_calls(state: State, turn: Turn, settings: Settings, now: float) -> 
     return [Append(permissions.admit(state, turn, call, calls.NOTHING_PREPARED, settings, now))]
 
 
+def _go_on(turn: Turn, call: OpenCall, now: float) -> Step:
+    if uses(call.call, Wait):
+        return Append([waiting.for_time(turn, call, now)])
+    return RunCall(call)
+
+
 def _close_calls(turn: Turn) -> list[Step]:
     """Every call gets a result before its turn ends: first those that may be running."""
     if running := [call for call in turn.open_calls if call.dispatch]:
-        return [StopCall(call, wait=turn.strikes <= MAX_STRIKES) for call in running]
+        return [_stop(turn, call) for call in running]
     if turn.open_calls:
         return [Append([calls.never_dispatched(turn, call) for call in turn.open_calls])]
     return []
+
+
+def _stop(turn: Turn, call: OpenCall) -> Step:
+    if uses(call.call, Wait):
+        return Append([calls.result_of(call, "cancelled", "The wait was cut short: the turn ended first.")])
+    return StopCall(call, wait=turn.strikes <= MAX_STRIKES)
 
 
 def early_ending(turn: Turn, limits: Limits, failure: Problem | None) -> r.End | None:

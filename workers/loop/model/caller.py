@@ -1,6 +1,8 @@
 """One request to the model: look at the world, have it decided, log it, sync, send it, and log what came of it."""
 
 import asyncio
+from collections.abc import Callable
+from typing import Self, TypeVar
 
 from ....protocol.errors import PerdureError, Problem
 from ....protocol.messages.events import Lane
@@ -10,7 +12,7 @@ from ....protocol.session.state import Turn
 from ....protocol.session.usage import Usage
 from ....protocol.settings import Limits, Settings
 from ....protocol.settings.redact import worth_masking
-from ..decide import compaction, models, replies, requests, retry
+from ..decide import budget, compaction, models, replies, requests, retry, waiting
 from ..decide.requests import ForReply, ForSummary, Observed
 from ..sessions.session import Session
 from ..world import World
@@ -18,37 +20,54 @@ from . import images
 from .context import LARGE_TOKENS
 from .interface import Completion, Fitted, Model, ModelError, UserMessage
 
+T = TypeVar("T")
 _CANCELLED = Problem("cancelled", "The request was cancelled.")
 
 
 class ModelCaller:
     """For one turn. `settings` are those of when this loop took it up, so that a change waits for the next."""
 
-    def __init__(self, world: World, settings: Settings, session: Session, turn: Turn) -> None:
+    def __init__(
+        self, world: World, settings: Settings, session: Session, turn: Turn, now_doing: Callable[[str], None]
+    ) -> None:
         self._world = world
         self._settings = settings
         self._session = session
         self._turn = turn
+        self._now_doing = now_doing
 
     async def ask(self) -> None:
         """Makes one request. A PerdureError ends the turn."""
         session = self._session
-        limits = self._settings.limits
         choice = models.in_use(session.state, self._settings)
+        try:
+            model = self._world.models.get(models.configure(self._settings, choice))
+        except PerdureError as error:
+            if error.problem.type != "no_model" or not retry.may_wait(self._turn, watched=self._is_watched):
+                raise
+            session.append(waiting.for_settings(error.problem, self._world.now()))
+            return
         if models.has_moved(self._settings, choice):
             self._notice(models.MOVED_NOTICE)
-        model = self._world.models.get(models.configure(self._settings, choice))
-        seen = await _observe(self._world, limits, model)
         try:
-            asked = requests.next_request(session.id, session.state, self._turn, limits, seen)
+            asked = await _funded(self._world, self._settings.limits, model, self._decide)
         except PerdureError:
             model.forget_window()  # the user may now give the server a larger one
             raise
-        attempt = Attempt(self._world, session, model, asked.request, in_turn=True)
-        if isinstance(asked, ForReply):
-            await self._get_reply(attempt, model)
-        else:
-            await self._get_summary(attempt, asked)
+        with Attempt(self._world, session, model, asked, in_turn=True) as attempt:
+            if isinstance(asked, ForReply):
+                await self._get_reply(attempt, model)
+            else:
+                await self._get_summary(attempt, asked)
+
+    @property
+    def _is_watched(self) -> bool:
+        return self._session.followers > 0
+
+    def _decide(self, seen: Observed) -> ForReply | ForSummary | None:
+        asked = requests.next_request(self._session.id, self._session.state, self._turn, self._settings.limits, seen)
+        self._now_doing("model" if asked else "budget")
+        return asked
 
     async def _get_reply(self, attempt: "Attempt", model: Model) -> None:
         session = self._session
@@ -117,7 +136,9 @@ class ModelCaller:
         state = self._session.state
         chosen = models.of_turn(state, self._settings)
         jitter = int(self._world.token()[:4], 16) / 0xFFFF
-        return retry.situation_of(state, self._turn, attempt.request, self._settings.limits, len(chosen), jitter)
+        return retry.situation_of(
+            state, self._turn, attempt.request, self._settings.limits, len(chosen), jitter, watched=self._is_watched
+        )
 
 
 async def compact_by_hand(world: World, session: Session, key: str) -> None:
@@ -127,46 +148,71 @@ async def compact_by_hand(world: World, session: Session, key: str) -> None:
     last = session.state.history.last
     misses: list[r.Miss] = []
     window = 0
-    while key not in session.state.keys:
-        seen = await _observe(world, limits, model)
+
+    def decide(seen: Observed) -> ForSummary | None:
+        nonlocal window
         window = window or seen.window.cheap
-        asked = requests.manual_summary(session.id, session.state, last, window, limits, seen)
-        attempt = Attempt(world, session, model, asked.request, in_turn=False)
-        try:
-            await attempt.summarise(asked, key if asked.plan.complete else "")
-            misses.clear()
-        except ModelError as error:
-            decision = retry.decide_manual_retry(error, misses, attempt.request, limits)
-            misses.append(attempt.missed(error, decision))
-            await session.synced()
-            if decision.remedy == "give_up":
-                raise PerdureError.of(decision.problem) from error
-            if decision.limit:
-                window //= 2
-            await asyncio.sleep(decision.wait_s)
+        return requests.manual_summary(session.id, session.state, last, window, limits, seen)
+
+    while key not in session.state.keys:
+        asked = await _funded(world, limits, model, decide)
+        with Attempt(world, session, model, asked, in_turn=False) as attempt:
+            try:
+                await attempt.summarise(asked, key if asked.plan.complete else "")
+                misses.clear()
+                continue
+            except ModelError as error:
+                decision = retry.decide_manual_retry(error, misses, attempt.request, limits)
+                misses.append(attempt.missed(error, decision))
+        await session.synced()
+        if decision.remedy == "give_up":
+            raise PerdureError.of(decision.problem)
+        if decision.limit:
+            window //= 2
+        await asyncio.sleep(decision.wait_s)
     await session.synced()
 
 
+async def _funded(world: World, limits: Limits, model: Model, decide: Callable[[Observed], T | None]) -> T:
+    """The caller must make its `Attempt` before it next waits, or two sessions could spend the same remainder."""
+    if asked := decide(await _observe(world, limits, model)):
+        return asked
+    async with world.day.line:
+        while not (asked := decide(await _observe(world, limits, model))):
+            await world.day.released()
+        return asked
+
+
 async def _observe(world: World, limits: Limits, model: Model) -> Observed:
-    """The caller must log its request before it next waits, or two sessions could spend the same remainder."""
     await model.priced()
+    window = await model.window()
     if limits.day_tokens or limits.day_usd:
         await world.day.load()
-    window = await model.window()
-    return Observed(model.name, model.identity, window, model.price, model.quirks, world.day.spent())
+    day = budget.Day(world.day.spent(), world.day.reserved)
+    return Observed(model.name, model.identity, window, model.price, model.quirks, day, model.longest_reply)
 
 
 class Attempt:
-    """Making one logs its request. It is the model's `Listener`."""
+    """Making one logs its request, and sets its reply's cost aside until it is left. It is the model's `Listener`."""
 
-    def __init__(self, world: World, session: Session, model: Model, request: r.Request, *, in_turn: bool) -> None:
+    def __init__(
+        self, world: World, session: Session, model: Model, asked: ForReply | ForSummary, *, in_turn: bool
+    ) -> None:
         self._world = world
         self._session = session
         self._model = model
         self._in_turn = in_turn
         self._usage: Usage | None = None
-        self.request = session.append(request, in_turn=in_turn)
+        self.request = session.append(asked.request, in_turn=in_turn)
         world.day.note(session.state)  # at once, so that the next session's check counts this request
+        world.day.reserve(self, asked.reserve)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._world.day.note(self._session.state)
+        self._world.day.release(self)
 
     async def send(self, body: bytes) -> Completion:
         """Raises ModelError, for the caller to pass to `missed`."""
@@ -194,6 +240,7 @@ class Attempt:
         parts = [self._model.encode(UserMessage(prompt))]
         completion = await self.send(self._model.body(compaction.SYSTEM, [], parts, asked.max_output))
         if not self._in_turn:  # a turn's retries must have the same bytes, so its context is not changed under it
+            self._world.day.release(self)  # which that turn may be waiting for
             await session.until(lambda: not session.state.open_turn)
         records = compaction.commit(plan, self.request, completion, session.state.history, key)
         session.extend(records, in_turn=self._in_turn)
@@ -222,5 +269,8 @@ class Attempt:
             nudge=decision.nudge,
             quirk=r.Quirk(self._model.identity, decision.quirk) if decision.quirk else None,
             rejected=decision.rejected,
+            passing=retry.is_passing(error),
+            asked_s=error.retry_after_s if retry.is_passing(error) else 0.0,
+            skip=decision.skip,
         )
         return self._session.append(miss, in_turn=self._in_turn)

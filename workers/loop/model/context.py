@@ -14,6 +14,7 @@ from ....protocol.messages.loop import Picture
 from ....protocol.session import records as r
 from ....protocol.session.history import MAX_SHOWN_IMAGES, Exchange, text_for_model
 from ....protocol.session.state import State
+from ....protocol.session.tools import has_succeeded, subject_of
 from .interface import AssistantMessage, Fitted, Model, ToolMessage, UserMessage
 
 SUMMARY_HEADING = (
@@ -25,6 +26,7 @@ BLIND = "[An image was left out: this model does not support image input. Use te
 STALE = "[An older image was left out.]"
 REJECTED = "[An image was left out: the provider refused a request with it. Use text-based inspection, or another.]"
 SURPLUS = f"[An image was left out: at most {MAX_SHOWN_IMAGES} are shown at once.]"
+CHECK_FAILED = "[The task is done only when this command succeeds, and it has not: {command}]\n\n{output}"
 NOTHING = "(empty)"
 NO_REPLY = "(no reply)"
 LARGE_REBUILD, LARGE_TOKENS = 200, 25_000  # from this many exchanges or tokens, encoding is done in a thread
@@ -158,10 +160,12 @@ def _in_place_of_images(exchange: Exchange, state: State, model: str) -> str:
 def _message(
     exchange: Exchange, state: State, model: str, ids: frozenset[str], images: _Images
 ) -> UserMessage | AssistantMessage | None:
-    """None for a reply with nothing in it."""
+    """None for a reply with nothing in it, and for a check that passed."""
     message = exchange.message
     if not isinstance(message, r.Reply):
         return UserMessage(*_content(message, images))
+    if isinstance(message, r.Check):
+        return _failed_check(message, exchange.results)
     own = message.model == model and message.seq >= state.reasoning_from
     results: list[ToolMessage] = []
     by_index = {result.index: result for result in exchange.results}
@@ -176,6 +180,13 @@ def _message(
     if not results and not text.strip():
         return None
     return AssistantMessage(text if text.strip() else "", results, *((message.thought, message.opaque) if own else ()))
+
+
+def _failed_check(check: r.Check, results: list[r.Result]) -> UserMessage | None:
+    """Not as a call: providers refuse one that lacks the reasoning or the signature that their model gives it."""
+    if not (check.calls and results) or has_succeeded(results[0]):
+        return None
+    return UserMessage(inert(CHECK_FAILED.format(command=subject_of(check.calls[0]), output=results[0].text)))
 
 
 def _content(message: r.User | r.Steer | r.Result, images: _Images) -> tuple[str, list[Picture]]:

@@ -1,4 +1,8 @@
-"""What all sessions have spent today, for the daily limits. The logs are read only once such a limit needs them."""
+"""What all sessions have spent today, and what is set aside for replies on their way, for the daily limits.
+
+The logs are read only once such a limit needs them. What is dated in the coming days counts as today's: the clock was
+ahead then or is behind now, and either way it has been spent.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -14,32 +18,58 @@ from ....protocol.session.usage import Totals
 from ....protocol.store.disk import Disk, write_whole
 from ....protocol.store.reader import Log, session_ids
 
+DAYS_AHEAD = 7  # what a clock that was wildly ahead has dated later must not use up every day until then
+
+Spent = dict[tuple[int, str], Totals]  # by day and uid
+
 
 class DailySpending:
     def __init__(self, home: Home, disk: Disk, now: Callable[[], float]) -> None:
+        self.line = asyncio.Lock()  # of the requests that wait for `released`
+        self.reserved = Totals()
         self._home = home
         self._disk = disk
         self._now = now
-        self._day = 0
-        self._by_uid: dict[str, Totals] = {}
+        self._days = range(0)  # that count
+        self._spent: Spent = {}
         self._sum = Totals()
         self._reading: asyncio.Task[None] | None = None
+        self._reservations: dict[object, Totals] = {}
+        self._released = asyncio.Event()
 
     async def load(self) -> None:
-        self._reading = self._reading or asyncio.ensure_future(self._read())
-        await asyncio.shield(self._reading)
+        """Suspends only to read the logs, which it does once a day."""
+        while True:
+            if (today := day_of(self._now())) != self._days.start or self._reading is None:
+                self._begin_day(today)
+            assert self._reading
+            if self._reading.done():
+                return self._reading.result()
+            await asyncio.shield(self._reading)
 
     def spent(self) -> Totals:
-        if (today := day_of(self._now())) != self._day:
-            self._day = today
-            self._by_uid = {}
-            self._sum = Totals()
         return self._sum
 
     def note(self, state: State) -> None:
         """Call after each record that may have cost something."""
-        if self._reading and state.start and state.day == day_of(self._now()):
-            self._set(state.start.uid, state.day_usage)
+        if self._reading:
+            for key, usage in _spent_by(state).items():
+                self._set(key, usage)
+
+    def reserve(self, holder: object, cost: Totals) -> None:
+        if cost.budget_tokens:
+            self._reservations[holder] = cost
+            self.reserved += cost
+
+    def release(self, holder: object) -> None:
+        if cost := self._reservations.pop(holder, None):
+            self.reserved = _less(self.reserved, cost) if self._reservations else Totals()
+            self._released.set()
+
+    async def released(self) -> None:
+        """For whoever is first in `line`."""
+        self._released.clear()
+        await self._released.wait()
 
     def keep(self, state: State) -> None:
         """Before a session is deleted, since that must not give today's spending back. It blocks."""
@@ -48,42 +78,59 @@ class DailySpending:
         today = day_of(self._now())
         with suppress(OSError):  # deleting is how a full disk is relieved, so it cannot depend on writing
             for name in disk.names(folder):
-                if not name.startswith(f"{today}-"):
+                if _day_in(name) < today:
                     disk.remove(folder / name)
-            if state.start and state.day == today:
-                disk.make_folder(folder)
-                write_whole(disk, folder / f"{today}-{state.start.uid}", msgspec.json.encode(state.day_usage))
+            for (day, uid), usage in _spent_by(state).items():
+                if day >= today:
+                    disk.make_folder(folder)
+                    write_whole(disk, folder / f"{day}-{uid}", msgspec.json.encode(usage))
 
-    def _set(self, uid: str, usage: Totals) -> None:
-        total = self.spent()
-        old = self._by_uid.get(uid, Totals())
-        self._by_uid[uid] = usage
-        tokens = usage.budget_tokens - old.budget_tokens
-        usd = usage.budget_usd - old.budget_usd
-        self._sum = total + Totals(budget_tokens=tokens, budget_usd=usd)
+    def _begin_day(self, today: int) -> None:
+        """If the clock has gone back, however far, all that counted still does."""
+        went_back = today < self._days.start
+        self._days = range(today, self._days.stop if went_back else today + DAYS_AHEAD + 1)
+        known = self._spent
+        self._spent = {}
+        self._sum = Totals()
+        for key, usage in known.items():
+            self._set(key, usage)
+        self._reading = asyncio.ensure_future(self._read(today))
 
-    async def _read(self) -> None:
-        found = await asyncio.to_thread(self._scan, today := day_of(self._now()))
-        for uid, usage in found.items():
-            if uid not in self._by_uid and today == day_of(self._now()):  # what was noted meanwhile is newer
-                self._set(uid, usage)
+    def _set(self, key: tuple[int, str], usage: Totals) -> None:
+        if key[0] >= self._days.start:
+            if key[0] in self._days:
+                self._sum = _less(self._sum + usage, self._spent.get(key, Totals()))
+            self._spent[key] = usage
 
-    def _scan(self, today: int) -> dict[str, Totals]:
-        """By uid. What cannot be read is not counted, since it must not stop every other session."""
-        found: dict[str, Totals] = {}
+    async def _read(self, today: int) -> None:
+        for key, usage in (await asyncio.to_thread(self._scan, today)).items():
+            if key not in self._spent:  # what was noted meanwhile is newer
+                self._set(key, usage)
+
+    def _scan(self, today: int) -> Spent:
+        """What cannot be read is not counted, since it must not stop every other session."""
+        found: Spent = {}
         with suppress(OSError):
             for session in session_ids(self._home, self._disk):
                 with suppress(PerdureError, OSError):
                     log = Log(self._home, session, self._disk)
-                    if self._disk.modified(log.path(log.segments[-1])) < today * DAY_S:
-                        continue
-                    if (state := log.state()).start and state.day == today:
-                        found[state.start.uid] = state.day_usage
+                    if self._disk.modified(log.path(log.segments[-1])) >= today * DAY_S:
+                        found |= _spent_by(log.state())
             for name in self._disk.names(self._home.spent):
-                day, _, uid = name.partition("-")
-                if day == str(today):
-                    with suppress(ValueError):
-                        found.setdefault(
-                            uid, msgspec.json.decode(self._disk.read(self._home.spent / name), type=Totals)
-                        )
+                with suppress(ValueError):
+                    usage = msgspec.json.decode(self._disk.read(self._home.spent / name), type=Totals)
+                    found.setdefault((_day_in(name), name.partition("-")[2]), usage)
         return found
+
+
+def _spent_by(state: State) -> Spent:
+    return {(day, state.start.uid): usage for day, usage in state.days.items()} if state.start else {}
+
+
+def _day_in(name: str) -> int:
+    day = name.partition("-")[0]
+    return int(day) if day.isdecimal() else 0
+
+
+def _less(total: Totals, part: Totals) -> Totals:
+    return Totals(budget_tokens=total.budget_tokens - part.budget_tokens, budget_usd=total.budget_usd - part.budget_usd)

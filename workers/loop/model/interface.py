@@ -16,6 +16,7 @@ from ....protocol.session.usage import Usage
 Cause = Literal[
     "unreachable",  # nothing answered, so nothing was sent
     "transient",  # overload, a rate limit, a cut stream: the same request may work later
+    "starting",  # the supervised server has been waited for, and is not ready yet
     "auth",
     "quota",  # no use in trying this model again soon
     "overflow",  # the input must shrink
@@ -80,6 +81,7 @@ class ModelError(Exception):
     rejected: Rejected | None = None  # the part of the context that the provider would not take
     quirk: str = ""  # a change to the request that would meet the refusal
     nudge: str = ""  # what to tell the model of a reply that cannot be used
+    missing_key: Literal["unset", "unreadable"] | None = None  # for "auth": there was no key to refuse
 
 
 class Listener(Protocol):
@@ -107,6 +109,10 @@ class Model(Protocol):
     @property
     def identity(self) -> str:
         """Its name and host, which is what a quirk belongs to."""
+
+    @property
+    def longest_reply(self) -> int:
+        """In tokens, where the settings bound it, and otherwise 0."""
 
     @property
     def quirks(self) -> Sequence[str]:

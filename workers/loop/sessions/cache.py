@@ -13,9 +13,9 @@ from ....protocol.paths import check_name
 from ....protocol.session import records as r
 from ....protocol.store.writer import create_session, delete_session
 from ..world import World
-from .session import Session, refuse_if_busy, sealed
+from .session import Observer, Session, refuse_if_busy, sealed
 
-MAX_IDLE = 32  # sessions kept open with nobody using them
+MAX_IDLE = 32  # sessions kept in memory with nobody using them
 # A client lets go of a session for an instant between watching and prompting it, and reopening costs three syncs.
 LINGER_S = 1.0  # more than MAX_IDLE stay open for up to twice this
 
@@ -24,15 +24,9 @@ FirstRecords = Callable[[], tuple[list[r.AnyRecord], list[bytes]]]  # with the b
 
 
 class SessionCache:
-    def __init__(
-        self,
-        world: World,
-        on_durable: Callable[[Session, r.AnyRecord], None],
-        on_open_turn: Callable[[Session, Problem | None], None],
-    ) -> None:
+    def __init__(self, world: World, observer: Observer) -> None:
         self._world = world
-        self._on_durable = on_durable
-        self._on_open_turn = on_open_turn
+        self._observer = observer
         self._open: dict[str, Session] = {}
         self._idle: dict[str, None] = {}  # longest idle first
         self._locks: dict[str, asyncio.Lock] = {}
@@ -61,6 +55,15 @@ class SessionCache:
         if not session.users and self._open.get(session.id) is session:
             self._idle[session.id] = None
             self._plan_eviction()
+
+    def evict(self, id: str) -> None:
+        """Close the session now, if nobody is using it."""
+        session = self._open.get(id)
+        if id not in self._idle or id in self._locks or (session and (session.problem or not session.is_settled)):
+            return  # a broken one is kept until its log has been cut back
+        del self._idle[id]
+        if session:
+            self._open.pop(id).close(Problem("internal", f"Session {id!r} was used after it was closed."))
 
     async def create(self, id: str, first: FirstRecords) -> None:
         """Unless it exists. `first` is called off the event loop; its records are numbered here, from 1."""
@@ -95,16 +98,16 @@ class SessionCache:
         try:
             if broken := self._open.get(id):
                 await broken.abandon()
-            session = await asyncio.to_thread(Session, self._world, id, self._on_durable)
+            session = await asyncio.to_thread(Session, self._world, id, self._observer)
         except OSError as error:
             raise storage_error(f"open the log of session {id!r}", error) from error
         self._open[id] = session
         self._idle[id] = None
         if session.state.start is None:
             session.append(session.start, in_turn=False)
-        if session.state.open_turn:
-            # The clients of a turn that was open when the log failed have been told that it failed.
-            self._on_open_turn(session, broken.problem if broken else None)
+        if broken:
+            session.was_interrupted = session.was_interrupted and broken.was_interrupted
+        self._observer.opened(session)
         return session
 
     def _create(self, id: str, first: FirstRecords) -> None:
@@ -127,17 +130,14 @@ class SessionCache:
 
     def _plan_eviction(self) -> None:
         if len(self._idle) > MAX_IDLE and not self._eviction:
-            self._eviction = asyncio.get_running_loop().call_later(LINGER_S, self._evict, list(self._idle)[:-MAX_IDLE])
+            self._eviction = asyncio.get_running_loop().call_later(
+                LINGER_S, self._evict_all, list(self._idle)[:-MAX_IDLE]
+            )
 
-    def _evict(self, ids: list[str]) -> None:
+    def _evict_all(self, ids: list[str]) -> None:
         self._eviction = None
-        for id in filter(self._idle.__contains__, ids):
-            session = self._open.get(id)
-            if id in self._locks or (session and (session.problem or not session.is_settled)):
-                continue  # a broken one is kept until its log has been cut back
-            del self._idle[id]
-            if session:
-                self._open.pop(id).close(Problem("internal", f"Session {id!r} was used after it was closed."))
+        for id in ids:
+            self.evict(id)
         self._plan_eviction()
 
     @asynccontextmanager

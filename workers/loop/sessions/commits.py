@@ -15,6 +15,7 @@ class Item(NamedTuple):
     record: AnyRecord
     line: bytes
     event: RecordEvent | None
+    prepare: Callable[[], None] | None = None  # must have returned before the line is written
 
 
 class Commits:
@@ -28,6 +29,7 @@ class Commits:
     ) -> None:
         self.writer = writer
         self.busy = self.stopped = False
+        self._stay_open = False
         self._on_durable = on_durable
         self._on_failure = on_failure
         self._waiting: list[Item] = []
@@ -36,6 +38,12 @@ class Commits:
     @property
     def is_settled(self) -> bool:
         return not self.busy and not self._waiting
+
+    def stay_open(self, stay: bool) -> None:
+        """Whether the log keeps its descriptor between two batches."""
+        self._stay_open = stay
+        if not (stay or self.busy or self.stopped):
+            self.writer.rest()
 
     def add(self, item: Item) -> None:
         self._straggler = self._straggler or asyncio.get_running_loop().call_later(STRAGGLER_S, self.start)
@@ -60,6 +68,7 @@ class Commits:
                 self.stopped = True
                 self._on_failure(error)
             else:
+                self.stay_open(self._stay_open)
                 self._on_durable(batch, loop.time() - started)
                 self.start()
 
@@ -67,7 +76,9 @@ class Commits:
 
     def _write(self, batch: list[Item]) -> None:
         run: list[bytes] = []
-        for record, line, _ in batch:
+        for record, line, _, prepare in batch:
+            if prepare:
+                prepare()
             if isinstance(record, Checkpoint):
                 self.writer.append(b"".join(run))
                 self.writer.roll(line)
@@ -76,3 +87,5 @@ class Commits:
                 run.append(line)
         if run:
             self.writer.append(b"".join(run))
+        if not self._stay_open:  # here and now, since many batches may end before the event loop hears of any
+            self.writer.rest()

@@ -26,7 +26,8 @@ class _Past:
                 self.end(r.End(outcome="done", stop_reason="end_turn"))
                 self._turn = self._turn + 1
                 self._open = True
-                self._add(replace(record, key="", run="", approval=None, backend=None, allowance=None, models=[]))
+                said = {name: getattr(record, name) for name in ("content", "speaker", "images", "sent_as")}
+                self._add(r.User(seq=record.seq, time=record.time, **said))
             case r.Summary():
                 self._close_calls()
                 covers = [self._moved[seq] for seq in record.covers if seq in self._moved]
@@ -54,6 +55,8 @@ class _Past:
             case r.End():
                 self.end(record)
             case r.Start() | r.Change() | r.Notice() | r.Miss() | r.Question() | r.Answer() | r.Dispatch():
+                pass
+            case r.Queued() | r.Withdrawn() | r.Park() | r.Wake():
                 pass
             case r.Cancel() | r.Resume() | r.Pardon() | r.Rewind() | r.Checkpoint():
                 pass

@@ -45,10 +45,12 @@ def event_of(session: str, state: State, record: r.AnyRecord) -> RecordEvent | N
                 revision=state.revision(session),
                 meter=meter(state) if turn.reported else None,
             )
-        case r.CallRecord() if turn and turn.reply and turn.reply.seq == record.reply:
-            call = turn.reply.calls[record.index] if 0 <= record.index < len(turn.reply.calls) else None
+        case r.CallRecord() if turn and turn.caller and turn.caller.seq == record.reply:
+            call = turn.caller.calls[record.index] if 0 <= record.index < len(turn.caller.calls) else None
             spent = isinstance(record, r.Result) and record.spent and turn.reported
             return Logged(cursor, record, call, meter(state) if spent else None)
+        case r.Check():
+            pass  # it is a reply that cost nothing
         case r.Reply() | r.Miss() | r.Summary() if turn and turn.reported:
             return Logged(cursor, record, meter=meter(state))
     return Logged(cursor, record)

@@ -33,10 +33,14 @@ class Follower:
         self._shown: dict[Lane, Shown] = {"text": cursor.text, "thought": cursor.thought}
         self._agrees: dict[Lane, Stream] = {}  # the stream that is known to begin with what was shown
 
-    async def follow_turn(self) -> Ended:
-        """To the next ending, which is returned and not sent: it is the final answer."""
+    async def follow_turn(self, key: str) -> Ended:
+        """Of the prompt with this key, to its ending, which is returned and not sent: it is the final answer."""
+        await self._wait_in_inbox(key)
+        first = self._session.state.keys.get(key, 0)
+        if self._seq < first:
+            self._seq = first - 1
         with self._counted():
-            ended = await self._follow("idle", one_turn=True)
+            ended = await self._follow("idle", first=first)
         if ended is None:
             message = f"The turn's ending is missing from the log of session {self._session.id!r}."
             raise PerdureError("storage", message, "Run `perdure sessions verify`.")
@@ -44,7 +48,15 @@ class Follower:
 
     async def follow(self, until: Until) -> None:
         with self._counted():
-            await self._follow(until, one_turn=False)
+            await self._follow(until, first=None)
+
+    async def _wait_in_inbox(self, key: str) -> None:
+        session = self._session
+        if queued := session.state.queued(key):
+            await session.synced()
+            if self._seq < queued.seq:
+                await self._tell(Logged(Cursor(), queued))
+            await session.until(lambda: not session.state.queued(key))
 
     @contextmanager
     def _counted(self) -> Iterator[None]:
@@ -55,22 +67,26 @@ class Follower:
         finally:
             self._session.followers -= 1
 
-    async def _follow(self, until: Until, *, one_turn: bool) -> Ended | None:
+    async def _follow(self, until: Until, *, first: int | None) -> Ended | None:
+        """`first` is the record that a prompt's key leads to, if only that prompt's turn is followed."""
         session = self._session
+        one_turn = first is not None
         while True:
             if self._seq < session.durable:
                 events, through = await self._next_events()
                 for event in events:
                     if one_turn and isinstance(event, Ended):
                         return event
-                    if one_turn or session.state.is_active(_record_of(event).turn):
+                    if isinstance(record := _record_of(event), r.Withdrawn) and record.seq == first:
+                        raise PerdureError("withdrawn", f"The prompt left the queue without a turn. {record.reason}")
+                    if one_turn or session.state.is_active(record.turn):
                         await self._tell(event)
                 self._seq = through
             elif until == "now":
                 return None
             elif said := self._streamed():
                 await self._send(said)
-            elif until == "idle" and not session.state.open_turn and session.durable == session.state.seq:
+            elif until == "idle" and not session.state.has_work and session.durable == session.state.seq:
                 return None
             else:
                 await session.changed()

@@ -8,9 +8,9 @@ import asyncio
 import logging
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -26,13 +26,14 @@ from ....protocol.session.state import VERSION
 from ....protocol.settings.redact import mask
 from ....protocol.store import codec
 from ....protocol.store.reader import Log
-from ....protocol.store.restore_note import backup_time
+from ....protocol.store.restore_note import last_restore
 from ....protocol.store.writer import Writer, store_blob
 from ..model.context import Prefix
 from ..model.interface import Fitted
 from ..world import World
 from .commits import Commits, Item
 from .events import event_of, replay
+from .marker import Marker
 from .spool import Spool, Stream
 
 R = TypeVar("R", bound=r.AnyRecord)
@@ -43,8 +44,15 @@ _WORKSPACE = re.compile(rb'"workspace":("(?:[^"\\\n]|\\.)*")')  # for a damaged 
 logger = logging.getLogger(__name__)
 
 
+class Observer(Protocol):
+    def opened(self, session: "Session") -> None: ...
+    def durable(self, session: "Session", record: r.AnyRecord) -> None: ...
+    def broken(self, session: "Session", problem: Problem) -> None:
+        """Its log could not be written. The session must be opened again."""
+
+
 class Session:
-    def __init__(self, world: World, id: str, on_durable: Callable[["Session", r.AnyRecord], None]) -> None:
+    def __init__(self, world: World, id: str, observer: Observer) -> None:
         """Reads the log and takes it over. It blocks, so call it off the event loop."""
         self.id = id
         self.log = Log(world.home, id, world.disk)
@@ -65,17 +73,19 @@ class Session:
         self.arriving: set[str] = set()  # the keys of requests that are on their way into the log
 
         self._world = world
-        self._on_durable = on_durable
-        self._last_in_turn = 0  # the `seq` that must be durable before the marker may go
+        self._observer = observer
+        self._last_marked = 0  # the `seq` that must be durable before the marker may go
         self._changed = asyncio.Event()
-        self._spool = Spool(world.disk, world.home.open_turns / id)
+        self.marker = Marker(world.disk, world.home, id, self.state.parked)
+        self._spool = Spool(world.disk, self.marker.path)
         turn = self.state.open_turn
-        self.stream = self._spool.recover(turn.round.streaming) if turn else None
-        self.backup_time = backup_time(self.log, turn.user.turn) if turn else None  # if the turn was restored
+        self.stream = self._spool.recover(turn.round.streaming) if turn and turn.round.streaming else None
+        self.was_interrupted = bool(turn and not turn.parked)  # by the death of a loop; false once that is logged
+        self.restore = last_restore(self.log) if self.state.has_work else None
         self._needs_new_segment = _is_older(scans[-1])
         self._commits = Commits(Writer(self.log, scans[-1]), self._publish, self._not_written)
-        if not turn:
-            self._spool.remove()
+        if not self.state.has_work:
+            self.marker.remove()
 
     @property
     def owner(self) -> Owner:
@@ -95,14 +105,13 @@ class Session:
         if isinstance(record, r.User):
             turn = self.state.turns + 1
         else:
+            in_turn = in_turn and not isinstance(record, r.Queued | r.Withdrawn)
             turn = self.state.turns if in_turn and self.state.open_turn else 0
-        if turn:
-            self._on_disk("mark the turn as open", self._spool.open)
-            self._last_in_turn = self.state.seq + 1
+        sync_marker = self._mark(record) if turn or isinstance(record, r.Queued | r.Withdrawn) else None
         record = replace(record, seq=self.state.seq + 1, time=round(self._world.now(), 3), turn=turn)
         record, line = sealed(record, self._world.secrets)
         apply(self.state, record)
-        self._commits.add(Item(record, line, event_of(self.id, self.state, record)))
+        self._commits.add(Item(record, line, event_of(self.id, self.state, record), sync_marker))
         return record
 
     def extend(self, records: Iterable[r.AnyRecord], *, in_turn: bool = True) -> None:
@@ -119,6 +128,11 @@ class Session:
         while self.durable < wanted:
             self._commits.start()
             await self.changed()
+
+    async def settled(self) -> None:
+        """Wait until the whole state is durable, also what is appended meanwhile."""
+        while self.durable < self.state.seq:
+            await self.synced()
 
     async def changed(self) -> None:
         """Wait for more text or more durable records."""
@@ -160,7 +174,7 @@ class Session:
         await self.until(lambda: key not in self.arriving)
         self.arriving.add(key)
         try:
-            yield key not in self.state.keys
+            yield key not in self.state.keys and not self.state.queued(key)
         finally:
             self.arriving.remove(key)
             self.wake()
@@ -175,19 +189,30 @@ class Session:
     async def store_pictures(self, pictures: list[Picture]) -> list[r.Image]:
         return [r.Image(await self.store(picture.data), picture.mime) for picture in pictures]
 
+    @contextmanager
+    def driven(self) -> Iterator[None]:
+        """Only while a turn runs does the session hold descriptors."""
+        self._commits.stay_open(True)
+        try:
+            yield
+        finally:
+            self._commits.stay_open(False)
+            with suppress(OSError):
+                self._spool.close()
+
     @property
     def is_settled(self) -> bool:
         return self._commits.is_settled
 
     @property
     def is_outdated(self) -> bool:
-        idle = self.is_settled and not self.problem and not self.state.open_turn
+        idle = self.is_settled and not self.problem and not self.state.has_work
         return idle and not self._commits.writer.is_current()
 
     def unmark(self) -> None:
-        """Remove the marker, unless a turn is open or its ending may yet be lost."""
-        if self._spool.is_open and not self.state.open_turn and self.durable >= self._last_in_turn:
-            self._spool.remove()
+        """Remove the marker, unless there is work left or the record that ended it may yet be lost."""
+        if self.marker.is_set and not self.problem and not self.state.has_work and self.durable >= self._last_marked:
+            self.marker.remove()
 
     def close(self, problem: Problem) -> None:
         assert not self._commits.busy
@@ -201,27 +226,44 @@ class Session:
             await self._changed.wait()
         await asyncio.to_thread(self._commits.writer.abandon)
 
+    def _mark(self, record: r.AnyRecord) -> Callable[[], None] | None:
+        """Returns the marker's sync, for work that no client would come back to after a power loss."""
+        self._on_disk("mark the turn as open", self.marker.set)
+        self._last_marked = self.state.seq + 1
+        turn = self.state.open_turn
+        user = turn.user if turn else record
+        alone = isinstance(user, r.User) and user.unattended
+        if self.marker.is_durable or not (alone or self.state.parked or isinstance(record, r.Queued | r.Park)):
+            return None
+        self.marker.is_durable = True
+        return self.marker.sync
+
     def _publish(self, batch: list[Item], seconds: float) -> None:
         self._world.metrics.synced(seconds)
-        for record, _, event in batch:
+        for record, _, event, _ in batch:
             self.durable = record.seq
             if event:
                 if len(self.recent) == RECENT:
                     self.recent_after = self.recent[0].cursor.seq
                 self.recent.append(event)
-            self._on_durable(self, record)
+            self._observer.durable(self, record)
         self.wake()
 
     def _not_written(self, error: OSError) -> None:
-        self._fail(storage_error(f"write the log in {self.log.folder}", error).problem)
+        self._break(storage_error(f"write the log in {self.log.folder}", error).problem)
 
     def _on_disk(self, what: str, action: Callable[..., None], *arguments: Any) -> None:
         try:
             action(*arguments)
         except OSError as error:
             failure = storage_error(what, error)
-            self._fail(failure.problem)
+            self._break(failure.problem)
             raise failure from error
+
+    def _break(self, problem: Problem) -> None:
+        if self.problem is None:
+            self._fail(problem)
+            self._observer.broken(self, problem)
 
     def _fail(self, problem: Problem) -> None:
         self.problem = self.problem or problem
@@ -232,9 +274,10 @@ class Session:
 
 
 def refuse_if_busy(session: Session) -> None:
-    if session.state.open_turn:
-        message = f"Session {session.id!r} is in the middle of turn {session.state.turns}."
-        hint = f"Wait for it, or use `perdure attach {session.id}`, `steer` or `cancel`."
+    if session.state.has_work:
+        busy = f"is in the middle of turn {session.state.turns}" if session.state.open_turn else "has queued prompts"
+        message = f"Session {session.id!r} {busy}."
+        hint = f"Wait for it, or use `perdure attach {session.id}`, `steer`, `cancel` or `run --queue`."
         raise PerdureError("session_busy", message, hint)
 
 

@@ -1,4 +1,4 @@
-"""The file that marks a session's turn as open, and holds the text of the reply that is streaming.
+"""The text of the reply that is streaming, kept in the session's marker.
 
 It is written and never synced. That outlasts any kill, and costs a streamed chunk one system call.
 """
@@ -42,21 +42,9 @@ class Spool:
         self._file: File | None = None
         self._request = 0  # whose text the file holds
 
-    @property
-    def is_open(self) -> bool:
-        return self._file is not None
-
-    def open(self) -> None:
-        if self._file is None:
-            try:
-                self._file = self._disk.open(self._path)
-            except FileNotFoundError:
-                self._disk.make_folder(self._path.parent)
-                self._file = self._disk.open(self._path)
-
     def write(self, request: int, lane: Lane, text: str) -> None:
         """An earlier request's text is in the log by the time that a later one streams."""
-        assert self._file
+        self._file = self._file or self._disk.open(self._path)
         if request != self._request:
             self._file.truncate(0)
             self._request = request
@@ -70,11 +58,6 @@ class Spool:
                 if written_for == request:
                     stream.add(lane, text)
         return stream
-
-    def remove(self) -> None:
-        self.close()
-        with suppress(OSError):  # a stale marker only makes the next loop look at this session
-            self._disk.remove(self._path)
 
     def close(self) -> None:
         file = self._file

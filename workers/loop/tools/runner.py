@@ -1,4 +1,4 @@
-"""The steps of a call: prepare it, wait for its permission, run it, or stop it.
+"""The steps of a call: prepare it, run it, or stop it.
 
 The `dispatch` record is synced before the call starts and names the epoch that it was sent to. Asking again in that
 epoch is safe, so a resumed turn simply asks again.
@@ -26,6 +26,7 @@ from .delegation import Delegation
 from .local import run_locally
 
 INTERRUPT_S = 20.0  # for a stopped call's outcome; after that it is unknown
+PROMPT_OUTCOME_S = 1.0  # a call that has finished gives its outcome sooner
 
 
 class CallRunner:
@@ -66,23 +67,17 @@ class CallRunner:
         else:
             session.extend(permissions.admit(session.state, turn, call, prepared, self._settings, self._world.now()))
 
-    async def await_answer(self, question: r.Question) -> None:
-        await self._session.synced()
-        try:
-            async with asyncio.timeout(question.expires - self._world.now()):
-                await self._session.until(lambda: not self._turn.is_asking(question.seq))
-        except TimeoutError:
-            self._session.extend(permissions.answer(self._turn, question.seq, "expired"))
-
     async def run(self, call: OpenCall) -> None:
         await self._session.synced()
         try:
-            record = await self._run(call)
+            if uses(call.call, Delegate):
+                await self._delegation.follow(self._session, self._turn, call, self._settings)
+            else:
+                self._session.append(await self._run(call))
         except PerdureError as error:
             if error.problem.type == "storage":
                 raise
-            record = calls.failed(call, error.problem)
-        self._session.append(record)
+            self._session.append(calls.failed(call, error.problem))
 
     async def stop(self, call: OpenCall, *, wait: bool) -> None:
         await self._session.synced()
@@ -93,22 +88,34 @@ class CallRunner:
             record = calls.result_of(call, "unknown", UNKNOWN)
         self._session.append(record)
 
-    async def _run(self, call: OpenCall) -> r.Result | r.Question:
-        """A question is a child session's, put to this session's clients."""
+    async def is_still_running(self) -> bool:
+        """Whether the turn is only waiting for a machine or a server. An outcome stays there, to be asked for again."""
+        try:
+            async with asyncio.timeout(PROMPT_OUTCOME_S):
+                for call in self._turn.open_calls:
+                    if call.dispatch and call.dispatch.epoch:
+                        await self._execute(call)
+        except TimeoutError:
+            return True
+        except PerdureError:
+            pass  # `run` meets it again
+        return False
+
+    async def _execute(self, call: OpenCall) -> Outcome:
         assert call.dispatch
-        invocation = self._invocation(call)
+        request = Execute(self._session.owner, self._invocation(call), call.dispatch.epoch)
+        return await self._world.vm.call(request, Outcome)
+
+    async def _run(self, call: OpenCall) -> r.Result:
         if calls.needs_preparing(call):
-            request = Execute(self._session.owner, invocation, call.dispatch.epoch)
-            return await self._result(call, await self._world.vm.call(request, Outcome))
+            return await self._result(call, await self._execute(call))
+        invocation = self._invocation(call)
         if TOOLS[invocation.name].runner == "memory":
             return await self._result(call, await self._world.memory.call(Consult(invocation), Outcome))
-        arguments = typed(invocation.name, invocation.arguments)
-        if isinstance(arguments, Delegate):
-            return await self._delegation.run(self._session, self._turn, call, arguments.task, self._settings)
-        done = run_locally(arguments, self._session.state)
+        done = run_locally(typed(invocation.name, invocation.arguments), self._session.state)
         return replace(calls.result_of(call, "ok", done.text), plan=done.plan)
 
-    async def _stop(self, call: OpenCall, *, wait: bool) -> r.Result | r.Question:
+    async def _stop(self, call: OpenCall, *, wait: bool) -> r.Result:
         assert call.dispatch
         if uses(call.call, Delegate):
             return await self._delegation.stop(self._session, call)
@@ -123,14 +130,20 @@ class CallRunner:
         return calls.result_of(call, "unknown", UNKNOWN)
 
     async def _result(self, call: OpenCall, outcome: Outcome) -> r.Result:
-        """What is too large for the record goes into blobs."""
+        """What is too large for the record goes into blobs. If the disk has no room for those, the rest is kept."""
         session = self._session
         secrets = self._world.secrets
-        images = await session.store_pictures(outcome.pictures)
         whole = mask(outcome.text, secrets)  # before a cut could leave half of a secret
         text = fit(whole, calls.result_room(session.state, self._turn))
         overflow = outcome.overflow or (b"" if text is whole else whole.encode())
-        blob = await session.store(mask_bytes(overflow, secrets)) if overflow else ""
+        images: list[r.Image] = []
+        blob = ""
+        try:
+            images = await session.store_pictures(outcome.pictures)
+            blob = await session.store(mask_bytes(overflow, secrets)) if overflow else ""
+        except PerdureError as error:
+            session.append(r.Notice(text=f"Not all of the output of {call.call.name} is kept. {error.problem.message}"))
+            text += "\n[An image was left out: it could not be stored.]" * (len(outcome.pictures) - len(images))
         result = calls.result_of(call, outcome.status, text)
         return replace(result, images=images, blob=blob, diff=outcome.diff, facts=outcome.facts)
 

@@ -7,7 +7,7 @@ from typing import Any
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.session.records import Call, Damage, Dispatch, End, Entry, Reply, Result, User
-from ....protocol.session.tools import TOOLS, arguments_of
+from ....protocol.session.tools import CHECK, TOOLS, arguments_of
 from ....protocol.store.reader import Log
 from ....protocol.text import clip
 from ....protocol.views.calls import CallPairing
@@ -66,6 +66,8 @@ class Tail:
             self.outcome = entry.outcome
         elif isinstance(entry, Reply) and entry.request and entry.text.strip():
             return {"kind": "note", "by": self.session, "turn": entry.turn, "text": entry.text}
+        elif isinstance(entry, Result) and paired and paired.is_check and paired.dispatch:
+            return entry.facts | self._line(paired.call, entry, entry.status) | {"kind": CHECK}
         elif isinstance(entry, Result) and paired and paired.reply.request:
             return entry.facts | self._line(paired.call, entry, entry.status)
         return None

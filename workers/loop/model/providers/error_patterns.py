@@ -188,4 +188,5 @@ OUTPUT = (
     r"range of max_tokens \D{0,12}\d+, ?(\d+)",
 )
 DELAY = r'(?:(?:try again|retry) (?:in|after) |"retrydelay":")((?:\d+(?:\.\d+)? ?(?:ms|h|m|s))+)'
+REGAINED = r"regain access on (\d{4}-\d\d-\d\d at \d\d:\d\d) utc"  # Anthropic's limits on spending
 UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}

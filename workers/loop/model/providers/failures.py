@@ -7,19 +7,34 @@ a 200. So the first row of `PATTERNS` that matches the body decides, and the sta
 import re
 import time
 from collections.abc import Mapping
-from datetime import UTC
+from contextlib import suppress
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 from .....protocol.errors import Problem
 from .....protocol.text import one_line, well_formed
 from ..interface import ModelError
-from .error_patterns import BY_STATUS, DELAY, INPUT, KINDS, OUTPUT, PATTERNS, REJECTED, STATUS, UNITS_S, WINDOW, Kind
+from .error_patterns import (
+    BY_STATUS,
+    DELAY,
+    INPUT,
+    KINDS,
+    OUTPUT,
+    PATTERNS,
+    REGAINED,
+    REJECTED,
+    STATUS,
+    UNITS_S,
+    WINDOW,
+    Kind,
+)
 from .loose_json import count, dumps, loads, mapping, mappings, storable, string
 
 QUOTE_CHARS = 1000
 MAX_ERROR_BYTES = 64 * 1024
 MAX_WAIT_S = 7 * 86400.0
+MAX_RESET_S = 366 * 86400.0
 MIN_OUTPUT_TOKENS = 256  # where less room is left for the reply, it is the input that must shrink
 
 _SEARCHED_CHARS = 4096
@@ -34,6 +49,8 @@ def classify(status: int, body: Any, headers: Mapping[str, str] | None = None) -
     wait_s = _retry_after(headers or {}, text)
     kind, limit = _with_limit(_kind(_intended_status(status, error, text), text, wait_s), text)
     cause, type, what, hint = KINDS[kind]
+    if kind == "quota":
+        wait_s = max(wait_s, _reset_s(error, headers or {}, text))
     where = "" if status == 200 else f" (HTTP {status})"
     said = quote(message) or "it gave no reason"
     problem = Problem(type, f"{what}{where}: {said}{'.' if said[-1].isalnum() else ''}", hint)
@@ -155,6 +172,17 @@ def _retry_after(headers: Mapping[str, str], text: str) -> float:
     if delay := re.search(DELAY, text):
         waits.append(sum(float(n) * UNITS_S[unit] for n, unit in re.findall(r"([\d.]+) ?(ms|h|m|s)", delay[1])))
     return min(max(0.0, *waits), MAX_WAIT_S)
+
+
+def _reset_s(error: dict[str, Any], headers: Mapping[str, str], text: str) -> float:
+    """How long until a quota is renewed, or 0 if that is not known. OpenRouter names the millisecond."""
+    passed_on = mapping(mapping(error.get("metadata")).get("headers"))
+    stamp = str(headers.get("X-RateLimit-Reset") or passed_on.get("X-RateLimit-Reset"))
+    at = int(stamp) / 1000 if re.fullmatch("[0-9]{13}", stamp) else 0.0
+    if regained := re.search(REGAINED, text):
+        with suppress(ValueError):
+            at = datetime.strptime(regained[1], "%Y-%m-%d at %H:%M").replace(tzinfo=UTC).timestamp()
+    return min(max(0.0, at - time.time()), MAX_RESET_S)
 
 
 def _seconds(value: str) -> float:

@@ -19,6 +19,8 @@ from .failures import quote
 COMMAND_S = 30.0
 MAX_SECRETS = 32  # the newest; a key that was replaced this often has long expired
 
+_SOURCES = ("api_key", "api_key_file", "api_key_command")
+
 
 class Key:
     """Read at first use and kept until it is forgotten. Requests that come together share one reading."""
@@ -29,6 +31,11 @@ class Key:
         self._environ = environ
         self._command_s = command_s
         self._reading: asyncio.Task[str | Problem] | None = None
+
+    @property
+    def source(self) -> str | None:
+        """The setting that gives it."""
+        return next((name for name in _SOURCES if getattr(self._config, name)), None)
 
     def forget(self) -> None:
         if self._reading and self._reading.done():
@@ -43,13 +50,12 @@ class Key:
         key = reading.result() if reading.done() else await asyncio.shield(reading)
         if isinstance(key, Problem):
             self.forget()
-            raise ModelError("auth", key)
+            raise ModelError("auth", key, missing_key="unreadable")
         return key
 
     async def _read(self) -> str | Problem:
         config = self._config
-        source = next((name for name in ("api_key", "api_key_file", "api_key_command") if getattr(config, name)), None)
-        if source is None:
+        if (source := self.source) is None:
             return ""
         try:
             if source == "api_key":

@@ -43,6 +43,7 @@ class RemoteModel:
             raise PerdureError("no_model", "No provider is configured, and the local model is not installed.", hint)
         route = Route.to(config.base_url)
         self.identity = f"{self.name} at {route.origin}"
+        self.longest_reply = config.max_output_tokens
         self.quirks: list[str] = []
         self._format = _FORMATS["anthropic" if config.provider == "anthropic" else config.api](config, route.origin)
         self._origin = route.origin
@@ -118,6 +119,8 @@ class RemoteModel:
                     error.problem = replace(error.problem, hint=f"Check `{field}` in `model.body`.")
             elif error.problem.type == "model_not_found":
                 error.problem = await self._with_advice(error.problem)
+            elif error.cause == "auth" and not (self._key.source or self.config.headers):
+                error.missing_key = "unset"
             raise
         self.quirks += [name for name in quirks if name not in self.quirks]
         return completion
@@ -163,7 +166,7 @@ class RemoteModel:
             heard = now if status else heard
             if now > min(heard + STARTING_S, began + LOADING_S):
                 message = f"The local model's server was not ready after {now - began:.0f} s."
-                raise ModelError("permanent", Problem("model_unreachable", message, "See `perdure logs` for why."))
+                raise ModelError("starting", Problem("model_unreachable", message, "See `perdure logs` for why."))
             await asyncio.sleep(0.1)
 
     async def _find_window(self) -> None:

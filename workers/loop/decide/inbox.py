@@ -1,0 +1,32 @@
+"""What becomes of a prompt that cannot begin a turn at once. It is logged, and the oldest is the next to begin."""
+
+from msgspec.structs import replace
+
+from ....protocol.errors import PerdureError
+from ....protocol.messages.loop import MAX_QUEUED, MAX_QUEUED_CHARACTERS
+from ....protocol.session import records as r
+from ....protocol.session.state import State
+
+BY_HAND = "It was taken back."
+
+
+def enqueue(session: str, state: State, prompt: r.User) -> r.Queued:
+    hint = f"Wait for some of them, or withdraw some: `perdure queue list {session}`."
+    if len(state.inbox) >= MAX_QUEUED:
+        raise PerdureError("overloaded", f"Session {session!r} already has {MAX_QUEUED} queued prompts.", hint)
+    if sum(len(queued.prompt.content) for queued in state.inbox) + len(prompt.content) > MAX_QUEUED_CHARACTERS:
+        message = f"The queued prompts of session {session!r} would pass {MAX_QUEUED_CHARACTERS} characters."
+        raise PerdureError("overloaded", message, hint)
+    return r.Queued(prompt=prompt)
+
+
+def next_prompt(state: State) -> r.User:
+    oldest = state.inbox[0]
+    return replace(oldest.prompt, queued=oldest.seq)
+
+
+def withdraw(session: str, state: State, number: int, key: str) -> r.Withdrawn:
+    if all(queued.seq != number for queued in state.inbox):
+        message = f"Session {session!r} has no queued prompt {number}. It may have begun, or been withdrawn."
+        raise PerdureError("not_queued", message, f"See `perdure queue list {session}`.")
+    return r.Withdrawn(queued=number, reason=BY_HAND, key=key)

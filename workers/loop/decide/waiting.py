@@ -1,0 +1,76 @@
+"""How a turn begins and ends a wait. Whatever it waits for, it parks: one record says so, and one record ends it.
+
+Nothing here asks whether the time has come. The scheduler knows that, by a clock that does not jump.
+"""
+
+from ....protocol.errors import Problem
+from ....protocol.session import records as r
+from ....protocol.session.state import OpenCall, Turn
+from ....protocol.session.tools import Wait, arguments_of
+from ....protocol.text import span
+from ....protocol.views.wording import brief, describe_call
+from . import permissions
+from .calls import result_of
+
+MAX_WAIT_S = 30 * 86400
+
+
+def for_time(turn: Turn, call: OpenCall, now: float) -> r.Park | r.Result:
+    """For a call of `wait` that has its dispatch."""
+    assert call.dispatch
+    seconds = arguments_of(call.call)["seconds"]
+    if not 0 < seconds <= MAX_WAIT_S:
+        message = f"{Wait.tool_name} takes more than 0 and at most {MAX_WAIT_S} seconds, not {seconds:g}."
+        return result_of(call, "error", f"{message}\nNo time has passed.")
+    if turn.unread:
+        return _cut_short(call, now, "a message arrived")
+    return _park("time", call.dispatch.time, call.dispatch.time + seconds, now)
+
+
+def for_answer(question: r.Question, now: float, child: str = "") -> r.Park:
+    return _park("permission", question.time, question.expires, now, describe_call(question.about), child)
+
+
+def for_model(turn: Turn, miss: r.Miss, now: float) -> r.Park:
+    awaits: r.Awaited = "key" if miss.remedy == "wait_for_key" else "model"
+    since = turn.round.outage.since if turn.round.outage else miss.time
+    until = miss.retry_at and min(miss.retry_at, now + miss.retry_at - miss.time)
+    return r.Park(awaits=awaits, since=since, until=round(until, 3), about=brief(miss.problem.message))
+
+
+def for_settings(problem: Problem, now: float) -> r.Park:
+    """This stack has no model at all, as when it was started from a shell without the variables that name one."""
+    return r.Park(awaits="key", since=round(now, 3), about=brief(problem.message))
+
+
+def for_child(call: OpenCall, child: str) -> r.Park:
+    assert call.dispatch
+    return r.Park(awaits="child", since=call.dispatch.time, child=child)
+
+
+def is_interrupted(turn: Turn) -> bool:
+    """Whether a parked turn has a reason to go on that its log already holds."""
+    return bool(turn.parked and turn.parked.awaits == "time" and turn.unread)
+
+
+def end(turn: Turn, now: float, *, early: bool = False) -> list[r.AnyRecord]:
+    """What is logged when a parked turn's time has come, or `early` when a person will not wait for it."""
+    assert turn.parked
+    if turn.parked.awaits == "permission" and turn.open_question:
+        return permissions.answer(turn, turn.open_question.seq, "expired")
+    if turn.parked.awaits != "time" or not turn.open_calls:
+        return [r.Wake(early=early)]
+    call = next((call for call in turn.open_calls if call.dispatch), turn.open_calls[0])
+    if early:
+        return [_cut_short(call, now, "the user ended it")]
+    return [result_of(call, "ok", f"Waited {span(round(max(now, turn.parked.until) - turn.parked.since))}.")]
+
+
+def _cut_short(call: OpenCall, now: float, why: str) -> r.Result:
+    waited_s = now - call.dispatch.time if call.dispatch else 0
+    return result_of(call, "ok", f"The wait ended early, after {span(waited_s)}: {why}.")
+
+
+def _park(awaits: r.Awaited, since: float, until: float, now: float, about: str = "", child: str = "") -> r.Park:
+    """If the clock has been set back since, the wait still gets no more than its length."""
+    return r.Park(awaits=awaits, since=since, until=round(min(until, now + until - since), 3), about=about, child=child)
