@@ -29,6 +29,7 @@ LAYERS = {
     **{f"workers.{name}": WORKER for name in ("__init__", "runtime", "server", "loop", "memory", "vm", "transport")},
     "workers.vm.guest": "",
     "supervisor": f"{STORE} protocol.__init__",
+    "supervisor.standby": f"{STORE} protocol.client.stack protocol.__init__",
     "supervisor.workload": f"{STORE} supervisor.ops.local",
     "supervisor.ops": f"{VIEWS} protocol.client supervisor.orphans supervisor.child",
     "cli": "protocol supervisor",

@@ -41,5 +41,10 @@ def storage_error(what: str, error: OSError) -> PerdureError:
     )
 
 
+def unwritable_home(path: object, error: OSError) -> PerdureError:
+    message = f"Could not create {path}: {error.strerror or error}."
+    return PerdureError("storage", message, "Set PERDURE_HOME to a folder that you can write.")
+
+
 def no_such_session(session: str) -> PerdureError:
     return PerdureError("no_such_session", f"There is no session {session!r}.", "See `perdure sessions list`.")

@@ -8,12 +8,16 @@ import fcntl
 import os
 from pathlib import Path
 
+from .errors import unwritable_home
 from .system import lock_holder, share_lock
 
 
 def take(path: Path, *, shared: bool = False, wait: bool = False) -> int | None:
     """Hold the lock until the returned descriptor is closed; None if another process has it."""
-    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise unwritable_home(path, error) from error
     try:
         if shared:
             share_lock(fd, wait=wait)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from .errors import PerdureError
+from .errors import PerdureError, unwritable_home
 
 WORKERS = ("loop", "memory", "vm", "transport")
 
@@ -77,8 +77,7 @@ class Home:
             for folder in (self.root, self.sessions, self.memory, self.machines, self.logs, self.run):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            message = f"Could not create {error.filename}: {error.strerror}."
-            raise PerdureError("storage", message, "Set PERDURE_HOME to a folder that you can write.") from error
+            raise unwritable_home(error.filename, error) from error
 
     def session(self, session: str) -> Path:
         return self.sessions / check_name(session)

@@ -6,6 +6,7 @@ import resource
 import signal
 import struct
 import sys
+import termios
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -27,8 +28,18 @@ def adopt_orphans() -> None:
 
 
 def die_with_parent() -> None:
-    """Elsewhere a worker ends when its control socket closes, which a hung one does not notice."""
+    """Elsewhere the zygote ends when its socket closes, and a model's server stays."""
     _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
+
+def thaw_when_parent_dies() -> None:
+    """So that a process which was stopped gets to notice."""
+    _prctl(_PR_SET_PDEATHSIG, int(signal.SIGCONT))
+
+
+def unread_bytes(socket: int) -> int:
+    """What was sent on a Unix socket and has not been read. Elsewhere it is 0, so a frozen reader goes unnoticed."""
+    return int.from_bytes(fcntl.ioctl(socket, termios.TIOCOUTQ, bytes(4)), sys.byteorder) if LINUX else 0
 
 
 def set_process_name(name: str) -> None:

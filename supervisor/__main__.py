@@ -1,4 +1,4 @@
-"""`python -m perdure.supervisor HOME MODE [--reload]`: a detached supervisor, as a client starts it.
+"""`python -m perdure.supervisor HOME MODE [--reload] [--revive]`: a detached supervisor, as a client starts it.
 
 Its stderr closes once it listens, or once it has found another in its place. A problem is printed there as JSON.
 """
@@ -13,18 +13,21 @@ import msgspec
 from ..protocol import locks, system
 from ..protocol.errors import PerdureError
 from ..protocol.paths import Home
+from ..protocol.store import last_start
 from ..protocol.wire.control import Mode
 from .core import Supervisor
 
 
-def main(home: Home, mode: Mode, reload: bool) -> None:
+def main(home: Home, mode: Mode, reload: bool, revive: bool) -> None:
     if os.fork():
         os._exit(0)  # no child of the client, which an editor may kill with all its descendants
     system.set_process_name("perdure")
-    if locks.take(home.lock("supervisor")) is None:
-        return
     try:
-        supervisor = Supervisor(home, mode, reload=reload)
+        if locks.take(home.lock("supervisor")) is None:
+            return
+        if revive and last_start.load(home) is None:
+            return  # `perdure down` came while this was starting
+        supervisor = Supervisor(home, mode, reload=reload, stands_in=revive)
     except PerdureError as error:
         sys.stderr.buffer.write(msgspec.json.encode(error.problem))
         return
@@ -33,6 +36,6 @@ def main(home: Home, mode: Mode, reload: bool) -> None:
 
 
 if __name__ == "__main__":
-    main(Home(Path(sys.argv[1])), cast(Mode, sys.argv[2]), "--reload" in sys.argv[3:])
+    main(Home(Path(sys.argv[1])), cast(Mode, sys.argv[2]), "--reload" in sys.argv[3:], "--revive" in sys.argv[3:])
     sys.stderr.flush()
     os._exit(0)  # without waiting for the thread that watches files

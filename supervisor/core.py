@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..protocol import locks, system
-from ..protocol.errors import PerdureError, Problem
+from ..protocol.errors import PerdureError, Problem, unwritable_home
 from ..protocol.paths import Home, socket_address
 from ..protocol.settings import Settings, config
 from ..protocol.store import last_start
@@ -17,7 +17,7 @@ from ..protocol.wire import control
 from . import file_watch, workload
 from .children import Children
 from .log_writer import LogWriter
-from .orphans import end_everything
+from .orphans import end_everything, end_stray_workers
 from .pipes import Pipes
 from .systemd import Notifier
 
@@ -29,7 +29,13 @@ class Supervisor:
     """Its process must hold the home's supervisor lock. Settings come from config.toml and its own environment."""
 
     def __init__(
-        self, home: Home, mode: control.Mode, *, reload: bool = False, echo: Callable[[Line], None] | None = None
+        self,
+        home: Home,
+        mode: control.Mode,
+        *,
+        reload: bool = False,
+        echo: Callable[[Line], None] | None = None,
+        stands_in: bool = False,
     ) -> None:
         self._home = home
         self._mode = mode
@@ -44,7 +50,8 @@ class Supervisor:
         self._children = Children(home, self._pipes, self._log, self._settings, workload.FORKED)
         self._listener = self._listen()
         self._watching = False
-        last_start.save(home, mode, os.environ)
+        self._follows_a_crash = last_start.load(home) is not None
+        last_start.save(home, mode, os.environ, stands_in=stands_in)
 
     def run(self) -> None:
         """Returns after a deliberate stop, with no process left."""
@@ -52,6 +59,9 @@ class Supervisor:
         self._take_signals()
         self._children.run_due()  # starts the zygote, whose imports are most of a cold start
         self._log.say("info", f"starting in {self._home.root} ({self._mode})")
+        if self._follows_a_crash:
+            self._log.say("error", "the last supervisor died or froze, or the host went down; this one replaces it")
+        end_stray_workers(self._home)
         self._apply(self._settings)
         try:
             while self._run_once():
@@ -86,9 +96,12 @@ class Supervisor:
 
     def _listen(self) -> socket.socket:
         path = self._home.socket("supervisor")
-        path.unlink(missing_ok=True)
         listener = socket.socket(socket.AF_UNIX)
-        listener.bind(socket_address(path))
+        try:
+            path.unlink(missing_ok=True)
+            listener.bind(socket_address(path))
+        except OSError as error:
+            raise unwritable_home(path, error) from error
         listener.listen(1024)
         listener.setblocking(False)
         self._pipes.watch(listener.fileno(), self._accept)

@@ -6,8 +6,8 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 
-from ..protocol import system
-from ..protocol.paths import Home
+from ..protocol import locks, system
+from ..protocol.paths import WORKERS, Home
 
 GRACE_S = 2.0
 MAX_SWEEPS = 100  # against a process that forks as fast as it is killed
@@ -22,13 +22,21 @@ def reap_orphans(home: Home, living: Collection[int | None]) -> int:
     return len(orphans)
 
 
+def end_stray_workers(home: Home) -> None:
+    """Those of a dead supervisor that are too hung to have noticed, and would keep their roles' locks."""
+    _signal([pid for role in WORKERS if (pid := locks.holder(home.lock(role)))], signal.SIGKILL)
+
+
 def end_everything(home: Home) -> None:
-    """With no worker left: guests are asked first, so that they can put their machines away."""
+    """With no supervised worker left: guests are asked first, so that they can put their machines away."""
+    end_stray_workers(home)
     guests = _guests(home)
     family = _with_descendants(guests)
     _signal(guests, signal.SIGTERM)
     _signal(family, signal.SIGCONT)
     deadline = time.monotonic() + GRACE_S
+    while any(locks.holder(home.lock(role)) for role in (*WORKERS, "standby")) and time.monotonic() < deadline:
+        time.sleep(0.01)  # a standby leaves as soon as it sees that the stack was stopped on purpose
     # psutil's `wait_procs` would wait the whole time for a zombie that its parent has not reaped.
     while guests and set(guests) & set(_guests(home)) and time.monotonic() < deadline:
         time.sleep(0.01)

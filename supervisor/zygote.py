@@ -11,6 +11,7 @@ import socket
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,7 +23,7 @@ RUNTIME = "perdure.workers.runtime"
 
 
 def main(home: Home, supervisor: int, requests: socket.socket) -> None:
-    _bind_to(supervisor, "zygote")
+    _bind_to(supervisor, "zygote", system.die_with_parent)
     gc.disable()
     importlib.import_module(RUNTIME).preload()
     system.tighten_heap()
@@ -50,7 +51,7 @@ def _fork_again(role: str, home: Home, supervisor: int, channel: int, output: in
             os.close(output)
             os.set_inheritable(channel, False)
             os.write(channel, control.encode(control.Born(os.getpid())))
-            _bind_to(supervisor, role)
+            _bind_to(supervisor, role, system.thaw_when_parent_dies)
             importlib.import_module(RUNTIME).main(role, home, socket.socket(fileno=channel))
     except BaseException:
         traceback.print_exc()
@@ -58,13 +59,13 @@ def _fork_again(role: str, home: Home, supervisor: int, channel: int, output: in
     os._exit(0)
 
 
-def _bind_to(supervisor: int, name: str) -> None:
+def _bind_to(supervisor: int, name: str, bind: Callable[[], None]) -> None:
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     system.set_process_name(f"perdure-{name}")
     while system.LINUX and os.getppid() != supervisor:
         os.kill(supervisor, 0)  # raises if it has died
         time.sleep(0.0002)
-    system.die_with_parent()
+    bind()
     os.kill(supervisor, 0)
 
 

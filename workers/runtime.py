@@ -1,4 +1,5 @@
 """What every worker does around its own job: lock its role, bind, report ready, ping, and die of any bug.
+It watches the supervisor as the supervisor watches it, and sees that a dead or frozen one is replaced.
 
 A worker is a module `perdure.workers.<role>.service` with an async context manager `serve(worker)`, which recovers
 what it must, yields its handlers, and winds down when the supervisor asks.
@@ -22,12 +23,16 @@ from ..protocol import locks, system
 from ..protocol.errors import PerdureError
 from ..protocol.paths import WORKERS, Home
 from ..protocol.settings import Settings
+from ..protocol.store import last_start
 from ..protocol.wire import control
 from ..protocol.wire.peer import Peer
 from ..protocol.wire.sockets import Router
 from .server import Server
 
+STANDBY = "perdure.supervisor.standby"
 PINGS_PER_HANG = 4
+MIN_FROZEN_S = 2.0  # whatever `supervisor.hang_s` is: the supervisor writes its log and reads /proc between pings
+STANDBY_APART_S = 0.4
 MAX_CONTROL_BYTES = 16 * 1024 * 1024
 
 T = TypeVar("T")
@@ -107,6 +112,7 @@ def main(role: str, home: Home, supervisor: socket.socket) -> NoReturn:
 
 async def _run(role: str, home: Home, supervisor: socket.socket) -> None:
     loop = asyncio.get_running_loop()
+    parent = os.getppid()  # the supervisor has adopted this process
     loop.set_exception_handler(_on_stray_error)
     reader, writer = await asyncio.open_unix_connection(sock=supervisor, limit=MAX_CONTROL_BYTES)
     first = control.decode(await reader.readline())
@@ -116,31 +122,60 @@ async def _run(role: str, home: Home, supervisor: socket.socket) -> None:
     async with _service(role).serve(worker) as handlers:
         router: Router = Router(home.socket(role), loop, lambda caller, frame: server.received(caller, frame))
         server = Server(handlers, router.send, worker.spawn)
-        worker.spawn(_ping(worker, writer))
+        worker.spawn(_ping(worker, writer, parent))
         loop.add_signal_handler(signal.SIGTERM, reader.feed_data, control.encode(control.Stop(control.DRAIN_S)))
-        await _listen_to_supervisor(worker, reader)
+        if not await _listen_to_supervisor(worker, reader):
+            _stand_by(role, home)
 
 
-async def _ping(worker: Worker, supervisor: asyncio.StreamWriter) -> None:
-    while True:
-        if not supervisor.transport.get_write_buffer_size():
-            supervisor.write(control.encode(control.Ping()))
-        await asyncio.sleep(worker.settings.supervisor.hang_s / PINGS_PER_HANG)
+async def _ping(worker: Worker, supervisor: asyncio.StreamWriter, pid: int) -> None:
+    """The waits are added up, and no clock is read, so that a pause of the whole host is held against nobody."""
+    ignored_s = 0.0
+    while not supervisor.is_closing():
+        hang_s = worker.settings.supervisor.hang_s
+        if not system.unread_bytes(supervisor.get_extra_info("socket").fileno()):
+            ignored_s = 0.0
+            if not supervisor.transport.get_write_buffer_size():
+                supervisor.write(control.encode(control.Ping()))
+        elif ignored_s >= max(hang_s, MIN_FROZEN_S) and _is_ours_to_replace(worker.home):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        await asyncio.sleep(hang_s / PINGS_PER_HANG)
+        ignored_s += hang_s / PINGS_PER_HANG
 
 
-async def _listen_to_supervisor(worker: Worker, supervisor: asyncio.StreamReader) -> None:
-    while line := await supervisor.readline():
-        match control.decode(line):
-            case control.Apply(settings):
-                worker.settings = settings
-                for callback in worker.on_settings:
-                    callback()
-            case control.Stop(drain_s):
-                worker.drain_s = drain_s
-                return
-            case _:
-                pass  # from a version that knows more
-    os._exit(1)  # the supervisor is gone, and its successor will want this role's lock
+async def _listen_to_supervisor(worker: Worker, supervisor: asyncio.StreamReader) -> bool:
+    """True when it asks the worker to stop, and False if it has gone."""
+    with suppress(ConnectionError):
+        while line := await supervisor.readline():
+            match control.decode(line):
+                case control.Apply(settings):
+                    worker.settings = settings
+                    for callback in worker.on_settings:
+                        callback()
+                case control.Stop(drain_s):
+                    worker.drain_s = drain_s
+                    return True
+                case _:
+                    pass  # from a version that knows more
+    return False
+
+
+def _is_ours_to_replace(home: Home) -> bool:
+    """Not after `perdure down`, and not under a service manager."""
+    started = last_start.load(home)
+    return started is not None and started.mode != "service"
+
+
+def _stand_by(role: str, home: Home) -> NoReturn:
+    """To its clients this is a death like any other: `exec` closes every socket, and gives up the role's lock."""
+    with suppress(OSError, PerdureError):
+        if _is_ours_to_replace(home) and (presence := locks.take(home.lock("standby"), shared=True)) is not None:
+            os.set_inheritable(presence, True)
+            del os.environ[system.OWNER]
+            delay_s = WORKERS.index(role) * STANDBY_APART_S
+            os.execv(sys.executable, [sys.executable, "-Pm", STANDBY, str(home.root), str(delay_s)])
+    os._exit(1)
 
 
 def _on_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

@@ -172,7 +172,7 @@ class AsyncPerdure:
 
     def _connect(self, worker: str) -> None:
         with self._joining:
-            self.stack.connect(worker)
+            self.stack.reach(worker)
             self._joined = True
 
 

@@ -4,8 +4,8 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from ..wire.control import Mode, Status, WorkerStatus
 
 PATIENCE_S = 60.0  # for a worker to answer, or for a service manager to start the stack
 SAME_WAIT_S = 10.0  # after a longer pause between two calls of `tend`, a client waits for something else
+STANDBY_S = 3.0  # what is left of a crashed stack has its keys, so it gets this long to bring it back
 LOAD_S = 30.0
 HEALTH_S = 0.2
 POLL_S = 0.01
@@ -65,11 +66,14 @@ class Stack:
 
     def connect(self, *workers: str) -> Status:
         """Start the stack if need be, and count as its client until `leave`, or the end of this process."""
-        self.home.create()
-        if self._presence is None:
-            self._presence = locks.take(self.home.lock("clients"), shared=True, wait=True)
+        self._arrive()
         status = self.status()
         return status if status and not status.leaving else self._start("on_demand", workers or ["loop"])
+
+    def reach(self, worker: str) -> None:
+        """`connect`, for a client that needs only the worker, and can do without an answer from the supervisor."""
+        with self._despite_a_frozen_supervisor(worker):
+            self.connect(worker)
 
     def leave(self) -> None:
         """Stop counting as a client."""
@@ -82,8 +86,10 @@ class Stack:
         crashed = last_start.load(self.home) if self.supervisor() is None else None
         if crashed and crashed.mode == "on_demand" and self._presence is None:
             self._drop_saved_if_free()
-        self._make_way(say, confirm)
-        different = self._differences(self.connect(worker, "model"), say)
+        different = ["tools.approval", "machine.backend"]  # unless the supervisor says that they are the same
+        with self._despite_a_frozen_supervisor(worker):
+            self._make_way(say, confirm)
+            different = self._differences(self.connect(worker, "model"), say)
         return Terms(
             self.settings.tools.approval if "tools.approval" in different else None,
             self.settings.machine.backend if "machine.backend" in different else None,
@@ -108,8 +114,32 @@ class Stack:
             self._unheard_since = None
             hint = "An open turn goes on at the next start; `perdure attach` joins it."
             raise PerdureError("stack_down", "The stack was stopped by `perdure down`.", hint)
-        if crashed.mode != "service":
-            self._spawn(crashed.mode, crashed.restore(self.environ))
+        if crashed.mode != "service" and not self._leaves_it_to_standby(self._unheard_since):
+            self.revive(crashed)
+
+    def revive(self, crashed: last_start.Saved) -> None:
+        """Start a supervisor as the last one was started, unless `perdure down` comes first."""
+        self._spawn(crashed.mode, crashed.restore(self.environ), revive=True)
+
+    def _arrive(self) -> None:
+        self.home.create()
+        if self._presence is None:
+            self._presence = locks.take(self.home.lock("clients"), shared=True, wait=True)
+
+    @contextmanager
+    def _despite_a_frozen_supervisor(self, worker: str) -> Iterator[None]:
+        """It carries no traffic, so a worker that is running serves without it."""
+        try:
+            yield
+        except PerdureError as error:
+            if not isinstance(error.__cause__, OSError) or error.problem.type != "stack_stuck":
+                raise
+            if locks.holder(self.home.lock(worker)) is None:
+                raise
+            self._arrive()
+
+    def _leaves_it_to_standby(self, since: float) -> bool:
+        return time.monotonic() < since + STANDBY_S and locks.holder(self.home.lock("standby")) is not None
 
     def _make_way(self, say: Say, confirm: Confirm) -> None:
         """Stop an unused on-demand stack whose settings are not this client's, and see to a local model."""
@@ -141,14 +171,16 @@ class Stack:
 
     def _start(self, mode: Mode, workers: Collection[str], *, reload: bool = False) -> Status:
         """Returns once these workers are ready, under whichever supervisor won the lock."""
-        deadline = time.monotonic() + PATIENCE_S
-        while time.monotonic() < deadline:
+        began = time.monotonic()
+        while time.monotonic() < began + PATIENCE_S:
             if self.supervisor() is None:
                 crashed = last_start.load(self.home)
                 if crashed is None:
                     self._spawn(mode, self.environ, reload=reload)
-                elif crashed.mode != "service" or mode == "up":
-                    self._spawn(mode if mode == "up" else crashed.mode, crashed.restore(self.environ), reload=reload)
+                elif mode == "up":
+                    self._spawn(mode, crashed.restore(self.environ), reload=reload)
+                elif crashed.mode != "service" and not self._leaves_it_to_standby(began):
+                    self.revive(crashed)
             if (status := self.status()) and not status.leaving:
                 waiting = [worker for worker in status.workers if worker.name in workers and not self._is_ready(worker)]
                 if not waiting:
@@ -165,13 +197,12 @@ class Stack:
             return worker.state == "running"
         return is_loaded(self.home.socket("model")) or time.time() > (worker.since or 0) + LOAD_S
 
-    def _spawn(self, mode: Mode, environ: Mapping[str, str], *, reload: bool = False) -> None:
+    def _spawn(self, mode: Mode, environ: Mapping[str, str], *, reload: bool = False, revive: bool = False) -> None:
         import subprocess
 
         config.load(self.home, environ)  # a mistake is reported without a process started
         command = [sys.executable, "-Pm", "perdure.supervisor", str(self.home.root), mode]
-        if reload:
-            command.append("--reload")
+        command += ["--reload"] * reload + ["--revive"] * revive
         complaint = subprocess.run(
             command,
             env=self._stack_environment(environ),

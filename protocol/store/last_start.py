@@ -1,7 +1,7 @@
 """How the running stack was started, kept in `run/` so that a start after a crash is the same start.
 
 Otherwise whichever client came first would change a running turn's model, or loosen its approval. A deliberate
-stop removes the file, which is also how connected clients tell one from a crash.
+stop removes the file, which is also how workers and connected clients tell one from a crash.
 """
 
 from collections.abc import Mapping
@@ -20,6 +20,7 @@ class Saved(msgspec.Struct, frozen=True):
     mode: Mode = "on_demand"
     variables: dict[str, str] | None = None  # the settings that came from the environment, secrets excepted
     secrets: list[str] = []  # the names of those
+    stands_in: bool = False  # for a supervisor that crashed, and so gives way if whatever ran that one comes back
 
     def restore(self, environ: Mapping[str, str]) -> dict[str, str]:
         """`environ` with the saved settings in place of its own. Its secrets stay only where their URL does."""
@@ -38,12 +39,12 @@ def _path(home: Home) -> Path:
     return home.run / "stack.json"
 
 
-def save(home: Home, mode: Mode, environ: Mapping[str, str]) -> None:
+def save(home: Home, mode: Mode, environ: Mapping[str, str], *, stands_in: bool = False) -> None:
     found = config.variables(environ)
     plain = {name: value for name, (value, secret) in found.items() if not secret}
     secrets = {*(found.keys() - plain.keys()), *(earlier.secrets if (earlier := load(home)) else ())}
     try:
-        write_whole(LocalDisk(), _path(home), msgspec.json.encode(Saved(mode, plain, sorted(secrets))))
+        write_whole(LocalDisk(), _path(home), msgspec.json.encode(Saved(mode, plain, sorted(secrets), stands_in)))
     except OSError:
         with suppress(OSError):  # a full disk often still takes an empty file
             _path(home).touch(0o600)

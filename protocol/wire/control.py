@@ -118,7 +118,8 @@ def ask(home: Home, request: Control) -> Status | None:
                 answer = decode(answers.readline())
         except (TimeoutError, BlockingIOError) as error:
             message = f"The supervisor of {home.root} does not answer."
-            raise PerdureError("stack_stuck", message, "`perdure down` ends it; open turns go on later.") from error
+            hint = "If it stays frozen, its workers or its service manager replace it. `perdure down` ends it now."
+            raise PerdureError("stack_stuck", message, hint) from error
         except OSError:
             return None
     if isinstance(answer, Refusal):

@@ -32,12 +32,19 @@ class ManagedStack(Stack):
         """Make this process the supervisor's, and return the environment that it is to run in."""
         self.home.create()
         self._prepare_model(say, confirm)
-        if (status := self.status()) and status.mode == "on_demand" and (pid := self._pid_to_signal()):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)  # the one stop that leaves its clients and machines waiting
-            _wait_until_gone(pid)
-        if locks.take(self.home.lock("supervisor")) is None:
-            raise PerdureError("stack_up", f"A stack is already running in {self.home.root}.", "Run `perdure down`.")
+        deadline = time.monotonic() + STOP_S
+        while locks.take(self.home.lock("supervisor")) is None:  # again, where a standby has been quicker
+            status = self.status()
+            if time.monotonic() > deadline or (status and not self._gives_way(status)):
+                raise PerdureError(
+                    "stack_up", f"A stack is already running in {self.home.root}.", "Run `perdure down`."
+                )
+            if status and (pid := self._pid_to_signal()):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)  # the one stop that leaves its clients and machines waiting
+                _wait_until_gone(pid)
+            else:
+                time.sleep(POLL_S)
         self._drop_saved_if_free()
         crashed = last_start.load(self.home)
         return self._stack_environment(crashed.restore(self.environ) if crashed else self.environ)
@@ -60,9 +67,13 @@ class ManagedStack(Stack):
                 if not _wait_until_gone(pid):
                     os.kill(pid, signal.SIGKILL)
                     _wait_until_gone(pid)
-        last_start.forget(self.home)
+            last_start.forget(self.home)  # which one that was only just starting has written again
         end_everything(self.home)
         return running
+
+    def _gives_way(self, status: Status) -> bool:
+        started = last_start.load(self.home)
+        return status.mode == "on_demand" or (started is not None and started.stands_in)
 
     def _pid_to_signal(self) -> int | None:
         if (pid := self.supervisor()) == 0:
