@@ -26,6 +26,10 @@ class InstantModel:
         """Answer from now on with a piece every `gap_s`. A held answer does not end before `release`."""
         self._call("script", piece, pieces, gap_s, held)
 
+    def script_wait(self, seconds):
+        """Answer from now on with a call of `wait`."""
+        self._call("script_wait", seconds)
+
     def release(self):
         self._call("release")
 
@@ -71,6 +75,11 @@ class _Server:
         self._piece, self._pieces, self._gap_s = _chunk({"content": piece}), pieces, gap_s
         self._tokens, self._arrivals = len(piece) * pieces // 4, []
         (self._released.clear if held else self._released.set)()
+
+    async def script_wait(self, seconds):
+        await self.script("", 1, 0.0, False)
+        function = {"name": "wait", "arguments": json.dumps({"seconds": seconds})}
+        self._piece = _chunk({"tool_calls": [{"index": 0, "id": "call", "type": "function", "function": function}]})
 
     async def release(self):
         self._released.set()
