@@ -133,8 +133,14 @@ def _lines(report: "Report") -> Iterator[str]:
     yield f"Turns       {_counted(report.turns)}"
     yield f"  by client {_counted(report.clients)}"
     yield f"  with      {_counted(report.events)}"
+    yield f"  checks    {_counted(report.checks)}"
     if report.clients_given_up:
         yield f"  {report.clients_given_up} clients left early with `crash_loop`; a lower --rate avoids that"
+    yield f"Detached    {_counted(report.detached)}"
+    yield f"  answers   {_counted(report.answers)}"
+    yield f"Parks       {_counted(report.parks)}"
+    yield f"  ended by  {_counted(report.park_endings)}"
+    yield f"  with      {report.parks_put_away:,} seen in a parked marker, {report.outages:,} past max_retries"
     yield f"Calls       {_counted(report.calls)}"
     yield f"  outcomes  {_counted(report.outcomes)}"
     yield f"Requests    {_counted(report.requests)}"
@@ -142,6 +148,9 @@ def _lines(report: "Report") -> Iterator[str]:
     yield "From a kill of the loop to the repeated request"
     yield f"  quiet     {_times(report.recovery)}; a cold start takes {report.cold_start_ms:.0f} ms"
     yield f"  busy      {_times(report.busy_recovery)}"
+    if report.replacement_ms:
+        yield "From a signal to the supervisor to the repeated request, with no client to start another"
+        yield from (f"  {name:<10}{ms:.0f} ms" for name, ms in report.replacement_ms.items())
     yield from (f"BREACH {breach}" for breach in report.breaches[:MAX_SHOWN])
     yield f"{len(report.breaches)} breaches, with seed {report.seed}." if report.breaches else "Every promise held."
     if report.home:

@@ -8,7 +8,10 @@ from typing import NamedTuple, TypeVar
 from ....protocol.session import records as r
 from ....protocol.session.fold import fold
 from . import script
+from .audit_checks import checks_decide, rightly_failed_checks
 from .audit_clients import what_clients_saw
+from .audit_detached import what_was_detached
+from .audit_parks import parks_end_once
 from .evidence import GIVING_UP, Evidence, Served
 
 MAX_RESUMES = 5  # with no progress, after which a turn rightly fails with `crash_loop`
@@ -29,7 +32,18 @@ class LoggedCall(NamedTuple):
 
 
 def audit(evidence: Evidence) -> list[str]:
-    checks = (_turns_end, what_clients_saw, _commands_run_once, _facts_are_stored_once, _usage, _retries, _processes)
+    checks = (
+        _turns_end,
+        what_clients_saw,
+        what_was_detached,
+        parks_end_once,
+        checks_decide,
+        _commands_run_once,
+        _facts_are_stored_once,
+        _usage,
+        _retries,
+        _processes,
+    )
     return [*evidence.troubles, *(breach for check in checks for breach in check(evidence))]
 
 
@@ -49,21 +63,22 @@ def _turns_end(evidence: Evidence) -> Iterator[str]:
             if endings[user.turn] != 1:
                 yield f"P2: turn {user.turn} of {session} has {endings[user.turn]} endings"
         given_up = _given_up(log)
+        may_fail = {"crash_loop": given_up, "check_failed": rightly_failed_checks(log)}
         for end in _of(log, r.End):
-            if end.problem and (end.problem.type != "crash_loop" or end.turn not in given_up):
+            if end.problem and end.turn not in may_fail.get(end.problem.type, ()):
                 yield f"P2: turn {end.turn} of {session} failed: {end.problem.message}"
             elif end.outcome == "done" and end.turn in given_up:
                 yield f"P2: turn {end.turn} of {session} went on after more than {MAX_RESUMES} resumes in a row"
 
 
 def _given_up(log: Iterable[r.AnyRecord]) -> set[int]:
-    """The turns that were resumed too often in a row. Each fails with `crash_loop`, unless it is cancelled."""
+    """The turns that were resumed alone too often in a row. Each fails with `crash_loop`, unless it is cancelled."""
     turns = set()
     resumes = 0
     for record in log:
-        if isinstance(record, r.User | r.Reply | r.Result | r.Summary | r.Pardon):
+        if type(record) in (r.User, r.Reply, r.Result, r.Summary, r.Park, r.Pardon):
             resumes = 0
-        elif isinstance(record, r.Resume) and (resumes := resumes + 1) > MAX_RESUMES:
+        elif isinstance(record, r.Resume) and record.group <= 1 and (resumes := resumes + 1) > MAX_RESUMES:
             turns.add(record.turn)
     return turns
 
@@ -75,7 +90,7 @@ def _calls(evidence: Evidence, name: str) -> Iterator[LoggedCall]:
         given_up = _given_up(log)
         for reply in _of(log, r.Reply):
             for index, call in enumerate(reply.calls):
-                if call.name == name:
+                if call.name == name and not isinstance(reply, r.Check):
                     where = f"call {index} of record {reply.seq} in {session}"
                     place = (reply.seq, index)
                     yield LoggedCall(where, call, reply.turn in given_up, dispatches.get(place), results.get(place))

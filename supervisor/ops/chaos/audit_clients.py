@@ -40,6 +40,8 @@ def _messages(seen: Seen, turn: Records, read: set[str]) -> Iterator[str]:
     logged = [record.content for record in turn if isinstance(record, r.User | r.Steer)]
     if logged != [seen.prompt, *seen.steers]:
         yield f"P1: {[seen.prompt, *seen.steers]} was acknowledged, and the log has {logged}"
+    if any(record.check != seen.check for record in turn if isinstance(record, r.User)):
+        yield f"P1: the turn was given the check {seen.check!r}, and the log has another"
     if seen.ending == "end_turn" and not read.issuperset(seen.steers):
         yield "P1: the turn finished, and its steer never reached the model"
     given = dict(seen.verdicts)
@@ -60,7 +62,7 @@ def _ending(seen: Seen, turn: Records) -> Iterator[str]:
 
 def _text(seen: Seen, turn: Records) -> Iterator[str]:
     """Each reply is shown whole, once and in order. Whatever else was shown needs a partial of its own."""
-    replies = [record.text for record in turn if isinstance(record, r.Reply)]
+    replies = [record.text for record in turn if type(record) is r.Reply]
     partials = [record.text for record in turn if isinstance(record, r.Partial)]
     for message in filter(None, seen.messages):
         if replies and message == replies[0]:

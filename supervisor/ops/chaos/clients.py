@@ -1,6 +1,7 @@
 """The users of the stack. Each takes turns in one session, meddles with some, and notes all that it is told."""
 
 import asyncio
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
@@ -20,6 +21,7 @@ from .folder import TrialFolder
 
 STUCK_S = 120.0  # for one turn
 STEERED, CANCELLED, RECONFIGURED, DENIED = 0.2, 0.1, 0.2, 0.2  # shares of turns, and of questions
+CHECKED, HURRIED = 0.2, 0.4  # the share of turns that have a check, and of waits that a client cuts short
 MEDDLE_S = 0.4  # the latest that a steer or cancel follows the first sign of its turn
 
 
@@ -33,7 +35,6 @@ class Client(ABC):
         self._evidence = evidence
         self._random = Random(f"{seed} client {number}")
         self._loop = Peer.at(folder.home, "loop")
-        self._begun = asyncio.Event()
         self._since = time.time()  # when the latest turn was asked for
 
     async def converse(self, over: asyncio.Event, pause_s: float) -> None:
@@ -49,21 +50,70 @@ class Client(ABC):
                 self._evidence.given_up.append(GivenUp(str(error), self._since, time.time()))
             else:
                 self._evidence.troubles.append(f"P6: the {self.kind} client of {self.session} had to stop: {error}")
-            await self._withdraw()
+            await self._give_up()
         except TimeoutError:
             self._evidence.troubles.append(f"P2: turn {self.turns} of {self.session} ({self.kind}) is stuck")
         finally:
-            self._loop.link.close()
+            self.close()
+
+    def close(self) -> None:
+        self._loop.link.close()
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         yield
+
+    @abstractmethod
+    async def take_turn(self, *, meddle: bool) -> None:
+        """Give the session work, and return once that is over."""
+
+    @abstractmethod
+    async def _cancel_all(self) -> None: ...
+
+    async def _give_up(self) -> None:
+        """End the work that this client leaves, which might otherwise wait for an answer from it."""
+        with suppress(PerdureError, TimeoutError):  # the audit finds a turn that has no ending
+            async with asyncio.timeout(STUCK_S):
+                await self._cancel_all()
+                await self._loop.call(m.Follow(self.session, "idle"), Ok)
+
+    async def _open(self) -> None:
+        opening = m.Open(self.session, new_key(), str(self._folder.workspace), exclusive=True)
+        await self._loop.call(opening, m.SessionInfo)
+
+    async def _set_approval(self, *, ask: bool) -> None:
+        await self._loop.call(m.Configure(self.session, new_key(), approval="ask" if ask else "allow"), m.SessionInfo)
+
+    async def _wake_turn(self, park: r.Park) -> None:
+        self._evidence.woken[self.session, park.seq] = math.inf
+        try:
+            await self._loop.call(m.WakeTurn(self.session, park.seq), Ok)
+        except PerdureError as error:
+            if error.problem.type != "needs_answer" or not park.child:  # which may have asked something meanwhile
+                raise
+        self._evidence.woken[self.session, park.seq] = time.time()
+
+    def _draw_verdict(self) -> r.Verdict:
+        return "deny" if self._random.random() < DENIED else "allow"
+
+    def _draw_check(self, prompt: str) -> str:
+        return script.check(prompt) if self._random.random() < CHECKED else ""
+
+
+class Watcher(Client):
+    """Follows each of its turns from the prompt to the end."""
+
+    def __init__(self, kind: Kind, number: int, folder: TrialFolder, evidence: Evidence, seed: int) -> None:
+        super().__init__(kind, number, folder, evidence, seed)
+        self._begun = asyncio.Event()
 
     async def take_turn(self, *, meddle: bool) -> None:
         self.turns = self.turns + 1
         self._since = time.time()
         self._begun.clear()
         seen = Seen(self.kind, self.session, self.turns, script.prompt(self.conversation, self.turns))
+        if meddle and self.kind in ("direct", "run"):  # ACP has no way to name one
+            seen.check = self._draw_check(seen.prompt)
         async with asyncio.timeout(STUCK_S):
             if meddle and self.turns > 1 and self._random.random() < RECONFIGURED:
                 await self._set_approval(ask=self._random.random() < 0.5)
@@ -80,12 +130,8 @@ class Client(ABC):
             raise Trouble(seen.ending)
         self._evidence.seen.append(seen)
 
-    async def _withdraw(self) -> None:
-        """End the turn that this client leaves, which might otherwise wait for an answer from it."""
-        with suppress(PerdureError, TimeoutError):  # the audit finds a turn that has no ending
-            async with asyncio.timeout(STUCK_S):
-                await self._loop.call(m.CancelTurn(self.session, self.turns), Ok)
-                await self._loop.call(m.Follow(self.session, "idle"), Ok)
+    async def _cancel_all(self) -> None:
+        await self._loop.call(m.CancelTurn(self.session, self.turns), Ok)
 
     async def _meddle(self, seen: Seen, draw: float) -> None:
         if draw >= STEERED + CANCELLED:
@@ -99,16 +145,13 @@ class Client(ABC):
             seen.steers.append(words)
 
     def _verdict(self, seen: Seen, question: int) -> r.Verdict:
-        verdict: r.Verdict = "deny" if self._random.random() < DENIED else "allow"
+        verdict = self._draw_verdict()
         seen.verdicts.append((question, verdict))
         return verdict
 
     @abstractmethod
     async def _prompt(self, seen: Seen) -> None:
         """Follow one turn to its end, setting `_begun` at the first sign of it."""
-
-    async def _set_approval(self, *, ask: bool) -> None:
-        await self._loop.call(m.Configure(self.session, new_key(), approval="ask" if ask else "allow"), m.SessionInfo)
 
     async def _steer(self, words: str) -> bool:
         """False if the turn was over by then."""
@@ -125,22 +168,26 @@ class Client(ABC):
         await self._loop.call(m.CancelTurn(self.session, seen.number), Ok)
 
 
-class Direct(Client):
-    """Speaks frames to the loop, and so sees every record."""
+class Direct(Watcher):
+    """Speaks frames to the loop, and so sees every record. It wakes some of the turns that it sees parked."""
 
     async def _prompt(self, seen: Seen) -> None:
         if seen.number == 1:
-            opening = m.Open(self.session, new_key(), str(self._folder.workspace), exclusive=True)
-            await self._loop.call(opening, m.SessionInfo)
+            await self._open()
         mid_message = False
-        async with aclosing(self._loop.stream(m.Turn(self.session, new_key(), seen.prompt))) as events:
+        turn = m.Turn(self.session, new_key(), seen.prompt, check=seen.check)
+        async with aclosing(self._loop.stream(turn)) as events:
             async for event in events:
                 self._begun.set()
                 if isinstance(event, Said):
                     seen.messages.append((seen.messages.pop() if mid_message and not event.anew else "") + event.text)
                     mid_message = True
                 elif isinstance(event, Logged | Ended):
-                    mid_message &= not isinstance(self._note(seen, event), r.Reply)
+                    record = self._note(seen, event)
+                    mid_message &= not isinstance(record, r.Reply)
+                    if isinstance(record, r.Park) and record.awaits != "permission" and self._random.random() < HURRIED:
+                        await asyncio.sleep(self._random.uniform(0, MEDDLE_S))
+                        await self._wake_turn(record)
 
     def _note(self, seen: Seen, event: Logged | Ended) -> r.AnyRecord:
         record = event.record if isinstance(event, Logged) else event.end
@@ -154,11 +201,12 @@ class Direct(Client):
         return record
 
 
-class Run(Client):
+class Run(Watcher):
     """A `perdure run` process for each turn. Each message is a line of its stdout, and each call one of its stderr."""
 
     async def _prompt(self, seen: Seen) -> None:
-        async with self._folder.command("run", "--yes", "--session", self.session, seen.prompt) as process:
+        until = ("--until", seen.check) if seen.check else ()
+        async with self._folder.command("run", "--yes", *until, "--session", self.session, seen.prompt) as process:
             assert process.stdout
             first = await process.stdout.read(1)
             self._begun.set()

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from itertools import count
 from typing import Any
 
-from .clients import STUCK_S, Client
+from .clients import STUCK_S, Watcher
 from .evidence import Seen, Trouble
 
 Json = dict[str, Any]
@@ -20,7 +20,7 @@ _HELLOS: dict[str, Json] = {
 _INVALID_PARAMS = -32602
 
 
-class Editor(Client):
+class Editor(Watcher):
     _seen: Seen | None = None  # the turn that is running
     _run = _message = ""  # the ids of that turn, and of the message that is streaming
 

@@ -9,7 +9,7 @@ from ....protocol.session import records as r
 from ....protocol.store.facts import Ledger
 from ....protocol.store.process_log import Line
 
-Kind = Literal["acp v1", "acp v2", "acp buzz", "run", "direct"]
+Kind = Literal["acp v1", "acp v2", "acp buzz", "run", "direct", "detached"]
 
 # How a link words the `crash_loop` of a request.
 GIVING_UP = re.compile(r"The (\w+) worker died (\d+) times in a row")
@@ -45,6 +45,29 @@ class Seen:
     steers: list[str] = field(default_factory=list)  # that were acknowledged
     cancelled: float | None = None  # when a cancel was acknowledged
     ending: str = ""  # a stop reason, or an error's message
+    check: str = ""
+
+
+@dataclass
+class Detached:
+    """One prompt that was sent to run unattended, behind whatever its session had to do."""
+
+    session: str
+    key: str
+    prompt: str
+    check: str = ""
+    acknowledged: bool = False
+    queued: int = 0  # its number in the inbox, unless its turn began at once
+    unwanted: bool = False  # its withdrawal or its cancel was asked for
+    withdrawn: bool = False  # a withdrawal was acknowledged
+    steers: list[str] = field(default_factory=list)  # that were acknowledged
+
+
+class Decided(NamedTuple):
+    """The answer that was given to a question of an unattended turn."""
+
+    verdict: r.Verdict
+    at: str  # "its session", or for a child's question "the parent" or "the child"
 
 
 class GivenUp(NamedTuple):
@@ -59,6 +82,11 @@ class GivenUp(NamedTuple):
 class Evidence:
     served: list[Served] = field(default_factory=list)
     seen: list[Seen] = field(default_factory=list)
+    detached: list[Detached] = field(default_factory=list)  # in the order of their sending
+    decided: dict[r.Call, Decided] = field(default_factory=dict)  # by the call, which a child and its parent share
+    # The parks that a client asked to end, by session and `seq`, and when that was acknowledged.
+    woken: dict[tuple[str, int], float] = field(default_factory=dict)
+    put_away: set[tuple[str, int]] = field(default_factory=set)  # likewise, those that were seen in a parked marker
     troubles: list[str] = field(default_factory=list)  # breaches that were plain as they happened
     given_up: list[GivenUp] = field(default_factory=list)
     struck_epochs: set[str] = field(default_factory=set)  # of the machines whose guest was signalled
@@ -66,6 +94,7 @@ class Evidence:
     logs: dict[str, list[r.AnyRecord]] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
     effects: Counter[str] = field(default_factory=Counter)
+    check_runs: Counter[str] = field(default_factory=Counter)
     facts: Ledger = field(default_factory=Ledger)
     process_log: list[Line] = field(default_factory=list)
     leftovers: list[str] = field(default_factory=list)

@@ -12,12 +12,12 @@ from pathlib import Path
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.session import records as r
-from ....protocol.store import facts, process_log
+from ....protocol.store import facts, markers, process_log
 from ....protocol.store.reader import Log
 from ....protocol.store.verify import verify_all
 from .evidence import Evidence
-from .model import NAME, WINDOW
-from .script import EFFECTS
+from .model import MAX_RETRIES, NAME, WINDOW
+from .script import CHECKS, EFFECTS
 
 IDLE_S = 60  # so that the stack does not stay for long if the trial itself is killed
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -47,6 +47,7 @@ class TrialFolder:
             f'[model]\nbase_url = "{model_url}"\nname = "{NAME}"\ncontext_tokens = {WINDOW}\n'
             f'[machine]\nbackend = "{backend}"\n'
             '[tools]\napproval = "allow"\n'
+            f"[limits]\nmax_retries = {MAX_RETRIES}\n"
             '[memory]\nembeddings = "off"\n'
             f"[supervisor]\nhang_s = {hang_s}\nidle_s = {IDLE_S}\n"
         )
@@ -73,16 +74,25 @@ class TrialFolder:
                     process.kill()
             await process.wait()
 
+    def put_away(self) -> set[tuple[str, int]]:
+        """The parks that have a marker of their own now, by session and `seq`."""
+        found = {session: markers.read_parked(self.home, session) for session in markers.marked(self.home).parked}
+        return {(session, parked.park.seq) for session, parked in found.items() if parked}
+
     def read_into(self, evidence: Evidence) -> None:
         for session, faults in verify_all(self.home).items():
             evidence.faults += map(str, faults)
             with suppress(PerdureError):  # it is among the faults
                 entries = Log(self.home, session).entries()
                 evidence.logs[session] = [entry for entry in entries if not isinstance(entry, r.Damage)]
-        with suppress(FileNotFoundError):
-            evidence.effects = Counter((self.workspace / EFFECTS).read_text(errors="replace").split())
+        evidence.effects = self._tokens_in(EFFECTS)
+        evidence.check_runs = self._tokens_in(CHECKS)
         evidence.facts = facts.read(self.home)
         evidence.process_log = list(process_log.read(self.home))
 
     def remove(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
+
+    def _tokens_in(self, name: str) -> Counter[str]:
+        path = self.workspace / name
+        return Counter(path.read_text(errors="replace").split() if path.exists() else ())

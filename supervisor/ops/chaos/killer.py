@@ -23,7 +23,8 @@ REST_S = 0.1  # that a worker lives before it is struck, unless it is chased
 LONG_S, MAX_SHORT_LIVES = 0.6, 2  # after so many in a row it lives this long, and vouches for what it was asked
 PROGRESS_S = 3.0  # the longest that the loop or the vm worker is spared for want of finished replies
 CHASE_S, CHASE_DELAY_S = 1.0, 0.04  # how long a successor is waited for, and the longest that it then lives
-MOMENT_S = 0.4  # the longest stop of a process that nobody watches
+MOMENT_S = 0.4  # the longest stop of a supervisor or zygote that is not left frozen
+REPLACED_S = 90.0  # for the workers to replace a frozen supervisor, at the longest `--hang`
 WAIT_S = 1.0  # for a rare strike's moment
 STARVED_ATTEMPTS, RECENT_REQUESTS = 3, 100  # the loop is spared while a recent round has been cut off so often
 MAX_DEBT_S = 3.0  # of strikes that are made up for after a wait
@@ -39,6 +40,7 @@ class Strike(NamedTuple):
     number: signal.Signals = signal.SIGKILL
     chase: str = ""  # a role that is killed next, in the midst of the recovery
     at_fact: bool = False  # between the storing of a fact and the logging of that, where chance seldom lands
+    left_frozen: bool = False  # a supervisor, until its workers have replaced it
 
 
 # What takes the zygote or the supervisor costs a cold start, so it is rare.
@@ -67,6 +69,8 @@ STRIKES = (
     Strike(0.5, ("zygote",)),
     Strike(0.3, ("zygote", "loop")),
     Strike(0.2, ("supervisor",)),
+    Strike(0.3, ("supervisor",), signal.SIGSTOP, left_frozen=True),
+    Strike(0.1, ("supervisor",), chase="standby"),
     Strike(0.1, ("supervisor",), chase="supervisor"),
     Strike(0.1, ("supervisor", "zygote", *WORKERS, "guest")),
 )
@@ -118,7 +122,9 @@ class Killer:
                 return
             await asyncio.sleep(LOOK_S)
         for victim in victims:
-            if not strike.at_fact:
+            if strike.left_frozen:
+                await self._freeze_until_replaced(victim)
+            elif not strike.at_fact:
                 await self._signal(victim, strike.number)
             elif await asyncio.to_thread(_kill_at_next_fact, self._home, victim):
                 self._note(victim, signal.SIGKILL)
@@ -134,6 +140,8 @@ class Killer:
             return []
         if strike.roles[0] in UNWATCHED and len(self._first_seen) < len(WORKERS):
             return []  # a stack that is never let up would have no turn to lose
+        if strike.left_frozen and self._struck.issuperset(self._first_seen):
+            return []  # no worker would be left to notice
         found = [victim for role in strike.roles if (victim := self._pick(role))]
         ready = [victim for victim in found if victim.role not in WORKERS or self._is_rested(victim)]
         return ready if len(ready) == len(strike.roles) else []
@@ -163,6 +171,19 @@ class Killer:
                     self._struck.remove(victim)
                 else:
                     handle.send(signal.SIGKILL)
+
+    async def _freeze_until_replaced(self, supervisor: Target) -> None:
+        """Nothing else is struck meanwhile, since it would restart no worker."""
+        if not targets.send(self._home, supervisor.pid, signal.SIGSTOP):
+            return
+        self._note(supervisor, signal.SIGSTOP)
+        deadline = time.monotonic() + REPLACED_S
+        while targets.find(self._home, "supervisor") in ([supervisor], []):
+            if time.monotonic() > deadline:
+                self._evidence.troubles.append(f"P2: a frozen supervisor was not replaced in {REPLACED_S:g} s")
+                targets.send(self._home, supervisor.pid, signal.SIGKILL)
+                return
+            await asyncio.sleep(LOOK_S)
 
     def _note(self, victim: Target, number: signal.Signals) -> None:
         self.counts[number.name, victim.role] += 1

@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from hashlib import blake2b
@@ -13,11 +14,13 @@ from typing import Any
 from aiohttp import web
 
 from .evidence import Served
-from .script import Answer, Script, is_nudge
+from .script import Answer, Script, is_nudge, may_wait
 
 WINDOW = 3000  # tokens: small, so that sessions are compacted every few turns
 PIECES, PIECE_S = 4, 0.03  # a reply takes long enough for a kill to land inside it
-REFUSED = 0.01  # the share of requests that get a 503
+MAX_RETRIES = 1  # the trial's `limits.max_retries`: few, so that an outage soon outlasts them
+OUTAGES = 0.04  # the share of rounds that get a 503 more often than that
+REFUSED = 0.01  # the share of other requests that get one
 EMPTY = 0.03  # and of those that get an empty reply, unless the last one did
 NAME = "scripted"
 QUIRKY = "c1"  # the conversation whose requests are refused until they are amended
@@ -32,6 +35,7 @@ class Model:
         self._seed = seed
         self._script = Script(seed)
         self._ledger = ledger
+        self._refusals: Counter[str] = Counter()  # by round, or by the digest of a summary's request
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -71,7 +75,7 @@ class Model:
             return web.json_response({"error": {"message": "Unrecognized argument: stream_options"}}, status=400)
         if answer.place and not served.nudged and chance.random() < EMPTY:
             answer = answer._replace(text="", calls=[])
-        if self.flowing.is_set() and chance.random() < REFUSED:
+        if self.flowing.is_set() and self._refuses(answer, served.digest, chance):
             served.refused = True
             return web.json_response({"error": {"message": "Busy."}}, status=503, headers={"Retry-After": "0"})
         await self.flowing.wait()
@@ -84,6 +88,16 @@ class Model:
             served.finished = True
             self.finished += 1
         return response
+
+    def _refuses(self, answer: Answer, digest: str, chance: Random) -> bool:
+        round = f"{answer.conversation} {answer.place or digest}"
+        if may_wait(answer) and Random(f"{self._seed} outage {round}").random() < OUTAGES:
+            refuses = self._refusals[round] <= MAX_RETRIES
+        else:
+            refuses = self._refusals[round] < MAX_RETRIES and chance.random() < REFUSED
+        if refuses:
+            self._refusals[round] += 1
+        return refuses
 
 
 def _pieces(text: str) -> Iterator[str]:

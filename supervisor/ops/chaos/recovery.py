@@ -1,4 +1,4 @@
-"""How long it takes from a kill of the loop until the model is asked again, and a cold start to compare it with."""
+"""How long it takes from the loss of a process until the model is asked again, and a cold start to compare it with."""
 
 import asyncio
 import signal
@@ -32,16 +32,16 @@ class Stopwatch:
         async with self._held_turn() as turn:
             return await self._arrival(first, turn) - began
 
-    async def recovery(self) -> float:
+    async def recovery(self, role: str, number: signal.Signals) -> float:
         first = len(self._ledger)
         async with self._held_turn() as turn:
             await self._arrival(first, turn)
             await asyncio.sleep(STEADY_IF_KILLED_S)  # or the supervisor would back off
-            loops = targets.find(self._home, "loop")
+            victims = targets.find(self._home, role)
             killed = time.time()
             repeat = len(self._ledger)
-            if not any(targets.send(self._home, loop.pid, signal.SIGKILL) for loop in loops):
-                raise Trouble("the loop died by itself")
+            if not any(targets.send(self._home, victim.pid, number) for victim in victims):
+                raise Trouble(f"the {role} died by itself")
             return await self._arrival(repeat, turn) - killed
 
     @asynccontextmanager

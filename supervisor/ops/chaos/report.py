@@ -9,8 +9,12 @@ from msgspec import Struct
 
 from ....protocol.session import records as r
 from ....protocol.session.billing import charges
+from ....protocol.session.tools import has_succeeded
 from ....protocol.session.usage import Totals
 from .audit import records
+from .audit_checks import checks_of
+from .audit_parks import waits_of
+from .evidence import Evidence
 from .recovery import under_fire
 from .trial import Trial
 
@@ -46,6 +50,14 @@ class Report(Struct, frozen=True):
     busy_recovery: Times | None
     breaches: list[str]
     home: str | None  # if it is kept
+    detached: dict[str, int]  # prompts, by what became of them
+    answers: dict[str, int]  # to the questions of unattended turns, by where they were given
+    parks: dict[str, int]  # by what they waited for
+    park_endings: dict[str, int]
+    parks_put_away: int  # that were seen to have a marker of their own
+    outages: int  # laps that outlasted `limits.max_retries`
+    checks: dict[str, int]
+    replacement_ms: dict[str, float]  # from the signal to a supervisor to the repeated request, with no client's help
 
 
 def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) -> Report:
@@ -54,7 +66,11 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
     for (name, role), count in sorted(trial.killer.counts.items(), key=lambda item: (item[0][0], -item[1])):
         signals.setdefault(name, {})[role] = count
     totals = sum((change for log in evidence.logs.values() for _, change in charges(log)), Totals())
+    keys = {one.key for one in evidence.detached}
+    detached = ["detached" for user in records(evidence, r.User) if user.key in keys]
     refused = sum(served.refused for served in evidence.served)
+    waits = [wait for log in evidence.logs.values() for wait in waits_of(log)]
+    checked = [check.result for log in evidence.logs.values() for check in checks_of(log) if check.result]
     return Report(
         seed=seed,
         seconds=round(time.monotonic() - trial.began, 1),
@@ -62,10 +78,10 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
         turns=_count(
             f"failed with {end.problem.type}" if end.problem else end.outcome for end in records(evidence, r.End)
         ),
-        clients=_count(seen.kind for seen in evidence.seen),
+        clients=_count([seen.kind for seen in evidence.seen] + detached),
         events={name: len(records(evidence, kind)) for name, kind in _EVENTS.items()},
         clients_given_up=len(evidence.given_up),
-        calls=_count(call.name for reply in records(evidence, r.Reply) for call in reply.calls),
+        calls=_count(call.name for reply in records(evidence, r.Reply) if reply.request for call in reply.calls),
         outcomes=_count(result.status for result in records(evidence, r.Result)),
         requests={"in the ledger": len(evidence.served), "refused": refused, "unreported": totals.unreported_rounds},
         tokens={
@@ -77,7 +93,23 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
         busy_recovery=_times(under_fire(trial.killer.loop_kills, evidence.served)),
         breaches=breaches,
         home=home,
+        detached=_fates(evidence),
+        answers=_count(f"at {decided.at}" for decided in evidence.decided.values()),
+        parks=_count(wait.park.awaits for wait in waits),
+        park_endings=_count(wait.how_it_ended for wait in waits),
+        parks_put_away=len(evidence.put_away),
+        outages=sum(miss.remedy == "wait" for miss in records(evidence, r.Miss)),
+        checks=_count("passed" if has_succeeded(result) else "did not pass" for result in checked),
+        replacement_ms={name: round(1000 * seconds, 1) for name, seconds in trial.replacements_s.items()},
     )
+
+
+def _fates(evidence: Evidence) -> dict[str, int]:
+    return {
+        "begun at once": sum(one.acknowledged and not one.queued for one in evidence.detached),
+        "begun from the queue": sum(bool(user.queued) for user in records(evidence, r.User)),
+        "withdrawn": len(records(evidence, r.Withdrawn)),
+    }
 
 
 def _count(names: Iterable[str]) -> dict[str, int]:

@@ -2,7 +2,8 @@
 
 Conversation `c3` is prompted with `Task [c3.17]` in its 17th turn, and that turn's second reply begins `[c3.17.2]`.
 A summary keeps the last such mark. Every command and fact holds the serial number of the request that it answers,
-so an effect can be traced to one call even when a retry asks for the same thing again.
+so an effect can be traced to one call even when a retry asks for the same thing again. A conversation that nobody
+attends is named like `u3`, and a child's like `c3-40-0`.
 """
 
 import json
@@ -11,10 +12,12 @@ from random import Random
 from typing import Any, NamedTuple
 
 EFFECTS = "effects"  # the file in the workspace to which each command adds its token
+CHECKS = "checks"  # likewise for each run of a check
 MAX_FACTS = 1500  # short of what memory holds
 REWORDED = 0.3  # the share of attempts that word their reply in a way of their own
+WAITS_S = (0.1, 0.4, 1.5, 2.0)  # the longer ones outlast the second after which a parked session leaves memory
 
-_MARK = re.compile(r"\[(c[\d-]+)\.(\d+)(?:\.(\d+))?\]")
+_MARK = re.compile(r"\[([cu][\d-]+)\.(\d+)(?:\.(\d+))?\]")
 _TOKEN = re.compile(r"\be\d+x\d\b")
 _WORDS = "amber birch cedar delta ember fjord grove héron inlet jetty kelp larch marsh north otter 港 ✓"
 
@@ -51,6 +54,22 @@ def output(token: str) -> str:
     return f"did {token}"
 
 
+def check_token(prompt: str) -> str:
+    return "-".join(_MARK.findall(prompt)[0][:2])
+
+
+def check(prompt: str) -> str:
+    """A command that fails the first time that it runs, and passes after that."""
+    token = check_token(prompt)
+    return f"echo {token} >> {CHECKS}; test $(grep -cx {token} {CHECKS}) -gt 1"
+
+
+def may_wait(answer: Answer) -> bool:
+    """Whether an outage must park this request. The first of a turn whose client is watching rightly fails."""
+    is_watched = answer.conversation.startswith("c") and "-" not in answer.conversation
+    return answer.place is not None and (answer.place[1] > 1 or not is_watched)
+
+
 def fact(token: str) -> str:
     return f"The user keeps locker {token}."
 
@@ -69,7 +88,7 @@ class Script:
         if not request.get("tools"):
             return _summary(messages[-1][1])
         asked = [text for role, text in messages if role == "user"]
-        conversation, turn = re.findall(r"Task \[(c[\d-]+)\.(\d+)\]", "\n".join(asked))[-1]
+        conversation, turn = re.findall(r"Task \[([cu][\d-]+)\.(\d+)\]", "\n".join(asked))[-1]
         marks = (mark for _, text in messages for mark in _MARK.findall(text))
         round = 1 + max(int(mark[2] or 0) for mark in marks if mark[:2] == (conversation, turn))
         rounds = Random(f"{self._seed} {conversation} {turn}").choice((1, 2, 2, 3, 4))
@@ -87,8 +106,10 @@ class Script:
     def _call(self, plan: Random, conversation: str, serial: int, index: int) -> tuple[str, str]:
         token = f"e{serial}x{index}"
         draw = plan.random()
-        if draw < 0.1 and "-" not in conversation:
+        if draw < (0.3 if conversation.startswith("u") else 0.1) and "-" not in conversation:
             return "delegate", json.dumps({"task": prompt(f"{conversation}-{serial}-{index}", 1)})
+        if 0.65 < draw <= 0.8:
+            return "wait", json.dumps({"seconds": plan.choice(WAITS_S)})
         if draw > 0.8 and self._facts < MAX_FACTS:
             self._facts += 1
             return "remember", json.dumps({"text": fact(token)})

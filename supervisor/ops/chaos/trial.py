@@ -4,12 +4,14 @@ import asyncio
 import signal
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import cycle
 
 from ....protocol.errors import PerdureError
 from . import targets
 from .clients import STUCK_S, Client, Direct, Run
+from .detached import Absent
 from .editor import Editor
 from .evidence import Evidence, Kind, Trouble
 from .folder import TrialFolder
@@ -18,7 +20,7 @@ from .model import Model
 from .recovery import Stopwatch
 
 # The first can start a dead stack again, which a direct client cannot. A process for each turn makes `run` dear.
-KINDS: tuple[Kind, ...] = ("acp v1", "direct", "run", "acp v2", "acp buzz", "direct", "direct", "direct")
+KINDS: tuple[Kind, ...] = ("acp v1", "direct", "run", "acp v2", "acp buzz", "detached", "direct", "detached")
 PAUSE_S = 0.02  # between two turns of a session, for each session that there is
 PROGRESS_S = 0.25
 MAX_TIMED = 7
@@ -42,6 +44,7 @@ class Trial:
         self.killer = Killer(folder.home, self.evidence, plan.seed, lambda: self.model.finished, 1 + plan.sessions // 2)
         self.cold_start_s = 0.0
         self.recoveries_s: list[float] = []
+        self.replacements_s: dict[str, float] = {}  # of a supervisor, by the signal that it got
         self.began = time.monotonic()
         self._folder = folder
         self._plan = plan
@@ -52,6 +55,7 @@ class Trial:
             self._folder.configure(self.model.url, self._plan.backend, self._plan.hang_s)
             try:
                 await self._time_quiet_stack()
+                await self._time_replacements()
                 await self._fire(progress)
             finally:
                 await self._stop()
@@ -68,10 +72,22 @@ class Trial:
             raise PerdureError("stack_failed", message, "Run `perdure doctor`, or try another --under.") from error
         try:
             for _ in range(min(MAX_TIMED, 1 + self._plan.kills // KILLS_PER_TIMED)):
-                self.recoveries_s.append(await stopwatch.recovery())
+                self.recoveries_s.append(await stopwatch.recovery("loop", signal.SIGKILL))
         except (Trouble, TimeoutError) as error:
             self.model.flowing.set()
             self.evidence.troubles.append(f"P2: a lone turn did not survive a kill of the loop: {error!r}")
+
+    async def _time_replacements(self) -> None:
+        """A direct client starts no stack, so only what is left of this one can replace its supervisor."""
+        client = Direct("direct", 1 + self._plan.sessions, self._folder, self.evidence, self._plan.seed)
+        stopwatch = Stopwatch(self._folder.home, self.model, self.evidence.served, client)
+        with closing(client):
+            try:
+                for number in (signal.SIGKILL, signal.SIGSTOP):
+                    self.replacements_s[number.name] = await stopwatch.recovery("supervisor", number)
+            except (Trouble, TimeoutError) as error:
+                self.model.flowing.set()
+                self.evidence.troubles.append(f"P2: a lone turn did not survive the loss of the supervisor: {error!r}")
 
     async def _fire(self, progress: Callable[["Trial"], None]) -> None:
         plan = self._plan
@@ -85,11 +101,13 @@ class Trial:
             killing = group.create_task(self.killer.run(plan.kills, plan.rate))
             killing.add_done_callback(lambda _: over.set())
             while (await asyncio.wait(talks, timeout=PROGRESS_S))[1]:
+                self.evidence.put_away |= self._folder.put_away()
                 progress(self)
             killing.cancel()
 
     def _client(self, kind: Kind, number: int) -> Client:
-        make = {"direct": Direct, "run": Run}.get(kind, Editor)
+        makers: dict[Kind, type[Client]] = {"direct": Direct, "run": Run, "detached": Absent}
+        make = makers.get(kind, Editor)
         return make(kind, number, self._folder, self.evidence, self._plan.seed)
 
     async def _stop(self) -> None:

@@ -76,6 +76,7 @@ FLAWS = {
     "a doubled message": ("P1", lambda e: swap(e, 5, r.Steer(content=STEER))),
     "a steer that the model never read": ("P1", lambda e: setattr(e.served[2], "steers", ())),
     "an answer that nobody gave": ("P1", lambda e: swap(e, 5, r.Answer(reply=0, index=0, question=1, verdict="allow"))),
+    "a check that was dropped": ("P1", lambda e: setattr(e.seen[0], "check", "make test")),
     "a turn with no ending": ("P2", lambda e: e.logs["s"].pop()),
     "a turn with two endings": ("P2", lambda e: e.logs["s"].append(replace(e.logs["s"][-1], seq=16))),
     "a crash loop with one resume": ("P2", lambda e: change(e, 15, problem=Problem("crash_loop", "It died."))),
@@ -153,6 +154,16 @@ def test_a_turn_is_given_up_after_more_than_five_resumes_in_a_row(evidence, resu
     turn = [r.User(content=script.prompt("c1", 2)), *[r.Resume()] * resumes, end]
     evidence.logs["s"] += [replace(record, seq=seq, turn=2) for seq, record in enumerate(turn, 16)]
     assert len(audit(evidence)) == breaches
+
+
+@pytest.mark.parametrize("innocent", [r.Resume(group=2), r.Park(awaits="key", since=0.0)])
+def test_a_resume_in_a_group_or_before_a_park_does_not_count_towards_giving_up(evidence, innocent):
+    end = r.End(outcome="failed", problem=Problem("crash_loop", "It died."))
+    turn = [r.User(content=script.prompt("c1", 2)), *[r.Resume()] * 5, innocent, end]
+    if isinstance(innocent, r.Park):
+        turn.insert(-1, r.Resume())
+    evidence.logs["s"] += [replace(record, seq=seq, turn=2) for seq, record in enumerate(turn, 16)]
+    assert audit(evidence) == ["P2: turn 2 of s failed: It died."]
 
 
 def test_a_recovery_is_timed_from_the_kill_that_cut_the_request(evidence):
