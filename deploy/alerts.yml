@@ -45,15 +45,33 @@ groups:
           summary: More than a quarter of turns fail
           description: Most often the model's key, quota or server. Run `perdure doctor`.
 
+      # A turn may be days old when its wait ends, so it must also be seen running for a whole hour.
       - alert: PerdureTurnStuck
-        expr: perdure_oldest_open_turn_seconds > 7200
+        expr: perdure_oldest_running_turn_seconds > 3600
+        for: 1h
         labels: {severity: warning}
         annotations:
-          summary: A turn has been open for {{ $value | humanizeDuration }}
+          summary: A turn has been open for {{ $value | humanizeDuration }}, and has not waited in the last hour
           description: Run `perdure status` to see what it is doing, and `perdure cancel ID` to stop it.
 
+      # A turn does not count as waiting while it tries again.
+      - alert: PerdureModelOutage
+        expr: max_over_time(perdure_longest_wait_seconds{awaits="model"}[10m]) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: A turn has waited {{ $value | humanizeDuration }} for its model
+          description: It fails after `limits.patience_s`. `perdure status` shows what the server said.
+
+      - alert: PerdureKeyMissing
+        expr: perdure_longest_wait_seconds{awaits="key"} > 120
+        labels: {severity: critical}
+        annotations:
+          summary: A turn has waited {{ $value | humanizeDuration }} for a model's key
+          description: It waits until the key is given. `perdure status` says which, and how.
+
+      # The question of a detached turn stays open for days, and counts only in its last hour.
       - alert: PerdurePermissionWaiting
-        expr: perdure_open_questions > 0
+        expr: perdure_open_questions > 0 and perdure_question_expiry_seconds < 3600
         for: 3m
         labels: {severity: info}
         annotations:

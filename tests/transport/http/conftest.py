@@ -24,5 +24,6 @@ def web(shared):
     shared.model.script(says("ok"))
     shared.model.requests.clear()
     yield shared
+    shared.stop_all()
     assert not shared.model.objections
     assert "Traceback" not in shared.stack.process_log(), shared.stack.process_log()[-4000:]

@@ -2,15 +2,13 @@
 
 import base64
 import re
-import subprocess
 from contextlib import closing
 from pathlib import Path
 
 import jsonschema
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.rig import Hold, calls, need, says
+from tests.rig import Hold, calls, says
 
 from .web import PNG_URL, unique
 
@@ -152,17 +150,12 @@ def test_mistakes_are_named(web):
     assert web.request(path, method="PUT").refusal == (405, "method_not_allowed")
 
 
-def scrape(web):
-    families = text_string_to_metric_families(web.request("/metrics").body.decode())
-    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
-
-
 def test_metrics_and_usage_count_a_turn_and_a_restart(web):
-    before, used = scrape(web), web.ok("/api/usage?days=2")["total"]["usage"]
+    before, used = web.scrape(), web.ok("/api/usage?days=2")["total"]["usage"]
     web.model.script(says("ok", usage=(1000, 500, 1500)))
     web.ok(f"{web.session()}/prompt", {"content": "hi", "wait": True})
     web.kill("transport")
-    after = scrape(web)
+    after = web.scrape()
 
     def rise(name, *labels):
         return after[f"perdure_{name}", *labels] - before[f"perdure_{name}", *labels]
@@ -182,9 +175,3 @@ def test_metrics_and_usage_count_a_turn_and_a_restart(web):
     )
     assert "SIGKILL" in web.ok("/api/logs?text=sigkill&limit=1")["lines"][0]["text"]
     assert web.ok("/api/logs?worker=nobody")["lines"] == []
-
-
-@pytest.mark.slow
-def test_prometheus_accepts_the_rules_and_the_metrics(web):
-    subprocess.run([need("promtool"), "check", "rules", ALERTS], check=True)
-    subprocess.run([need("promtool"), "check", "metrics"], input=web.request("/metrics").body, check=True)

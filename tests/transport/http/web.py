@@ -7,8 +7,11 @@ import socket
 from contextlib import closing
 from dataclasses import dataclass
 
-from tests.rig import PATIENCE_S, wait_for
+from prometheus_client.parser import text_string_to_metric_families
 
+from tests.rig import PATIENCE_S, calls, says, wait_for
+
+DAY_S = 86400
 TOKEN = "test-token-7c41d09e"
 PNG_URL = (
     "data:image/png;base64,"
@@ -98,8 +101,11 @@ class Web:
 
     def request(self, *args, **more):
         with closing(self.send(*args, **more)) as connection:
-            response = connection.getresponse()
-            return Response(response.status, response.headers, response.read())
+            return self.response(connection)
+
+    def response(self, connection):
+        response = connection.getresponse()
+        return Response(response.status, response.headers, response.read())
 
     def ok(self, *args, **more):
         response = self.request(*args, **more)
@@ -115,6 +121,36 @@ class Web:
 
     def question(self, path):
         return wait_for(lambda: self.ok(path)["question"], "a question")
+
+    def wait(self, path, awaits):
+        """The `park` record of the session's turn, once it waits for that."""
+
+        def found():
+            turns = self.ok("/api/status")["turns"] or ()
+            parks = (turn["waiting"] for turn in turns if path == f"/api/sessions/{turn['session']}")
+            return next((park for park in parks if park and park["awaits"] == awaits), None)
+
+        return wait_for(found, "a wait")
+
+    def parked(self):
+        """The path of a new session whose turn waits for three days, and its `park` record."""
+        path = self.session()
+        self.model.script(calls("wait", {"seconds": 3 * DAY_S}), says("ok"))
+        self.ok(f"{path}/prompt", {"content": "go"})
+        return path, self.wait(path, "time")
+
+    def stop_all(self):
+        """Leave no turn open and no prompt queued."""
+        while (status := self.ok("/api/status"))["turns"] != []:
+            for turn in status["turns"] or ():
+                path = f"/api/sessions/{turn['session']}"
+                for prompt in self.ok(path)["queue"]:
+                    self.request(f"{path}/withdraw", {"number": prompt["number"]})
+                self.ok(f"{path}/cancel", {})
+
+    def scrape(self):
+        families = text_string_to_metric_families(self.request("/metrics").body.decode())
+        return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
 
     def is_listening(self):
         with socket.socket() as probe:

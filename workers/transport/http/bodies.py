@@ -27,8 +27,10 @@ _STATUSES = {
     404: "not_found no_such_session no_such_model",
     405: "method_not_allowed",
     408: "too_slow",
-    409: "session_busy session_exists no_such_run no_such_question compression_snapshot_stale",
+    409: "session_busy session_exists no_such_run no_such_question compression_snapshot_stale "
+    "not_queued withdrawn needs_answer",
     413: "too_large",
+    422: "check_failed",
     500: "internal invalid_settings newer_format crash_loop",
     503: "overloaded unavailable stack_stuck",
     507: "storage",

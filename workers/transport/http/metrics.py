@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from math import inf
+from typing import get_args
 
 from aiohttp import web
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -12,7 +13,8 @@ from prometheus_client.exposition import generate_latest
 from prometheus_client.utils import floatToGoString
 
 from ....protocol.errors import PerdureError
-from ....protocol.messages.loop import Activity
+from ....protocol.messages.loop import Activity, OpenTurn
+from ....protocol.session.records import Awaited
 from ....protocol.wire.control import Status
 from .bodies import json_response
 from .server import SERVER, HttpServer
@@ -52,6 +54,7 @@ class Scrape:
         yield _gauge("loop_answering", "Whether the loop answered this scrape.", self._activity is not None)
         if self._activity:
             yield from _of_turns(self._activity)
+            yield from _of_waits(self._activity.turns)
             yield _syncs(self._activity)
         yield _gauge("http_connections", "Open connections.", self._server.connections)
         yield _gauge("http_connections_limit", "http.max_connections.", self._server.settings.http.max_connections)
@@ -83,6 +86,21 @@ def _of_turns(activity: Activity) -> Iterator[Metric]:
     yield _gauge("open_turns", "Turns that have begun and not ended.", len(activity.turns))
     yield _gauge("open_questions", "Turns that are waiting for a permission.", asking)
     yield _gauge("oldest_open_turn_seconds", "The age of the oldest open turn.", oldest)
+
+
+def _of_waits(turns: list[OpenTurn]) -> Iterator[Metric]:
+    now = time.time()
+    parks = [turn.waiting for turn in turns if turn.waiting]
+    waited = {awaits: [now - park.since for park in parks if park.awaits == awaits] for awaits in get_args(Awaited)}
+    waiting = {awaits: float(len(times)) for awaits, times in waited.items()}
+    longest = {awaits: max(times, default=0) for awaits, times in waited.items()}
+    running = max((now - turn.since for turn in turns if not turn.waiting), default=0)
+    left = min((park.until - now for park in parks if park.awaits == "permission"), default=inf)
+    yield _by(GaugeMetricFamily, "waiting_turns", "Open turns that wait.", "awaits", waiting)
+    yield _by(GaugeMetricFamily, "longest_wait_seconds", "How long the longest wait has lasted.", "awaits", longest)
+    yield _gauge("oldest_running_turn_seconds", "The age of the oldest open turn that is not waiting.", running)
+    yield _gauge("question_expiry_seconds", "Until the next open question expires; +Inf if there is none.", left)
+    yield _gauge("queued_prompts", "Prompts that are queued behind an open turn.", sum(turn.queued for turn in turns))
 
 
 def _syncs(activity: Activity) -> Metric:

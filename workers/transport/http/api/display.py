@@ -2,15 +2,17 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from msgspec import Struct
 
+from .....protocol.errors import PerdureError
 from .....protocol.messages.events import Event, Logged
 from .....protocol.session import records as r
-from .....protocol.session.tools import TOOLS, Kind, proposed_change, subject_of
-from .....protocol.text import one_line, printable
+from .....protocol.session.tools import TOOLS, Kind, Wait, arguments_of, proposed_change, subject_of
+from .....protocol.text import one_line, printable, span
 from .....protocol.views import diffs
-from .....protocol.views.wording import brief, describe, whole_call
+from .....protocol.views.wording import GIVE_KEY, awaited, brief, describe, whole_call
 from . import markdown
 
 # A large text takes seconds. With one thread, any number of pages leave the event loop its share of the interpreter
@@ -30,6 +32,12 @@ class Display(Struct, omit_defaults=True):
     calls: list[CallDisplay] = []
     proposal: str = ""  # with `diff`, all that an answer to a question would allow
     diff: diffs.Comparison | None = None
+    awaited: str = ""  # what follows "waiting for". The page adds the times, in its reader's zone
+    advice: str = ""  # on how to end that wait
+
+
+def name_of(awaits: r.Awaited) -> str:
+    return awaited(r.Park(awaits=awaits, since=0))
 
 
 async def display_of(event: Event) -> Display:
@@ -51,6 +59,9 @@ def _display_record(event: Logged) -> Display:
         display.proposal, display.diff = _proposal(record.about)
     if isinstance(record, r.Result) and record.diff:
         display.diff = diffs.compare(record.diff)
+    if isinstance(record, r.Park):
+        display.awaited = name_of(record.awaits)
+        display.advice = GIVE_KEY if record.awaits == "key" else ""
     return display
 
 
@@ -58,6 +69,10 @@ def _display_call(call: r.Call) -> CallDisplay:
     tool = TOOLS.get(call.name)
     if tool and tool.bookkeeping:  # its arguments read badly as JSON, and the plan shows what they did
         return CallDisplay(tool.kind, "")
+    if tool and call.name == Wait.tool_name:
+        with suppress(PerdureError, OverflowError):
+            seconds = arguments_of(call)["seconds"]
+            return CallDisplay(tool.kind, brief(span(seconds) if seconds >= 1 else f"{seconds:g}s"))
     return CallDisplay(tool.kind if tool else "other", brief(subject_of(call)))
 
 

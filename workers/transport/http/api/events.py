@@ -35,7 +35,7 @@ endpoints = Endpoints()
 
 class Span(Struct):
     turns: Annotated[int, Meta(ge=0, description="Without Last-Event-ID, replay only so many turns. 0 for all.")] = 0
-    until: Annotated[Literal["now", "idle", "ever"], Meta(description="`idle` ends once no turn is open.")] = "ever"
+    until: Annotated[Literal["now", "idle", "ever"], Meta(description="`idle` ends once no work is left.")] = "ever"
     display: Annotated[bool, Meta(description="Add to each event a `display`, with what a page shows of it.")] = False
 
 
@@ -48,8 +48,9 @@ async def follow(request: web.Request, session: str, query: Span) -> web.StreamR
 
     A `display` leaves out what is empty. It has `words`, the event as every front end words it; `text` and `thought`,
     the record's Markdown as lists of nodes, each a string or `{tag, children, attributes}`; `calls`, a `{kind, brief}`
-    for each call of a reply; `proposal`, what a question would allow; and `diff`, the change that a question proposes
-    or a result made, as `{lines, added, removed, left_out}`.
+    for each call of a reply; `proposal`, what a question would allow; `diff`, the change that a question proposes
+    or a result made, as `{lines, added, removed, left_out}`; and for a `park`, `awaited` and `advice`: what the turn
+    waits for, and what to do about it.
     """
     server = request.app[SERVER]
     last = read_label(request, "Last-Event-ID")

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 
 from aiohttp import web
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from .....protocol.errors import PerdureError, Problem
 from .....protocol.messages import loop
@@ -21,7 +20,7 @@ from .....protocol.views import listing
 from .....protocol.views.transcript import Message, transcript
 from .....protocol.wire.frames import Ok
 from .. import sse
-from ..bodies import read_label, read_picture
+from ..bodies import invalid, read_label, read_picture
 from ..server import SERVER, derived_id, derived_key
 from .endpoints import Endpoints
 
@@ -59,6 +58,12 @@ class Session(Struct, kw_only=True):
     run: str | None  # of the open turn
     question: r.Question | None  # that is waiting for an answer
     messages: list[Message]
+    waiting: r.Park | None  # what the open turn waits for
+    queue: list[loop.QueuedPrompt]
+
+
+class Queue(Struct):
+    prompts: list[loop.QueuedPrompt]
 
 
 class NewSession(Body):
@@ -81,6 +86,30 @@ class Words(Body):
 class Prompt(Words):
     expected_revision: Label | None = None
     wait: Annotated[bool, Meta(description="Answer when the turn has ended, not when it has begun.")] = False
+    queue: Annotated[bool, Meta(description="If the session is busy, wait for the turns before this one.")] = False
+    until: Annotated[str | None, Meta(description="Go on until this command succeeds in the machine.")] = None
+    detach: Annotated[bool, Meta(description="Nobody will watch the turn, so its questions stay open for days.")] = (
+        False
+    )
+    allow_all: Annotated[bool, Meta(description="Allow every call of the turn without asking.")] = False
+
+    def turn(self, session: str, key: str) -> loop.Turn:
+        if self.queue and self.expected_revision is not None:
+            raise invalid("`queue` and `expected_revision` exclude each other: earlier turns change the history.")
+        if self.until is not None:
+            loop.check_command(self.until)
+        return loop.Turn(
+            session=session,
+            key=key,
+            content=self.content,
+            pictures=self.pictures(),
+            speaker=self.speaker,
+            expected_revision=self.expected_revision,
+            queue=self.queue,
+            unattended=self.detach,
+            allow_all=self.allow_all,
+            check=self.until or "",
+        )
 
 
 class Steering(Words):
@@ -94,6 +123,17 @@ class Cancelling(Body):
 class Decision(Body):
     question: Annotated[Number, Meta(description="The `seq` of the question.")]
     verdict: Literal["allow", "allow_always", "deny", "deny_always"]
+    reason: Annotated[str, Meta(description="The model is told it with a denial.")] = ""
+
+
+class Waking(Body):
+    park: Annotated[Number | None, Meta(description="The `seq` of the wait to end. By default, the present one.")] = (
+        None
+    )
+
+
+class Withdrawal(Body):
+    number: Annotated[Number, Meta(description="Of the queued prompt.")]
 
 
 class Outcome(Struct):
@@ -115,10 +155,15 @@ class Outcome(Struct):
 
 class Started(Struct):
     session: str
-    turn: int
+    turn: Annotated[int, Meta(description="0 while the prompt is queued.")]
     run: str
     key: str
     result: Outcome | None = None
+    queued: Annotated[int | None, Meta(description="The prompt's number, while it is queued.")] = None
+
+
+class Woken(Struct):
+    waiting: r.Park | None  # what the turn was waiting for
 
 
 class Accepted(Struct):
@@ -152,19 +197,40 @@ async def read_session(request: web.Request, session: str, query: Detail) -> Ses
 
 @endpoints.on("POST", "/sessions/{session}/prompt", header=KEY)
 async def prompt(request: web.Request, session: str, body: Prompt) -> Started:
-    """Start a turn, or join the one that the key started.
+    """Start a turn or queue a prompt, or join the one that the key started.
 
-    The message is on disk when this answers. The turn goes on whether or not anybody follows it.
+    The message is on disk when this answers. The turn goes on whether or not anybody follows it. A repeat tells what
+    has become of the prompt by then; if it was withdrawn, that is the error `withdrawn`.
     """
     key = read_label(request, KEY) or new_key()
-    turn = loop.Turn(session, key, body.content, body.pictures(), body.speaker, body.expected_revision)
-    event, events = await sse.begin(request.app[SERVER], turn)
+    event, events = await sse.begin(request.app[SERVER], body.turn(session, key))
     async with aclosing(events):
+        if isinstance(event, Logged) and isinstance(event.record, r.Queued):
+            _require_check(body, event.record.prompt)
+            if not body.wait:
+                return Started(session, 0, "", key, queued=event.record.seq)
+            event = await anext(events)
         user = event.record if isinstance(event, Logged) and isinstance(event.record, r.User) else r.User(content="")
-        started = Started(session, user.turn, user.run, key)
+        _require_check(body, user)
         while body.wait and not isinstance(event, Ended):
             event = await anext(events)
-    return replace(started, turn=event.end.turn, result=Outcome.of(event)) if isinstance(event, Ended) else started
+    if isinstance(event, Ended):
+        return Started(session, event.end.turn, user.run, key, Outcome.of(event))
+    return Started(session, user.turn, user.run, key)
+
+
+@endpoints.on("GET", "/sessions/{session}/queue")
+async def read_queue(request: web.Request, session: str) -> Queue:
+    """List the queued prompts, in the order in which they will begin."""
+    return Queue((await asyncio.to_thread(_read, request.app[SERVER].home, session, messages=False)).queue)
+
+
+@endpoints.on("POST", "/sessions/{session}/withdraw", header=KEY)
+async def withdraw(request: web.Request, session: str, body: Withdrawal) -> Accepted:
+    """Take a prompt out of the queue. One that has begun or is gone is the error `not_queued`."""
+    key = derived_key(read_label(request, KEY) or new_key(), "withdraw", str(body.number))
+    await request.app[SERVER].ask(loop.Withdraw(session, key, body.number), Ok)
+    return Accepted()
 
 
 @endpoints.on("POST", "/sessions/{session}/steer", header=KEY)
@@ -189,8 +255,23 @@ async def cancel(request: web.Request, session: str, body: Cancelling) -> Accept
 @endpoints.on("POST", "/sessions/{session}/answer")
 async def answer(request: web.Request, session: str, body: Decision) -> Accepted:
     """Answer a permission question. The first answer wins; the `answer` event says which that was."""
-    await request.app[SERVER].ask(loop.Decide(session, body.question, body.verdict), Ok)
+    await request.app[SERVER].ask(loop.Decide(session, body.question, body.verdict, body.reason), Ok)
     return Accepted()
+
+
+@endpoints.on("POST", "/sessions/{session}/wake")
+async def wake(request: web.Request, session: str, body: Waking) -> Woken:
+    """Have a waiting turn go on now: try its model again, or cut its `wait` short.
+
+    `waiting` is the wait that this ended, or null if there was none. A wait for a helper passes it on to the helper.
+    A wait for permission is the error `needs_answer`.
+    """
+    server = request.app[SERVER]
+    park = (await server.ask(loop.Describe(session), loop.SessionInfo)).waiting
+    if park is None or body.park not in (None, park.seq):
+        return Woken(None)
+    await server.ask(loop.WakeTurn(session, park.seq), Ok)
+    return Woken(park)
 
 
 @endpoints.on("GET", "/sessions/{session}/blobs/{name}", media="*/*")
@@ -199,6 +280,12 @@ async def read_blob(request: web.Request, session: str, name: str) -> web.Respon
     data = await asyncio.to_thread(_blob, request.app[SERVER].home, session, name)
     # Its bytes decide, not the type that a tool claimed: nothing is served as a type that can hold a script.
     return web.Response(body=data, content_type=picture_type(data) or "text/plain")
+
+
+def _require_check(body: Prompt, logged: r.User) -> None:
+    """A turn that has no check would pass for one whose check had succeeded."""
+    if body.until and not logged.check:
+        raise PerdureError("check_failed", "This key was used for a prompt without a check.", "Send a new key.")
 
 
 def _read(home: Home, session: str, *, messages: bool) -> Session:
@@ -219,6 +306,8 @@ def _read(home: Home, session: str, *, messages: bool) -> Session:
         run=turn.user.run if turn else None,
         question=turn.open_question if turn else None,
         messages=transcript(entries),
+        waiting=state.parked,
+        queue=[loop.QueuedPrompt.of(queued) for queued in state.inbox],
     )
 
 

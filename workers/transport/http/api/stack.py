@@ -1,8 +1,9 @@
 """The stack as a whole: its workers, what it has used, and what it has printed."""
 
 import asyncio
+import heapq
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -11,16 +12,31 @@ from msgspec import Meta, Struct
 
 from .....protocol.messages.loop import OpenTurn
 from .....protocol.paths import Home
+from .....protocol.session.records import Awaited
 from .....protocol.session.usage import Totals
 from .....protocol.store import process_log
 from .....protocol.views.spending import Row, spending
 from .....protocol.wire.control import Mode, WorkerStatus
 from ..server import SERVER
+from .display import name_of
 from .endpoints import Endpoints
 
 TOP_SESSIONS = 10
 
+# What needs a person comes first, and what waits on purpose last. None stands for a turn that runs.
+_ORDER: list[Awaited | None] = ["permission", "key", "model", None, "child", "time"]
+
 endpoints = Endpoints()
+
+
+class Selection(Struct):
+    turns: Annotated[int, Meta(ge=0, description="List only so many turns, the most pressing first. 0 for all.")] = 0
+
+
+class Waits(Struct):
+    awaits: Awaited
+    words: str  # what follows "waiting for"
+    turns: int
 
 
 class Overview(Struct):
@@ -29,6 +45,9 @@ class Overview(Struct):
     since: float
     workers: list[WorkerStatus]
     turns: list[OpenTurn] | None  # None while the loop does not answer
+    # These count every open turn, listed or not.
+    open_turns: int
+    waits: list[Waits]
 
 
 class Period(Struct):
@@ -70,11 +89,22 @@ class Lines(Struct):
 
 
 @endpoints.on("GET", "/status")
-async def read_status(request: web.Request) -> Overview:
-    """The workers and the open turns."""
+async def read_status(request: web.Request, query: Selection) -> Overview:
+    """The workers and the open turns, with what each waits for."""
     server = request.app[SERVER]
     status, activity = await asyncio.gather(server.status(), server.activity())
-    return Overview(time.time(), status.mode, status.since, status.workers, activity.turns if activity else None)
+    turns = activity.turns if activity else []
+    listed = heapq.nsmallest(query.turns, turns, key=_urgency) if query.turns else turns
+    counts = Counter(turn.waiting.awaits for turn in turns if turn.waiting)
+    return Overview(
+        time=time.time(),
+        mode=status.mode,
+        since=status.since,
+        workers=status.workers,
+        turns=listed if activity else None,
+        open_turns=len(turns),
+        waits=[Waits(awaits, name_of(awaits), counts[awaits]) for awaits in _ORDER if awaits and counts[awaits]],
+    )
 
 
 @endpoints.on("GET", "/usage")
@@ -89,6 +119,11 @@ async def read_usage(request: web.Request, query: Period) -> UsageReport:
 async def read_logs(request: web.Request, query: LogFilter) -> Lines:
     """The last lines that the workers printed, oldest first."""
     return Lines(await asyncio.to_thread(list, process_log.read(request.app[SERVER].home, query.admits, query.limit)))
+
+
+def _urgency(turn: OpenTurn) -> tuple[int, float]:
+    park = turn.waiting
+    return _ORDER.index(park.awaits if park else None), park.until if park and park.until else turn.since
 
 
 def _usage(home: Home, days: list[str]) -> UsageReport:
