@@ -12,7 +12,7 @@ from perdure.workers.transport.http.openai.request import MAX_MESSAGES
 from tests.rig import PATIENCE_S, Hold, calls, fails, says, text_of, wait_for
 from tests.rig.stack import API_KEY
 
-from .web import PNG_URL, unique
+from .web import DAY_S, PNG_URL, unique
 
 PATH = "/v1/chat/completions"
 
@@ -279,6 +279,63 @@ def test_a_turn_with_a_key_is_kept_for_the_client_that_left_it(web, chat):
     assert web.request(PATH, body, X_OpenWebUI_Chat_Id=chat.id).refusal == (409, "session_busy")
     hold.release()
     assert chat.ask("one", headers=key) == "Slow and sure"
+
+
+def test_a_stream_tells_of_a_long_wait_and_not_of_other_clients_prompts(web, chat):
+    web.model.script(calls("wait", {"seconds": DAY_S}, "Later."), says("Now."))
+    stream = chat.create("one", stream=True)
+    chunks = read_until(stream, "Waiting for a set time since")
+    session, path = chat.session, f"/api/sessions/{chat.session}"
+    number = web.ok(f"{path}/prompt", {"content": "somebody else's", "queue": True})["queued"]
+    web.ok(f"{path}/withdraw", {"number": number})
+    web.ok(f"{path}/wake", {})
+    chunks += stream
+    assert "queued" not in str(chunks).lower()
+    chat.ask("one", content(chunks), "two")
+    assert (chat.session, len(chat.records("user")), chat.records("rewind")) == (session, 2, [])
+
+
+def test_an_outage_has_one_aside_however_often_the_turn_tries(web, chat):
+    down = fails(503, "down", {"Retry-After": "3600"})
+    web.model.script(calls("plan", {"tasks": ["look"]}), down, down, down, says("Back."))
+    stream = chat.create("one", stream=True)
+    path = f"/api/sessions/{chat.session}"
+    for tries in (1, 2, 3):
+        wait_for(lambda: len(chat.records("park")) == tries)  # noqa: B023
+        web.ok(f"{path}/wake", {})
+    aside, answer = content(stream).split("\n\n")
+    assert ("Waiting for the model since" in aside, answer) == (True, "Back.")
+
+
+@pytest.mark.slow
+def test_a_stream_is_kept_alive_while_its_turn_waits(web):
+    web.model.script(calls("wait", {"seconds": DAY_S}), says("Now."))
+    with closing(web.stream(PATH, {"messages": messages(unique()), "stream": True})) as stream:
+        assert b": keep-alive\n" in iter(stream.response.readline, b"")
+        web.ok(f"/api/sessions/{stream.response.headers['X-Perdure-Session']}/wake", {})
+        assert list(stream)[-1].data == "[DONE]"
+
+
+def test_a_turn_that_ended_with_a_check_agrees_with_its_last_reply_and_is_kept_in_a_branch(web, chat):
+    chat.ask("one", answer="1")
+    session = chat.session
+    web.model.script(calls("plan", {"tasks": ["look"]}, "Planning."), says("2"))
+    web.ok(f"/api/sessions/{session}/prompt", {"content": "two", "until": "true", "allow_all": True, "wait": True})
+    chat.ask("one", "1", "two", "2", "three", answer="3")
+    assert (chat.session, chat.records("rewind")) == (session, [])
+    chat.ask("one", "1", "two", "2", "three", "edited", "four")
+    assert (chat.session, len(chat.records("check"))) == (f"{session}-2", 1)
+
+
+def test_a_chat_whose_session_has_queued_prompts_is_busy_and_cancels_nothing(web, chat):
+    web.model.script(calls("wait", {"seconds": DAY_S}))
+    with closing(chat.create("one", stream=True)) as stream:
+        read_until(stream, "Waiting")
+    wait_for(lambda: web.scrape()["perdure_http_streams",] == 0)
+    web.ok(f"/api/sessions/{chat.session}/prompt", {"content": "next", "queue": True})
+    with pytest.raises(openai.ConflictError, match="queued prompts"):
+        chat.ask("one", "", "two")
+    assert chat.records("cancel") == []
 
 
 def test_the_longest_run_of_answers_is_read_without_hanging_the_worker(web):

@@ -14,6 +14,7 @@ from .....protocol.wire.frames import Message
 from .history import ASIDE
 
 SPAN_CHARACTERS = 1200
+LONG_WAIT_S = 60.0  # a shorter one is told of with the calls and retries
 
 Delta = dict[str, str]
 
@@ -23,6 +24,7 @@ class Deltas:
         self._console = console  # the address of the session's page
         self._written: set[str] = set()
         self._parted: set[str] = set()  # the fields whose next text begins a paragraph
+        self._wait_told = 0.0  # when the last wait that had an aside began. An outage is many waits with one beginning
 
     def tell(self, event: Message) -> Delta:
         if isinstance(event, Said):
@@ -44,8 +46,13 @@ class Deltas:
     def _logged(self, event: Logged) -> Delta:
         if isinstance(event.record, r.Reply):
             self._parted = {"content", "reasoning_content"}
+        if isinstance(event.record, r.Queued | r.Withdrawn):  # of another client's prompt
+            return {}
         if not (words := describe(event)):
             return {}
+        if isinstance(event.record, r.Park) and _is_long(event.record) and event.record.since != self._wait_told:
+            self._wait_told = event.record.since
+            return self._aside(f"{_span(words)} [Open the console]({self._console})")
         if isinstance(event.record, r.Question):
             call = describe_call(event.record.about)
             return self._aside(f"{words.replace(call, _span(call), 1)} [Open the console]({self._console})")
@@ -77,6 +84,10 @@ def whole_text(ended: Ended) -> str:
     if ended.end.stop_reason != "refusal":
         return ended.text
     return f"{ended.text}\n\n{ASIDE}{_why_it_stopped(ended)}".lstrip()
+
+
+def _is_long(park: r.Park) -> bool:
+    return park.awaits == "key" or park.until - park.since >= LONG_WAIT_S
 
 
 def _why_it_stopped(ended: Ended) -> str:

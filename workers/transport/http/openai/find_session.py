@@ -146,6 +146,9 @@ async def _open_alone(server: HttpServer, chat: Chat, key: str, family: str, siz
 
 async def _clear(server: HttpServer, branch: Branch) -> bool:
     """Cancel a turn that its client left and has now moved on from. A client's Stop button only disconnects."""
+    if branch.state.inbox:
+        hint = f"Wait for them, or see `perdure queue list {branch.session}`."
+        raise PerdureError("session_busy", "This chat's session has queued prompts.", hint)
     if (turn := branch.state.open_turn) is None:
         return False
     if server.waiting[branch.session] or not turn.user.key.startswith(UNKEYED):

@@ -60,7 +60,8 @@ def _same_answer(given: str, turn: LoggedTurn) -> bool:
     A client whose stream broke has only the beginning. That counts where the turn ran tools or did not finish: what
     happened then matters more than what was seen. Otherwise it cannot be told from an edit, and is taken for one.
     """
-    said = [message for message in transcript(turn.records) if message.role == "assistant"]
+    spoken = (record for record in turn.records if not isinstance(record, r.Check))
+    said = [message for message in transcript(spoken) if message.role == "assistant"]
     seen = _squash(given)
     whole = _squash("\n".join(message.content for message in said))
     replies = [_squash(message.content) for message in said if not message.partial]
