@@ -3,13 +3,14 @@
 import base64
 import json
 import re
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from tests.rig import PATIENCE_S, Hold, calls, fails, need, says
+from tests.rig import PATIENCE_S, Hold, Stack, calls, fails, need, says, wait_for
 
-from .web import PNG_URL
+from .web import DAY_S, PNG_URL, Web
 
 pytestmark = pytest.mark.slow
 
@@ -200,3 +201,108 @@ def test_a_kind_of_record_that_the_page_does_not_know_is_shown_by_its_words(page
     page.route("**/events?*", lambda route: route.fulfill(body=stream), times=1)
     visit(page, web, web.session())
     expect(page.get_by_role("log")).to_have_text(HOSTILE)
+
+
+def test_a_wait_is_shown_with_its_times_while_prompts_are_queued_and_withdrawn_and_then_is_cut_short(page, web, expect):
+    path, _ = web.parked()
+    visit(page, web, path)
+    wait, queue = (page.get_by_role("group", name=name) for name in ("Wait", "Queued prompts"))
+    expect(wait).to_contain_text(re.compile("Waiting for a set time since .+ until .+"))
+    page.get_by_label("Message").fill(HOSTILE)
+    page.get_by_role("button", name="Queue").click()
+    expect(page.get_by_label("Message")).to_have_value("")
+    page.get_by_label("Message").fill("and then this")
+    page.keyboard.press("Alt+Enter")
+    expect(page.get_by_label("Message")).to_have_value("")
+    page.set_viewport_size({"width": 360, "height": 700})
+    for _ in ("live", "replayed"):
+        expect(queue.locator("li > span")).to_have_text([HOSTILE, "and then this"])
+        expect(page.locator(".call[data-state=waiting] summary")).to_contain_text("3d00h")
+        expect(page.locator(".session-head .badge")).to_have_text("waiting")
+        expect(page.locator(".activity")).to_be_empty()
+        assert page.locator(".dock").evaluate("dock => dock.scrollWidth <= dock.clientWidth")
+        page.reload()
+    queue.get_by_role("button", name="Withdraw").first.click()
+    expect(queue.locator("li > span")).to_have_text(["and then this"])
+    wait.get_by_role("button", name="Try now").click()
+    expect(page.get_by_role("log")).to_contain_text("Turn 2")
+    expect(page.locator(".bubble")).to_have_text(["go", "and then this"])
+    expect(page.locator(".wait, .queue li")).to_have_count(0)
+
+    web.stack.cli("sessions", "rewind", path.rpartition("/")[2], "--to-turn", 1)
+    page.reload()
+    expect(page.get_by_role("log")).to_contain_text("rewound")
+    expect(queue).to_be_hidden()
+
+
+def test_an_outage_shows_the_servers_words_and_only_its_last_try_and_is_stopped(page, web, expect):
+    path = web.session()
+    web.model.script(fails(503, HOSTILE, {"Retry-After": "3600"}))
+    web.ok(f"{path}/prompt", {"content": "go", "detach": True})
+    visit(page, web, path)
+    wait = page.get_by_role("group", name="Wait")
+    for tries in (1, 2, 3):
+        wait_for(lambda: len(web.stack.records(path.rpartition("/")[2], "park")) == tries)  # noqa: B023
+        web.ok(f"{path}/wake", {})
+    wait_for(lambda: len(web.model.requests) == 4 and web.ok(path)["waiting"])
+    expect(wait).to_contain_text(re.compile("Waiting for the model since .+ until .+<script>"))
+    page.get_by_role("button", name="Stop").click()
+    expect(page.get_by_role("log").locator("footer")).to_contain_text("cancelled")
+    expect(page.locator(".turn > .marker")).to_have_count(2)  # the quick retry, and the last lap
+    expect(wait).to_be_hidden()
+
+
+def test_a_wait_for_a_helper_leads_to_the_helpers_own_wait(page, web, expect):
+    web.model.script(calls("delegate", {"task": "poll"}), calls("wait", {"seconds": DAY_S}), says("ok"))
+    path = web.session()
+    web.ok(f"{path}/prompt", {"content": "go", "allow_all": True})
+    visit(page, web, path)
+    wait = page.get_by_role("group", name="Wait")
+    expect(wait).to_contain_text("Waiting for its helper since")
+    wait.get_by_role("link").click()
+    wait.get_by_role("button", name="Try now").click()
+    assert list(web.stream(f"{path}/events?until=idle"))[-1].data["outcome"] == "done"
+
+
+def test_a_missing_key_is_shown_with_what_to_do(page, web, expect):
+    web.model.script(fails(401, "no key was given"))
+    with closing(Stack(web.model.url)) as stack:
+        keyless = Web(stack, web.model).start(model_api_key=None)
+        path = keyless.session()
+        keyless.ok(f"{path}/prompt", {"content": "go", "detach": True})
+        with closing(page.context.browser.new_page()) as other:
+            visit(other, keyless, path)
+            expect(other.get_by_role("group", name="Wait")).to_contain_text(re.compile("for a key since .+config.toml"))
+            expect(other.locator(".session-head .badge")).to_have_text("needs a key")
+        wait_for(lambda: keyless.scrape()["perdure_waiting_turns", "key"] == 1)
+
+
+def test_a_check_is_shown_as_a_call_and_is_denied_with_a_reason(page, web, expect):
+    path = web.session()
+    web.ok(f"{path}/prompt", {"content": "go", "until": f"echo '{HOSTILE}'; false", "detach": True})
+    visit(page, web, path)
+    page.get_by_role("button", name="Allow", exact=True).click()
+    transcript = page.get_by_role("log")
+    expect(transcript.locator(".call summary")).to_contain_text(["exit 1", "needs permission"])
+    expect(transcript.locator(".user small")).to_contain_text(f"detached · until `echo '{HOSTILE}'; false` succeeds")
+    expect(transcript.locator(".marker").first).to_contain_text("the check runs")
+    page.get_by_label("Reason for a denial").fill("It cannot pass.")
+    page.get_by_role("button", name="Deny", exact=True).click()
+    expect(transcript.get_by_role("alert")).to_contain_text("was not allowed to run")
+    expect(transcript.locator(".call-body").last).to_contain_text("It cannot pass.")
+
+
+def test_the_list_of_open_turns_shows_the_most_pressing_of_many_and_counts_the_rest(page, web, expect):
+    web.model.script(calls("wait", {"seconds": DAY_S}))
+    for _ in range(205):
+        web.ok(f"{web.session()}/prompt", {"content": "go"})
+    wait_for(lambda: web.scrape()["perdure_waiting_turns", "time"] == 205)
+    web.model.script(calls("run", {"command": HOSTILE}))
+    web.ok(f"{web.session()}/prompt", {"content": "go"})
+    visit(page, web, "/workers")
+    expect(page.locator(".counts > *")).to_have_text(["1 waiting for permission", "205 waiting for a set time"])
+    rows = page.locator(".open-turns tbody tr")
+    expect(rows).to_have_count(200)
+    expect(rows.first).to_contain_text(HOSTILE)
+    expect(rows.last).to_contain_text(re.compile("waiting for a set time.*since .+ until .+"))
+    expect(page.get_by_role("main")).to_contain_text("And 6 more")

@@ -47,13 +47,13 @@ async function send(path, { headers, ...options } = {}) {
   throw new Refusal((await response.json()).error);
 }
 
-async function persist(attempt) {
+async function persist(attempt, finalType) {
   const deadline = Date.now() + PATIENCE_MS;
   for (let failures = 0; ; failures++) {
     try {
       return await attempt();
     } catch (error) {
-      if (isFinal(error)) throw error;
+      if (isFinal(error) || (finalType && error.type === finalType)) throw error;
       if (Date.now() > deadline) throw new Error("Perdure does not answer. See `perdure status`, then try again.");
     }
     await pause(failures);
@@ -63,10 +63,11 @@ async function persist(attempt) {
 export const get = (path) => persist(async () => (await send(path)).json());
 export const getBlob = (path) => persist(async () => (await send(path)).blob());
 
-/** Every attempt has the same key, so it takes effect once. */
-export function post(path, body, key = newKey()) {
+/** Every attempt has the same key, so it takes effect once. A refusal of `finalType` is not waited out. */
+export function post(path, body, key = newKey(), finalType = "") {
   const headers = { "Content-Type": "application/json", "Idempotency-Key": key };
-  return persist(async () => (await send(path, { method: "POST", headers, body: JSON.stringify(body) })).json());
+  const options = { method: "POST", headers, body: JSON.stringify(body) };
+  return persist(async () => (await send(path, options)).json(), finalType);
 }
 
 function visible() {

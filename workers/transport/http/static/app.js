@@ -127,7 +127,7 @@ function showConsole(signal) {
 
 function drawSidebar(stack, recent, health) {
   const { name, id: current } = place();
-  const rows = stack.sessions.filter(({ parent }) => !parent).map(({ id, title }) => [id, title, stack.stateOf(id)]);
+  const rows = stack.sessions.filter(({ parent }) => !parent).map((one) => [one.id, one.title, stack.stateOf(one)]);
   refill(recent, [rows, current], () =>
     rows.map(([id, title, state]) => {
       const link = sessionLink(
@@ -139,7 +139,7 @@ function drawSidebar(stack, recent, health) {
       return link;
     }),
   );
-  const asking = stack.status?.turns?.filter(({ doing }) => doing === "permission").length;
+  const asking = stack.status?.waits.find(({ awaits }) => awaits === "permission")?.turns;
   document.title = `${asking ? `(${asking}) ` : ""}${current ? stack.titleOf(current) : capital(name)} · Perdure`;
   const down = stack.status?.workers.find(({ state }) => state !== "running");
   const words = down ? `${down.name} is ${down.state}` : "All workers up";

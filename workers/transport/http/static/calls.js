@@ -2,12 +2,13 @@
 
 import { getBlob } from "./api.js";
 import { badge, fill, h, icon, problem, sessionLink } from "./dom.js";
-import { clock, duration, plural } from "./format.js";
+import { duration, period, plural } from "./format.js";
 
 const STATES = {
   pending: ["circle", ""],
   asking: ["shield", "needs permission"],
   running: ["ring", ""],
+  waiting: ["clock", "waiting"],
   ok: ["check", ""],
   error: ["cross", "failed"],
   denied: ["dash", "denied"],
@@ -86,17 +87,21 @@ export class CallCard {
 }
 
 /** It shows all that would be done: the whole command, or the whole change. */
-export function questionCard({ about, reason, expires, display }, answer) {
+export function questionCard({ about, reason, time, expires, display }, answer) {
+  const why = h("input", { "aria-label": "Reason for a denial", placeholder: "If you deny it, tell the model why" });
+  const give = (verdict) => answer(verdict, verdict.startsWith("deny") ? why.value.trim() : "");
+  const open = badge("warn", period({ since: time, until: expires }));
   // The second half of a double click would land on the next question, unread.
   const button = (style, verdict, label) =>
-    h(`button${style}`, { onclick: ({ detail }) => detail < 2 && answer(verdict) }, label);
+    h(`button${style}`, { onclick: ({ detail }) => detail < 2 && give(verdict) }, label);
   return h(
     "section.question",
     { role: "group", "aria-label": "Permission" },
-    h("header", icon("shield"), h("b", "Allow ", h("code", about.name), "?"), badge("warn", `until ${clock(expires)}`)),
+    h("header", icon("shield"), h("b", "Allow ", h("code", about.name), "?"), open),
     h("p", reason),
     output(display.proposal),
     display.diff && diffLines(display.diff),
+    why,
     h(
       ".buttons",
       button(".primary", "allow", "Allow"),

@@ -8,31 +8,37 @@ export class Composer {
   #trouble = h("");
   #send = h("button.primary", { type: "submit" });
   #stop = h("button", { type: "button", hidden: true, onclick: () => this.attempt(this.stop) }, icon("stop"), "Stop");
+  #queue = h(
+    "button",
+    { type: "button", title: "Send when this turn has ended (Alt+Enter)", onclick: () => this.#submit(this.queue) },
+    icon("queue"),
+    "Queue",
+  );
   #field = h("textarea", { rows: 1, "aria-label": "Message", "data-main-field": true });
 
-  /** `send(text, key)` and `stop()` return promises. */
-  constructor({ name, placeholder, send, stop }) {
-    Object.assign(this, { draft: `perdure.draft.${name}`, placeholder, send, stop });
-    const form = h("form.composer", this.#field, h(".buttons", this.#stop, this.#send));
+  /** `send(text, key)`, `queue(text, key)` and `stop()` return promises. */
+  constructor({ name, placeholder, send, queue, stop }) {
+    Object.assign(this, { draft: `perdure.draft.${name}`, placeholder, send, queue, stop });
+    const form = h("form.composer", this.#field, h(".buttons", this.#stop, this.#queue, this.#send));
     this.node = h("", this.#trouble, form);
     this.#field.value = sessionStorage.getItem(this.draft) ?? "";
     this.#field.addEventListener("input", () => this.#edited());
     this.#field.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
-      form.requestSubmit();
+      this.#submit(event.altKey && this.queue ? this.queue : this.send);
     });
     form.addEventListener("submit", (event) => {
       event.preventDefault();
-      this.#submit();
+      this.#submit(this.send);
     });
     this.running = false;
   }
 
   set running(running) {
-    if (!running && document.activeElement === this.#stop) this.#field.focus();
-    this.#stop.hidden = !running;
-    this.#field.placeholder = running ? "Steer this turn…" : this.placeholder;
+    if (!running && [this.#stop, this.#queue].includes(document.activeElement)) this.#field.focus();
+    this.#stop.hidden = this.#queue.hidden = !running;
+    this.#field.placeholder = running ? "Steer this turn, or queue the next…" : this.placeholder;
     fill(this.#send, icon("send"), running ? "Steer" : "Send");
   }
 
@@ -52,15 +58,16 @@ export class Composer {
     }
   }
 
-  async #submit() {
+  async #submit(deliver) {
     const text = this.#field.value;
     if (!text.trim() || this.#field.readOnly) return;
     this.#field.readOnly = this.#send.disabled = true;
-    const sent = await this.attempt(() => this.send(text, this.#key));
+    const sent = await this.attempt(() => deliver(text, this.#key));
     this.#field.readOnly = this.#send.disabled = false;
     if (!sent) return;
     this.#field.value = "";
     this.#edited();
+    if (document.activeElement === this.#queue) this.focus();
   }
 
   /** The same text keeps its key, so sending it again after a failure cannot make a second turn. */

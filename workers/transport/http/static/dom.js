@@ -44,6 +44,8 @@ const ICONS = {
   dash: "M6 12h12",
   ring: "M12 4a8 8 0 1 0 8 8",
   circle: "M12 5a7 7 0 1 0 .01 0",
+  clock: "M12 4a8 8 0 1 0 .01 0M12 8v4l3 2",
+  queue: "M4 6h16M4 12h8M4 18h8M18 12v7M15 16l3 3 3-3",
   shield: "M12 3l8 3v6c0 4-3 8-8 9-5-1-8-5-8-9V6zM9 12l2 2 4-4",
   alert: "M12 4l9 16H3zM12 10v4M12 17v.1",
   again: "M4 12a8 8 0 1 0 3-6M4 4v5h5",

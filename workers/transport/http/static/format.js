@@ -1,12 +1,22 @@
 // Numbers and times, for people.
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const dated = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
 
 export const count = (number) => compact.format(number);
 export const plural = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 export const dollars = (usd) => `$${usd.toFixed(usd && usd < 0.1 ? 4 : 2)}`;
 export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
 export const clock = (time) => new Date(time * 1000).toLocaleTimeString([], { hour12: false });
+
+/** The time, with its date unless that is today. */
+export function moment(time) {
+  const date = new Date(time * 1000);
+  if (date.toDateString() === new Date().toDateString()) return clock(time);
+  return dated.format(date);
+}
+
+export const period = ({ since, until }) => `since ${moment(since)}${until ? ` until ${moment(until)}` : ""}`;
 
 /** Where some model has no known price, the rest can only be said roughly. */
 export function cost(usage) {

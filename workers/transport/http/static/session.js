@@ -1,13 +1,16 @@
-// One session: its transcript, and the means to prompt, steer, cancel and approve.
+// One session: its transcript, and the means to prompt, steer, queue, wake, cancel and approve.
 
 import { follow, get, post } from "./api.js";
 import { questionCard } from "./calls.js";
 import { Composer } from "./composer.js";
 import { badge, fill, h, icon, page, problem, refill, sessionLink } from "./dom.js";
 import { cost, count, tokens } from "./format.js";
+import { turnState } from "./stack.js";
 import { Transcript } from "./transcript.js";
+import { Queue, waitCard } from "./waiting.js";
 
 const RECENT_TURNS = 50;
+const ENDS_A_WAIT = ["wake", "answer", "result", "cancel", "ended"];
 const TASK_ICONS = { pending: "circle", in_progress: "send", completed: "check" };
 
 export function sessionView({ id, query, signal }) {
@@ -23,6 +26,7 @@ class SessionPage {
   #meter = null;
   #head = h("header.session-head");
   #plan = h("");
+  #wait = h("", { "aria-live": "polite" });
   #question = h("", { "aria-live": "assertive" });
   #activity = h(".activity", { role: "status" });
 
@@ -33,11 +37,15 @@ class SessionPage {
       name: session.id,
       placeholder: "Message the agent…",
       send: (content, key) => this.#send(content, key),
+      // A full queue may stay so for days.
+      queue: (content, key) => post(`${this.path}/prompt`, { content, queue: true }, key, "overloaded"),
       stop: () => post(`${this.path}/cancel`, { turn: this.#open.turn }),
     });
+    this.queue = new Queue(session.queue, (number) => this.#withdraw(number));
     this.column = h(".column", this.transcript.node, this.#activity);
     this.scroller = h(".scroller", { tabindex: -1 }, this.column);
-    fill(node, this.#head, this.scroller, h(".dock", h(".column", this.#plan, this.#question, this.composer.node)));
+    const dock = h(".column", this.#plan, this.queue.node, this.#wait, this.#question, this.composer.node);
+    fill(node, this.#head, this.scroller, h(".dock", dock));
     this.#stickToEnd();
     this.#drawHead();
     this.composer.focus();
@@ -50,6 +58,7 @@ class SessionPage {
     return follow(`${this.path}/events?display=true&turns=${turns}`, this.signal, (name, data) => {
       if (!["said", "record", "ended"].includes(name)) return;
       this.transcript[name](data);
+      if (name === "record") this.queue.record(data);
       this.#meter = data.meter ?? this.#meter;
       this.#notice(name === "record" ? data.kind : name, data);
       this.#drawHead();
@@ -57,6 +66,7 @@ class SessionPage {
   }
 
   #notice(kind, data) {
+    if (ENDS_A_WAIT.includes(kind)) this.#park(null);
     switch (kind) {
       case "user":
         this.session.title ||= data.content.slice(0, 80);
@@ -71,6 +81,8 @@ class SessionPage {
         return this.#doing(data.display.words);
       case "cancel":
         return this.#doing("Stopping");
+      case "park":
+        return this.#park(data.awaits === "permission" ? null : data); // a question has a card of its own
       case "question":
         return this.#ask(data);
       case "answer":
@@ -91,6 +103,18 @@ class SessionPage {
     return post(`${this.path}/prompt`, { content }, key);
   }
 
+  async #withdraw(number) {
+    const withdrawn = await this.composer.attempt(() => post(`${this.path}/withdraw`, { number }));
+    if (withdrawn) this.composer.focus();
+  }
+
+  #park(park) {
+    const wake = () => this.composer.attempt(() => post(`${this.path}/wake`, { park: park.seq }));
+    if (this.#wait.contains(document.activeElement)) this.composer.focus();
+    fill(this.#wait, park && waitCard(park, wake));
+    this.#doing("");
+  }
+
   #setOpen(user) {
     this.#open = user;
     this.composer.running = Boolean(user);
@@ -103,8 +127,8 @@ class SessionPage {
 
   /** The focus is left where it is: an Enter that was meant for a message must never allow a command. */
   #ask(question) {
-    const answer = (verdict) =>
-      this.composer.attempt(() => post(`${this.path}/answer`, { question: question.seq, verdict }));
+    const answer = (verdict, reason) =>
+      this.composer.attempt(() => post(`${this.path}/answer`, { question: question.seq, verdict, reason }));
     if (this.#question.contains(document.activeElement)) this.composer.focus();
     fill(this.#question, question && questionCard(question, answer));
     this.#doing("");
@@ -121,15 +145,16 @@ class SessionPage {
     fill(this.#plan, tasks.length > 0 && h("details.plan", { open }, summary, h("ol", items)));
   }
 
+  #state() {
+    if (!this.#open) return ["idle", "idle"];
+    return turnState(this.#question.firstChild ? "permission" : this.#wait.firstChild?.dataset.awaits);
+  }
+
   #drawHead() {
     const { id, title, chat, parent, workspace } = this.session;
     const meter = this.#meter;
     const usage = meter?.usage ?? this.session.usage;
-    const [tone, state] = this.#question.firstChild
-      ? ["warn", "needs you"]
-      : this.#open
-        ? ["live", "running"]
-        : ["idle", "idle"];
+    const [tone, state] = this.#state();
     const figure = (value, name) => h("span.figure", h("b", value), name);
     refill(this.#head, [title, state, meter], () => [
       h(

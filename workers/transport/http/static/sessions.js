@@ -20,7 +20,7 @@ export function sessionsView({ signal, stack }) {
     const rows = shown.map((session) => ({
       ...session,
       updated: ago(session.updated),
-      state: stack.stateOf(session.id),
+      state: stack.stateOf(session),
     }));
     const nothing = known.length
       ? "No session here matches."

@@ -3,6 +3,15 @@
 import { get, poll } from "./api.js";
 
 const RECENT = "/sessions?limit=20";
+const STATUS = "/status?turns=200"; // of what may be 100,000
+const STATES = {
+  permission: ["warn", "needs you"],
+  key: ["warn", "needs a key"],
+  model: ["warn", "waiting"],
+};
+
+/** The tone and the words of an open turn's badge, by what it waits for, if anything. */
+export const turnState = (awaits) => (awaits ? (STATES[awaits] ?? ["idle", "waiting"]) : ["live", "running"]);
 
 export class Stack extends EventTarget {
   status = null;
@@ -10,7 +19,7 @@ export class Stack extends EventTarget {
 
   constructor(signal) {
     super();
-    poll("/status", 1500, signal, (status) => this.#keep({ status }));
+    poll(STATUS, 1500, signal, (status) => this.#keep({ status }));
     poll(RECENT, 3000, signal, ({ sessions }) => this.#keep({ sessions }));
   }
 
@@ -27,10 +36,12 @@ export class Stack extends EventTarget {
     draw(this);
   }
 
-  /** The tone and the words of a badge, if the session has an open turn. */
-  stateOf(id) {
-    const turn = this.status?.turns?.find(({ session }) => session === id);
-    return turn && (turn.doing === "permission" ? ["warn", "needs you"] : ["live", "running"]);
+  /** The tone and the words of a badge, if the listed session has an open turn. */
+  stateOf({ id, open }) {
+    const turns = this.status?.turns;
+    const turn = turns?.find(({ session }) => session === id);
+    if (turn) return turnState(turn.waiting?.awaits);
+    return open && turns?.length < this.status?.open_turns && ["idle", "open"];
   }
 
   titleOf(id) {

@@ -2,7 +2,7 @@
 
 import { CallCard, picture } from "./calls.js";
 import { badge, fill, h, icon, problem } from "./dom.js";
-import { clock, cost, count, duration, tokens } from "./format.js";
+import { cost, count, duration, moment, tokens } from "./format.js";
 
 const marker = (words, symbol = "alert", style = "") => h(`.marker${style}`, icon(symbol), h("span", words));
 
@@ -50,6 +50,7 @@ export class Transcript {
   #began = 0;
   #words = null;
   #calls = new Map();
+  #lap = null; // the marker of the last try in an outage, which may have hundreds
 
   constructor(session, signal) {
     Object.assign(this, { session, signal });
@@ -80,6 +81,16 @@ export class Transcript {
       case "reply":
         this.#words?.render(record);
         return this.#reply(record);
+      case "check":
+        this.#add(marker(words, "circle"));
+        return this.#reply(record);
+      case "park": // the page shows a wait for as long as it lasts
+        return record.awaits === "time" && this.#running()?.set("waiting");
+      case "wake":
+      case "queued":
+        return;
+      case "withdrawn":
+        return this.#add(marker(words, "dash"));
       case "question":
         return card?.set("asking");
       case "answer":
@@ -93,7 +104,7 @@ export class Transcript {
       case "resume":
         return this.#add(marker(words, "shield", ".survived"));
       case "miss":
-        return words && this.#add(marker(words, "again"));
+        return words && this.#miss(record);
       case "summary":
         return this.#add(h("details.thought", h("summary", words), h(".prose", build(text))));
       case "rewind":
@@ -107,18 +118,19 @@ export class Transcript {
   ended({ turn, time, outcome, turn_usage: usage, census, display: { words } }) {
     this.#closeWords({ partial: true });
     for (const card of this.#calls.values()) {
-      if (["pending", "asking", "running"].includes(card.node.dataset.state)) card.set("cancelled");
+      if (["pending", "asking", "running", "waiting"].includes(card.node.dataset.state)) card.set("cancelled");
     }
     this.#calls.clear();
     const ending = words && (outcome === "failed" ? problem(words) : marker(words));
     const used = tokens(usage) > 0 && [`${count(tokens(usage))} tokens`, usage.cost_usd > 0 && cost(usage)];
     const facts = [`Turn ${turn}`, time > this.#began && duration(time - this.#began), used, census];
     this.#add(h("footer", ending, facts.flat().filter(Boolean).join(" · ")));
-    this.#turn = null;
+    this.#turn = this.#lap = null;
   }
 
   #reply({ seq, calls = [], display }) {
     this.#closeWords({ partial: false });
+    this.#lap = null;
     calls.forEach((call, index) => {
       const card = new CallCard(call, display.calls[index], this.session, this.signal);
       this.#calls.set(`${seq}.${index}`, card);
@@ -126,8 +138,22 @@ export class Transcript {
     });
   }
 
-  #user({ kind, content, speaker, time, images = [] }) {
-    const about = [speaker, kind === "steer" && "steered", clock(time)].filter(Boolean).join(" · ");
+  #running() {
+    return [...this.#calls.values()].find((card) => card.node.dataset.state === "running");
+  }
+
+  #miss({ remedy, display }) {
+    const node = marker(display.words, "again");
+    if (remedy === "wait") {
+      this.#lap?.remove();
+      this.#lap = node;
+    }
+    this.#add(node);
+  }
+
+  #user({ kind, content, speaker, time, images = [], check, unattended, allow_all }) {
+    const terms = [unattended && "detached", allow_all && "every call allowed", check && `until \`${check}\` succeeds`];
+    const about = [speaker, kind === "steer" && "steered", ...terms, moment(time)].filter(Boolean).join(" · ");
     const pictures = images.map((image) => picture(this.session, image, this.signal));
     return h(`.user.from-${kind}`, h(".bubble", content, pictures), h("small", about));
   }

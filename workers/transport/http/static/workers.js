@@ -1,7 +1,8 @@
 // The workers, their restarts, and what the open turns are doing.
 
 import { badge, h, page, problem, refill, sessionLink, table } from "./dom.js";
-import { duration, plural } from "./format.js";
+import { duration, period, plural } from "./format.js";
+import { turnState } from "./stack.js";
 
 const JOBS = {
   loop: "Drives turns and writes the logs",
@@ -12,7 +13,7 @@ const JOBS = {
 const TONES = { running: "good", starting: "warn", stopping: "warn", failing: "bad" };
 
 export function workersView({ signal, stack }) {
-  const [summary, cards, turns] = [h("small"), h(".grid"), h("")];
+  const [summary, cards, turns] = [h("small"), h(".grid"), h(".open-turns")];
   stack.watch(signal, ({ status }) => {
     if (!status) return;
     const age = (since) =>
@@ -20,7 +21,7 @@ export function workersView({ signal, stack }) {
     const restarts = status.workers.reduce((sum, worker) => sum + worker.restarts, 0);
     summary.textContent = `Up for ${age(status.since)} · ${plural(restarts, "restart")}`;
     refill(cards, status, () => status.workers.map((worker) => card(worker, age)));
-    refill(turns, status, () => openTurns(status.turns, stack, age));
+    refill(turns, status, () => openTurns(status, stack, age));
   });
   return page("Workers", summary, cards, h(".section-head", h("h2", "Open turns")), turns);
 }
@@ -41,14 +42,30 @@ function card({ name, state, pid, since, restarts, last_exit, recovery_s }, age)
   );
 }
 
-function openTurns(turns, stack, age) {
+function openTurns({ turns, open_turns: open, waits }, stack, age) {
   if (!turns) return problem("The loop does not answer. Open turns are kept, and go on when it is back.");
-  if (!turns.length) return h(".card", h("p.empty", "No turn is running."));
-  const rows = turns.map(({ session, turn, doing, since }) => [
+  if (!turns.length) return h(".card", h("p.empty", "No turn is open."));
+  const tone = (awaits) => turnState(awaits)[0];
+  const awaited = new Map(waits.map(({ awaits, words }) => [awaits, `waiting for ${words}`]));
+  const rows = turns.map(({ session, turn, doing, since, waiting, queued }) => [
     sessionLink(session, stack.titleOf(session)),
-    badge(doing === "permission" ? "warn" : "live", doing),
+    [
+      badge(tone(waiting?.awaits), waiting ? awaited.get(waiting.awaits) : doing),
+      waiting && h("small", period(waiting)),
+      waiting?.about && h("small", waiting.about),
+    ],
+    queued || "–",
     turn,
     age(since),
   ]);
-  return table(["Session", "Doing", ">Turn", ">For"], rows);
+  const running = waits.reduce((rest, wait) => rest - wait.turns, open);
+  return [
+    h(
+      ".counts",
+      running > 0 && badge("live", `${running} running`),
+      waits.map(({ awaits, turns }) => badge(tone(awaits), `${turns} ${awaited.get(awaits)}`)),
+    ),
+    table(["Session", "Doing", ">Queued", ">Turn", ">Open for"], rows),
+    open > turns.length && h("p.empty", `And ${open - turns.length} more, which \`perdure status --json\` lists.`),
+  ];
 }
