@@ -22,6 +22,7 @@ BUZZ = {"protocolVersion": 2, "clientCapabilities": {}}
 PERMISSION = "session/request_permission"
 GOOSE_UPDATE = "_goose/unstable/session/update"
 STEER = "_goose/unstable/session/steer"
+WAKE = "_perdure/session/wake"
 PATIENCE_S = 60
 
 
@@ -159,6 +160,6 @@ class Client:
 
         def runs():
             metas = [update.get("_meta") for update in self.updates("session_info_update", session)]
-            return [run for meta in metas if meta and (run := meta["goose"]["activeRunId"])]
+            return [run for meta in metas if meta and (run := meta.get("goose", {}).get("activeRunId"))]
 
         return self.until(runs)[-1]

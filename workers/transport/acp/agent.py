@@ -25,6 +25,7 @@ from .listing import list_sessions
 from .stream import Backlog, UpdateStream
 from .updates import CHOICES, message_id
 from .versions import version_of
+from .waits import WAKE
 
 STEER = "_goose/unstable/session/steer"
 
@@ -51,6 +52,7 @@ class Agent:
             "session/set_config_option": (p.SetOption, self._set_option),
             "session/set_mode": (p.SetMode, self._set_mode),
             STEER: (p.Steer, self._steer),
+            WAKE: (p.About, self._wake),
         }
 
     def handlers(self) -> Handlers:
@@ -194,6 +196,15 @@ class Agent:
         await self._loop.call(m.SteerTurn(params.session_id, ask.key, run, content, pictures, params.speaker), Ok)
         id = message_id(r.Steer(content=content, key=ask.key))
         return Lines(jsonrpc.result(ask.id, {"runId": run, "messageId": id}))
+
+    async def _wake(self, ask: Ask, params: p.About, stream: UpdateStream) -> Lines:
+        """End the wait that the client knows of, never a later one."""
+        park = (await self._describe(params.session_id)).waiting
+        if park and park.awaits == "permission":
+            raise p.invalid(f"Session {params.session_id!r} waits for permission.", "Answer that request instead.")
+        if park and park.seq <= stream.place.cursor.seq:
+            await self._loop.call(m.WakeTurn(params.session_id, park.seq), Ok)
+        return Lines(jsonrpc.result(ask.id, {}))
 
     async def _stop_turn(self, stream: UpdateStream) -> int:
         """Cancel the turn that the client knows of, never a later one, and return its number."""

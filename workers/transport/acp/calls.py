@@ -6,9 +6,9 @@ import os
 from typing import Any
 
 from ....protocol.errors import PerdureError
-from ....protocol.session.records import Call
-from ....protocol.session.tools import TOOLS, arguments_of
-from ....protocol.views.wording import describe_call
+from ....protocol.session.records import Call, Dispatch
+from ....protocol.session.tools import CHECK, TOOLS, Wait, arguments_of, subject_of, uses
+from ....protocol.views.wording import brief, clock_time, describe_call
 from ....protocol.wire.jsonrpc import Json
 
 MAX_PATCH_LINES = 5000  # difflib can take quadratic time
@@ -26,6 +26,21 @@ def describe(call: Call, workspace: str) -> Json:
     if tool and arguments and "path" in arguments:
         line = {"line": arguments["offset"]} if 0 < arguments.get("offset", 0) < 2**32 else {}
         shown["locations"] = [{"path": located(arguments["path"], workspace), **line}]
+    return shown
+
+
+def describe_check(call: Call, workspace: str) -> Json:
+    """Perdure makes this call, so it must not pass for the model's."""
+    title = f"{CHECK} {brief(subject_of(call))}"
+    return {**describe(call, workspace), "title": title, "_meta": {"perdure": {"check": True}}}
+
+
+def started(call: Call, dispatch: Dispatch) -> Json:
+    """A `wait` says when it ends in its title, which an editor shows even where it folds thoughts away."""
+    seconds = (_arguments(call) or {}).get("seconds", 0) if uses(call, Wait) else 0
+    shown: Json = {"toolCallId": call.id, "status": "in_progress"}
+    if 0 < seconds < 2**32:
+        shown["title"] = f"{call.name} until {clock_time(dispatch.time + seconds, dispatch.time)}"
     return shown
 
 

@@ -1,6 +1,7 @@
 """One request's stream of frames: the loop's events go through `Updates` to the relay."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any, Literal
@@ -12,11 +13,13 @@ from ....protocol.messages.loop import Describe, Follow, SessionInfo
 from ....protocol.messages.relay import Dialect, Lines, Place
 from ....protocol.session import records as r
 from ....protocol.store.reader import Log
+from ....protocol.views.wording import describe_record
 from ....protocol.wire import jsonrpc
 from ....protocol.wire.frames import Message
 from ....protocol.wire.peer import Peer
 from ...runtime import Worker
 from ...server import Caller
+from . import waits
 from .updates import Updates
 
 BATCH_BYTES = 64 * 1024
@@ -89,12 +92,18 @@ class UpdateStream:
         return bytes(batch) + self.updates.version.replay_complete(info.session)
 
     def present(self, info: SessionInfo) -> bytes:
-        """What a client that attaches needs to know of the present: the context's fill, the run, its question."""
+        """What a client that attaches needs to know of the present: the fill, the run, the queue and the wait."""
         updates = self.updates
         place = self.place
         data = updates.usage(info.meter) if info.meter.usage.input_tokens and not self._dialect.goose else b""
         if info.run and place.turn == info.turns:
             data += updates.run(info.run)
+        for queued in info.queue:
+            if queued.number <= place.cursor.seq:  # a later one will come live
+                record = r.Queued(seq=queued.number, prompt=r.User(content=queued.content))
+                data += updates.notice(describe_record(record), "info")
+        if (park := info.waiting) and park.seq <= place.cursor.seq:
+            data += updates.waiting(park, waits.describe_at(park, time.time()))
         if info.question and info.question.seq <= place.cursor.seq:
             return data + updates.ask(info.question)
         return data + updates.version.state(place.session, "running" if place.turn else "idle")

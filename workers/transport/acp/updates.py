@@ -8,10 +8,10 @@ from ....protocol.session import records as r
 from ....protocol.session.fold import title_of
 from ....protocol.session.tools import proposed_change, subject_of
 from ....protocol.text import printable
-from ....protocol.views.wording import RESTARTED, describe
+from ....protocol.views.wording import RESTARTED, clock_time, describe
 from ....protocol.wire import jsonrpc
 from ....protocol.wire.jsonrpc import Json
-from . import calls, content
+from . import calls, content, waits
 from .versions import version_of
 
 # The id of each is the loop's verdict.
@@ -41,14 +41,21 @@ class Updates:
             case Logged() if self.place.replay_to:
                 return self._conversation(event)
             case Logged():
-                return self._conversation(event) + self._progress(event) + self.usage(event.meter)
+                told = self._wait_ended(event) + self._conversation(event) + self._progress(event)
+                return told + self.usage(event.meter)
             case Ended():
                 return self._ended(event)
             case _:
                 return b""
 
     def run(self, run: str | None, **fields: str) -> bytes:
-        return self._update("session_info_update", **fields, _meta={"goose": {"activeRunId": run}})
+        """A turn that has ended waits for nothing."""
+        meta = {"goose": {"activeRunId": run}, **({} if run else waits.meta(None))}
+        return self._update("session_info_update", **fields, _meta=meta)
+
+    def waiting(self, park: r.Park, words: str) -> bytes:
+        told = self.notice(waits.with_hint(words, park, self._session), "info") if words else b""
+        return told + self._update("session_info_update", _meta=waits.meta(park))
 
     def usage(self, meter: Meter | None) -> bytes:
         if meter is None:
@@ -75,7 +82,8 @@ class Updates:
         shown = calls.describe(about, workspace)
         if question.relayed:  # a child session's ids mean nothing in this one
             shown["toolCallId"] = call.id if call else f"question_{question.seq}"
-        description = f"{question.reason}\n\n{content.fenced(printable(subject_of(about)))}".lstrip()
+        reason = f"{question.reason} Answer by {clock_time(question.expires, question.time)}."
+        description = f"{reason}\n\n{content.fenced(printable(subject_of(about)))}".lstrip()
         params = self.version.permission(shown, description, proposed_change(about), workspace)
         options = [{"optionId": verdict, "kind": kind, "name": name} for verdict, (kind, name) in CHOICES.items()]
         request = jsonrpc.request(
@@ -107,10 +115,11 @@ class Updates:
                 return self._user(record)
             case r.Reply():
                 self.place = replace(self.place, message=record.seq)
-                shown = (calls.describe(call, self.place.workspace) for call in record.calls)
+                show = calls.describe_check if isinstance(record, r.Check) else calls.describe
+                shown = (show(call, self.place.workspace) for call in record.calls)
                 return b"".join(self._update(self.version.new_call, **call, status="pending") for call in shown)
             case r.Dispatch() if event.call:
-                return self._update("tool_call_update", toolCallId=event.call.id, status="in_progress")
+                return self._update("tool_call_update", **calls.started(event.call, record))
             case r.Result() if event.call:
                 return self._result(record, event.call)
             case _:
@@ -126,7 +135,9 @@ class Updates:
             case r.Answer() | r.Result() if self.place.question:
                 self.place = replace(self.place, question="")
                 return self.version.state(self._session, "running")
-            case r.Summary():
+            case r.Park():
+                return self.waiting(record, describe(event))
+            case r.Summary() | r.Queued() | r.Withdrawn() | r.Check() | r.Wake(early=True):
                 return self.notice(describe(event), "info")
             case r.Rewind():
                 return self.notice(f"{describe(event)} Load it again to see it so.") + self._rewound(record)
@@ -134,6 +145,10 @@ class Updates:
                 return b""  # a call shows its own state, and a restart changes nothing for the client
             case _:
                 return self.notice(words) if (words := describe(event)) else b""
+
+    def _wait_ended(self, event: Logged) -> bytes:
+        ended = waits.may_end_a_wait(event.record, event.call)
+        return self._update("session_info_update", _meta=waits.meta(None)) if ended else b""
 
     def _user(self, record: r.User | r.Steer) -> bytes:
         blocks = content.blocks(record.content, record.images, self._read_blob)

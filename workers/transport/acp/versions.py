@@ -7,7 +7,7 @@ from ....protocol.messages.relay import Dialect
 from ....protocol.session.records import Diff, Status, Task
 from ....protocol.settings import Settings
 from ....protocol.wire.jsonrpc import Json, update
-from . import calls, options
+from . import calls, options, waits
 
 
 class V1:
@@ -22,6 +22,7 @@ class V1:
             "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
             "mcpCapabilities": {"http": True, "sse": False},
             "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, **_SESSION},
+            "_meta": waits.CAPABILITIES,
         }
         return {"agentInfo": _agent(), "agentCapabilities": capabilities, "authMethods": []}
 
@@ -60,7 +61,7 @@ class V2(V1):
 
     def hello(self) -> Json:
         session = {"prompt": {"image": {}, "embeddedContext": {}}, "mcp": {"stdio": {}, "http": {}}, **_SESSION}
-        return {"info": _agent(), "capabilities": {"session": session}}
+        return {"info": _agent(), "capabilities": {"session": session, "_meta": waits.CAPABILITIES}}
 
     def opened(self, info: SessionInfo, settings: Settings) -> Json:
         return self.config(info, settings)
