@@ -14,12 +14,14 @@ from ...protocol.paths import new_key
 from ...protocol.session import records as r
 from ...protocol.session.usage import Totals
 from ...protocol.text import one_line
-from . import commands
+from ...protocol.wire.frames import Ok
+from . import commands, waits
 from .options import Chat
 from .restarts import RestartWatcher
 from .view import View
 
 MAX_UNSENT = 100
+CHECKING = "running the check"
 
 
 class Conversation:
@@ -28,6 +30,8 @@ class Conversation:
         self.meter = Meter(Totals(), 0, 0, "")
         self.since: float | None = None  # when the open turn began
         self.doing = ""  # in the open turn
+        self.waiting: r.Park | None = None
+        self.queued: set[int] = set()  # the numbers of the prompts in the inbox
         self.sending = ""  # what is on its way to the loop, in a word
         self.cancelling = False
         self.question: r.Question | None = None
@@ -114,23 +118,28 @@ class Conversation:
         info = await self._session.info()
         self.turn = info.turns
         self.meter = info.meter
-        self._opened.set_result((info, self._chat.replay_from()))
+        self.queued = {prompt.number for prompt in info.queue}
+        cursor = self._chat.replay_from()
+        self._opened.set_result((info, cursor))
         if existed:
             self._note(f"Session {info.session} in {one_line(info.workspace)}. /help lists the keys.")
+        if any(number <= cursor.seq for number in self.queued):  # the replay will not show them all
+            self._note(waits.list_queue(info.queue))
         return info
 
     async def _say(self, content: str) -> None:
         """A turn may end, or another client begin one, between looking and sending."""
         self._withdrawn = False
-        running = (await self._open()).run
+        info = await self._open()
+        begin = self._enqueue if info.queue else self._begin  # a new turn cannot pass those that are queued
         if self._withdrawn:
             self._view.note("The message was not sent. Up recalls it.")
             return
         try:
-            await (self._steer(content) if running else self._begin(content))
+            await (self._steer(content) if info.run else begin(content))
         except PerdureError as error:
             if error.problem.type == "no_such_run":
-                await self._begin(content)
+                await begin(content)
             elif error.problem.type == "session_busy" and (await self._open()).run:
                 await self._steer(content)
             else:
@@ -150,12 +159,24 @@ class Conversation:
             self.cancelling = False
             raise
 
+    async def _enqueue(self, content: str) -> None:
+        async with aclosing(self._session.stream(content, speaker=self._chat.speaker, queue=True)) as own:
+            await anext(own)
+
     async def _run_command(self, command: commands.Command) -> None:
+        if command.prompt:
+            await self._open()
+            await self._enqueue(command.prompt)
+            return
         request = command.request(self._chat)
         await self._open()
         info = await self._perdure.request(request, SessionInfo)
         self.meter = info.meter
-        self._view.note(command.report(self._chat, info))
+        if action := command.action(info):
+            await self._perdure.request(action, Ok)
+        # What an action does comes through `_follow`, unless it is done to a helper.
+        if not action or (command.name == "/wake" and info.waiting and info.waiting.child):
+            self._view.note(command.report(self._chat, info))
 
     async def _follow(self) -> None:
         info, cursor = await asyncio.shield(self._opened)
@@ -173,23 +194,39 @@ class Conversation:
         is_new = event.cursor.seq > opened.seq
         if event.meter and is_new:
             self.meter = event.meter
+        if isinstance(event.record, waits.ENDINGS):
+            self.waiting = None
         match event.record:
             case None:
                 self.doing = "thinking" if event.kind.startswith("thought") else "writing"
             case r.User() as user:
                 self.turn = max(self.turn, user.turn)
                 self.since = min(user.time, time.time())
+                self.queued.discard(user.queued)
                 if user.key == self._beginning:
                     self._beginning = ""
             case r.Request() as request:
                 self.doing = "summarising" if request.purpose == "summary" else "waiting for the model"
-            case r.Miss(remedy="retry"):
-                self.doing = "waiting to try again"
+            case r.Park() as park:
+                self.waiting = park
+            case r.Queued() as queued if is_new:
+                self.queued.add(queued.seq)
+            case r.Withdrawn() as withdrawn:
+                self.queued.discard(withdrawn.queued)
+            case r.Check():
+                self.doing = CHECKING
             case r.Question() as question if is_new or question == opened.question:
                 self._ask(question)
-            case r.Dispatch() if event.call:
+            case r.Dispatch() if event.call and self.doing != CHECKING:
                 self.doing = f"calling {event.call.name}"
-            case r.Answer() | r.Result():
+            case r.Answer() as answer:
+                if self.question and answer.verdict != "expired":
+                    verdict = "allowed" if answer.verdict.startswith("allow") else "denied"
+                    self._view.note(f"The call was {verdict} from another client.")
+                elif self.question and self.question.relayed:  # no result here will say that it expired
+                    self._view.note(event.text)
+                self.question = None
+            case r.Result():
                 self.question = None
             case r.End():
                 self.since = None
@@ -201,7 +238,6 @@ class Conversation:
 
     def _ask(self, question: r.Question) -> None:
         self.question = question
-        self.doing = "waiting for permission"
         if self._chat.yes:
             self.decide("allow")
         else:

@@ -1,35 +1,54 @@
-"""The two lines around the input: what the turn is doing, and what the session has used."""
+"""The lines around the input: what the turn is doing, and what the session has used."""
 
 import time
 
+from msgspec.structs import replace
+
 from ...protocol.messages.events import Meter
+from ...protocol.session.records import Park
 from ...protocol.text import one_line, span
+from . import waits
 from .conversation import Conversation
+from .render import hang, paint
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 SPIN_S = 0.125
 WIDE_COLUMNS = 60
 
 
-def activity(conversation: Conversation, width: int) -> str:
-    """Empty while nothing is going on."""
+def activity(conversation: Conversation, width: int) -> list[str]:
+    """No rows while nothing is going on."""
+    spinner = f"{_SPINNER[int(time.monotonic() / SPIN_S) % len(_SPINNER)]} "
+    queued = f"{len(conversation.queued)} queued" if conversation.queued else ""
     missing = conversation.restarts.missing
     if missing and (conversation.busy or conversation.sending):
         parts = ["waiting for the " + ("stack" if "supervisor" in missing else f"{missing[0]} worker")]
     elif conversation.cancelling:
         parts = ["cancelling", "Ctrl-C again leaves"]
+    elif park := conversation.waiting:
+        left = f"{span(park.until - time.time())} left" if park.until else ""
+        parts = [left, queued, waits.HINTS.get(park.awaits, ""), "Ctrl-C cancels", "type to steer"]
+        return [*wait_rows(park, spinner, width), paint(f"  {fit(parts, width - 2)}", "dim")]
     elif conversation.since is not None:
         parts = [
             one_line(conversation.doing or "working"),
             span(time.time() - conversation.since),
+            queued,
             "Ctrl-C cancels",
             "type to steer",
         ]
     elif conversation.sending:
         parts = [conversation.sending]
+    elif queued:  # for a place among the running turns
+        parts = [queued]
     else:
-        return ""
-    return f"{_SPINNER[int(time.monotonic() / SPIN_S) % len(_SPINNER)]} {fit(parts, width - 2)}"
+        return []
+    return [paint(spinner + fit(parts, width - 2), "dim")]
+
+
+def wait_rows(park: Park, mark: str, width: int) -> list[str]:
+    """Wrapped, so that a narrow terminal still has the times. The reason is in the lines above."""
+    return hang(mark, waits.waiting(replace(park, about="")), width - 1, "dim")
 
 
 def footer(session: str, turn: int, meter: Meter, width: int) -> str:

@@ -7,6 +7,7 @@ from ...protocol.client.stack import Stack
 from ...protocol.errors import PerdureError
 from ...protocol.messages.events import Cursor
 from ...protocol.session import records as r
+from ...protocol.session.state import State
 from ...protocol.store.reader import Log
 from ...protocol.views import listing
 
@@ -24,6 +25,13 @@ class Chat(NamedTuple):
 
     def exists(self) -> bool:
         return self.stack.home.session(self.session).is_dir()
+
+    def state(self) -> State:
+        """From the log, so it needs no stack. It is empty if there is no log to read."""
+        with suppress(PerdureError):
+            if self.exists():
+                return Log(self.stack.home, self.session).state()
+        return State()
 
     def replay_from(self) -> Cursor:
         """Before the last few turns. Only the newest segment is read, however long the session is."""

@@ -22,32 +22,32 @@ from ...protocol.messages.loop import check_prompt
 from ...protocol.session import records as r
 from ...protocol.text import one_line, well_formed
 from ..common import profile, say
-from . import commands
+from . import commands, waits
 from .conversation import Conversation
-from .footer import SPIN_S, activity, fit, footer
+from .footer import SPIN_S, activity, fit, footer, wait_rows
 from .options import Chat
 from .render import hang, paint
 from .view import View
 
 FRAME_S = 0.04
 READING_S = 0.4  # from showing a question to taking an answer: what is typed sooner was meant for something else
-FIXED_ROWS = 6  # that the reply in progress leaves for the rest
+FIXED_ROWS = 7  # that the reply in progress leaves for the rest
 
 _ANSWERS: dict[str, r.Verdict] = {"y": "allow", "yes": "allow", "n": "deny", "no": "deny"}
 _ANSWERS |= {"a": "allow_always", "always": "allow_always"}
 _KEYS = (
-    ("Enter", "Send. During a turn, the words steer it."),
+    ("Enter", "Send. During a turn, the words steer it and end a `wait`."),
     ("Alt-Enter", "Begin a new line; so does \\ before Enter."),
     ("Up, Ctrl-R", "Recall or search earlier messages."),
     ("Ctrl-C", "Cancel the turn, or clear the line."),
-    ("Ctrl-D", "Leave. A running turn goes on."),
+    ("Ctrl-D", "Leave. The turn and the queued prompts go on."),
 )
 
 
 def converse(chat: Chat) -> None:
     conversation = asyncio.run(_converse(chat))
-    if conversation.busy and not conversation.cancelling:
-        say("The turn waits for permission." if conversation.question else "The turn goes on.", dim=True)
+    for line in waits.left_behind(chat.state(), cancelling=conversation.cancelling):
+        say(line, dim=True)
     if chat.exists():
         named = f"--profile {profile()} " if profile() else ""
         say(f"To come back: perdure {named}chat -s {chat.session}", dim=True)
@@ -117,7 +117,7 @@ class Screen:
     async def _spin(self) -> None:
         while True:
             await asyncio.sleep(SPIN_S)
-            if self.conversation.busy or self.conversation.sending:
+            if self.conversation.busy or self.conversation.sending or self.conversation.queued:
                 self._app.invalidate()
 
     def _before_frame(self) -> None:
@@ -140,10 +140,11 @@ class Screen:
             rows = self.conversation.question_rows
             tall = f" It takes {rows} rows: scroll up." if rows > size.rows - FIXED_ROWS else ""
             choices = f"Allow?{tall} [y]es, [n]o or [a]lways for {one_line(self._offered.about.name)}, then Enter."
-            return ANSI("\n".join(["", *hang("", choices, self._view.width, "bold yellow")]))
+            park = self.conversation.waiting
+            wait = wait_rows(park, "", size.columns) if park else []
+            return ANSI("\n".join(["", *wait, *hang("", choices, self._view.width, "bold yellow")]))
         live = self._view.live()[-max(1, size.rows - FIXED_ROWS) :]
-        doing = activity(self.conversation, size.columns)
-        lines = [*live, "", paint(doing, "dim")] if doing else [*live, ""]
+        lines = [*live, "", *activity(self.conversation, size.columns)]
         return ANSI("\n".join(lines) or " ")
 
     def _below(self) -> AnyFormattedText:

@@ -24,6 +24,7 @@ class View:
         self._held: list[tuple[str, list[str], bool]] = []  # came in the middle of a reply, and will follow it
         self._last = ""  # the kind of the last thing shown: a gap comes between two kinds
         self._asked = self._started = (0, 0)  # the latest calls that were so shown
+        self._check = 0  # the `seq` of the latest check
 
     @property
     def width(self) -> int:
@@ -90,10 +91,15 @@ class View:
     def _logged(self, event: Event) -> None:
         match event.record:
             case r.User() | r.Steer() as said:
+                if isinstance(said, r.User) and said.queued:
+                    self.note(f"The queued prompt {said.queued} begins.")
                 who = f"{one_line(said.speaker)}: " if said.speaker else ""
                 text = who + clip(said.content.strip(), MESSAGE_CHARACTERS) + " [image]" * len(said.images)
                 mark = "> " if isinstance(said, r.User) else "+ "
                 self._add("user", hang(mark, text, self.width, "bold", "bold cyan"), gap=True)
+            case r.Check() as check:
+                self._check = check.seq
+                self.note(event.text)
             case r.Reply():
                 self.end_prose()
             case r.Dispatch() as record:
@@ -115,7 +121,7 @@ class View:
     def _start(self, record: r.CallRecord, call: r.Call | None) -> None:
         if call and self._started != (record.reply, record.index):
             self._started = record.reply, record.index
-            self._add("call", calls.start(call, self.width), gap=True)
+            self._add("call", calls.start(call, self.width, is_check=record.reply == self._check), gap=True)
 
     def _ended(self, result: TurnResult, why: str) -> None:
         self.end_prose()

@@ -1,0 +1,45 @@
+"""What both forms of the chat say about a waiting turn and about queued prompts."""
+
+import time
+
+from msgspec.structs import replace
+
+from ...protocol.messages.loop import QueuedPrompt
+from ...protocol.session import records as r
+from ...protocol.session.state import State
+from ...protocol.views.wording import brief, clock_time, describe_wait
+from ..table import counted
+
+# The records that end a wait.
+ENDINGS = r.Wake | r.Answer | r.Result | r.Cancel | r.End
+# What can be typed to shorten each kind. A question has its own line, and a helper is at work.
+HINTS: dict[r.Awaited, str] = {"time": "/wake ends the wait", "model": "/wake tries now", "key": "/wake tries now"}
+
+
+def waiting(park: r.Park) -> str:
+    """As of now, so that a wait that began on another day has its date."""
+    return describe_wait(replace(park, time=time.time()))
+
+
+def list_queue(queue: list[QueuedPrompt]) -> str:
+    rows = [f"{one.number} ({clock_time(one.time, time.time())}): {brief(one.content)}" for one in queue]
+    if not rows:
+        return "No prompt is queued. /queue TEXT adds one."
+    return "\n".join([f"{counted(len(rows), 'queued prompt')}. /withdraw NUMBER takes one back.", *rows])
+
+
+def left_behind(state: State, *, cancelling: bool = False) -> list[str]:
+    """What goes on after the chat has closed."""
+    lines = []
+    turn = state.open_turn
+    if turn and not (turn.cancelled or cancelling):
+        if question := turn.open_question:
+            until = clock_time(question.expires, time.time())
+            lines.append(f"The turn waits for permission until {until}. Without it, the call is not made.")
+        elif turn.parked:
+            lines += [waiting(turn.parked), "The turn keeps waiting without the chat, and then goes on."]
+        else:
+            lines.append("The turn goes on.")
+    if state.inbox:
+        lines.append(f"{counted(len(state.inbox), 'queued prompt')} will still run.")
+    return lines
