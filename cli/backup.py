@@ -55,6 +55,7 @@ def restore(archive: BinaryIO) -> None:
     """Fill a new or empty home from ARCHIVE (`-` for stdin), all or nothing. Its stack must be down.
 
     A turn that was open when the backup was taken is cancelled, since its next calls may have run since.
+    Queued prompts are withdrawn likewise.
     """
     home = Home.find(os.environ, profile(), must_exist=False)
     if profile() and not home.root.is_dir():  # a mistyped name must not become a second copy of a home

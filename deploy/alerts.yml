@@ -45,13 +45,11 @@ groups:
           summary: More than a quarter of turns fail
           description: Most often the model's key, quota or server. Run `perdure doctor`.
 
-      # A turn may be days old when its wait ends, so it must also be seen running for a whole hour.
       - alert: PerdureTurnStuck
         expr: perdure_oldest_running_turn_seconds > 3600
-        for: 1h
         labels: {severity: warning}
         annotations:
-          summary: A turn has been open for {{ $value | humanizeDuration }}, and has not waited in the last hour
+          summary: A turn has run for {{ $value | humanizeDuration }} without waiting
           description: Run `perdure status` to see what it is doing, and `perdure cancel ID` to stop it.
 
       # A turn does not count as waiting while it tries again.

@@ -31,6 +31,7 @@ from .server import Server
 
 STANDBY = "perdure.supervisor.standby"
 PINGS_PER_HANG = 4
+CALLERS = 3 / 8  # of a worker's descriptors
 MIN_FROZEN_S = 2.0  # whatever `supervisor.hang_s` is: the supervisor writes its log and reads /proc between pings
 STANDBY_APART_S = 0.4
 MAX_CONTROL_BYTES = 16 * 1024 * 1024
@@ -121,7 +122,7 @@ async def _run(role: str, home: Home, supervisor: socket.socket) -> None:
     worker = Worker(home, first.settings)
     async with _service(role).serve(worker) as handlers:
         router: Router = Router(home.socket(role), loop, lambda caller, frame: server.received(caller, frame))
-        server = Server(handlers, router.send, worker.spawn)
+        server = Server(handlers, router.send, worker.spawn, lambda: router.connections > CALLERS * system.file_limit())
         worker.spawn(_ping(worker, writer, parent))
         loop.add_signal_handler(signal.SIGTERM, reader.feed_data, control.encode(control.Stop(control.DRAIN_S)))
         if not await _listen_to_supervisor(worker, reader):

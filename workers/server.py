@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
-from ..protocol.errors import PerdureError
+from ..protocol.errors import PerdureError, Problem
 from ..protocol.wire import frames
 from ..protocol.wire.frames import Abandon, Failure, Message, Working
 
 VOUCH_S = 0.2  # a request that has been open this long is told that it has not killed the worker
 PROBE_S = 5.0  # and again this often, which is also how a caller that has gone is found out
 MAX_PAUSE_S = 0.25
+CROWDED = Problem("overloaded", "Too many clients are connected.", "Close some, or raise `ulimit -Hn` for the stack.")
 
 Send = Callable[[bytes, bytes], bool]  # caller, frame; False if the queue is full, ConnectionError if it has gone
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
@@ -48,8 +49,11 @@ class Server:
     A handler is cancelled when its caller leaves, so whatever must be finished belongs in a task of its own.
     """
 
-    def __init__(self, handlers: Handlers, send: Send, spawn: Spawn) -> None:
+    def __init__(
+        self, handlers: Handlers, send: Send, spawn: Spawn, is_crowded: Callable[[], bool] = lambda: False
+    ) -> None:
         self._handlers = handlers
+        self._is_crowded = is_crowded
         self._send = send
         self._spawn = spawn
         self._open: dict[tuple[bytes, int], asyncio.Task[None]] = {}
@@ -69,6 +73,8 @@ class Server:
                 # Not at once: a request that is abandoned as soon as it is sent still gets to begin.
                 asyncio.get_running_loop().call_soon(self._open[request].cancel)
         elif request not in self._open:
+            if self._is_crowded() and all(address != busy for busy, _ in self._open):
+                message = Failure(CROWDED)
             self._open[request] = self._spawn(self._serve(message, Caller(self._send, address, frame.id), request))
 
     async def _serve(self, message: Message, caller: Caller, request: tuple[bytes, int]) -> None:

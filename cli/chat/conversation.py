@@ -194,7 +194,7 @@ class Conversation:
         is_new = event.cursor.seq > opened.seq
         if event.meter and is_new:
             self.meter = event.meter
-        if isinstance(event.record, waits.ENDINGS):
+        if isinstance(event.record, r.EndsWait):
             self.waiting = None
         match event.record:
             case None:

@@ -32,7 +32,7 @@ class Listener(Follower):
 
     def _show_event(self, event: Event) -> None:
         self.cursor = event.cursor
-        if isinstance(event.record, waits.ENDINGS):
+        if isinstance(event.record, r.EndsWait):
             self.stop_listening()
         super()._show_event(event)
         match event.record:

@@ -2,23 +2,19 @@
 
 import time
 
-from msgspec.structs import replace
-
 from ...protocol.messages.loop import QueuedPrompt
 from ...protocol.session import records as r
 from ...protocol.session.state import State
 from ...protocol.views.wording import brief, clock_time, describe_wait
 from ..table import counted
 
-# The records that end a wait.
-ENDINGS = r.Wake | r.Answer | r.Result | r.Cancel | r.End
 # What can be typed to shorten each kind. A question has its own line, and a helper is at work.
 HINTS: dict[r.Awaited, str] = {"time": "/wake ends the wait", "model": "/wake tries now", "key": "/wake tries now"}
 
 
 def waiting(park: r.Park) -> str:
     """As of now, so that a wait that began on another day has its date."""
-    return describe_wait(replace(park, time=time.time()))
+    return describe_wait(park, time.time())
 
 
 def list_queue(queue: list[QueuedPrompt]) -> str:

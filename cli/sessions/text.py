@@ -52,6 +52,7 @@ def usage_line(usage: Totals) -> str:
 def label_of(message: Message) -> str:
     """Such as "user (Ada)" or "tool (run, error)"."""
     notes = [message.speaker, "steer" if message.steer else "", "partial" if message.partial else ""]
+    notes += ["check"] * message.check
     if message.result:
         notes += [*(call.name for call in message.calls), message.result.status]
     return f"{message.role} ({one_line(', '.join(filter(None, notes)))})" if any(notes) else message.role

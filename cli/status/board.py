@@ -7,7 +7,7 @@ import click
 from ...protocol.messages.loop import OpenTurn
 from ...protocol.paths import Home
 from ...protocol.text import one_line, span
-from ...protocol.views.wording import GIVE_KEY, awaited, clock_time
+from ...protocol.views.wording import AWAITED, GIVE_KEY, awaited, clock_time
 from ...protocol.wire.control import Status, WorkerStatus
 from ..table import aligned, column_widths, counted
 from .overview import Overview, parked_turns
@@ -17,13 +17,6 @@ MAX_TURNS = 50
 _MODES = {"on_demand": "started on demand", "up": "started by `perdure up`", "service": "run as a service"}
 _WAITS = {"permission": "permission", "retry": "to retry", "resume": "to resume"}
 _WAITS |= {"budget": "the day's budget", "place": "a place"}
-_AWAITED = {
-    "time": "a set time",
-    "permission": "permission",
-    "model": "to retry",
-    "key": "a key",
-    "child": "its helper",
-}
 _HINTS = {
     "permission": "`perdure answer ID allow` or `deny` answers, and `perdure attach ID` shows the whole call.",
     "model": "`perdure wake ID` tries the model now, and `perdure cancel ID` gives up.",
@@ -79,7 +72,7 @@ def _worker_row(worker: WorkerStatus, now: Overview, before: Overview | None) ->
 
 def turn_lines(home: Home, now: Overview, width: int) -> Iterator[str]:
     """Those that wait come first, and of those the ones that wait for the reader."""
-    turns = parked_turns(home, now.open_turns) if now.turns is None else now.turns
+    turns = parked_turns(home) if now.turns is None else now.turns
     turns = sorted(turns, key=lambda turn: (turn.doing != "permission", not _is_waiting(turn), turn.since))
     rows = [_turn_row(turn, now.at) for turn in turns[:MAX_TURNS]]
     unheard = sorted(set(now.open_turns).difference(turn.session for turn in turns))
@@ -104,7 +97,7 @@ def _turn_row(turn: OpenTurn, now: float) -> list[str]:
     return [
         turn.session,
         "waiting" if _is_waiting(turn) else "running",
-        _AWAITED[park.awaits] if park else _WAITS.get(turn.doing, turn.doing),
+        AWAITED[park.awaits] if park and park.awaits != "model" else _WAITS.get(turn.doing, turn.doing),
         str(turn.turn),
         span(now - turn.since),
         span(now - park.since) if park else "-",

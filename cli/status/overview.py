@@ -53,9 +53,9 @@ def look(home: Home) -> Overview:
     )
 
 
-def parked_turns(home: Home, sessions: list[str]) -> "list[OpenTurn]":
+def parked_turns(home: Home) -> "list[OpenTurn]":
     """What the markers say, for when the loop does not."""
-    return [parked.as_open_turn(id) for id in sessions if (parked := markers.read_parked(home, id))]
+    return [parked.as_open_turn(id) for id in markers.marked(home).parked if (parked := markers.read_parked(home, id))]
 
 
 def _load(pid: int) -> Load | None:

@@ -307,7 +307,7 @@ class AsyncSession:
             async for answer in answers:
                 for event in events_of(answer):
                     if isinstance(request, m.Turn) and isinstance(event.record, User):
-                        _require_check(request, event.record)
+                        m.require_check(request.check, event.record)
                     yield event
                     if on_question and isinstance(event.record, Question):
                         await self._ask(event.record, on_question)
@@ -324,13 +324,6 @@ class AsyncSession:
 
 def _deny(question: Question) -> bool:
     return False
-
-
-def _require_check(request: m.Turn, user: User) -> None:
-    """A loop of an earlier release ignores the field, and its turn would pass for one whose check had succeeded."""
-    if request.check and not user.check:
-        message = f"Turn {user.turn} has begun without the check: the running stack is too old, or the key was used."
-        raise PerdureError("check_failed", message, "After an upgrade, run `perdure restart`.")
 
 
 def _checked(

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..errors import PerdureError
-from ..session.records import AnyRecord, Park, Question, Queued, Task, Verdict
+from ..session.records import AnyRecord, Park, Question, Queued, Task, User, Verdict
 from ..settings import Approval, Backend, Server
 from ..wire.frames import Message
 from .events import Cursor, Event, Meter
@@ -251,6 +251,7 @@ class OpenTurn(Struct, frozen=True):
     doing: str
     waiting: Park | None = None
     queued: int = 0  # prompts behind it
+    running_since: float | None = None  # when it began or was last woken; None while it is parked
 
 
 class Activity(Message, frozen=True):
@@ -293,6 +294,13 @@ def check_command(command: str) -> None:
     if len(command) > MAX_CHECK_CHARACTERS:
         message = f"The check is over {MAX_CHECK_CHARACTERS} characters."
         raise PerdureError("too_large", message, "Put it in a script, and name that.")
+
+
+def require_check(wanted: str | None, logged: User) -> None:
+    """Or the turn would pass for one whose check had succeeded. A loop of an earlier release ignores the field."""
+    if wanted and not logged.check:
+        message = "The turn has no check: its key was first used without one, or the running stack is too old."
+        raise PerdureError("check_failed", message, "Send a new key. After an upgrade, run `perdure restart`.")
 
 
 def check_prompt_size(size_bytes: int) -> None:

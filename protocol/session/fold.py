@@ -35,7 +35,7 @@ from .tools import CHECK
 from .usage import Totals, estimate_tokens
 
 TITLE_CHARACTERS = 80
-LONGEST_ATTEMPT_S = 3600.0  # one that seems to have taken longer met a jump of the clock
+LONGEST_ATTEMPT_S = 900.0  # one that seems to have taken longer has most likely met a jump of the clock
 
 
 def fold(entries: Iterable[r.Entry], state: State | None = None) -> State:
@@ -175,8 +175,9 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
             assert_never(record)
     if getattr(record, "usage", None):
         turn.reported = True
-    if isinstance(record, r.Wake | r.Answer | r.Result | r.Cancel | r.End):
+    if turn.parked and isinstance(record, r.EndsWait):
         turn.parked = None
+        turn.woken = record.time
 
 
 def _begin_attempt(state: State, turn: Turn, request: r.Request) -> None:

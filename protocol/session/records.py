@@ -274,7 +274,7 @@ class Result(CallRecord, frozen=True, kw_only=True):
 
 
 class Park(Record, frozen=True, kw_only=True):
-    """The turn waits, and holds nothing meanwhile. One record ends that: an answer, a result, a cancel or a `wake`."""
+    """The turn waits, and holds nothing meanwhile. The next record of `EndsWait` ends that."""
 
     awaits: Awaited
     since: float  # earlier than `time` where one outage takes many tries
@@ -334,6 +334,7 @@ AnyRecord = (
     | Dispatch | Result | Cancel | Resume | Pardon | End | Rewind | Checkpoint | Queued | Withdrawn | Check | Park
     | Wake
 )  # fmt: skip
+EndsWait = Wake | Answer | Result | Cancel | End
 
 
 class Damage(Struct, frozen=True):

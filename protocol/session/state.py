@@ -106,6 +106,7 @@ class Turn(Struct, omit_defaults=True):
     notices: list[str] = []  # the latest, so that none is given twice
 
     parked: Park | None = None
+    woken: float = 0.0  # when it last stopped being parked
     resumed: bool = False  # by another loop, at any time
     group: int = 0  # of its latest resume
     last_answer: Answer | None = None  # for a parent that has put the same question to its own clients

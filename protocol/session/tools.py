@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from ..errors import PerdureError
-from ..text import well_formed
+from ..text import span, well_formed
 from .records import Call, Diff, Result, Tool
 
 MAX_DEPTH = 64  # of a call's arguments
@@ -30,6 +30,10 @@ class Arguments(Struct, frozen=True):
     """A tool's parameters. The first is what a call is about, and one with a default is optional."""
 
     tool_name: ClassVar[str]
+
+    def subject(self) -> str | None:
+        """What a call is about, where that is not its first parameter as it stands."""
+        return None
 
     def proposed_change(self) -> Diff | None:
         """What a person is shown before they allow the call, if it changes a file."""
@@ -158,6 +162,9 @@ class Delegate(Arguments, frozen=True):
 class Wait(Arguments, frozen=True):
     seconds: float | int
 
+    def subject(self) -> str:
+        return span(self.seconds) if self.seconds >= 60 else f"{self.seconds:g}s"
+
 
 @_tool(
     "remember",
@@ -269,8 +276,8 @@ def subject_of(call: Call) -> str:
     except PerdureError:
         return call.arguments
     first = next(iter(arguments.values()), "")
-    if call.name in TOOLS and isinstance(first, str):
-        return first
+    if call.name in TOOLS and isinstance(subject := typed(call.name, arguments).subject() or first, str):
+        return subject
     return json.dumps(arguments, ensure_ascii=False) if arguments else ""
 
 

@@ -24,6 +24,7 @@ class Message(Struct):
     images: list[r.Image] = []
     calls: list[r.Call] = []  # that an assistant message makes; for a tool message, the one that it answers
     result: r.Result | None = None
+    check: bool = False  # the call is the turn's check, and not the model's
 
 
 def transcript(entries: Iterable[r.Entry]) -> list[Message]:
@@ -53,6 +54,7 @@ def transcript(entries: Iterable[r.Entry]) -> list[Message]:
                 partial = None
                 reply = Message("assistant", record.text, *at, speaker=record.speaker, thought=record.thought)
                 reply.calls = record.calls
+                reply.check = isinstance(record, r.Check)
                 messages.append(reply)
             case r.Result():
                 calls = [paired.call] if paired else []

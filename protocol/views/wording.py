@@ -25,7 +25,7 @@ _REMEDIES: dict[r.Remedy, str] = {
     "shorten": "Asking for a shorter reply.",
     "fall_back": "Trying the next model.",
 }
-_AWAITED: dict[r.Awaited, str] = {
+AWAITED: dict[r.Awaited, str] = {
     "time": "a set time",
     "permission": "permission",
     "model": "the model",
@@ -104,15 +104,21 @@ def describe_end(end: r.End) -> str:
 
 def awaited(park: r.Park) -> str:
     """What follows "waiting for", such as `permission: run make test`."""
-    return ": ".join(filter(None, (_AWAITED[park.awaits], park.about or park.child)))
+    return ": ".join(filter(None, (AWAITED[park.awaits], park.about or park.child)))
 
 
-def describe_wait(park: r.Park) -> str:
-    """What a parked turn waits for, since when and until when, in this host's time."""
-    until = f" until {clock_time(park.until, park.since)}" if park.until else ""
+def describe_wait(park: r.Park, now: float | None = None) -> str:
+    """What a parked turn waits for, since when and until when, in this host's time. Give `now` if it is read later."""
+    today = now or park.time
+    until = f" until {clock_time(park.until, today)}" if park.until else ""
     about = park.about or park.child
     ending = f": {about.rstrip('.')}." if about else "."
-    return f"Waiting for {_AWAITED[park.awaits]} since {clock_time(park.since, park.time)}{until}{ending}"
+    return f"Waiting for {AWAITED[park.awaits]} since {clock_time(park.since, today)}{until}{ending}"
+
+
+def advise_on_wait(park: r.Park, now: float | None = None) -> str:
+    """Likewise, with what to do where a key is missing."""
+    return f"{describe_wait(park, now)} {GIVE_KEY}" if park.awaits == "key" else describe_wait(park, now)
 
 
 def clock_time(time: float, beside: float) -> str:
@@ -146,8 +152,8 @@ def brief(text: str) -> str:
 
 def _describe_park(park: r.Park) -> str:
     """A question and a delegated task have been told of already."""
-    if park.awaits == "key":
-        return f"{describe_wait(park)} {GIVE_KEY}"
+    if park.awaits == "key" or (park.awaits == "child" and park.about):
+        return advise_on_wait(park)
     notable = park.awaits == "time" or (park.awaits == "model" and park.until - park.time >= NOTABLE_WAIT_S)
     return describe_wait(replace(park, about="")) if notable else ""
 

@@ -25,6 +25,7 @@ CODES = {
     "too_large": -32602,
     "session_busy": -32602,
     "no_such_run": -32602,
+    "needs_answer": -32602,
     "no_such_session": -32002,
 }
 

@@ -93,6 +93,8 @@ class Link:
             pending.message = pending.message.after(answer)
             pending.deliver(answer, frame.final)
         self._end_trial(pending)
+        if isinstance(answer, Failure) and answer.problem.type == "overloaded" and not len(self):
+            self.close()  # the connection may be what is one too many
 
     def lost(self, *, reached: bool = True) -> None:
         """The connection broke; `reached` is whether the peer had ever taken it up."""

@@ -75,9 +75,7 @@ class Dealer:
         socket: Socket = zmq.Context.instance().socket(zmq.DEALER)
         socket.linger = socket.sndhwm = 0  # the Link bounds what is queued
         socket.reconnect_ivl = RECONNECT_MS
-        monitor = socket.get_monitor_socket(
-            zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED, f"inproc://monitor-{next(_monitors)}"
-        )
+        monitor = _monitor_of(socket, zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
         socket.connect(f"ipc://{socket_address(path)}")
         self._frames = _Watched(socket, reactor, lambda: link.received(socket.recv()))
         self._monitor = _Watched(monitor, reactor, self._read_event)
@@ -93,22 +91,30 @@ class Dealer:
         self._frames.close()
 
     def _read_event(self) -> None:
-        event = int.from_bytes(self._monitor.socket.recv_multipart()[0][:2], sys.byteorder)
-        if event == zmq.EVENT_DISCONNECTED:
+        if _next_event(self._monitor.socket) == zmq.EVENT_DISCONNECTED:
             self._link.lost(reached=self.connected)
         else:
             self.connected = True
 
 
 class Router:
-    """A worker's socket. A second bind would silently take the path over, so hold the role's lock first."""
+    """A worker's socket. A second bind would silently take the path over, so hold the role's lock first.
+
+    ZeroMQ accepts every connection, and aborts the process if it has no descriptor for one. So they are counted, for
+    the worker to turn callers away in time.
+
+    Never set HEARTBEAT_IVL: with a full receive queue, the sender's death then aborts the receiver.
+    """
 
     def __init__(self, path: Path, reactor: Reactor, received: Callable[[bytes, bytes], None]) -> None:
         socket: Socket = zmq.Context.instance().socket(zmq.ROUTER)
         socket.router_mandatory = 1
         socket.sndhwm = SEND_QUEUE
         socket.backlog = 1024
+        monitor = _monitor_of(socket, zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
         socket.bind(f"ipc://{socket_address(path)}")
+        self.connections = 0
+        self._monitor = _Watched(monitor, reactor, self._count)
         self._reactor = reactor
         self._received = received
         self._caller: bytes | None = None  # whose message has been begun
@@ -147,3 +153,14 @@ class Router:
     def _read(self) -> None:
         caller, *parts = self._frames.socket.recv_multipart()
         self._received(caller, parts[-1])
+
+    def _count(self) -> None:
+        self.connections += 1 if _next_event(self._monitor.socket) == zmq.EVENT_ACCEPTED else -1
+
+
+def _monitor_of(socket: Socket, events: int) -> Socket:
+    return socket.get_monitor_socket(events, f"inproc://monitor-{next(_monitors)}")
+
+
+def _next_event(monitor: Socket) -> int:
+    return int.from_bytes(monitor.recv_multipart()[0][:2], sys.byteorder)

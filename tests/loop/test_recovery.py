@@ -11,11 +11,13 @@ from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Cursor, Logged
 from perdure.protocol.session import records as r
+from perdure.protocol.session.state import MAX_STRIKES
 from perdure.protocol.store import codec
 from perdure.protocol.store.reader import Log
 from perdure.protocol.store.verify import verify
 from perdure.protocol.views.transcript import transcript
 from tests.rig import Hold, Talk, calls, says, text_of, wait_for
+from tests.supervisor.holding import COMMAND, finish_command, hold_in_command
 
 VICTIMS = ("loop", "vm", "supervisor", "all")
 
@@ -164,18 +166,30 @@ def test_a_turn_that_kills_its_loop_fails_and_other_sessions_go_on(stack, model)
     assert (innocent.finish().text, poisoned.turn().text) == ("fine", "fine")
 
 
-def test_the_result_that_closes_the_call_of_a_crash_loop_does_not_pardon_its_turn(stack, model):
-    model.script(calls("run", {"command": "touch ran; sleep 600"}), says("fine"))
-    talk = Talk(stack).start()
-    wait_for((stack.workspace / "ran").exists)
-    while not stack.records("a", "result"):
-        resumes = len(stack.records("a", "resume"))
+def kill_and_await_resume(stack, session="a"):
+    resumes = len(stack.records(session, "resume"))
+    stack.kill("loop")
+    wait_for(lambda: len(stack.records(session, "resume")) > resumes, "the resume")
+
+
+def test_no_number_of_quick_kills_costs_a_running_command_its_result(stack, model):
+    client = hold_in_command(stack, model)
+    for _ in range(2 * MAX_STRIKES):
+        kill_and_await_resume(stack)
+    finish_command(stack, model, client)
+
+
+def test_innocent_turns_come_back_together_after_quick_kills(stack, model):
+    model.script(says(hold := Hold(), "fine"))
+    client = stack.client()
+    talks = [Talk(stack, f"s{n}", client).start() for n in range(8)]
+    for kills in range(1, 5):
+        wait_for(lambda: len(model.requests) == 8 * kills)  # noqa: B023
         stack.kill("loop")
-        wait_for(lambda: len(stack.records("a", "resume")) > resumes or stack.records("a", "result"))  # noqa: B023
-    end = talk.finish().end
-    assert (end.outcome, end.problem and end.problem.type, len(model.requests)) == ("failed", "crash_loop", 1)
-    assert [result.status for result in talk.records(r.Result)] == ["unknown"]
-    assert talk.turn().text == "fine" and not verify(stack.home, talk.session)
+    wait_for(lambda: len(model.requests) == 40)
+    hold.release()
+    assert {talk.finish().text for talk in talks} == {"fine"}
+    assert {record.get("group", 0) for talk in talks for record in stack.records(talk.session, "resume")} <= {0, 4}
 
 
 def test_deliberate_restarts_do_not_count_against_a_turn(stack, model):
@@ -280,6 +294,28 @@ def test_a_full_disk_fails_the_turn_and_work_goes_on_when_space_returns(talk):
         None,
     ]
     assert not (talk.stack.workspace / "unlogged").exists() and not verify(talk.stack.home, talk.session)
+
+
+def test_a_turn_that_nobody_watches_outlasts_a_full_disk_with_the_result_that_its_guest_held(stack, model):
+    model.script(calls("run", {"command": f"{COMMAND}; seq 3000"}), says("Done."))
+    stack.cli("run", "--detach", "-s", "a", "go")
+    wait_for((stack.workspace / "ran").exists, "the command to start")
+    loop = psutil.Process(stack.pids()["loop"])
+    unlimited = loop.rlimit(resource.RLIMIT_FSIZE)
+    loop.rlimit(resource.RLIMIT_FSIZE, ((stack.home.session("a") / "0.jsonl").stat().st_size + 3000, unlimited[1]))
+    (stack.workspace / "go").touch()
+    wait_for(lambda: "File too large" in stack.process_log(), "the write to fail")
+    loop.rlimit(resource.RLIMIT_FSIZE, unlimited)
+    assert wait_for(lambda: stack.state().turn.end).outcome == "done" and model.last_text().startswith("result-42")
+    assert not stack.records("a", "resume") and not verify(stack.home, "a")
+
+
+def test_a_result_is_kept_and_the_user_told_when_only_its_overflow_does_not_fit(stack, model):
+    model.script(calls("run", {"command": "seq 500000"}), says("Done."))
+    talk = Talk(stack)
+    psutil.Process(stack.pids()["loop"]).rlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    assert talk.turn().text == "Done." and model.last_text().endswith("500000\n")
+    assert "Not all of the output" in talk.records(r.Notice)[0].text
 
 
 def test_a_log_that_was_replaced_or_removed_by_hand_is_not_written_unseen(talk):

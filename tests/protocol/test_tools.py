@@ -14,6 +14,7 @@ from perdure.protocol.session.records import Call, Diff
 from perdure.protocol.session.tools import TOOLS, arguments_of, proposed_change, subject_of
 from perdure.protocol.views.wording import whole_call
 from perdure.protocol.wire import frames
+from perdure.workers.loop.decide import steps
 from perdure.workers.loop.tools import local, runner
 from perdure.workers.memory import tools as memory_tools
 from perdure.workers.vm.guest import calls as guest
@@ -105,7 +106,7 @@ def test_every_tool_has_its_runner(name):
         "machine": guest.RUNNERS,
         "screen": vars(Desktop),
         "memory": vars(memory_tools),
-        "loop": vars(local) | vars(runner),
+        "loop": vars(local) | vars(runner) | vars(steps),
     }
     assert {name, entry.arguments.__name__} & runners[entry.runner].keys()
 

@@ -29,10 +29,12 @@ def folded(*entries, start=START):
 
 def _references(state, record):
     found = {"turn": state.turns + 1 if isinstance(record, r.User) else state.turns if state.open_turn else 0}
+    if isinstance(record, r.Queued | r.Withdrawn):
+        found["turn"] = 0
     if getattr(record, "request", None) == 0 and state.request:
         found["request"] = state.request.seq
     if getattr(record, "reply", None) == 0:
-        found["reply"] = state.turn.reply.seq
+        found["reply"] = state.turn.caller.seq
     if getattr(record, "question", None) == 0 and state.turn.open_question:
         found["question"] = state.turn.open_question.seq
     return found
@@ -57,6 +59,10 @@ def miss(remedy="retry", problem=PROBLEM, **fields):
 
 def question(index=0, about=None, **fields):
     return r.Question(reply=0, index=index, about=about or call(), reason="Why not?", expires=600.0, **fields)
+
+
+def parked(awaits, **fields):
+    return r.Park(awaits=awaits, since=0.0, **fields)
 
 
 def answer(verdict, index=0):

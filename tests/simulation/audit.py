@@ -16,6 +16,13 @@ from perdure.protocol.store.reader import Log, session_ids
 from perdure.protocol.store.verify import verify
 from perdure.workers.loop.decide.retry import MAX_NUDGES
 
+from .audit_waiting import (
+    checks_tell_the_truth,
+    is_first_and_watched,
+    queued_prompts_begin_once,
+    waits_end_once,
+    withdrawn,
+)
 from .disk import Disk
 
 
@@ -42,41 +49,49 @@ def audit(world, clients):
     yield from _facts_are_stored_once(world, logs, facts.read(world.home, disk))
     yield from _children_are_paid_for(logs)
     for client in clients:
-        yield from _acknowledged_once(client, logs)
+        yield from _acknowledged_once(world, client, logs)
+        yield from queued_prompts_begin_once(client, logs[client.session])
         for seen in client.seen:
             yield from _each_event_once(seen, logs[seen.session])
             yield from _shown_text_is_kept(world, seen, logs[seen.session])
 
 
 def unattended(world):
-    """Before any client comes back to open a session."""
+    """Before any client comes back. A power loss may take the marker of a turn that has one and has never waited."""
     disk = Disk(world.medium)
     for id in session_ids(world.home, disk):
-        if Log(world.home, id, disk).state().open_turn:
+        state = Log(world.home, id, disk).state()
+        turn = state.open_turn
+        if turn and (not world.lost_power or turn.user.unattended or turn.parked):
             yield f"P2: the last turn of {id} did not go on by itself"
+        if state.inbox:
+            yield f"P8: the queued prompts of {id} did not begin by themselves"
 
 
 def _of(log, kind):
     return [record for record in log if isinstance(record, kind)]
 
 
-def _acknowledged_once(client, logs):
+def _acknowledged_once(world, client, logs):
     log = logs[client.session]
     said = Counter(record.content for record in _of(log, r.User | r.Steer))
     yield from (f"P1: {content[:20]!r} is logged {count} times" for content, count in said.items() if count > 1)
     yield from (
         f"P1: {seen.prompt[:20]!r} is lost"
         for seen in client.seen
-        if seen.events and seen.prompt and not said[seen.prompt]
+        if seen.events and seen.prompt and not said[seen.prompt] and seen.prompt not in withdrawn(log)
     )
     keys = Counter(getattr(record, "key", "") for record in log)
     for request, answer in client.done:
         if isinstance(request, m.CancelTurn):
             turns = [user.turn for user in _of(log, r.User) if user.key == request.turn_key]
             ends = [record for record in _of(log, r.Cancel | r.End) if record.turn in turns]
-            if ends and ends[0].time > client.acknowledged_at[request] + 0.001:
+            if ends and world.true_time[ends[0].time] > client.acknowledged_at[request] + 0.001:
                 yield f"P2: turn {turns} of {client.session} went on after its cancel was acknowledged"
-        if isinstance(request, m.SteerTurn | m.Compact | m.RewindSession | m.Configure) and keys[request.key] != 1:
+        if (
+            isinstance(request, m.SteerTurn | m.Compact | m.RewindSession | m.Configure | m.Withdraw)
+            and keys[request.key] != 1
+        ):
             yield f"P1: {request} was acknowledged, and is logged {keys[request.key]} times"
         if isinstance(request, m.Open | m.ForkSession) and (
             answer.session not in logs or logs[answer.session][0].uid != answer.uid
@@ -104,19 +119,24 @@ def _every_turn_ended(world, id, log):
             "simulated",
             "invalid_reply",
             "context_overflow",
+            "check_failed",
+            *["outage", "no key"] * is_first_and_watched(log, end),
             *["storage"] * excused,
         ):
             yield f"P2: turn {end.turn} of {id} failed for no good reason: {end.problem}"
 
 
 def _no_call_started_twice(world, id, log):
-    replies = {reply.seq: reply for reply in _of(log, r.Reply) if reply.request}
+    replies = {reply.seq: reply for reply in _of(log, r.Reply) if reply.request or isinstance(reply, r.Check)}
+    if log[0].source:
+        return
     for result in (result for result in _of(log, r.Result) if result.reply in replies):
         call, name = f"{log[0].uid}-{result.reply}-{result.index}", replies[result.reply].calls[result.index].name
         ran = world.effects[call]
         if ran > 1:
             yield f"P3: call {call} started {ran} times"
-        if name == "run" and result.status == "ok" and (ran, result.text) != (1, f"did {call}"):
+        said = result.text.partition("\n")[0] if world.disk_failed else result.text  # the rest is of a lost image
+        if name == "run" and result.status == "ok" and (ran, said) != (1, f"did {call}"):
             yield f"P3: call {call} has a result that is not its own"
         if ran and (result.status in ("denied", "error") or "not run" in result.text) and result.status != "unknown":
             yield f"P3: call {call} ran, and the model was told that it did not"
@@ -178,6 +198,8 @@ def _cancels_and_denials_hold(world, id, log):
 
 def _restored_turns_do_nothing_more(world, id, log):
     if backup := world.restored.get(id):
+        if any(user.queued and user.queued <= backup.seq < user.seq for user in _of(log, r.User)):
+            yield f"P8: a prompt of {id} that was queued in a backup began after the restore"
         later = [record for record in log if record.seq > backup.seq and record.turn == backup.turns]
         if _of(later, r.Request | r.Dispatch) or any(result.status != "unknown" for result in _of(later, r.Result)):
             yield f"P3: turn {backup.turns} of {id} went on after it was restored from a backup"
@@ -197,7 +219,7 @@ def _retries_are_identical(world, id, log):
     changing = [
         miss
         for miss in _of(log, r.Miss)
-        if miss.remedy in ("shorten", "drop_images", "fall_back") or miss.nudge or miss.quirk
+        if miss.remedy in ("shorten", "drop_images", "fall_back", "wait", "wait_for_key") or miss.nudge or miss.quirk
     ]
     marks = [
         record
@@ -216,7 +238,12 @@ def _lessons_are_kept(world, id, log):
         if miss.quirk and learned.setdefault(miss.quirk, miss.seq) < miss.request:
             yield f"P7: request {miss.request} of {id} was sent without a quirk that was known"
     for record in log:
-        if isinstance(record, r.Reply | r.User | r.Summary) or getattr(record, "remedy", "") in ("fall_back", "none"):
+        if isinstance(record, r.Reply | r.User | r.Summary) or getattr(record, "remedy", "") in (
+            "fall_back",
+            "wait",
+            "wait_for_key",
+            "none",
+        ):
             nudges = 0
         if (nudges := nudges + bool(getattr(record, "nudge", ""))) > MAX_NUDGES:
             yield f"P2: turn {record.turn} of {id} was nudged {nudges} times in one round"
@@ -245,6 +272,8 @@ def _each_event_once(seen, log):
     if seen.prompt is None:
         due = [record for record in due if state.is_active(record.turn)]
     else:
+        if told and isinstance(told[0], r.Queued):  # what happens while it waits is not its own
+            told = told[1:]
         first = next((user.seq for user in _of(log, r.User) if user.content == seen.prompt), 0)
         due = [record for record in due if told and first <= record.seq <= told[-1].seq]
     if [(record.seq, record.time) for record in told] != [(record.seq, record.time) for record in due]:
@@ -280,4 +309,6 @@ _CHECKS = (
     _retries_are_identical,
     _lessons_are_kept,
     _refusals_do_nothing_and_leave,
+    waits_end_once,
+    checks_tell_the_truth,
 )

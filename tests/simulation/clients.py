@@ -1,4 +1,4 @@
-"""The workload: clients that prompt, steer, cancel, answer, compact, fork, rewind, delete and walk away.
+"""The workload: clients that send every request that the loop knows, and at times walk away.
 
 They use the real Link, are never killed, and write down all that they were told.
 """
@@ -17,11 +17,15 @@ from perdure.protocol.session import records as r
 from perdure.protocol.wire.frames import Message
 
 ROUNDS = ("", "", "run", "run", "run,run", "run bogus", "plan,remember", "remember run", "delegate")
+ROUNDS += ("delegate", "wait", "run wait", "wait,run wait")
 WHIMS = ("", "", "", "steer", "cancel", "leave", "choose a model", "edit the settings")
+WHIMS += ("check", "check", "detach", "detach", "queue", "queue", "queue and withdraw", "wake", "steer a wait")
 CHORES = ("", "", "", "compact", "compact and rewind", "fork", "fork and delete", "rewind", "configure", "import")
 CHORES += ("list models",)
 VERDICTS = ("allow", "allow", "allow", "allow_always", "deny", None)
 EXCUSES = {"storage", "session_busy", "no_such_run", "simulated", "compression_snapshot_stale", "invalid_request"}
+EXCUSES |= {"overloaded", "withdrawn", "not_queued", "needs_answer"}
+EXCUSES |= {"outage", "no key"}  # for a compaction by hand, which does not wait
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Client:
     def __init__(self, world, process, session):
         self.session, self.seen, self.done = session, [], []  # `done` has each request that was acknowledged
         self.acknowledged_at = {}
+        self.detached = {}  # each prompt that was left to run by itself, with the record that acknowledged it
         self._world, self._process = world, process
         self._random = Random(f"{world.schedule.seed} {session}")  # the workload does not depend on the fault
         self._peer, self._errands = world.network.peer(process, "loop"), []
@@ -61,19 +66,26 @@ class Client:
         self.seen.append(seen := Seen(self.session, prompt))
         key, after = prompt.split()[0], self._random.randrange(1, 6)
         pictures = [m.Picture("image/png", self._random.choice((b"png", b"damaged")))] * (self._random.random() < 0.1)
+        turn = m.Turn(self.session, key, prompt, pictures, check="test" * (whim == "check"))
+        if whim == "detach":
+            return await self._detach(turn)
+        run = ""
         try:
-            async with aclosing(self._peer.stream(m.Turn(self.session, key, prompt, pictures))) as events:
+            async with aclosing(self._peer.stream(replace(turn, queue=self._random.random() < 0.7))) as events:
                 async for event in events:
                     seen.events.append(event)
                     record = event.record if isinstance(event, Logged) else None
-                    if isinstance(record, r.Question) and (verdict := self._world.random.choice(VERDICTS)):
-                        self._run_errand(m.Decide(self.session, record.seq, verdict))
+                    run = record.run if isinstance(record, r.User) else run
+                    if isinstance(record, r.Park):
+                        self._see_park(record, seen, whim, m.SteerTurn(self.session, f"{key}+", run, f"{key}+"))
                     if len(seen.events) != after or isinstance(event, Ended):
                         continue
                     if whim == "leave":
                         break
                     if whim == "steer":
-                        self._run_errand(m.SteerTurn(self.session, f"{key}+", seen.events[0].record.run, f"{key}+"))
+                        self._run_errand(m.SteerTurn(self.session, f"{key}+", run, f"{key}+"))
+                    elif whim.startswith("queue"):
+                        self._errands.append(self._process.spawn(self._queue_two(key, whim.endswith("withdraw"))))
                     elif whim == "choose a model":
                         self._run_errand(m.Configure(self.session, f"{key}-model", "other"))
                     elif whim == "edit the settings":
@@ -83,6 +95,34 @@ class Client:
                         self._run_errand(m.CancelTurn(self.session, turn_key=key))
         except PerdureError as error:
             self._excuse(error)
+
+    def _see_park(self, park, seen, whim, steer):
+        """A child's question is answered at the parent, at the child or at both."""
+        random = self._world.random
+        if park.awaits == "permission":
+            asked = [one.record for one in seen.events if isinstance(getattr(one, "record", None), r.Question)][-1]
+            places = [(self.session, asked.seq), (park.child, asked.relayed)][: 1 + bool(park.child)]
+            for session, question in random.sample(places, random.randint(1, len(places))):
+                if verdict := random.choice(VERDICTS):
+                    self._run_errand(m.Decide(session, question, verdict, random.choice(("", "Not now."))))
+        if whim == "wake":
+            self._run_errand(m.WakeTurn(self.session, park.seq))
+        elif whim == "steer a wait":
+            self._run_errand(steer)
+
+    async def _detach(self, turn):
+        try:
+            async with aclosing(self._peer.stream(replace(turn, queue=True, unattended=True))) as events:
+                self.detached[turn.content] = (await anext(events)).record
+        except PerdureError as error:
+            self._excuse(error)
+        return self.detached.get(turn.content)
+
+    async def _queue_two(self, key, withdraw):
+        for name, rounds in ((f"{key}q", "run wait"), (f"{key}r", "")):
+            record = await self._detach(m.Turn(self.session, name, f"{name} {rounds};"))
+        if withdraw and isinstance(record, r.Queued):
+            await self._ask(m.Withdraw(self.session, f"{key}-withdraw", record.seq))
 
     async def _do(self, chore, key):
         copy = f"{self.session}-{key}"
@@ -116,7 +156,7 @@ class Client:
             return None
         self.done.append((request, answer))
         if isinstance(request, m.CancelTurn):
-            self.acknowledged_at[request] = self._world.now()
+            self.acknowledged_at[request] = self._world.loop.time()
         return answer
 
     def _excuse(self, error):

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from perdure.protocol.messages.calls import Outcome
 from perdure.protocol.messages.loop import Picture
 from perdure.protocol.messages.vm import Prepared
@@ -25,6 +27,7 @@ class Guest:
             world.require(place in durable, "P3: a call started before its dispatch was durable")
             rich = world.random.random() < 0.2
             outcome = Outcome("ok", f"did {call.id}", [Picture("image/png", b"png")] * rich, b"more" * rich)
+            outcome = replace(outcome, facts={"exit_code": int(world.random.random() < 0.4)})
             world.loop.call_later(world.random.uniform(0, 0.03), self.finish, call.id, outcome)
 
     def finish(self, id, outcome):

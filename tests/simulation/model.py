@@ -39,7 +39,8 @@ ARGUMENTS = {
     "run": lambda name: {"command": name},
     "remember": lambda name: {"text": f"fact {name}"},
     "plan": lambda name: {"tasks": [name]},
-    "delegate": lambda name: {"task": f"child-of-{name} run"},
+    "delegate": lambda name: {"task": f"child-of-{name} run{' wait' * name.startswith('a1')}"},
+    "wait": lambda name: {"seconds": 0.02 if ".0." in name else 2.5},
     "bogus": lambda name: {},
 }
 
@@ -123,6 +124,9 @@ class Model:
         world.sent.append(sent := Sent(session.id, attempt.request.seq, body + repr(quirks).encode()))
         cause, reached, rejected = random.choice(FAILURES) if random.random() < world.unreliability else [None] * 3
         await asyncio.sleep(random.uniform(0, 0.01))
+        if error := self._unavailable():
+            sent.refused = True
+            raise error
         if session.id == world.quirky_session and not quirks:
             sent.refused = True
             raise ModelError("permanent", Problem("quirk", "It must be amended."), quirk="quirk")
@@ -146,6 +150,17 @@ class Model:
         sent.usage = Usage(input=(tokens := random.randrange(2, 100)), output=len(text), total=tokens + len(text))
         return Completion(**{"text": text, "thought": thought, "calls": calls, "usage": sent.usage} | flaw)
 
+    def _unavailable(self):
+        """In an outage, the fallback's server names a time and the other does not."""
+        world = self._world
+        if not world.has_key:
+            return ModelError("auth", Problem("no key", "None was sent."), missing_key="unset")
+        if len(world.sent) == world.model_outage_at + 1:
+            world.model_down_until = world.loop.time() + world.model_outage_s
+        if world.loop.time() < world.model_down_until:
+            return ModelError("transient", Problem("outage", "It is down."), retry_after_s=3.0 * (self.name == "other"))
+        return None
+
     def _answer(self, turn, random):
         name, *rounds = turn.user.content.partition(";")[0].split()
         wording = "answer" if random.random() < 0.8 else "réponse"  # so that a retry does not always repeat itself
@@ -168,11 +183,14 @@ def _owed(log, request):
     turn = [record for record in log if getattr(record, "turn", 0) == request.turn and hasattr(record, "seq")]
     replied = max((record.seq for record in turn if isinstance(record, r.Reply)), default=0)
     began = min(one.seq for one in turn if isinstance(one, r.Request) and one.purpose == "reply" and one.seq > replied)
+    checks = {record.seq for record in turn if isinstance(record, r.Check)}
     covered = {seq for record in turn if isinstance(record, r.Summary) for seq in record.covers}
     for record in turn:
         if isinstance(record, r.User | r.Steer) and record.seq < began and not record.images:
             yield record.content
         elif isinstance(record, r.Miss) and record.nudge:
             yield record.nudge
+        elif isinstance(record, r.Result) and record.reply in checks:
+            continue  # it is worded as a message, or left out if it passed
         elif isinstance(record, r.Result) and record.reply not in covered and not record.images:
             yield record.text

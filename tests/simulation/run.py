@@ -62,8 +62,7 @@ async def _live(world):
             await asyncio.sleep(2 * OUTAGE_S)  # turns whose clients left must end with nobody asking
             world.calm()
             await asyncio.sleep(2 * OUTAGE_S)
-            if not world.lost_power:
-                world.breaches += unattended(world)
+            world.breaches += unattended(world)
             await asyncio.gather(*(people.spawn(client.replay()) for client in clients))
     except TimeoutError:
         world.breaches.append("P2: a client is still waiting")

@@ -2,12 +2,15 @@ from contextlib import asynccontextmanager
 from itertools import islice
 
 import pytest
+from msgspec.structs import replace
 
 from perdure.protocol.session import records as r
 from perdure.protocol.store.reader import Log
 from perdure.protocol.store.writer import Writer
-from perdure.workers.loop.decide import recovery
+from perdure.workers.loop.decide import inbox, recovery
 from perdure.workers.loop.model.interface import Window
+from perdure.workers.loop.parking import Parking
+from perdure.workers.loop.sessions.marker import Marker
 from perdure.workers.loop.sessions.session import Session
 from perdure.workers.vm.dispatch import Dispatcher
 
@@ -70,6 +73,33 @@ def test_a_missing_epoch_check_is_caught(monkeypatch):
     assert "started 2 times" in first_breach("guest", "P3")
 
 
+def test_a_marker_that_is_not_synced_is_caught(monkeypatch):
+    monkeypatch.setattr(Marker, "sync", lambda self: None)
+    assert first_breach("power", ("P2: the last turn", "P8"))
+
+
+def test_a_prompt_that_stays_in_the_inbox_after_its_turn_is_caught(monkeypatch):
+    monkeypatch.setattr(inbox, "next_prompt", lambda state: replace(state.inbox[0].prompt, queued=state.inbox[-1].seq))
+    assert first_breach("kill", "P8")
+
+
+def test_a_wait_that_goes_by_the_time_of_day_alone_is_caught(monkeypatch):
+    def by_the_day(self, id, parked, *, inherited):
+        add(self, id, replace(parked, boot="another"), inherited=inherited)
+
+    add = Parking._add
+    monkeypatch.setattr(Parking, "_add", by_the_day)
+    assert any(breach.startswith("P9") for breach in breaches_of_long_waits())
+
+
+def breaches_of_long_waits():
+    """The clock goes back as a turn is put away, and the loop is killed some way into its wait."""
+    for seed in range(200):
+        points = len(run(Schedule(seed)).points)
+        for point in range(1, points, 7):
+            yield from run(Schedule(seed, point, "clock_back_again")).breaches
+
+
 def test_a_restored_turn_that_goes_on_is_caught(monkeypatch):
-    monkeypatch.setattr(recovery, "after_restore", lambda turn, taken: [])
+    monkeypatch.setattr(recovery, "after_restore", lambda state, seq, taken: [])
     assert "restored" in first_breach("restore_again", "P3: turn")

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 from collections import Counter
+from contextvars import Context
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -30,6 +31,9 @@ from .model import Models, fit_image
 from .network import Network
 
 CRASHES = ("kill", "kill_again", "kill_all", "power", "power_again", "guest", "restart", "restore_again")
+CRASHES += ("reboot", "reboot_without_key", "clock_ahead", "clock_back", "clock_back_again")
+DOWNTIME_S = 5.0  # of a reboot; a stack that lacks its key is given it as long after that
+JUMP_S = 2 * 86400
 DISK_FAILURES = ("fail_once", "fail_for_good", "fail_and_kill")
 OUTAGE_S = 20.0  # "for good": longer than anything waits. The disk comes back so that the endings can be audited.
 EPOCH = 1_800_000_000
@@ -55,8 +59,12 @@ class World:
         self.settings = Settings(
             model=Model(name="first", fallback=self.random.choice(((), ("other",)))),
             models={"other": Model(name="other")},
-            tools=Tools(approval=self.random.choice(("allow", "allow", "auto")), question_s=2.0),
-            limits=Limits(day_tokens=self.random.choice((0, 10**6))),
+            tools=Tools(approval=self.random.choice(("allow", "allow", "auto")), question_s=2.0, unattended_s=4.0),
+            limits=Limits(
+                day_tokens=self.random.choice((0, 10**6, 10**5)),
+                max_turns=self.random.choice((1, 100, 100)),
+                max_retries=self.random.choice((1, 5)),
+            ),
         )
         self.unreliability = self.random.choice((0.0, 0.0, 0.15))
         self.quirky_session = self.random.choice(("", "", "a"))  # whose requests are refused until they are amended
@@ -67,6 +75,13 @@ class World:
         self._faults = {schedule.point: schedule.fault}
         self._outage_ends = 0.0
         self.boots = 0
+        self.has_key = True
+        self.model_outage_s = self.random.choice((0, 0, 0, 3, 20))  # begins at one of the first requests
+        self.model_outage_at = self.random.randrange(4)
+        self.model_down_until = 0.0
+        self.clock_offset_s = 0
+        self.true_time = {}  # of each time of day that was read, by a clock that never jumps
+        self._down_until = 0.0
 
     def token(self):
         return f"{self.random.getrandbits(64):016x}"
@@ -89,7 +104,7 @@ class World:
 
     def start(self, role):
         process = self.workers[role] = Process(role)
-        process.on_death.append(lambda: self.loop.call_later(self.random.uniform(0.001, 0.02), self.start, role))
+        process.on_death.append(lambda: self.loop.call_later(self._restart_delay_s(), self.start, role))
         self.loop.call_soon(self._serve, process, context=process.context)
 
     def calm(self):
@@ -103,11 +118,18 @@ class World:
             process.kill()
         self.medium.lose_power(self.random)
 
+    def _restart_delay_s(self):
+        return max(0.0, self._down_until - self.loop.time()) + self.random.uniform(0.001, 0.02)
+
+    def _give_key(self):
+        self.has_key = True
+        self.workers["loop"].kill()
+
     def _inject(self, fault, process, kind):
         if fault in DISK_FAILURES and kind == "send":
             self._faults[len(self.points) + 1] = fault
             return
-        if fault.endswith("_again") or fault == "fail_and_kill":  # the second blow lands in the recovery
+        if fault.endswith("_again") or fault == "fail_and_kill":  # the second blow lands in the recovery, or the wait
             self._faults[len(self.points) + self.random.randrange(1, 25)] = "power" if "power" in fault else "kill"
         if fault in DISK_FAILURES:
             self.disk_failed = True
@@ -115,6 +137,14 @@ class World:
             raise OSError(errno.EIO, "Input/output error")
         if fault.startswith("power"):
             self.lose_power()
+        elif fault.startswith("reboot"):
+            self._down_until = self.loop.time() + DOWNTIME_S
+            self.lose_power()
+            if fault == "reboot_without_key":
+                self.has_key = False
+                self.loop.call_later(2 * DOWNTIME_S, self._give_key, context=Context())
+        elif fault.startswith("clock"):
+            self.clock_offset_s = JUMP_S if fault == "clock_ahead" else -JUMP_S
         elif fault == "restart":
             self.workers["loop"].spawn(self._restart_loop())
         elif fault == "restore_again":
@@ -138,7 +168,7 @@ class World:
             process.kill()
         disk = Disk(self.medium)
         for id in session_ids(HOME, disk):
-            if (state := Log(HOME, id, disk).state()).open_turn:
+            if (state := Log(HOME, id, disk).state()).has_work:
                 leave_note(disk, HOME, id, state.seq, self.now())
                 self.restored[id] = state
 
@@ -164,7 +194,9 @@ class World:
             server = Server(handlers, send, spawn)
 
     def now(self):
-        return EPOCH + self.loop.time()
+        now = EPOCH + self.clock_offset_s + self.loop.time()
+        self.true_time[round(now, 3)] = self.loop.time()
+        return now
 
     def _loop(self, process, disk, spawn):
         world = LoopWorld(

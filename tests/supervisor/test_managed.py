@@ -75,6 +75,12 @@ def test_after_a_crash_clients_wait_for_the_manager_and_a_command_runs_on(stack,
     assert stack.status().pid == manager.service.pid and "(on_demand)" not in stack.process_log()
 
 
+def test_workers_leave_the_replacement_of_a_services_supervisor_to_its_manager(stack, manager):
+    manager.start()
+    stack.kill("supervisor")
+    wait_for(lambda: not stack.processes())
+
+
 def test_the_service_takes_over_from_an_on_demand_stack_in_mid_command(stack, model, manager):
     client = hold_in_command(stack, model)
     manager.start()

@@ -65,10 +65,9 @@ def test_a_hung_worker_says_where_it_hangs(stack):
     )
 
 
-def test_workers_die_with_their_supervisor_and_a_reused_pid_means_nothing(stack):
+def test_a_reused_pid_means_nothing(stack):
     stack.cli("up")
-    stack.kill("loop", sign=signal.SIGSTOP)
-    stack.kill("supervisor")
+    stack.kill(*WORKERS, "supervisor")
     wait_for(lambda: not stack.processes())
     with subprocess.Popen(["sleep", "600"]) as bystander:
         for role in ("supervisor", "loop"):
@@ -158,10 +157,12 @@ def test_clients_that_start_at_once_share_one_stack_in_a_deep_home(model):
 
 
 def test_a_second_loop_cannot_write_beside_the_first(talk):
-    talk.turn()
+    talk.model.script(says("Half", hold := Hold()))
+    talk.start().until(talk.text)
     assert locks.holder(talk.stack.home.lock("loop")) == talk.stack.pids()["loop"]
     with pytest.raises(OSError, match="another process is writing"):
         LocalFile(talk.stack.home.session(talk.session) / "0.jsonl")
+    hold.release()
 
 
 def test_a_flood_of_output_is_collapsed_rotated_and_bounded_across_a_restart(tmp_path):

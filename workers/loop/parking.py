@@ -7,6 +7,8 @@ of day goes on through a suspend and a reboot, so none is missed.
 import asyncio
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from ...protocol.messages.loop import OpenTurn
 from ...protocol.paths import is_name
 from ...protocol.session.records import Park
@@ -58,10 +60,10 @@ class Parking:
         if turn is None or turn.parked is None:
             self.forget(id)
         elif known and known.park == turn.parked:
-            self._parked[id] = Parked(known.park, known.began, len(session.state.inbox), known.boot, known.due)
+            self._parked[id] = replace(known, queued=len(session.state.inbox))
         else:
-            parked = session.marker.parked or Parked(turn.parked, turn.user.time, len(session.state.inbox))
-            self._add(id, parked, inherited=just_opened)
+            parked = (just_opened and session.marker.found) or Parked(turn.parked, turn.user.time, 0)
+            self._add(id, replace(parked, queued=len(session.state.inbox)), inherited=just_opened)
 
     def forget(self, id: str) -> None:
         self._parked.pop(id, None)
@@ -86,7 +88,7 @@ class Parking:
         due = self._due_by_the_day(park)
         if parked.due and parked.boot == self._world.boot and (parked.boot or not inherited):
             due = min(due, parked.due)
-        self._parked[id] = Parked(park, parked.began, parked.queued, self._world.boot, due)
+        self._parked[id] = replace(parked, boot=self._world.boot, due=due)
         if (inherited and park.awaits == "key") or (park.until and due <= self._loop.time()):
             self._fall_due(id)  # this stack may have the key
         elif park.until:

@@ -34,7 +34,6 @@ AFTER_TURN_S = 0.02  # what follows a turn waits this long, so that its client h
 PUT_AWAY_S = 1.0  # most waits are shorter, and are not worth a marker of their own and a new reading of the log
 MAX_PARKED = 100_000
 TURN_DESCRIPTORS = 3  # its log, its spool and its connection to the model
-SPARE_DESCRIPTORS = 512  # mostly for clients: ZeroMQ aborts the process if it cannot accept one
 
 log = logging.getLogger(__name__)
 
@@ -138,8 +137,14 @@ class Scheduler:
         doing |= {driver.session: driver.doing for driver in self.drivers.values()}
         for session, what in doing.items():
             if turn := session.state.open_turn:
-                queued = len(session.state.inbox)
-                turns[session.id] = OpenTurn(session.id, turn.user.turn, turn.user.time, what, queued=queued)
+                turns[session.id] = OpenTurn(
+                    session.id,
+                    turn.user.turn,
+                    turn.user.time,
+                    what,
+                    queued=len(session.state.inbox),
+                    running_since=turn.woken or turn.user.time,
+                )
         return list(turns.values())
 
     async def pause(self, drain_s: float) -> None:
@@ -168,8 +173,8 @@ class Scheduler:
         world = self._world
         world.metrics.logged(record)
         self._reopening.durable(session, record)
-        if session.start.parent and isinstance(record, r.Question | r.Answer | r.End):
-            self._visit(session.start.parent.session)
+        if (parent := session.start.parent) and self._may_be_news(parent.session, record):
+            self._visit(parent.session)
         if isinstance(record, r.Result):
             world.vm.hint(Release(session.owner, session.id, session.call_id(record.reply, record.index)))
         elif isinstance(record, r.Park):
@@ -188,10 +193,15 @@ class Scheduler:
             driver.interrupt()
         self._reopening.later(session.id, problem, told_turn=session.state.turns if session.followers else 0)
 
+    def _may_be_news(self, parent: str, record: r.AnyRecord) -> bool:
+        """A child's reply is, if its parent has been saying that it waits for its model."""
+        if isinstance(record, r.Reply):
+            return parent in self._parking and bool(self._parking[parent].park.about)
+        return isinstance(record, r.Question | r.Answer | r.Miss | r.End)
+
     def _places(self) -> int:
-        limit = self._world.file_limit()
-        by_descriptors = (limit - min(SPARE_DESCRIPTORS, limit // 2)) // TURN_DESCRIPTORS
-        return min(self._world.settings().limits.max_turns, by_descriptors)
+        """Turns get half of the descriptors, since clients need theirs."""
+        return min(self._world.settings().limits.max_turns, self._world.file_limit() // 2 // TURN_DESCRIPTORS)
 
     def _has_place(self) -> bool:
         return len(self.drivers) < self._places()
@@ -263,21 +273,21 @@ class Scheduler:
         self._advance_line()
 
     def _put_away(self, session: Session) -> None:
-        if session.id not in self._putting_away and not session.marker.parked:
+        if session.id not in self._putting_away and not session.marker.is_parked:
             self._putting_away.add(session.id)
             self.sessions.hold(session)
             self._world.spawn(self._mark_as_parked(session))
 
     async def _mark_as_parked(self, session: Session) -> None:
         with suppress(OSError):
-            while session.state.parked and not (session.marker.parked or session.problem):
+            while session.state.parked and not (session.marker.is_parked or session.problem):
                 seq = session.state.seq
                 await asyncio.sleep(PUT_AWAY_S)
                 if seq == session.state.seq == session.durable and session.id in self._parking and not session.problem:
                     await session.marker.park(self._parking[session.id])
         self._putting_away.remove(session.id)
         self.sessions.release(session)
-        if session.marker.parked:
+        if session.marker.is_parked:
             self.sessions.evict(session.id)
 
     def _after_turns(self) -> None:

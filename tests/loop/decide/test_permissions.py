@@ -6,17 +6,22 @@ from msgspec.structs import replace
 from perdure.protocol.messages.vm import Prepared
 from perdure.protocol.session import records as r
 from perdure.protocol.settings import Machine, Settings, Tools
-from perdure.workers.loop.decide import calls, permissions
+from perdure.workers.loop.decide import calls, children, permissions
 from tests.rig.records import (
+    DONE,
     PROBLEM,
+    REQUEST,
     USER,
     answer,
     call,
     calling,
     dispatch,
     folded,
+    miss,
+    parked,
     question,
     result,
+    saying,
 )
 
 SAFE, RISKY = Prepared("e", "sandbox"), Prepared("e", "host", ask="It has no sandbox.")
@@ -85,19 +90,42 @@ def test_only_the_first_answer_to_the_open_question_is_logged():
     assert not permissions.answer(None, seq, "allow")
 
 
+def test_an_unattended_question_stays_open_for_days_unless_all_was_allowed():
+    def admit(**fields):
+        state = folded(replace(USER, unattended=True, **fields), *ONE)
+        return permissions.admit(state, state.turn, state.turn.open_calls[0], RISKY, Settings(), 0.0)[0]
+
+    assert admit().expires == 7 * 86400 and isinstance(admit(allow_all=True), r.Dispatch)
+
+
+ASKING = [*ONE, question()]  # the child's question is record 5
+
+
 @pytest.mark.parametrize(
-    ("records", "expected"),
+    ("at_parent", "at_child", "expected", "is_news"),
     [
-        ([], 9),
-        ([question(relayed=9), answer("deny")], "deny"),
-        ([question(relayed=8), answer("allow")], 9),
-        ([question(relayed=8), answer("allow_always")], "allow_always"),
+        ([], ONE, "park child", False),
+        ([], [REQUEST, miss("wait", retry_at=2)], "park child", True),
+        ([parked("child", about="It waits.")], [REQUEST, miss("wait", retry_at=2)], "park child", False),
+        ([parked("child", about="It waits.")], [REQUEST, miss("wait", retry_at=2), *ONE], "park child", True),
+        ([], ASKING, "question", True),
+        ([question(relayed=5)], ASKING, "park permission", False),
+        ([question(relayed=5), answer("deny")], ASKING, "tell deny", True),
+        ([question(relayed=4), answer("allow")], ASKING, "question", True),
+        ([question(relayed=4), answer("allow_always")], ASKING, "tell allow_always", True),
+        ([question(relayed=5)], [*ASKING, answer("allow")], "answer allow", True),
+        ([question(relayed=5)], [*ASKING, r.Cancel()], "answer expired", True),
+        ([], [*saying(), DONE], "result", True),
     ],
 )
-def test_a_childs_question_gets_the_parents_answer_or_is_put_to_the_parent(records, expected):
-    state = folded(USER, *calling(call("delegate", task="it")), dispatch(epoch=""), *records)
-    decided = permissions.relay(state, state.turn.open_calls[0], replace(question(), seq=9), Settings(), 0.0)
-    assert getattr(decided, "relayed", decided) == expected
+def test_a_childs_question_is_settled_at_either_end(at_parent, at_child, expected, is_news):
+    parent = folded(USER, *calling(call("delegate", task="it")), dispatch(epoch=""), *at_parent)
+    child = folded(USER, *at_child)
+    step = children.follow(parent, parent.turn.open_calls[0], "child", child, 0.0)
+    (record,) = getattr(step, "records", step)
+    kind = "tell" if isinstance(step, children.Tell) else type(record).__name__.lower()
+    assert f"{kind} {getattr(record, 'awaits', getattr(record, 'verdict', ''))}".strip() == expected
+    assert children.has_news(parent, child) == is_news
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from perdure.protocol.session import records as r
 from perdure.protocol.session.usage import Totals, Usage
 from perdure.protocol.settings import Limits
 from perdure.workers.loop.decide import compaction, retry
+from perdure.workers.loop.decide.budget import Day
 from perdure.workers.loop.decide.requests import ForReply, Observed, next_request
 from perdure.workers.loop.model.interface import ModelError, Window
 from tests.rig.records import (
@@ -85,13 +86,36 @@ SPENT = [USER, *saying(usage=Usage(8, 892, 900, usd=0.9)), DONE]
         ([*SPENT, said(200)], Limits(session_usd=1), {"price": a_dollar_a_thousand}, "budget_exceeded"),
         ([USER], Limits(session_usd=1), {"price": a_dollar_a_thousand}, "reply of 991"),
         ([USER], Limits(day_usd=1), {}, "unknown_price"),
-        ([USER], Limits(day_tokens=1000), {"spent_today": Totals(budget_tokens=995)}, "budget_exceeded"),
+        ([USER], Limits(day_tokens=1000), {"day": Day(Totals(budget_tokens=995))}, "budget_exceeded"),
         ([USER], Limits(session_tokens=1000, day_tokens=500), {}, "reply of 491"),
         ([replace(USER, allowance=r.Allowance(tokens=109))], Limits(session_tokens=1000), {}, "reply of 100"),
     ],
 )
 def test_a_request_must_fit_every_budget(records, limits, options, expected):
     assert outcome(records, limits, **options) == expected
+
+
+def tokens(count):
+    return Totals(budget_tokens=count)
+
+
+@pytest.mark.parametrize(
+    ("records", "limit", "options", "cap_and_reserve"),
+    [
+        ([USER], 10**6, {}, (0, 128_000)),
+        ([USER], 10**6, {"day": Day(reserved=tokens(256_000))}, (16_384, 16_384)),
+        ([USER], 50_000, {}, (16_384, 16_384)),
+        ([USER], 50_000, {"day": Day(tokens(45_000))}, (4991, 4991)),
+        ([USER], 50_000, {"day": Day(reserved=tokens(40_000))}, None),
+        ([USER], 50_000, {"longest_reply": 30_000}, (0, 30_000)),
+        ([USER], 50_000, {"longest_reply": 30_000, "day": Day(reserved=tokens(30_000))}, None),
+        ([USER], 50_000, {"longest_reply": 30_000, "day": Day(tokens(30_000))}, (19_991, 19_991)),
+        ([USER, replace(REQUEST, max_output=700)], 50_000, {}, (0, 700)),  # a retry keeps its round's cap
+    ],
+)
+def test_the_longest_reply_is_set_aside_and_a_request_waits_for_room(records, limit, options, cap_and_reserve):
+    asked = requested(records, Limits(day_tokens=limit), **options)
+    assert (asked and (asked.request.max_output, asked.reserve.budget_tokens)) == cap_and_reserve
 
 
 @pytest.mark.parametrize(("records", "adopted"), [([USER], [r.Quirk("m at here", "q")]), ([USER, REQUEST], [])])
@@ -109,14 +133,14 @@ def error(cause, **fields):
         (error("transient"), [], {}, "retry", {"wait_s": 0.5}),
         (error("transient"), [miss()] * 3, {}, "retry", {"wait_s": 4}),
         (error("transient", retry_after_s=90), [], {}, "retry", {"wait_s": 90}),
-        (error("transient", retry_after_s=90), [], {"can_fall_back": True}, "fall_back", {}),
+        (error("transient", retry_after_s=90), [], {"models": 2}, "fall_back", {}),
         (error("transient"), [miss()] * 5, {}, "give_up", {}),
-        (error("transient"), [miss()] * 2, {"can_fall_back": True}, "fall_back", {}),
+        (error("transient"), [miss()] * 2, {"models": 2}, "fall_back", {}),
         (error("unreachable"), [miss()] * 2, {}, "give_up", {}),
         (error("unreachable"), [miss()] * 2, {"has_answered": True}, "retry", {}),
         (error("auth"), [], {}, "refresh", {}),
-        (error("auth"), [miss("refresh")], {"can_fall_back": True}, "give_up", {}),
-        (error("quota"), [], {"can_fall_back": True}, "fall_back", {}),
+        (error("auth"), [miss("refresh")], {"models": 2}, "give_up", {}),
+        (error("quota"), [], {"models": 2}, "fall_back", {}),
         (error("image"), [], {"sends_images": True}, "drop_images", {}),
         (error("image"), [], {}, "give_up", {}),
         (error("overflow", limit=800), [], {}, "compact", {"limit": 800}),

@@ -17,6 +17,7 @@ from tests.rig.records import (
     dispatch,
     folded,
     miss,
+    parked,
     question,
     result,
     saying,
@@ -31,12 +32,14 @@ CRASHES = [r.Resume()] * (MAX_STRIKES + 1)
 
 def words(step):
     match step:
-        case steps.AskModel(at, first):
-            return "ask" + " first" * first + f" at {at:g}" * bool(at)
+        case steps.AskModel(first):
+            return "ask" + " first" * first
         case steps.PrepareCall(call):
             return f"prepare {call.index}"
-        case steps.AwaitAnswer(asked):
-            return f"await {asked.index}"
+        case steps.Append([r.Park() as park]):
+            return f"park for {park.awaits} until {park.until:g}"
+        case steps.Append([r.Check()]):
+            return "check"
         case steps.RunCall(call):
             return f"run {call.index}"
         case steps.StopCall(call, wait):
@@ -54,6 +57,10 @@ def decided(*records, settings=SETTINGS, failure=None):
     return ", ".join(map(words, steps.next_steps(state, state.turn, settings, 0.0, failure)))
 
 
+def waiting(seconds):
+    return [*calling(call("wait", seconds=seconds)), dispatch(epoch="")]
+
+
 def rounds(*outputs):
     return [record for text in outputs for record in (*ONE, result(text=text))]
 
@@ -65,8 +72,12 @@ def rounds(*outputs):
         ([*saying(), DONE, USER], "ask first"),
         ([REQUEST], "ask"),
         ([REQUEST, r.Partial(text="ha"), r.Resume()], "ask"),
-        ([REQUEST, miss(retry_at=12.5)], "ask at 12.5"),
-        ([REQUEST, miss(retry_at=12.5), miss("fall_back")], "ask"),
+        ([REQUEST, miss(retry_at=12.5)], "park for model until 12.5"),
+        ([REQUEST, miss(retry_at=12.5), parked("model")], ""),
+        ([REQUEST, miss(retry_at=12.5), parked("model"), STEER], ""),
+        ([REQUEST, miss(retry_at=12.5), parked("model"), r.Wake()], "ask"),
+        ([REQUEST, miss(retry_at=12.5), REQUEST, miss("fall_back")], "ask"),
+        ([REQUEST, miss("wait_for_key")], "park for key until 0"),
         (saying(), "end end_turn"),
         (saying(stop="max_tokens"), "end max_tokens"),
         ([REQUEST, STEER, r.Reply(text="Done.")], "ask"),
@@ -84,8 +95,9 @@ def test_the_model_is_asked_until_it_has_answered_all_that_was_said(records, exp
     ("records", "expected"),
     [
         (TWO, "prepare 0"),
-        ([*TWO, question()], "await 0"),
-        ([*TWO, question(), answer("allow")], "prepare 0"),
+        ([*TWO, question()], "park for permission until 600"),
+        ([*TWO, question(), parked("permission")], ""),
+        ([*TWO, question(), parked("permission"), answer("allow")], "prepare 0"),
         ([*TWO, question(), answer("deny")], "log denied 0"),
         ([*TWO, question(), answer("expired")], "log denied 0"),
         ([*TWO, question(), answer("deny_always"), result()], "log denied 1"),
@@ -94,19 +106,60 @@ def test_the_model_is_asked_until_it_has_answered_all_that_was_said(records, exp
         ([*TWO, dispatch(), result()], "prepare 1"),
         ([*TWO, dispatch(1)], "run 1"),
         ([*TWO, dispatch(0), dispatch(1)], "run 0, run 1"),
-        ([*TWO, question(0), dispatch(1)], "await 0, run 1"),
+        ([*TWO, question(0), dispatch(1)], "run 1"),
         ([*TWO, dispatch(0), dispatch(1), result(1)], "run 0"),
         ([*TWO, result(1), result(0)], "ask"),
         (REMEMBER, "log dispatch 0"),
+        (waiting(60), "park for time until 60"),
+        ([*waiting(60), parked("time")], ""),
+        ([*waiting(60), parked("time"), STEER], "log ok 0"),
+        ([*waiting(60), parked("time"), CANCEL], "log cancelled 0"),
+        *((waiting(seconds), "log error 0") for seconds in (-1, 0, 1e12)),
+        *((calling(call("wait", **given)), "log error 0") for given in ({"minutes": 1}, {"seconds": "soon"})),
         (calling(call("teleport")), "log error 0"),
         (calling(call("run", shell="zsh")), "log error 0"),
         # A child's question, and its answer, are not about the call that delegated.
-        ([*ONE, dispatch(), question(relayed=9)], "await 0"),
+        ([*ONE, dispatch(), question(relayed=9)], "run 0"),
         ([*ONE, dispatch(), question(relayed=9), answer("deny")], "run 0"),
     ],
 )
 def test_calls_begin_in_order_and_all_that_are_under_way_go_on(records, expected):
     assert decided(*records) == expected
+
+
+def test_the_same_poll_is_a_loop_only_without_a_wait_between():
+    settings = Settings(limits=Limits(max_repeats=2))
+    poll = [*rounds("pending"), *waiting(5)]
+    assert decided(*[*poll, parked("time"), result()] * 3, settings=settings) == "ask"
+    assert decided(*[*poll, result(status="error")] * 3, settings=settings) == "end repeated_calls"
+
+
+def checked(exit_code, status="ok"):
+    return [r.Check(calls=[call()]), dispatch(), result(status=status, facts={"exit_code": exit_code})]
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        (saying(), "check"),
+        (saying(stop="max_tokens"), "check"),
+        ([*saying(), r.Check(calls=[call()])], "prepare 0"),
+        ([*saying(), *checked(0)], "end end_turn"),
+        ([*saying(), *checked(0), STEER], "ask"),
+        ([*saying(), *checked(1)], "ask"),
+        ([*saying(), *checked(1), *saying()], "check"),
+        ([*saying(), *checked(None, "unknown")], "check"),
+        ([*saying(), *checked(None, "unknown") * 3], "end check_failed"),
+        ([*saying(), *checked(None, "denied")], "end check_failed"),
+        ([*saying(), *checked(1)] * 3, "end check_failed"),
+        ([*[*saying(), *checked(1)] * 2, *rounds("a"), *saying(), *checked(1)], "ask"),
+        ([*rounds(*"abcde"), *saying(), *checked(1)], "end max_turn_requests"),
+        (saying(stop="refusal"), "end refusal withdrawn"),
+    ],
+)
+def test_a_turn_with_a_check_is_done_only_once_that_passes(records, expected):
+    settings = Settings(limits=Limits(max_rounds=6))
+    assert decided(DONE, r.User(content="go", check="make"), *records, settings=settings) == expected
 
 
 def test_a_call_that_needs_no_machine_is_asked_about_too():
@@ -147,17 +200,27 @@ def test_a_failure_that_the_log_does_not_hold_ends_the_turn_unless_it_was_cancel
 
 
 @pytest.mark.parametrize(
-    ("resumes", "suspect", "cleared"),
-    [(0, False, False), (1, False, True), (2, True, True), (MAX_STRIKES, False, True), (MAX_STRIKES + 1, False, False)],
+    ("open_turns", "groups"),
+    [(1, [0, 0, 0, 1, 1, 0]), (2, [0, 0, 0, 1, 1, 0]), (10, [0, 0, 0, 5, 3, 2, 1, 1, 0])],
 )
-def test_what_resumes_do_to_a_turn(resumes, suspect, cleared):
-    turn = folded(USER, *[r.Resume()] * resumes).turn
-    assert (recovery.is_suspect(turn), bool(recovery.clear_strikes(turn))) == (suspect, cleared)
+def test_each_death_halves_a_suspects_group_and_it_is_given_up_only_after_dying_alone(open_turns, groups):
+    resumes = []
+    while decided(*resumes) != "end crash_loop":
+        resumes.append(r.Resume(group=recovery.group_of(folded(USER, *resumes).turn, open_turns)))
+    assert [resume.group for resume in resumes] == groups
 
 
-def test_a_restored_turn_is_cancelled_once_however_much_of_that_was_logged():
-    before = [USER, *TWO, dispatch()]
-    records = recovery.after_restore(folded(*before).turn, 0.0)
-    assert [getattr(one, "status", type(one)) for one in records] == [r.Notice, "unknown", "unknown", r.Cancel]
+@pytest.mark.parametrize(("resumes", "cleared"), [(0, False), (1, True), (MAX_STRIKES, True), (MAX_STRIKES + 1, False)])
+def test_a_turn_that_was_given_up_is_not_pardoned(resumes, cleared):
+    assert bool(recovery.clear_strikes(folded(USER, *[r.Resume()] * resumes).turn)) == cleared
+
+
+def test_a_restored_turn_is_cancelled_and_its_inbox_emptied_once_however_much_of_that_was_logged():
+    before = [USER, *TWO, dispatch(), r.Queued(prompt=USER)]
+    note = folded(*before).seq, 0.0
+    records = recovery.after_restore(folded(*before), *note)
+    kinds = [getattr(one, "status", type(one)) for one in records]
+    assert kinds == [r.Withdrawn, r.Notice, "unknown", "unknown", r.Cancel]
     for logged in range(len(records) + 1):
-        assert recovery.after_restore(folded(*before, *records[:logged]).turn, 0.0) == records[logged:]
+        assert recovery.after_restore(folded(*before, *records[:logged]), *note) == records[logged:]
+    assert not recovery.after_restore(folded(*before, *records, DONE, USER, r.Queued(prompt=USER)), *note)

@@ -197,6 +197,20 @@ def test_the_wait_is_the_longest_that_was_asked_for(headers, message, seconds):
     assert classify(429, said(message), headers).retry_after_s == seconds
 
 
+def test_the_reset_of_a_quota_is_found_where_its_provider_puts_it():
+    hour_s, hence = 3600, time.time() + 3600
+    regained = time.strftime("You will regain access on %Y-%m-%d at %H:%M UTC.", time.gmtime(hence))
+    reset = {"X-RateLimit-Reset": str(int(1000 * hence))}
+    daily = "Rate limit exceeded: free-models-per-day"
+    errors = [
+        classify(400, said(f"You have reached your specified API usage limits. {regained}")),
+        classify(429, {"error": {"message": daily, "metadata": {"headers": reset}}}),
+        classify(429, said(daily), reset),
+    ]
+    assert all(error.cause == "quota" and error.retry_after_s == pytest.approx(hour_s, abs=120) for error in errors)
+    assert classify(429, said(daily), {"X-RateLimit-Reset": "soon"}).retry_after_s == 0
+
+
 def test_a_wait_may_be_a_date():
     date = formatdate(time.time() + 3600, usegmt=True)
     assert classify(429, "", {"Retry-After": date}).retry_after_s == pytest.approx(3600, abs=60)

@@ -29,10 +29,10 @@ CASES = {
         {180: None},
     ),
     "an old turn that works between waits": (
-        {"oldest_running_turn_seconds": "0x9 259200+60x49 0x9 263400+60x49"},
+        {"oldest_running_turn_seconds": "0x9 0+60x49 0x9 0+60x49"},
         {55: None, 115: None},
     ),
-    "a turn that runs on and on": ({"oldest_running_turn_seconds": "0+60x200"}, {115: None, 125: "PerdureTurnStuck"}),
+    "a turn that runs on and on": ({"oldest_running_turn_seconds": "0+60x200"}, {55: None, 65: "PerdureTurnStuck"}),
     "an outage with a try in mid-scrape": (
         {longest_wait("model"): "0+60x19 0 1260+60x9 0x30"},
         {14: None, 17: "PerdureModelOutage", 20: "PerdureModelOutage", 45: None},

@@ -6,7 +6,7 @@ from ....protocol.errors import Problem
 from ....protocol.session import records as r
 from ....protocol.session.state import State, Turn
 from ....protocol.session.tools import CHECK, Run, has_succeeded
-from ....protocol.views.wording import brief
+from ....protocol.views.wording import BRIEF_CHARACTERS, brief
 from ..model.context import unique_id
 
 MAX_TRIES = 3  # with no call of the model's between them
@@ -26,8 +26,8 @@ def after_answer(state: State, turn: Turn) -> r.Check | r.End | None:
     if result.status == "denied":
         return _failed(turn, "was not allowed to run.", "Allow it when asked, or use --yes.")
     if turn.checks >= MAX_TRIES:
-        last_line = brief(result.text.strip().rpartition("\n")[2])
-        why = f"failed {turn.checks} times, and the model made no call between them. Its last line: {last_line}"
+        ending = " ".join(result.text[-BRIEF_CHARACTERS:].split())
+        why = f"failed {turn.checks} times, and the model made no call between them. It ended: {ending}"
         return _failed(turn, why, "Tell the model what else to try, or correct the check.")
     return _check(state, turn) if result.status == "unknown" else None
 

@@ -10,6 +10,8 @@ from ....protocol.session.tools import census
 from . import permissions, waiting
 from .calls import NOT_RUN, result_of
 
+STALLED = "is waiting for its model"
+
 
 class Tell(Struct, frozen=True):
     """Log these in the child's session."""
@@ -26,7 +28,7 @@ def follow(parent: State, call: OpenCall, id: str, child: State, now: float) -> 
     if child.open_turn is None:
         return [result(call, id, child)]
     if asked is None:
-        return [waiting.for_child(call, id)]
+        return [waiting.for_child(call, id, f"{id} {STALLED}" if _is_stalled(child) else "")]
     if relayed:
         return [waiting.for_answer(relayed, now, id)]
     if call.question and call.answer and call.question.relayed == asked.seq:
@@ -49,7 +51,9 @@ def has_news(parent: State, child: State) -> bool:
     """Whether `follow` would do anything but park the parent as it is."""
     relayed = parent.open_turn and parent.open_turn.open_question
     asked = _question_of(child)
-    return child.open_turn is None or (asked.seq if asked else 0) != (relayed.relayed if relayed else 0)
+    if child.open_turn is None or asked or relayed:
+        return not (asked and relayed and asked.seq == relayed.relayed)
+    return _is_stalled(child) != bool(parent.parked and parent.parked.about)
 
 
 def result(call: OpenCall, id: str, child: State) -> r.Result:
@@ -73,6 +77,12 @@ def result(call: OpenCall, id: str, child: State) -> r.Result:
 def _question_of(child: State) -> r.Question | None:
     turn = child.open_turn
     return turn.open_question if turn and not turn.cancelled else None
+
+
+def _is_stalled(child: State) -> bool:
+    """The parent's clients are told, or they would hear nothing for hours."""
+    outage = child.open_turn and child.open_turn.round.outage
+    return bool(outage and (outage.laps or outage.resting))
 
 
 def _as_settled(call: OpenCall, relayed: r.Question, child: State) -> r.Answer:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ....protocol.errors import Problem
-from ....protocol.session.records import Miss, Rejected, Remedy, Request
+from ....protocol.session.records import Miss, Quirk, Rejected, Remedy, Request
 from ....protocol.session.state import Outage, State, Turn
 from ....protocol.settings import Limits
 from ....protocol.text import span
@@ -91,13 +91,6 @@ def may_wait(turn: Turn, *, watched: bool) -> bool:
     return not watched or turn.user.unattended or turn.rounds > 0 or turn.resumed or has_waited
 
 
-def is_passing(error: ModelError) -> bool:
-    """Whether the same request may work later. A quota's does only if its reset is known."""
-    if error.cause == "quota":
-        return error.retry_after_s > 0
-    return error.cause in ("transient", "unreachable", "starting") and error.problem.type != compaction.UNUSABLE
-
-
 def decide_retry(error: ModelError, now: Situation) -> Decision:
     if amended := _amend(error, now):
         return amended
@@ -125,6 +118,24 @@ def decide_manual_retry(error: ModelError, misses: Sequence[Miss], request: Requ
     """Outside any turn, where a person is waiting."""
     retries = min(limits.max_retries, FEW_RETRIES)
     return decide_retry(error, Situation(misses=misses, max_retries=retries, input_tokens=request.estimate))
+
+
+def miss_of(error: ModelError, decision: Decision, request: Request, now: float, identity: str = "") -> Miss:
+    """`identity` is the model's, which a quirk belongs to."""
+    return Miss(
+        request=request.seq,
+        problem=decision.problem,
+        remedy=decision.remedy,
+        reached=error.reached,
+        retry_at=round(now + decision.wait_s + 0.001, 3) if decision.wait_s else 0.0,
+        limit=decision.limit,
+        nudge=decision.nudge,
+        quirk=Quirk(identity, decision.quirk) if decision.quirk else None,
+        rejected=decision.rejected,
+        passing=_is_passing(error),
+        asked_s=error.retry_after_s if _is_passing(error) else 0.0,
+        skip=decision.skip,
+    )
 
 
 def _amend(error: ModelError, now: Situation) -> Decision | None:
@@ -176,7 +187,7 @@ def _wait(error: ModelError, now: Situation) -> Decision | None:
         return None
     backoff_s = FIRST_LAP_S * 2 ** min(now.outage.laps, 16) * (1 - now.jitter / 4)
     rests_s = [_resting_s(model, error, now) for model in range(now.models)]
-    hopeful = is_passing(error) or now.outage.hopeful or any(rests_s)
+    hopeful = _is_passing(error) or now.outage.hopeful or any(rests_s)
     if error.missing_key and not (hopeful and now.patience_s):
         wait_s = min(backoff_s, MAX_KEY_LAP_S) if error.missing_key == "unreadable" else 0.0
         return Decision("wait_for_key", error.problem, wait_s)
@@ -189,10 +200,17 @@ def _wait(error: ModelError, now: Situation) -> Decision | None:
     return Decision("wait", error.problem, wait_s, skip=next(n for n, rest_s in enumerate(rests_s) if rest_s <= wait_s))
 
 
+def _is_passing(error: ModelError) -> bool:
+    """Whether the same request may work later. A quota's does only if its reset is known."""
+    if error.cause == "quota":
+        return error.retry_after_s > 0
+    return error.cause in ("transient", "unreachable", "starting") and error.problem.type != compaction.UNUSABLE
+
+
 def _resting_s(model: int, error: ModelError, now: Situation) -> float:
     """What is left of the time that this model's server named."""
     if model == now.model:
-        return error.retry_after_s if is_passing(error) else 0.0
+        return error.retry_after_s if _is_passing(error) else 0.0
     return max(0.0, round(now.outage.resting.get(model, 0.0) - now.outage.lasted_s, 3))
 
 

@@ -43,9 +43,9 @@ def for_settings(problem: Problem, now: float) -> r.Park:
     return r.Park(awaits="key", since=round(now, 3), about=brief(problem.message))
 
 
-def for_child(call: OpenCall, child: str) -> r.Park:
+def for_child(call: OpenCall, child: str, about: str) -> r.Park:
     assert call.dispatch
-    return r.Park(awaits="child", since=call.dispatch.time, child=child)
+    return r.Park(awaits="child", since=call.dispatch.time, about=about, child=child)
 
 
 def is_interrupted(turn: Turn) -> bool:

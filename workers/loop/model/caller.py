@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Self, TypeVar
 
+from msgspec.structs import replace
+
 from ....protocol.errors import PerdureError, Problem
 from ....protocol.messages.events import Lane
 from ....protocol.session import records as r
@@ -258,19 +260,5 @@ class Attempt:
             self._session.end_stream(keep=True)
         if decision.remedy == "refresh":
             self._model.forget_key()
-        miss = r.Miss(
-            request=self.request.seq,
-            problem=decision.problem,
-            remedy=decision.remedy,
-            reached=error.reached,
-            usage=self._usage,
-            retry_at=round(self._world.now() + decision.wait_s + 0.001, 3) if decision.wait_s else 0.0,
-            limit=decision.limit,
-            nudge=decision.nudge,
-            quirk=r.Quirk(self._model.identity, decision.quirk) if decision.quirk else None,
-            rejected=decision.rejected,
-            passing=retry.is_passing(error),
-            asked_s=error.retry_after_s if retry.is_passing(error) else 0.0,
-            skip=decision.skip,
-        )
-        return self._session.append(miss, in_turn=self._in_turn)
+        miss = retry.miss_of(error, decision, self.request, self._world.now(), self._model.identity)
+        return self._session.append(replace(miss, usage=self._usage), in_turn=self._in_turn)

@@ -6,28 +6,32 @@ from contextlib import suppress
 import msgspec
 
 from ....protocol.paths import Home
-from ....protocol.session.records import Park
+from ....protocol.session.state import State
 from ....protocol.store import markers
 from ....protocol.store.disk import Disk, write_whole
 from ....protocol.store.markers import Parked
 
 
 class Marker:
-    def __init__(self, disk: Disk, home: Home, session: str, park: Park | None) -> None:
-        """`park` is what the log says. It blocks."""
+    def __init__(self, disk: Disk, home: Home, session: str, state: State) -> None:
+        """It blocks."""
         self.path = home.open_turns / session
         self.is_set = False  # as that of a session that runs
         self.is_durable = False  # or will be before the log is next written
         self._disk = disk
         self._parked_path = markers.parked_path(home, session)
         self._sets = 0
-        found = markers.read_parked(home, session, disk) if park else None
-        self.parked = found if found and found.park == park else None  # what the file says, while that is true
-        if self.parked:
+        found = markers.read_parked(home, session, disk) if state.parked else None
+        self.found = found if found and found.park == state.parked else None  # it knows when that wait is due
+        self.is_parked = self.found is not None and self.found.queued == len(state.inbox)
+        if self.is_parked:
             self._remove_running()
 
     def set(self) -> None:
-        """Before each record of a session that has work. The file is not synced, which outlasts any kill."""
+        """Before each record of a session that has work. The file is not synced, which outlasts any kill.
+
+        A parked marker stays beside it, since the record that ends the wait may yet be lost.
+        """
         self._sets += 1
         if self.is_set:
             return
@@ -38,9 +42,7 @@ class Marker:
             self._disk.sync_folder(self.path.parent.parent)
             self._disk.open(self.path).close()
         self.is_set = True
-        self.is_durable = False
-        self.parked = None
-        self._disk.remove(self._parked_path)
+        self.is_durable = self.is_parked = False
 
     def sync(self) -> None:
         """It blocks."""
@@ -51,15 +53,15 @@ class Marker:
         sets = self._sets
         await asyncio.to_thread(write_whole, self._disk, self._parked_path, msgspec.json.encode(parked))
         if sets == self._sets:
-            self.parked = parked
+            self.is_parked = True
             self._remove_running()
-        else:
-            self._disk.remove(self._parked_path)
+        elif not self.is_set:  # the turn has ended meanwhile
+            self.remove()
 
     def remove(self) -> None:
-        self._remove_running()
-        with suppress(OSError):
+        with suppress(OSError):  # the other then stays too, and has the next loop look at this session
             self._disk.remove(self._parked_path)
+            self._remove_running()
 
     def _remove_running(self) -> None:
         self.is_set = False

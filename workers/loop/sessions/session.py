@@ -76,7 +76,7 @@ class Session:
         self._observer = observer
         self._last_marked = 0  # the `seq` that must be durable before the marker may go
         self._changed = asyncio.Event()
-        self.marker = Marker(world.disk, world.home, id, self.state.parked)
+        self.marker = Marker(world.disk, world.home, id, self.state)
         self._spool = Spool(world.disk, self.marker.path)
         turn = self.state.open_turn
         self.stream = self._spool.recover(turn.round.streaming) if turn and turn.round.streaming else None

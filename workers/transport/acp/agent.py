@@ -200,8 +200,6 @@ class Agent:
     async def _wake(self, ask: Ask, params: p.About, stream: UpdateStream) -> Lines:
         """End the wait that the client knows of, never a later one."""
         park = (await self._describe(params.session_id)).waiting
-        if park and park.awaits == "permission":
-            raise p.invalid(f"Session {params.session_id!r} waits for permission.", "Answer that request instead.")
         if park and park.seq <= stream.place.cursor.seq:
             await self._loop.call(m.WakeTurn(params.session_id, park.seq), Ok)
         return Lines(jsonrpc.result(ask.id, {}))

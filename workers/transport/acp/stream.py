@@ -13,13 +13,12 @@ from ....protocol.messages.loop import Describe, Follow, SessionInfo
 from ....protocol.messages.relay import Dialect, Lines, Place
 from ....protocol.session import records as r
 from ....protocol.store.reader import Log
-from ....protocol.views.wording import describe_record
+from ....protocol.views.wording import advise_on_wait, describe_record
 from ....protocol.wire import jsonrpc
 from ....protocol.wire.frames import Message
 from ....protocol.wire.peer import Peer
 from ...runtime import Worker
 from ...server import Caller
-from . import waits
 from .updates import Updates
 
 BATCH_BYTES = 64 * 1024
@@ -103,7 +102,7 @@ class UpdateStream:
                 record = r.Queued(seq=queued.number, prompt=r.User(content=queued.content))
                 data += updates.notice(describe_record(record), "info")
         if (park := info.waiting) and park.seq <= place.cursor.seq:
-            data += updates.waiting(park, waits.describe_at(park, time.time()))
+            data += updates.waiting(park, advise_on_wait(park, time.time()))
         if info.question and info.question.seq <= place.cursor.seq:
             return data + updates.ask(info.question)
         return data + updates.version.state(place.session, "running" if place.turn else "idle")

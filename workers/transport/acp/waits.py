@@ -2,11 +2,8 @@
 
 from datetime import UTC, datetime
 
-from msgspec.structs import replace
-
 from ....protocol.session import records as r
 from ....protocol.session.tools import Delegate, Wait, uses
-from ....protocol.views.wording import GIVE_KEY, describe_wait
 from ....protocol.wire.jsonrpc import Json
 
 WAKE = "_perdure/session/wake"
@@ -30,12 +27,6 @@ def meta(park: r.Park | None) -> Json:
 def with_hint(words: str, park: r.Park, session: str) -> str:
     """An editor has no button for an extension, so its user is given the command."""
     return f"{words} To go on now: `perdure wake {session}`." if park.awaits in ("time", "model") else words
-
-
-def describe_at(park: r.Park, now: float) -> str:
-    """For a client that comes later, perhaps by days."""
-    words = describe_wait(replace(park, time=now))
-    return f"{words} {GIVE_KEY}" if park.awaits == "key" else words
 
 
 def may_end_a_wait(record: r.AnyRecord, call: r.Call | None) -> bool:

@@ -94,11 +94,11 @@ def _of_waits(turns: list[OpenTurn]) -> Iterator[Metric]:
     waited = {awaits: [now - park.since for park in parks if park.awaits == awaits] for awaits in get_args(Awaited)}
     waiting = {awaits: float(len(times)) for awaits, times in waited.items()}
     longest = {awaits: max(times, default=0) for awaits, times in waited.items()}
-    running = max((now - turn.since for turn in turns if not turn.waiting), default=0)
+    running = max((now - turn.running_since for turn in turns if turn.running_since), default=0)
     left = min((park.until - now for park in parks if park.awaits == "permission"), default=inf)
     yield _by(GaugeMetricFamily, "waiting_turns", "Open turns that wait.", "awaits", waiting)
     yield _by(GaugeMetricFamily, "longest_wait_seconds", "How long the longest wait has lasted.", "awaits", longest)
-    yield _gauge("oldest_running_turn_seconds", "The age of the oldest open turn that is not waiting.", running)
+    yield _gauge("oldest_running_turn_seconds", "The longest that a turn has run since it last waited.", running)
     yield _gauge("question_expiry_seconds", "Until the next open question expires; +Inf if there is none.", left)
     yield _gauge("queued_prompts", "Prompts that are queued behind an open turn.", sum(turn.queued for turn in turns))
 

@@ -2,17 +2,15 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from msgspec import Struct
 
-from .....protocol.errors import PerdureError
 from .....protocol.messages.events import Event, Logged
 from .....protocol.session import records as r
-from .....protocol.session.tools import TOOLS, Kind, Wait, arguments_of, proposed_change, subject_of
-from .....protocol.text import one_line, printable, span
+from .....protocol.session.tools import TOOLS, Kind, proposed_change, subject_of
+from .....protocol.text import one_line, printable
 from .....protocol.views import diffs
-from .....protocol.views.wording import GIVE_KEY, awaited, brief, describe, whole_call
+from .....protocol.views.wording import AWAITED, GIVE_KEY, brief, describe, whole_call
 from . import markdown
 
 # A large text takes seconds. With one thread, any number of pages leave the event loop its share of the interpreter
@@ -36,10 +34,6 @@ class Display(Struct, omit_defaults=True):
     advice: str = ""  # on how to end that wait
 
 
-def name_of(awaits: r.Awaited) -> str:
-    return awaited(r.Park(awaits=awaits, since=0))
-
-
 async def display_of(event: Event) -> Display:
     if isinstance(event, Logged):
         return await asyncio.get_running_loop().run_in_executor(_THREAD, _display_record, event)
@@ -60,7 +54,7 @@ def _display_record(event: Logged) -> Display:
     if isinstance(record, r.Result) and record.diff:
         display.diff = diffs.compare(record.diff)
     if isinstance(record, r.Park):
-        display.awaited = name_of(record.awaits)
+        display.awaited = AWAITED[record.awaits]
         display.advice = GIVE_KEY if record.awaits == "key" else ""
     return display
 
@@ -69,10 +63,6 @@ def _display_call(call: r.Call) -> CallDisplay:
     tool = TOOLS.get(call.name)
     if tool and tool.bookkeeping:  # its arguments read badly as JSON, and the plan shows what they did
         return CallDisplay(tool.kind, "")
-    if tool and call.name == Wait.tool_name:
-        with suppress(PerdureError, OverflowError):
-            seconds = arguments_of(call)["seconds"]
-            return CallDisplay(tool.kind, brief(span(seconds) if seconds >= 1 else f"{seconds:g}s"))
     return CallDisplay(tool.kind if tool else "other", brief(subject_of(call)))
 
 

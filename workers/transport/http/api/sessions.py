@@ -206,12 +206,12 @@ async def prompt(request: web.Request, session: str, body: Prompt) -> Started:
     event, events = await sse.begin(request.app[SERVER], body.turn(session, key))
     async with aclosing(events):
         if isinstance(event, Logged) and isinstance(event.record, r.Queued):
-            _require_check(body, event.record.prompt)
+            loop.require_check(body.until, event.record.prompt)
             if not body.wait:
                 return Started(session, 0, "", key, queued=event.record.seq)
             event = await anext(events)
         user = event.record if isinstance(event, Logged) and isinstance(event.record, r.User) else r.User(content="")
-        _require_check(body, user)
+        loop.require_check(body.until, user)
         while body.wait and not isinstance(event, Ended):
             event = await anext(events)
     if isinstance(event, Ended):
@@ -280,12 +280,6 @@ async def read_blob(request: web.Request, session: str, name: str) -> web.Respon
     data = await asyncio.to_thread(_blob, request.app[SERVER].home, session, name)
     # Its bytes decide, not the type that a tool claimed: nothing is served as a type that can hold a script.
     return web.Response(body=data, content_type=picture_type(data) or "text/plain")
-
-
-def _require_check(body: Prompt, logged: r.User) -> None:
-    """A turn that has no check would pass for one whose check had succeeded."""
-    if body.until and not logged.check:
-        raise PerdureError("check_failed", "This key was used for a prompt without a check.", "Send a new key.")
 
 
 def _read(home: Home, session: str, *, messages: bool) -> Session:

@@ -16,9 +16,9 @@ from .....protocol.session.records import Awaited
 from .....protocol.session.usage import Totals
 from .....protocol.store import process_log
 from .....protocol.views.spending import Row, spending
+from .....protocol.views.wording import AWAITED
 from .....protocol.wire.control import Mode, WorkerStatus
 from ..server import SERVER
-from .display import name_of
 from .endpoints import Endpoints
 
 TOP_SESSIONS = 10
@@ -103,7 +103,7 @@ async def read_status(request: web.Request, query: Selection) -> Overview:
         workers=status.workers,
         turns=listed if activity else None,
         open_turns=len(turns),
-        waits=[Waits(awaits, name_of(awaits), counts[awaits]) for awaits in _ORDER if awaits and counts[awaits]],
+        waits=[Waits(awaits, AWAITED[awaits], counts[awaits]) for awaits in _ORDER if awaits and counts[awaits]],
     )
 
 
