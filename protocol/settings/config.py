@@ -94,6 +94,8 @@ def fingerprint(settings: Settings) -> dict[str, str]:
 def differences(settings: Settings, other: Mapping[str, str]) -> list[str]:
     """The names at which these settings differ from those with the `other` fingerprint."""
     own = fingerprint(settings)
+    if own.keys() - other.keys():  # a supervisor of an earlier release, whose workers have the newer ones' defaults
+        other = {**fingerprint(Settings()), **other}
     return [name for name in {**own, **other} if own.get(name) != other.get(name)]
 
 
