@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
+from perdure.protocol import locks
 from perdure.protocol.messages import loop as m
 from perdure.protocol.paths import new_key
 from perdure.protocol.store import markers
@@ -25,7 +26,7 @@ PARKED, OPEN, RUNS, IDLE_S = scaled(10_000), scaled(1000), scaled(5, 3), scaled(
 AT_ONCE = 32  # prompts on their way to the loop
 WEEK_S = 7 * 86400
 DUE, DUE_APART_S, DUE_AFTER_S = 20, 0.1, 6
-KILLS = 3
+KILLS, KILLS_APART_S = 3, 2.0  # a loop that lived for 3 s would clear the turns' strikes
 QUIET_S = 2.0  # longer than the loop keeps a session that nobody uses
 MOST_MB, MOST_IDLE_PERCENT, MOST_TIMES, MOST_LATE_MS, MOST_RESUME_S = 20, 0.5, 2.0, 100, 5.0
 
@@ -174,27 +175,25 @@ def starts(model, empty, full):
 
 
 def quick_kills(model, stack):
-    """Each successor is killed once half of the turns have asked again, long before it would clear their strikes."""
-    print(f"\n{OPEN:,} open turns, whose answers the model holds back, and {KILLS} kills of the loop.")
+    print(f"\n{OPEN:,} open turns, whose answers the model holds back, and {KILLS} kills, {KILLS_APART_S:g} s apart.")
     stack.cli("up")
     model.script(gap_s=0.01, pieces=1, held=True)
     detach(stack, "open", OPEN)
     model.arrival(OPEN)
-    kills = []
     for _ in range(KILLS):
-        loop = stack.pids()["loop"]
-        if kills:
-            model.arrival((OPEN + 1) // 2)
+        time.sleep(KILLS_APART_S)
+        loop = locks.holder(stack.home.lock("loop"))
+        assert loop, "no loop had started by the time of the next kill"
         model.script(gap_s=0.01, pieces=1, held=True)
-        kills.append(time.monotonic())
+        killed = time.monotonic()
         os.kill(loop, signal.SIGKILL)
-        until(lambda loop=loop: stack.pids()["loop"] != loop, "the next loop")
     model.arrival(OPEN)
     model.release()
     until_none_runs(stack)
     resumed, _ = model.arrival(model.requests())  # not number OPEN: a few were on their way from the last loop
-    show("first kill to last kill", f"{kills[-1] - kills[0]:.2f} s")
-    judge("last kill to the last repeated request", resumed - kills[-1], MOST_RESUME_S, " s")
+    resumes = sum(len(stack.records(f"open-{number}", "resume")) for number in range(OPEN))
+    show("resumes that were logged", f"{resumes:,}", f"{KILLS * OPEN:,} if every loop came to every turn")
+    judge("last kill of the loop to the last repeated request", resumed - killed, MOST_RESUME_S, " s")
     judge_all("turns that then ended well", int(survey(stack).counts.get("turns_done", 0)), OPEN)
 
 
