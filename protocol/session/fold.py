@@ -35,6 +35,7 @@ from .tools import CHECK
 from .usage import Totals, estimate_tokens
 
 TITLE_CHARACTERS = 80
+BRIEF_DELAY_S = 60.0
 LONGEST_ATTEMPT_S = 900.0  # one that seems to have taken longer has most likely met a jump of the clock
 
 
@@ -178,12 +179,15 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
     if turn.parked and isinstance(record, r.EndsWait):
         turn.parked = None
         turn.woken = record.time
+        turn.woken_early = isinstance(record, r.Wake) and record.early
 
 
 def _begin_attempt(state: State, turn: Turn, request: r.Request) -> None:
     if not turn.round.asked:
         _read_steers(state, turn)
+    if not turn.round.asked or turn.round.cap_is_stale:
         turn.round.max_output = request.max_output
+    turn.round.cap_is_stale = False
     turn.round.asked = True
     turn.round.streaming = request.seq
 
@@ -323,6 +327,8 @@ def _wake(turn: Turn, wake: r.Wake) -> None:
     delay = turn.round.delay
     outage = turn.round.outage
     turn.round.delay = None
+    if not delay or delay.remedy != "retry" or delay.retry_at - delay.time > BRIEF_DELAY_S:
+        turn.round.cap_is_stale = True
     if not (delay and outage and delay.remedy != "wait_for_key"):
         return
     planned_s = delay.retry_at - delay.time

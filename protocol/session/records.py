@@ -76,6 +76,7 @@ class Choice(Value, frozen=True):
     table: str = ""  # a name under [models], or "" for [model]
     server: str = ""  # a digest of the provider and the address
     settings: dict[str, Any] = {}  # those that shape a request, where they are not at their defaults
+    keyed: bool = False  # whether they named a key
 
 
 class Quirk(Value, frozen=True):
@@ -146,6 +147,7 @@ class Queued(Record, frozen=True, kw_only=True):
     """A prompt that must wait its turn. It stays in the inbox until a `user` or a `withdrawn` record names it."""
 
     prompt: User
+    model: str = ""  # the session's choice at this time, which a later prompt's must not change
 
 
 class Withdrawn(Record, frozen=True, kw_only=True):

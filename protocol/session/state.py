@@ -61,6 +61,7 @@ class Round(Struct, omit_defaults=True):
     misses: list[Miss] = []
     delay: Miss | None = None  # whose wait must come before the next request
     outage: Outage | None = None
+    cap_is_stale: bool = False  # after a long wait, in which others may have spent the budget behind `max_output`
 
 
 class OpenCall(Struct, omit_defaults=True):
@@ -107,6 +108,7 @@ class Turn(Struct, omit_defaults=True):
 
     parked: Park | None = None
     woken: float = 0.0  # when it last stopped being parked
+    woken_early: bool = False  # by a person, who wants it tried whatever the settings seem to say
     resumed: bool = False  # by another loop, at any time
     group: int = 0  # of its latest resume
     last_answer: Answer | None = None  # for a parent that has put the same question to its own clients

@@ -33,6 +33,7 @@ class Parked(msgspec.Struct, frozen=True, gc=False):
     # When it is due by the monotonic clock, which every process of one boot shares, and which nobody sets back.
     boot: str = ""
     due: float = 0.0
+    seq: int = 0  # of the log's last record when this was written
 
     def as_open_turn(self, session: str) -> OpenTurn:
         return OpenTurn(session, self.park.turn, self.began, _DOING[self.park.awaits], self.park, self.queued)
@@ -48,17 +49,23 @@ _decode = msgspec.json.Decoder(Parked).decode
 
 
 def marked(home: Home, disk: Disk | None = None) -> Marked:
-    names = (disk or LocalDisk()).names(home.open_turns)
-    others = [name for name in names if not name.endswith(PARKED)]
-    running = set(filter(is_name, others))
-    parked = {name.removesuffix(PARKED) for name in names}.difference(others)
-    return Marked(sorted(running), list(parked), [name for name in others if name not in running])
+    names = dict.fromkeys((disk or LocalDisk()).names(home.open_turns))
+    found = Marked([], [], [])
+    for name in names:
+        id = name.removesuffix(PARKED)
+        if not is_name(id):
+            found.strays.append(name)
+        elif id == name:
+            found.running.append(id)
+        elif id not in names:
+            found.parked.append(id)
+    return found
 
 
 def sessions(home: Home) -> list[str]:
     """Those with an open turn or a queued prompt."""
     found = marked(home)
-    return sorted([*found.running, *filter(is_name, found.parked)])
+    return sorted([*found.running, *found.parked])
 
 
 def parked_path(home: Home, session: str) -> Path:

@@ -79,6 +79,14 @@ def test_a_flood_is_refused_at_its_bound_and_a_repeat_is_not_queued_twice(stack,
     assert prompts(stack)[1:] == [f"p{number}" for number in range(MAX_QUEUED)]
 
 
+def test_a_later_prompts_model_is_not_an_earlier_ones(stack, model, hold):
+    stack.configure(f'[models.cheap]\nbase_url = "{model.url}"\nname = "cheap"\nprobe = false\n')
+    queue(stack, "two")
+    stack.cli("run", "--detach", "--queue", "--model", "cheap", "-s", "a", "three")
+    hold.release()
+    assert len(prompts(stack)) == 3 and [one["model"] for one in model.requests] == ["scripted", "scripted", "cheap"]
+
+
 def test_a_queued_prompt_waits_for_a_place_too(stack, model):
     stack.set(limits_max_turns=1)
     model.script(says(hold := Hold(), "first"), says("second"))

@@ -1,6 +1,7 @@
 """Turns that wait, on real processes: for a time, a person, a model, a key or a child."""
 
 import resource
+import shutil
 import time
 from contextlib import closing
 
@@ -15,6 +16,7 @@ from perdure.protocol.store.verify import verify
 from tests.rig import Hold, ScriptedModel, Talk, calls, fails, says, text_of, wait_for
 from tests.rig.clock import settable_clock
 from tests.rig.stack import API_KEY
+from tests.supervisor.holding import finish_command, hold_in_command
 
 DAY_S = 86400
 
@@ -61,12 +63,17 @@ def test_a_new_loop_leaves_the_log_of_a_parked_turn_unread_and_holds_nothing_for
         put_away(stack, session)
     held = [file.path for file in psutil.Process(stack.pids()["loop"]).open_files()]
     assert not [path for path in held if path.startswith(str(stack.home.sessions))]
-    stack.home.session("b").rename(away := stack.root / "away")  # a loop that looked would drop its marker
+    detach(stack, session="removed")
+    put_away(stack, "removed")
+    shutil.rmtree(stack.home.session("removed"))
+    log = stack.home.session("b") / "0.jsonl"
+    log.rename(away := stack.root / "away")  # a loop that looked would drop its marker
     stack.kill("loop")
     assert stack.run("other work", session="d")["text"] == "awake"
     turns = {turn["session"]: turn for turn in stack.json("status")["turns"]}
     assert sorted(turns) == ["a", "b", "c"] and turns["b"]["waiting"]["awaits"] == "time"
-    away.rename(stack.home.session("b"))
+    away.rename(log)
+    wait_for(lambda: "removed" not in markers.sessions(stack.home), "the stale marker to go")
     stack.cli("steer", "a", "It is green.")
     assert "a set time" in stack.cli("wake", "b").stderr
     stack.cli("cancel", "c")
@@ -134,7 +141,8 @@ def test_a_turn_waits_for_a_stack_that_has_its_key(stack, model, lacks):
     whole = dict(stack.env)
     stack.set(**dict.fromkeys([lacks] if lacks != "everything" else ["model_api_key", "model_base_url", "model_name"]))
     stack.cli("memory", "search", "anything")
-    assert put_away(stack).awaits == "key" and "A key is missing" in stack.cli("status").stdout
+    assert put_away(stack).awaits == "key" and len(model.requests) == 1
+    assert "A key is missing" in stack.cli("status").stdout
     stack.cli("down")
     stack.env = whole
     stack.cli("up")
@@ -148,6 +156,41 @@ def test_a_key_that_is_put_into_the_settings_wakes_the_turn(stack, model):
     assert put_away(stack).awaits == "key"
     stack.configure(f'[model]\napi_key = "{API_KEY}"\n')
     assert ending(stack) == "done"
+
+
+def test_a_key_that_comes_while_the_turn_runs_is_used_when_the_server_asks_for_one(stack, model):
+    stack.set(model_api_key=None)
+    client = hold_in_command(stack, model)
+    model.respond = lambda _: says("Done.") if "Authorization" in model.headers[-1] else fails(401, "No key.")
+    stack.configure(f'[model]\napi_key = "{API_KEY}"\n')
+    wait_for(lambda: stack.status() and "applying config.toml" in stack.process_log())
+    finish_command(stack, model, client)
+
+
+def test_a_stray_file_among_the_markers_is_removed_and_nothing_else(stack, model):
+    model.respond = waits(DAY_S)
+    detach(stack)
+    put_away(stack)
+    for name in (".parked", "...parked", "a b"):
+        (stack.home.open_turns / name).touch()
+    stack.kill("loop")
+    wait_for(lambda: [path.name for path in stack.home.open_turns.iterdir()] == ["a.parked"])
+    assert stack.json("status")["open_turns"] == ["a"] and stack.state().parked
+
+
+def test_a_steer_that_waits_for_a_place_is_not_lost_to_two_kills(stack, model):
+    stack.set(limits_max_turns=1)
+    hold = Hold()
+    model.respond = lambda request: says(hold, "ok") if model.last_text() == "busy" else waits(DAY_S)(request)
+    detach(stack, session="z")
+    put_away(stack, "z")
+    detach(stack, "busy")
+    stack.cli("steer", "z", "It is green.")
+    for _ in range(2):
+        stack.kill("loop")
+        Talk(stack, "z")
+    hold.release()
+    assert ending(stack, "z") == "done"
 
 
 def test_an_unattended_question_is_shown_while_the_stack_is_down_and_denied_with_a_reason(stack, model):

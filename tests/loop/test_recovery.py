@@ -166,6 +166,28 @@ def test_a_turn_that_kills_its_loop_fails_and_other_sessions_go_on(stack, model)
     assert (innocent.finish().text, poisoned.turn().text) == ("fine", "fine")
 
 
+POISON = """import os
+from importlib.abc import MetaPathFinder
+class Finder(MetaPathFinder):
+    def find_spec(self, name, *_):
+        if name == "perdure.workers.loop.service":
+            from perdure.workers.loop.model import context
+            context.inert = lambda text: os._exit(9) if text == "poison" else text
+__import__("sys").meta_path.insert(0, Finder())
+"""
+
+
+def test_a_queued_prompt_that_kills_the_loop_before_its_first_request_is_given_up(stack, model):
+    (stack.root / "sitecustomize.py").write_text(POISON)
+    stack.env["PYTHONPATH"] = str(stack.root)
+    model.script(says(hold := Hold(), "fine"))
+    stack.cli("run", "--detach", "-s", "a", "go")
+    stack.cli("run", "--detach", "--queue", "-s", "a", "poison")
+    hold.release()
+    wait_for(lambda: len(stack.records("a", "end")) == 2)
+    assert stack.state().turn.end.problem.type == "crash_loop"
+
+
 def kill_and_await_resume(stack, session="a"):
     resumes = len(stack.records(session, "resume"))
     stack.kill("loop")

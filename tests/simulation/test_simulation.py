@@ -79,7 +79,9 @@ def test_a_marker_that_is_not_synced_is_caught(monkeypatch):
 
 
 def test_a_prompt_that_stays_in_the_inbox_after_its_turn_is_caught(monkeypatch):
-    monkeypatch.setattr(inbox, "next_prompt", lambda state: replace(state.inbox[0].prompt, queued=state.inbox[-1].seq))
+    monkeypatch.setattr(
+        inbox, "next_prompt", lambda state, _: replace(state.inbox[0].prompt, queued=state.inbox[-1].seq)
+    )
     assert first_breach("kill", "P8")
 
 

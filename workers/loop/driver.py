@@ -49,11 +49,11 @@ class Driver:
         self.resumed = session.was_interrupted
         self.paused = False  # the worker is stopping: finish the step, and take no other
         self._world = world
-        self._settings = world.settings()
+        self.settings = world.settings()
         self._failure = failure
         self._trials = trials
-        self._model = ModelCaller(world, self._settings, session, turn, self._now_doing)
-        self._calls = CallRunner(world, self._settings, session, turn, delegation)
+        self._model = ModelCaller(world, self.settings, session, turn, self._now_doing)
+        self._calls = CallRunner(world, self.settings, session, turn, delegation)
         self._scope: asyncio.Timeout | None = None
 
     async def drive(self) -> None:
@@ -64,7 +64,7 @@ class Driver:
         session.was_interrupted = False
         while self.turn.end is None:
             session.check()
-            steps = next_steps(session.state, self.turn, self._settings, self._world.now(), self._failure)
+            steps = next_steps(session.state, self.turn, self.settings, self._world.now(), self._failure)
             if steps and (not self.paused or isinstance(steps[0], EndTurn)):
                 await self._until_cancelled(self._take(steps))
             elif session.durable < session.state.seq:
@@ -101,7 +101,7 @@ class Driver:
 
     @property
     def is_ending(self) -> bool:
-        return early_ending(self.turn, self._settings.limits, self._failure) is not None
+        return early_ending(self.turn, self.settings.limits, self._failure) is not None
 
     @property
     def about(self) -> dict[str, object]:
@@ -119,6 +119,8 @@ class Driver:
     async def _take_up(self) -> None:
         if self.session.was_interrupted:
             await self._count_resume()
+        elif self.turn.user.queued or self.turn.woken:
+            await self.session.synced()  # or a turn that kills the loop would begin again, and never count as resumed
         await self._world.learn_key(self.session.state)
 
     async def _count_resume(self) -> None:
@@ -126,7 +128,8 @@ class Driver:
         session = self.session
         if recovery.is_suspect(self.turn) and not self.is_ending and await self._calls.is_still_running():
             session.extend(recovery.clear_strikes(self.turn))  # then the loop has had nothing of it to die of
-        if group := 0 if self.is_ending else recovery.group_of(self.turn, self._trials.inherited):
+        group = 0 if self.is_ending else recovery.group_of(self.turn, self._trials.inherited)
+        if group:
             await session.synced()
             await self._trials.enter(group)
         watching = self._world.spawn(self._clear_strikes_if_steady())

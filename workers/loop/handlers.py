@@ -152,6 +152,7 @@ class LoopHandlers:
         async with self._use(request.session) as session:
             if request.reason:
                 await self._world.learn_key(session.state)
+            self._scheduler.attend(session)  # an expiry that has been waiting for a place comes first
             turn = session.state.open_turn
             session.extend(permissions.answer(turn, request.question, request.verdict, request.reason))
             self._scheduler.attend(session)

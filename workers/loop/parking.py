@@ -6,14 +6,14 @@ of day goes on through a suspend and a reboot, so none is missed.
 
 import asyncio
 from collections.abc import Callable, Iterator
+from math import inf
 
 from msgspec.structs import replace
 
 from ...protocol.messages.loop import OpenTurn
-from ...protocol.paths import is_name
-from ...protocol.session.records import Park
 from ...protocol.store import markers
 from ...protocol.store.markers import Parked
+from ...protocol.store.reader import session_ids
 from .sessions.session import Session
 from .world import World
 
@@ -40,6 +40,9 @@ class Parking:
     def __len__(self) -> int:
         return len(self._parked) + len(self._unread)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parked)
+
     def __contains__(self, id: str) -> bool:
         return id in self._parked
 
@@ -61,9 +64,11 @@ class Parking:
             self.forget(id)
         elif known and known.park == turn.parked:
             self._parked[id] = replace(known, queued=len(session.state.inbox))
+        elif just_opened:
+            parked = session.marker.found or Parked(turn.parked, turn.user.time, 0)
+            self._inherit(id, replace(parked, queued=len(session.state.inbox)))
         else:
-            parked = (just_opened and session.marker.found) or Parked(turn.parked, turn.user.time, 0)
-            self._add(id, replace(parked, queued=len(session.state.inbox)), inherited=just_opened)
+            self._add(id, Parked(turn.parked, turn.user.time, len(session.state.inbox)))
 
     def forget(self, id: str) -> None:
         self._parked.pop(id, None)
@@ -74,29 +79,32 @@ class Parking:
     def is_due(self, id: str) -> bool:
         return id in self._due
 
-    def settings_changed(self) -> None:
-        for id in [id for id, parked in self._parked.items() if parked.park.awaits == "key"]:
+    def try_key(self, id: str) -> None:
+        """For a turn that waits for one, since the settings have changed."""
+        if id in self._parked and self._parked[id].park.awaits == "key":
             self._fall_due(id)
 
     async def survey(self) -> Iterator[OpenTurn]:
         await self._read.wait()
         return (parked.as_open_turn(id) for id, parked in self._parked.items())
 
-    def _add(self, id: str, parked: Parked, *, inherited: bool) -> None:
+    def _inherit(self, id: str, parked: Parked) -> None:
+        same_clock = bool(parked.boot) and parked.boot == self._world.boot
+        self._add(id, parked, latest=parked.due if same_clock else inf)
+        self.try_key(id)
+
+    def _add(self, id: str, parked: Parked, latest: float = inf) -> None:
+        """`latest` is when it is due by the monotonic clock, if that is known."""
         self.forget(id)
         park = parked.park
-        due = self._due_by_the_day(park)
-        if parked.due and parked.boot == self._world.boot and (parked.boot or not inherited):
-            due = min(due, parked.due)
+        left_s = park.until - max(self._world.now(), park.time)
+        due = min(latest, self._loop.time() + left_s) if park.until else 0.0
         self._parked[id] = replace(parked, boot=self._world.boot, due=due)
-        if (inherited and park.awaits == "key") or (park.until and due <= self._loop.time()):
-            self._fall_due(id)  # this stack may have the key
+        if park.until and due <= self._loop.time():
+            self._fall_due(id)
         elif park.until:
             self._timers[id] = self._loop.call_at(due, self._fall_due, id)
             self._watch_clock()
-
-    def _due_by_the_day(self, park: Park) -> float:
-        return self._loop.time() + park.until - max(self._world.now(), park.time) if park.until else 0.0
 
     def _fall_due(self, id: str) -> None:
         if timer := self._timers.pop(id, None):
@@ -112,25 +120,28 @@ class Parking:
         self._watch = None
         if self._offset() > offset + JUMP_S:
             for id in list(self._timers):
-                self._add(id, self._parked[id], inherited=False)
+                self._add(id, self._parked[id], latest=self._parked[id].due)
         self._watch_clock()
 
     def _offset(self) -> float:
         return self._world.now() - self._loop.time()
 
     async def _read_markers(self, ids: list[str]) -> None:
-        world = self._world
-
-        def read(some: list[str]) -> dict[str, Parked | None]:
-            return {id: markers.read_parked(world.home, id, world.disk) for id in some if is_name(id)}
-
-        await asyncio.sleep(READ_AFTER_S if ids else 0)
-        for start in range(0, len(ids), READ_AT_ONCE):
-            for id, parked in (await asyncio.to_thread(read, ids[start : start + READ_AT_ONCE])).items():
-                if parked and id in self._unread:  # or else the session has been opened, and knows better
-                    self._add(id, parked, inherited=True)
-                if parked is None or parked.park.child:  # whose news an earlier loop may not have passed on
-                    self._on_due(id)
-                self._unread.discard(id)
-        self._unread = set()
+        if ids:
+            await asyncio.sleep(READ_AFTER_S)
+            stored = set(await asyncio.to_thread(session_ids, self._world.home, self._world.disk))
+            for start in range(0, len(ids), READ_AT_ONCE):
+                some = ids[start : start + READ_AT_ONCE]
+                for id, parked in zip(some, await asyncio.to_thread(self._read_some, some), strict=True):
+                    self._take_over(id, parked if id in stored else None)  # people remove sessions by hand
         self._read.set()
+
+    def _read_some(self, ids: list[str]) -> list[Parked | None]:
+        return [markers.read_parked(self._world.home, id, self._world.disk) for id in ids]
+
+    def _take_over(self, id: str, parked: Parked | None) -> None:
+        if parked and id in self._unread:  # or else the session has been opened, and knows better
+            self._inherit(id, parked)
+        if parked is None or parked.park.child:  # whose news an earlier loop may not have passed on
+            self._on_due(id)
+        self._unread.discard(id)

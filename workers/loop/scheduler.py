@@ -65,7 +65,7 @@ class Scheduler:
                 disk.remove(home.open_turns / name)
         self._trials.inherited = len(marked.running)
         self._parking.load(marked.parked)
-        self._line = dict.fromkeys(marked.running)
+        self._line = dict.fromkeys(sorted(marked.running))
         self._advance_line()
 
     def submit(self, session: Session, prompt: r.User, *, queue: bool) -> None:
@@ -119,7 +119,7 @@ class Scheduler:
         elif state.open_turn:
             self._start(session)
         elif state.inbox:
-            self.begin(session, inbox.next_prompt(state))
+            self.begin(session, inbox.next_prompt(state, self._world.settings()))
 
     def is_ending(self, session: Session) -> bool:
         if driver := self.drivers.get(session.id):
@@ -128,7 +128,8 @@ class Scheduler:
         return bool(turn and early_ending(turn, self._world.settings().limits, self._reopening.failure(session)))
 
     def settings_changed(self) -> None:
-        self._parking.settings_changed()
+        for id in list(self._parking):
+            self._parking.try_key(id)
         self._advance_line()
 
     async def survey(self) -> list[OpenTurn]:
@@ -234,6 +235,8 @@ class Scheduler:
                 del self.drivers[session.id]
             self._advance_line()  # those who were waiting for a place come before this session's next prompt
             self.attend(session)
+            if driver.settings is not self._world.settings():
+                self._parking.try_key(session.id)
         self.sessions.release(session)
         self._advance_line()
 
@@ -280,11 +283,11 @@ class Scheduler:
 
     async def _mark_as_parked(self, session: Session) -> None:
         with suppress(OSError):
-            while session.state.parked and not (session.marker.is_parked or session.problem):
+            while self._is_asleep(session) and not (session.marker.is_parked or session.problem):
                 seq = session.state.seq
                 await asyncio.sleep(PUT_AWAY_S)
                 if seq == session.state.seq == session.durable and session.id in self._parking and not session.problem:
-                    await session.marker.park(self._parking[session.id])
+                    await session.marker.park(replace(self._parking[session.id], seq=seq))
         self._putting_away.remove(session.id)
         self.sessions.release(session)
         if session.marker.is_parked:

@@ -64,6 +64,7 @@ def test_a_model_is_tried_at_most_a_minute_apart_for_six_hours_whatever_the_cloc
         ([until(3600, "quota")], {}, True),
         ([until(2 * HOURS_6, "quota")], {}, False),
         ([until(3 * 3600)], {}, True),
+        ([until(7000)], {"patience_s": 5}, False),
         ([DOWN, WRONG], {}, True),
         ([DOWN, ModelError("auth", PROBLEM)], {}, True),
         ([BROKE, DOWN], {}, True),
@@ -80,6 +81,11 @@ def test_a_server_that_names_a_time_is_left_alone_while_the_other_is_tried():
     first = [time for time, model in tries if model == 0]
     assert len(first) == 6 and all(3600 <= later - earlier <= 3660 for earlier, later in pairwise(first))
     assert len(tries) > 300
+
+
+def test_a_server_that_names_a_very_short_time_is_still_backed_off_from():
+    tries, _ = outage(until(0.02))
+    assert len(tries) < 400
 
 
 def test_the_first_model_is_tried_again_when_the_fallback_that_had_taken_over_fails():

@@ -69,17 +69,25 @@ def fund(
     _check("session", session, state.usage, request)
     _check("day", daily, day.spent, request)
     token_usd = (price(Usage(output=1000)) or 0.0) / 1000
-    left = min(_room(session, state.usage, request, token_usd), _room(daily, day.spent, request, token_usd))
-    free = _room(daily, day.spent + day.reserved, request, token_usd)
-    most = longest or LONGEST_REPLY_TOKENS
+    day_left = _room(daily, day.spent, request, token_usd)
+    held_by_others = day_left - _room(daily, day.spent + day.reserved, request, token_usd)
+    left = min(day_left, _room(session, state.usage, request, token_usd))
     if cap is None:
-        crowded = not longest and most + CROWDING * (_room(daily, day.spent, request, token_usd) - free) > left
-        cap = 0 if most <= left and not crowded else max(1, int(min(left, most, longest or MODEST_REPLY_TOKENS)))
+        cap = _cap(left, held_by_others, longest)
         request = replace(request, max_output=cap)
-    tokens = int(min(cap or most, most, left))
-    if free < tokens:
+    tokens = int(min(left, cap or left, longest or LONGEST_REPLY_TOKENS))
+    if held_by_others and tokens > day_left - held_by_others:
         return None
     return Funded(request, Totals(budget_tokens=tokens, budget_usd=tokens * token_usd))
+
+
+def _cap(left: float, held_by_others: float, longest: int) -> int:
+    """In tokens of output, or 0 where the budget needs none."""
+    if longest:
+        return 0 if longest <= left else max(1, int(left))
+    if LONGEST_REPLY_TOKENS + CROWDING * held_by_others <= left:
+        return 0
+    return max(1, int(min(left, MODEST_REPLY_TOKENS)))
 
 
 def _check(scope: str, limit: Allowance, used: Totals, request: Request) -> None:

@@ -6,6 +6,8 @@ from ....protocol.errors import PerdureError
 from ....protocol.messages.loop import MAX_QUEUED, MAX_QUEUED_CHARACTERS
 from ....protocol.session import records as r
 from ....protocol.session.state import State
+from ....protocol.settings import Settings
+from . import models
 
 BY_HAND = "It was taken back."
 
@@ -17,12 +19,12 @@ def enqueue(session: str, state: State, prompt: r.User) -> r.Queued:
     if sum(len(queued.prompt.content) for queued in state.inbox) + len(prompt.content) > MAX_QUEUED_CHARACTERS:
         message = f"The queued prompts of session {session!r} would pass {MAX_QUEUED_CHARACTERS} characters."
         raise PerdureError("overloaded", message, hint)
-    return r.Queued(prompt=prompt)
+    return r.Queued(prompt=prompt, model=state.model)
 
 
-def next_prompt(state: State) -> r.User:
+def next_prompt(state: State, settings: Settings) -> r.User:
     oldest = state.inbox[0]
-    return replace(oldest.prompt, queued=oldest.seq)
+    return replace(oldest.prompt, queued=oldest.seq, models=models.choose(settings, oldest.model))
 
 
 def withdraw(session: str, state: State, number: int, key: str) -> r.Withdrawn:

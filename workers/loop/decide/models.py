@@ -16,6 +16,7 @@ from ....protocol.settings import Model, Settings
 from ....protocol.settings.redact import PLACEHOLDER
 
 MOVED_NOTICE = "The settings name another server than when this turn began, so it goes on with that one."
+LOST_KEY = "The turn began with a key for its model, and this stack has none."
 
 _SHAPING = ("name", "api", "effort", "body", "context_tokens", "max_output_tokens", "thinking_tokens")
 _DEFAULTS = {key: getattr(Model(), key) for key in _SHAPING}
@@ -66,13 +67,22 @@ def has_moved(settings: Settings, choice: Choice) -> bool:
     return choice.server != _server(table(settings, choice.table))
 
 
+def has_lost_its_key(settings: Settings, choice: Choice) -> bool:
+    """Then nothing is sent, since not every server's refusal says that a key is what it lacks."""
+    return choice.keyed and not has_moved(settings, choice) and not _has_key(table(settings, choice.table))
+
+
+def _has_key(config: Model) -> bool:
+    return bool(config.api_key or config.api_key_file or config.api_key_command or config.headers)
+
+
 def _find(settings: Settings, name: str) -> Model | None:
     return settings.models.get(name) if name else settings.model
 
 
 def _choice(name: str, config: Model) -> Choice:
     shaping = {key: value for key in _SHAPING if (value := getattr(config, key)) != _DEFAULTS[key]}
-    return Choice(name, _server(config), shaping)
+    return Choice(name, _server(config), shaping, _has_key(config))
 
 
 def _server(config: Model) -> str:

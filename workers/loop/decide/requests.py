@@ -58,7 +58,7 @@ def next_request(
         raise PerdureError.of(compaction.overflow(state, turn, most, refusal))
     request = _request("reply", window.cheap if tokens <= window.cheap else window.tokens, tokens, state, seen)
     longest = _least(seen.longest_reply, turn.output_limit)
-    cap = turn.round.max_output if turn.round.asked else None
+    cap = turn.round.max_output if turn.round.asked and not turn.round.cap_is_stale else None
     funded = budget.fund(request, state, limits, seen.day, seen.price, longest=longest, cap=cap)
     return funded and ForReply(funded.request, funded.reply)
 

@@ -166,12 +166,19 @@ def _try_again(error: ModelError, now: Situation) -> Decision | None:
         case "output_cap" if _tried("shorten", now) < MAX_SHRINKS:
             return Decision("shorten", problem, limit=_lower_output(error.limit, now.output_limit))
         case "transient" | "unreachable" if not now.outage.laps and _tried("retry", now) < _retries(error, now):
-            if error.retry_after_s > (LONG_WAIT_S if now.can_fall_back else MAX_WAIT_S):
+            if error.retry_after_s > _longest_retry_s(now):
                 return None
             backoff_s = min(FIRST_DELAY_S * 2 ** min(_tried("retry", now), 16), MAX_DELAY_S)
             return Decision("retry", problem, max(error.retry_after_s, backoff_s * (0.75 + now.jitter / 2)))
         case _:
             return None
+
+
+def _longest_retry_s(now: Situation) -> float:
+    most_s = LONG_WAIT_S if now.can_fall_back else MAX_WAIT_S
+    if now.may_wait and now.patience_s:
+        return min(most_s, now.patience_s - now.outage.lasted_s)
+    return most_s
 
 
 def _fall_back(error: ModelError, now: Situation) -> Decision | None:
@@ -196,7 +203,7 @@ def _wait(error: ModelError, now: Situation) -> Decision | None:
     left_s = now.patience_s - now.outage.lasted_s
     if left_s <= 0 or min(rests_s) > left_s:
         return Decision("give_up", _out_of_patience(error.problem, now, min(rests_s)), rejected=_refused(error))
-    wait_s = min(rests_s) or min(backoff_s, MAX_LAP_S * (1 - now.jitter / 4), left_s)
+    wait_s = max(min(rests_s), min(backoff_s, MAX_LAP_S * (1 - now.jitter / 4), left_s))
     return Decision("wait", error.problem, wait_s, skip=next(n for n, rest_s in enumerate(rests_s) if rest_s <= wait_s))
 
 

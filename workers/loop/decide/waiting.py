@@ -3,7 +3,6 @@
 Nothing here asks whether the time has come. The scheduler knows that, by a clock that does not jump.
 """
 
-from ....protocol.errors import Problem
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, Turn
 from ....protocol.session.tools import Wait, arguments_of
@@ -38,9 +37,9 @@ def for_model(turn: Turn, miss: r.Miss, now: float) -> r.Park:
     return r.Park(awaits=awaits, since=since, until=round(until, 3), about=brief(miss.problem.message))
 
 
-def for_settings(problem: Problem, now: float) -> r.Park:
-    """This stack has no model at all, as when it was started from a shell without the variables that name one."""
-    return r.Park(awaits="key", since=round(now, 3), about=brief(problem.message))
+def for_key(why: str, now: float) -> r.Park:
+    """This stack lacks the key or the whole model, as when it was started from a shell without those variables."""
+    return r.Park(awaits="key", since=round(now, 3), about=brief(why))
 
 
 def for_child(call: OpenCall, child: str, about: str) -> r.Park:

@@ -27,7 +27,7 @@ _CANCELLED = Problem("cancelled", "The request was cancelled.")
 
 
 class ModelCaller:
-    """For one turn. `settings` are those of when this loop took it up, so that a change waits for the next."""
+    """For one turn. `settings` are those of when it began, resumed or was last woken."""
 
     def __init__(
         self, world: World, settings: Settings, session: Session, turn: Turn, now_doing: Callable[[str], None]
@@ -42,12 +42,15 @@ class ModelCaller:
         """Makes one request. A PerdureError ends the turn."""
         session = self._session
         choice = models.in_use(session.state, self._settings)
+        if models.has_lost_its_key(self._settings, choice) and not self._turn.woken_early:
+            session.append(waiting.for_key(models.LOST_KEY, self._world.now()))
+            return
         try:
             model = self._world.models.get(models.configure(self._settings, choice))
         except PerdureError as error:
             if error.problem.type != "no_model" or not retry.may_wait(self._turn, watched=self._is_watched):
                 raise
-            session.append(waiting.for_settings(error.problem, self._world.now()))
+            session.append(waiting.for_key(error.problem.message, self._world.now()))
             return
         if models.has_moved(self._settings, choice):
             self._notice(models.MOVED_NOTICE)

@@ -56,7 +56,11 @@ class Follower:
             await session.synced()
             if self._seq < queued.seq:
                 await self._tell(Logged(Cursor(), queued))
-            await session.until(lambda: not session.state.queued(key))
+            try:
+                await session.until(lambda: not session.state.queued(key))
+            except PerdureError as error:
+                hint = f"The prompt is still queued, so do not send it again. `perdure attach {session.id}` follows it."
+                raise PerdureError.of(replace(error.problem, hint=hint)) from error
 
     @contextmanager
     def _counted(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """One session's file in `sessions/.open/`, from which a new loop knows that it has work left."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -17,13 +18,13 @@ class Marker:
         """It blocks."""
         self.path = home.open_turns / session
         self.is_set = False  # as that of a session that runs
-        self.is_durable = False  # or will be before the log is next written
         self._disk = disk
         self._parked_path = markers.parked_path(home, session)
         self._sets = 0
+        self._is_durable = False  # or will be before the log is next written
         found = markers.read_parked(home, session, disk) if state.parked else None
         self.found = found if found and found.park == state.parked else None  # it knows when that wait is due
-        self.is_parked = self.found is not None and self.found.queued == len(state.inbox)
+        self.is_parked = self.found is not None and self.found.seq == state.seq
         if self.is_parked:
             self._remove_running()
 
@@ -42,7 +43,13 @@ class Marker:
             self._disk.sync_folder(self.path.parent.parent)
             self._disk.open(self.path).close()
         self.is_set = True
-        self.is_durable = self.is_parked = False
+        self._is_durable = self.is_parked = False
+
+    def sync_if_needed(self) -> Callable[[], None] | None:
+        """What the log's writer must call before its next line, for the marker to outlast a power loss."""
+        was_durable = self._is_durable
+        self._is_durable = True
+        return None if was_durable else self.sync
 
     def sync(self) -> None:
         """It blocks."""

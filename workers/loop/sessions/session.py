@@ -233,10 +233,9 @@ class Session:
         turn = self.state.open_turn
         user = turn.user if turn else record
         alone = isinstance(user, r.User) and user.unattended
-        if self.marker.is_durable or not (alone or self.state.parked or isinstance(record, r.Queued | r.Park)):
-            return None
-        self.marker.is_durable = True
-        return self.marker.sync
+        if alone or self.state.parked or isinstance(record, r.Queued | r.Park):
+            return self.marker.sync_if_needed()
+        return None
 
     def _publish(self, batch: list[Item], seconds: float) -> None:
         self._world.metrics.synced(seconds)

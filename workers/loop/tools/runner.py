@@ -30,7 +30,7 @@ PROMPT_OUTCOME_S = 1.0  # a call that has finished gives its outcome sooner
 
 
 class CallRunner:
-    """For one turn. `settings` are those of when this loop took it up."""
+    """For one turn. `settings` are those of when it began, resumed or was last woken."""
 
     def __init__(self, world: World, settings: Settings, session: Session, turn: Turn, delegation: Delegation) -> None:
         self._world = world
