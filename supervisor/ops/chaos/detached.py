@@ -16,12 +16,13 @@ from ....protocol.wire.frames import Ok
 from ....protocol.wire.link import expect
 from ....protocol.wire.peer import Peer
 from . import script
-from .clients import HURRIED, STUCK_S, Client
+from .clients import STUCK_S, Client
 from .evidence import Decided, Detached, Evidence, Kind
 from .folder import TrialFolder
 
 MAX_AT_ONCE = 4  # prompts
 ALLOWED, UNWANTED = 0.3, 0.3  # the shares of prompts that allow every call, and that are taken back
+HURRIED, STEERED = 0.7, 0.6  # the share of waits that it cuts short, and of those calls of `wait` by a steer
 LOOK_S = 0.1
 DELAYS_S = (0.0, 0.0, 0.2, 1.2)  # before it acts on a wait; the session has been put away by the last
 
@@ -104,7 +105,7 @@ class Absent(Client):
         await asyncio.sleep(self._random.choice(DELAYS_S))
         if park.awaits == "permission":
             await self._answer(park)
-        elif park.awaits == "time" and self._random.random() < 0.5:
+        elif park.awaits == "time" and self._random.random() < STEERED:
             await self._steer(park)
         else:
             await self._wake_turn(park)
