@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import termios
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Unpack
@@ -15,8 +16,9 @@ from ..protocol.client.api import TurnOptions
 from ..protocol.errors import PerdureError
 from ..protocol.paths import new_key
 from ..protocol.session.records import Question, Verdict
+from ..protocol.session.tools import CHECK
 from ..protocol.text import printable
-from ..protocol.views.wording import whole_call
+from ..protocol.views.wording import clock_time, whole_call
 from .common import emit_json, has_terminal, say
 
 ANSWERS: dict[str, Verdict] = {"y": "allow", "yes": "allow", "a": "allow_always", "always": "allow_always"}
@@ -32,6 +34,7 @@ class Follower:
         self._yes = yes
         self._as_json = as_json
         self._mid_line = False
+        self._is_watching = False  # turns that others began
         self._asking: Question | None = None  # on the terminal
 
     def take_turn(self, prompt: str, **options: Unpack[TurnOptions]) -> None:
@@ -58,6 +61,7 @@ class Follower:
 
     def watch(self, after: Cursor | None = None) -> Event | None:
         """Until no turn is open or queued. Returns the last turn's end."""
+        self._is_watching = True
         return self._show(self._session.follow(after, on_question=self._ask))
 
     def conclude(self, end: Event | None, *, interrupted: bool = False) -> None:
@@ -68,6 +72,8 @@ class Follower:
             if not result.refusal:
                 left_out.add("refusal")
             emit_json({name: value for name, value in asdict(result).items() if name not in left_out})
+        if result.stop_reason == "end_turn" and CHECK in result.call_counts:
+            say("The check passed.", dim=True)
         if result.calls:
             say(result.calls, dim=True)
         if end.text and not result.error:
@@ -84,6 +90,8 @@ class Follower:
         try:
             with suppress(TurnFailed):  # `conclude` raises it, once the result is printed
                 for event in events:
+                    if end and end.text and event.kind == "user":
+                        self._say(f"Turn {end.turn} did not finish. {end.text}", dim=False)
                     end = event if event.result else end
                     self._show_event(event)
         finally:
@@ -128,14 +136,24 @@ class Follower:
             print("Allow? [y]es, [a]lways in this session, [N]o: ", end="", file=sys.stderr, flush=True)
             self._asking = question
             self._connection.add_reader(0, lambda: self._read_answer(question))
+        else:
+            self._leave_open(question)
         return None
 
     def _read_answer(self, question: Question) -> None:
-        typed = os.read(0, 4096).decode(errors="replace").strip().lower()
+        line = os.read(0, 4096)
         self._asking = None
         self._connection.remove_reader(0)
+        if not line and self._is_watching:  # Ctrl-D, from someone who only looked in
+            print(file=sys.stderr)
+            self._leave_open(question)
+            return
         with suppress(PerdureError):  # the turn's own request meets the same failure
-            self._session.answer(question, ANSWERS.get(typed, "deny"))
+            self._session.answer(question, ANSWERS.get(line.decode(errors="replace").strip().lower(), "deny"))
+
+    def _leave_open(self, question: Question) -> None:
+        until = clock_time(question.expires, time.time())
+        self._say(f"Waiting until {until} for `perdure answer {self._session.id} allow` or `deny`.", dim=False)
 
     def _stop_asking(self) -> None:
         if self._asking:

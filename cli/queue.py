@@ -48,7 +48,7 @@ def list_(home: Home, session: str | None, as_json: bool) -> None:
 def withdraw(home: Home, session: str, numbers: tuple[int, ...], every: bool, as_json: bool) -> None:
     """Take prompts out of a session's queue, by the numbers that `queue list` shows."""
     if every == bool(numbers):
-        raise click.UsageError("Name the prompts by their numbers, or give --all.")
+        raise click.UsageError("Give either the numbers of the prompts or --all.")
     queued = [prompt.number for prompt in _queued(listing.open_log(home, session))]
     chosen = sorted(set(numbers or queued), reverse=True)  # the last first, so that none begins meanwhile
     opened = client_of(home).session(session, create=False)

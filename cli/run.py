@@ -1,6 +1,7 @@
 """`run`, and the commands for a turn that is already running: `attach`, `steer`, `answer`, `wake` and `cancel`."""
 
 import sys
+from collections.abc import Iterable
 
 import click
 
@@ -10,10 +11,10 @@ from ..protocol.errors import PerdureError
 from ..protocol.messages import loop as m
 from ..protocol.messages.events import Cursor
 from ..protocol.paths import Home, new_session_id
-from ..protocol.session.records import Answer, End, Verdict
+from ..protocol.session.records import Answer, End, Entry, User, Verdict
 from ..protocol.text import decode_saved, well_formed
 from ..protocol.views import listing
-from ..protocol.views.wording import awaited, whole_call
+from ..protocol.views.wording import awaited, describe_end, whole_call
 from .common import SESSION_ID, client_of, confirmer, emit_json, pass_home, say
 from .follow import Follower
 from .table import counted
@@ -88,10 +89,15 @@ def run(
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and no text before it.")
 @pass_home
 def attach(home: Home, session: str, yes: bool, as_json: bool) -> None:
-    """Follow a session's running turn from its start, or show its last. Ctrl-C leaves it running."""
-    latest = listing.open_log(home, session).state().turn
-    if latest is None:
+    """Follow a session's running turn from its start, or show its last. Ctrl-C leaves it running.
+
+    It goes on with the queued prompts. The exit code is that of the last turn.
+    """
+    log = listing.open_log(home, session)
+    if (latest := log.state().turn) is None:
         raise PerdureError("no_such_run", f"Session {session!r} has had no turn.", "Start one with `perdure run`.")
+    if latest.user.queued:
+        _warn_of_earlier_turns(log.entries(), latest.user.turn)
     perdure = client_of(home)
     follower = Follower(perdure, perdure.session(session, create=False), yes=yes, as_json=as_json)
     follower.conclude(follower.watch(Cursor(latest.user.seq - 1)))
@@ -109,7 +115,7 @@ def steer(home: Home, session: str, text: str, speaker: str | None) -> None:
     say(f"Added to turn {turn}.")
 
 
-@click.command()
+@click.command(context_settings={"ignore_unknown_options": True})  # a reason may quote one
 @click.argument("session", type=SESSION_ID)
 @click.argument("verdict", type=click.Choice(list(VERDICTS), case_sensitive=False), metavar="allow|deny|always|never")
 @click.argument("reason", nargs=-1)
@@ -134,6 +140,8 @@ def answer(home: Home, session: str, verdict: str, reason: tuple[str, ...], as_j
         emit_json({"session": session, "question": question, "verdict": given})
     else:
         say(f"{'Allowed' if given.startswith('allow') else 'Denied'}: {whole_call(question.about)}")
+        if given.endswith("_always"):
+            say(f"That holds for every call of {question.about.name} in this session.")
 
 
 @click.command()
@@ -145,8 +153,12 @@ def wake(home: Home, session: str, as_json: bool) -> None:
     park = client_of(home).session(session, create=False).wake()
     if as_json:
         emit_json({"session": session, "waiting": park})
+    elif park is None:
+        say(f"Session {session!r} has no wait that can be cut short.")
+    elif park.awaits == "child":
+        say(f"Session {session!r} waits for its helper, which goes on now if it was waiting.")
     else:
-        say(f"It goes on now. It was waiting for {awaited(park)}" if park else f"Session {session!r} is not waiting.")
+        say(f"Session {session!r} goes on now. It was waiting for {awaited(park).rstrip('.')}.")
 
 
 @click.command()
@@ -166,6 +178,19 @@ def cancel(home: Home, session: str) -> None:
             if state.inbox:
                 say(f"{counted(len(state.inbox), 'queued prompt')} will follow. See `perdure queue list {session}`.")
             return
+
+
+def _warn_of_earlier_turns(entries: Iterable[Entry], latest: int) -> None:
+    """Those that were queued together with the latest were left alone with it, so nobody may have seen them end."""
+    ends: list[End] = []
+    for entry in entries:
+        if isinstance(entry, User) and not entry.queued and entry.turn < latest:
+            ends = []
+        elif isinstance(entry, End) and entry.turn < latest:
+            ends.append(entry)
+    for end in ends:
+        if words := describe_end(end):
+            say(f"Turn {end.turn} did not finish. {words}")
 
 
 def _show_submitted(submitted: Submitted, *, as_json: bool) -> None:

@@ -49,6 +49,7 @@ def down(home: Home, cancel: bool) -> None:
     stack = ManagedStack(home, os.environ)
     if cancel and (sessions := markers.sessions(home)):
         _cancel_all(stack, sessions)
+        say(f"Ended the turns and emptied the queues of {counted(len(sessions), 'session')}.")
     running = stack.down()
     kept = len(markers.sessions(home))
     later = f" {counted(kept, 'open turn')} will go on at the next start." if kept else ""

@@ -1,11 +1,13 @@
 """All that the supervisor is told of what it supervises: which children there are, and when they are in use."""
 
+import os
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from ..protocol import locks
 from ..protocol.paths import WORKERS, Home
 from ..protocol.settings import Settings
-from ..protocol.store.disk import LocalDisk
 
 FORKED = WORKERS  # from the zygote
 
@@ -24,5 +26,11 @@ def programs(home: Home, settings: Settings) -> tuple[dict[str, list[str]], Sett
 
 
 def is_in_use(home: Home, settings: Settings) -> bool:
-    open_turns = LocalDisk().names(home.open_turns)
-    return bool(settings.http.port or open_turns) or locks.holder(home.lock("clients")) is not None
+    return bool(settings.http.port) or locks.holder(home.lock("clients")) is not None or _has_work(home)
+
+
+def _has_work(home: Home) -> bool:
+    """It is asked often, and there may be thousands of parked turns."""
+    with suppress(OSError), os.scandir(home.open_turns) as markers:
+        return next(markers, None) is not None
+    return False

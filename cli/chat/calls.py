@@ -6,7 +6,7 @@ from itertools import islice
 from rich.cells import chop_cells, set_cell_size
 
 from ...protocol.session import records as r
-from ...protocol.session.tools import BOOKKEEPING, CHECK, TOOLS, Wait, proposed_change, subject_of, uses
+from ...protocol.session.tools import BOOKKEEPING, CHECK, TOOLS, proposed_change, subject_of
 from ...protocol.text import one_line, printable
 from ...protocol.views.diffs import changed_part
 from ...protocol.views.wording import brief, describe_call, whole_call
@@ -31,8 +31,7 @@ def start(call: r.Call, width: int, *, is_check: bool = False) -> list[str]:
     """A check has a mark of its own, since the model did not make that call."""
     if is_check:
         return hang("◆ ", f"{CHECK} {brief(subject_of(call))}", width, "bold", "bold magenta")
-    told_below = call.name in BOOKKEEPING or uses(call, Wait)
-    return hang("● ", call.name if told_below else describe_call(call), width, "bold", "bold blue")
+    return hang("● ", call.name if call.name in BOOKKEEPING else describe_call(call), width, "bold", "bold blue")
 
 
 def result(record: r.Result, call: r.Call | None, width: int, *, agreed: bool) -> list[str]:

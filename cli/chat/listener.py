@@ -19,11 +19,11 @@ class Listener(Follower):
         self.saw_queued = False
         self._read_line = read_line
         self._listening = False
-        self._watching = False
 
     def watch(self, after: Cursor | None = None) -> Event | None:
-        self._watching = True
-        return super().watch(after)
+        if (end := super().watch(after)) and end.text:
+            self._say(end.text, dim=False)
+        return end
 
     def stop_listening(self) -> None:
         if self._listening:
@@ -44,7 +44,5 @@ class Listener(Follower):
                 self.saw_queued = True
             case r.User() as user if user.queued:
                 self._say(f"The queued prompt {user.queued} begins: {brief(user.content)}")
-            case r.End() if self._watching and event.text:
-                self._say(event.text, dim=False)
             case _:
                 pass

@@ -12,6 +12,7 @@ from ...protocol.text import one_line, printable
 from ...protocol.views.listing import Listed
 from ...protocol.views.report import Report, ReportedCall
 from ...protocol.views.transcript import Message
+from ...protocol.views.wording import describe_record, describe_wait
 from ..table import counted
 
 RESULT_LINES = 8
@@ -37,6 +38,9 @@ def transcript_lines(session: str, state: State, messages: list[Message], *, ful
         yield from _message(message, full)
     turns = counted(state.turns, "turn") + (", the last still open" if state.open_turn else "")
     yield f"\n{turns}; {usage_line(state.usage)}"
+    if state.parked:
+        yield one_line(describe_wait(state.parked, time.time()))
+    yield from (one_line(describe_record(queued)) for queued in state.inbox)
     yield style(f"revision {state.revision(session)}", dim=True)
 
 

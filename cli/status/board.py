@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 
 import click
 
+from ...protocol import locks
 from ...protocol.messages.loop import OpenTurn
 from ...protocol.paths import Home
 from ...protocol.text import one_line, span
-from ...protocol.views.wording import AWAITED, GIVE_KEY, awaited, clock_time
+from ...protocol.views.wording import AWAITED, GIVE_KEY, awaited, clock_time, key_advice
 from ...protocol.wire.control import Status, WorkerStatus
 from ..table import aligned, column_widths, counted
 from .overview import Overview, parked_turns
@@ -16,11 +17,10 @@ MAX_TURNS = 50
 
 _MODES = {"on_demand": "started on demand", "up": "started by `perdure up`", "service": "run as a service"}
 _WAITS = {"permission": "permission", "retry": "to retry", "resume": "to resume"}
-_WAITS |= {"budget": "the day's budget", "place": "a place"}
+_WAITS |= {"budget": "other turns' replies", "place": "a place"}
 _HINTS = {
     "permission": "`perdure answer ID allow` or `deny` answers, and `perdure attach ID` shows the whole call.",
     "model": "`perdure wake ID` tries the model now, and `perdure cancel ID` gives up.",
-    "key": f"A key is missing. {GIVE_KEY}",
 }
 _COLOURS = {"running": "green", "busy": "green", "failing": "red", "frozen": "red", "stopped": "red"}
 _COLOURS |= dict.fromkeys(("starting", "stopping", "waiting"), "yellow")
@@ -47,6 +47,9 @@ def board(home: Home, now: Overview, width: int, before: Overview | None = None)
 
 def down_line(home: Home, now: Overview) -> str:
     later = f" {counted(len(now.open_turns), 'open turn')} will go on then." if now.open_turns else ""
+    if locks.holder(home.lock("standby")) is not None:
+        root = one_line(str(home.root))
+        return f"The supervisor in {root} has died, and is being replaced. If this lasts, `perdure up` says why."
     return f"The stack is down in {one_line(str(home.root))}. `perdure up` starts it.{later}"
 
 
@@ -97,7 +100,7 @@ def _turn_row(turn: OpenTurn, now: float) -> list[str]:
     return [
         turn.session,
         "waiting" if _is_waiting(turn) else "running",
-        AWAITED[park.awaits] if park and park.awaits != "model" else _WAITS.get(turn.doing, turn.doing),
+        AWAITED[park.awaits] if park else _WAITS.get(turn.doing, turn.doing),
         str(turn.turn),
         span(now - turn.since),
         span(now - park.since) if park else "-",
@@ -116,6 +119,8 @@ def _reasons(turns: list[OpenTurn]) -> Iterator[str]:
     for id, park in reasons.items():
         yield one_line(f"{id} waits for {awaited(park)}")
     yield from (hint for awaits, hint in _HINTS.items() if any(park.awaits == awaits for park in reasons.values()))
+    if any(map(key_advice, reasons.values())):
+        yield f"A key is missing. {GIVE_KEY}"
 
 
 def _machines(now: Overview, width: int) -> Iterator[str]:

@@ -111,14 +111,21 @@ def describe_wait(park: r.Park, now: float | None = None) -> str:
     """What a parked turn waits for, since when and until when, in this host's time. Give `now` if it is read later."""
     today = now or park.time
     until = f" until {clock_time(park.until, today)}" if park.until else ""
+    times = f"since {clock_time(park.since, today)}{until}"
+    if park.awaits == "time":
+        return f"Waiting {times}, as the model asked."
     about = park.about or park.child
-    ending = f": {about.rstrip('.')}." if about else "."
-    return f"Waiting for {AWAITED[park.awaits]} since {clock_time(park.since, today)}{until}{ending}"
+    return f"Waiting for {AWAITED[park.awaits]} {times}" + (f": {about.rstrip('.')}." if about else ".")
 
 
 def advise_on_wait(park: r.Park, now: float | None = None) -> str:
     """Likewise, with what to do where a key is missing."""
-    return f"{describe_wait(park, now)} {GIVE_KEY}" if park.awaits == "key" else describe_wait(park, now)
+    return f"{describe_wait(park, now)} {key_advice(park)}".rstrip()
+
+
+def key_advice(park: r.Park) -> str:
+    """A key file or command is tried again by itself, and the wait's own words say what is wrong with it."""
+    return GIVE_KEY if park.awaits == "key" and not park.until else ""
 
 
 def clock_time(time: float, beside: float) -> str:

@@ -1,5 +1,5 @@
 from contextlib import asynccontextmanager
-from itertools import islice
+from itertools import count, islice
 
 import pytest
 from msgspec.structs import replace
@@ -49,13 +49,14 @@ def test_a_context_is_summarised_before_a_dearer_tier_however_large_the_window(m
 
 
 def first_breach(fault, promise):
-    chosen = (schedule._replace(fault=fault) for schedule in all_schedules() if schedule.point % 3 == 1)
+    chosen = (Schedule(seed, 1 + seed * 7 % 200, fault) for seed in count())
     breaches = (breach for schedule in islice(chosen, 1000) for breach in run(schedule).breaches)
     return next((breach for breach in breaches if breach.startswith(promise)), None)
 
 
 def test_a_missing_sync_is_caught(monkeypatch):
-    monkeypatch.setattr(Writer, "append", lambda self, lines: self._file.write(lines))
+    monkeypatch.setattr(Writer, "append", lambda self, lines: (self._file or self._reopen()).write(lines))
+    monkeypatch.setattr(Writer, "rest", lambda self: None)
     assert first_breach("kill", "P1")
 
 
@@ -86,11 +87,7 @@ def test_a_prompt_that_stays_in_the_inbox_after_its_turn_is_caught(monkeypatch):
 
 
 def test_a_wait_that_goes_by_the_time_of_day_alone_is_caught(monkeypatch):
-    def by_the_day(self, id, parked, *, inherited):
-        add(self, id, replace(parked, boot="another"), inherited=inherited)
-
-    add = Parking._add
-    monkeypatch.setattr(Parking, "_add", by_the_day)
+    monkeypatch.setattr(Parking, "_inherit", Parking._add)
     assert any(breach.startswith("P9") for breach in breaches_of_long_waits())
 
 

@@ -55,6 +55,8 @@ class Reopening:
         return trouble.problem if trouble and trouble.failed_turn == session.state.turns else None
 
     def durable(self, session: Session, record: r.AnyRecord) -> None:
+        if session.problem:
+            return  # the record was on its way when something else failed
         if session.id in self._troubles and (isinstance(record, r.End) or not self.failure(session)):
             self.forget(session.id)
 

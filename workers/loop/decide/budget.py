@@ -19,6 +19,7 @@ from ....protocol.settings import Limits
 LONGEST_REPLY_TOKENS = 128_000  # what a reply with no cap is taken to reach at most
 MODEST_REPLY_TOKENS = 16_384  # no cap is higher, since providers refuse one above their own or charge it to a rate
 CROWDING = 4  # replies with no cap get at most this part of the day's remainder, so that many others can run
+HELD_NOTICE = "Waiting for the replies of other turns, which may take what is left of the day's budget."
 _UNLIMITED = 1e15
 
 Price = Callable[[Usage], float | None]  # in dollars; None if it is unknown

@@ -24,7 +24,7 @@ def after_answer(state: State, turn: Turn) -> r.Check | r.End | None:
     if has_succeeded(result):
         return r.End(outcome="done", stop_reason="end_turn")
     if result.status == "denied":
-        return _failed(turn, "was not allowed to run.", "Allow it when asked, or use --yes.")
+        return _failed(turn, "was not run: nobody allowed it.", "Answer its question in time, or use --yes.")
     if turn.checks >= MAX_TRIES:
         ending = " ".join(result.text[-BRIEF_CHARACTERS:].split())
         why = f"failed {turn.checks} times, and the model made no call between them. It ended: {ending}"

@@ -191,7 +191,7 @@ def _fall_back(error: ModelError, now: Situation) -> Decision | None:
 def _wait(error: ModelError, now: Situation) -> Decision | None:
     """The lap is over. None gives the turn up, with the server's own words."""
     if not now.may_wait:
-        return None
+        return _told_at_once(error)
     backoff_s = FIRST_LAP_S * 2 ** min(now.outage.laps, 16) * (1 - now.jitter / 4)
     rests_s = [_resting_s(model, error, now) for model in range(now.models)]
     hopeful = _is_passing(error) or now.outage.hopeful or any(rests_s)
@@ -219,6 +219,13 @@ def _resting_s(model: int, error: ModelError, now: Situation) -> float:
     if model == now.model:
         return error.retry_after_s if _is_passing(error) else 0.0
     return max(0.0, round(now.outage.resting.get(model, 0.0) - now.outage.lasted_s, 3))
+
+
+def _told_at_once(error: ModelError) -> Decision | None:
+    if not (_is_passing(error) and error.retry_after_s > LONG_WAIT_S):
+        return None
+    hint = f"The server asks for {span(error.retry_after_s)}. A detached turn would wait, within limits.patience_s."
+    return Decision("give_up", replace(error.problem, hint=f"{hint} {error.problem.hint}"))
 
 
 def _out_of_patience(problem: Problem, now: Situation, rest_s: float) -> Problem:

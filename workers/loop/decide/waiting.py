@@ -19,8 +19,8 @@ def for_time(turn: Turn, call: OpenCall, now: float) -> r.Park | r.Result:
     assert call.dispatch
     seconds = arguments_of(call.call)["seconds"]
     if not 0 < seconds <= MAX_WAIT_S:
-        message = f"{Wait.tool_name} takes more than 0 and at most {MAX_WAIT_S} seconds, not {seconds:g}."
-        return result_of(call, "error", f"{message}\nNo time has passed.")
+        message = f"{Wait.tool_name} takes more than 0 and at most {MAX_WAIT_S} seconds, not {seconds}."
+        return result_of(call, "error", f"{message} No time has passed.")
     if turn.unread:
         return _cut_short(call, now, "a message arrived")
     return _park("time", call.dispatch.time, call.dispatch.time + seconds, now)
@@ -62,12 +62,16 @@ def end(turn: Turn, now: float, *, early: bool = False) -> list[r.AnyRecord]:
     call = next((call for call in turn.open_calls if call.dispatch), turn.open_calls[0])
     if early:
         return [_cut_short(call, now, "the user ended it")]
-    return [result_of(call, "ok", f"Waited {span(round(max(now, turn.parked.until) - turn.parked.since))}.")]
+    return [result_of(call, "ok", f"Waited {_length(max(now, turn.parked.until) - turn.parked.since)}.")]
 
 
 def _cut_short(call: OpenCall, now: float, why: str) -> r.Result:
     waited_s = now - call.dispatch.time if call.dispatch else 0
-    return result_of(call, "ok", f"The wait ended early, after {span(waited_s)}: {why}.")
+    return result_of(call, "ok", f"The wait ended early, after {_length(waited_s)}: {why}.")
+
+
+def _length(seconds: float) -> str:
+    return span(seconds) if seconds >= 60 else f"{round(max(0, seconds), 1):g}s"
 
 
 def _park(awaits: r.Awaited, since: float, until: float, now: float, about: str = "", child: str = "") -> r.Park:

@@ -72,6 +72,8 @@ class ModelCaller:
     def _decide(self, seen: Observed) -> ForReply | ForSummary | None:
         asked = requests.next_request(self._session.id, self._session.state, self._turn, self._settings.limits, seen)
         self._now_doing("model" if asked else "budget")
+        if not asked:
+            self._notice(budget.HELD_NOTICE)
         return asked
 
     async def _get_reply(self, attempt: "Attempt", model: Model) -> None:

@@ -28,6 +28,7 @@ from ....protocol.store import codec
 from ....protocol.store.reader import Log
 from ....protocol.store.restore_note import last_restore
 from ....protocol.store.writer import Writer, store_blob
+from ....protocol.views.wording import describe_wait
 from ..model.context import Prefix
 from ..model.interface import Fitted
 from ..world import World
@@ -276,6 +277,8 @@ def refuse_if_busy(session: Session) -> None:
     if session.state.has_work:
         busy = f"is in the middle of turn {session.state.turns}" if session.state.open_turn else "has queued prompts"
         message = f"Session {session.id!r} {busy}."
+        if session.state.parked:
+            message += f" {describe_wait(session.state.parked, session.state.updated)}"
         hint = f"Wait for it, or use `perdure attach {session.id}`, `steer`, `cancel` or `run --queue`."
         raise PerdureError("session_busy", message, hint)
 
