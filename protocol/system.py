@@ -47,7 +47,7 @@ def set_process_name(name: str) -> None:
 
 
 def tighten_heap() -> None:
-    """Give back what the imports freed, and have threads share one heap: under one lock, more gain nothing."""
+    """Give back what has been freed, and have threads share one heap: under one lock, more gain nothing."""
     if LINUX:
         import ctypes
 

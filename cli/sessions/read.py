@@ -10,6 +10,7 @@ import click
 import msgspec
 
 from ...protocol.errors import PerdureError
+from ...protocol.messages.loop import QueuedPrompt
 from ...protocol.paths import Home
 from ...protocol.session.checkpoint import fold_log
 from ...protocol.session.records import Damage, Entry
@@ -172,6 +173,8 @@ def _document(session: str, state: State, messages: list[Message]) -> dict[str, 
         "parent": start.parent.session if start and start.parent else "",
         "turns": state.turns,
         "open": state.open_turn is not None,
+        "waiting": state.parked,
+        "queue": [QueuedPrompt.of(queued) for queued in state.inbox],
         "usage": state.usage,
         "revision": state.revision(session),
         "messages": messages,

@@ -403,11 +403,13 @@ def _spend(state: State, turn: Turn | None, change: Totals) -> None:
 
 def _spend_on_day(state: State, request: r.Request, change: Totals) -> None:
     day = day_of(request.time)
-    state.days[day] = state.days.pop(day, Totals()) + change
+    state.days[day] = state.days.pop(day) + change if day in state.days else change
     if len(state.days) > MAX_DAYS:
         del state.days[next(iter(state.days))]
-    state.day = day_of((state.request if state.request and state.request.seq > request.seq else request).time)
-    state.day_usage = state.days.get(state.day, Totals())
+    if state.request is None or request.seq >= state.request.seq:
+        state.day = day
+    if day == state.day:
+        state.day_usage = state.days[day]
 
 
 def _remember(known: dict[str, int], name: str, seq: int, limit: int) -> None:

@@ -13,6 +13,10 @@ class Stamp(NamedTuple):
     size: int
     modified_ns: int
 
+    @classmethod
+    def of(cls, stat: os.stat_result) -> "Stamp":
+        return cls(stat.st_ino, stat.st_size, stat.st_mtime_ns)
+
 
 class File(Protocol):
     """Open for appending. Nothing written survives a power loss until `sync` has returned."""
@@ -23,6 +27,7 @@ class File(Protocol):
     def size(self) -> int:
         """Raises if the path no longer leads to this file."""
 
+    def stamp(self) -> Stamp: ...
     def close(self) -> None: ...
 
 
@@ -70,22 +75,25 @@ class LocalFile:
             raise OSError(errno.ESTALE, f"{self._path} was replaced")
         return stat.st_size
 
+    def stamp(self) -> Stamp:
+        return Stamp.of(os.fstat(self._fd))
+
     def close(self) -> None:
         os.close(self._fd)
 
 
 class LocalDisk:
     def read(self, path: Path, offset: int = 0) -> bytes:
-        with open(path, "rb") as file:
-            file.seek(offset)
+        with open(path, "rb", buffering=0) as file:
+            if offset:
+                file.seek(offset)
             return file.read()
 
     def modified(self, path: Path) -> float:
         return os.stat(path).st_mtime
 
     def stamp(self, path: Path) -> Stamp:
-        stat = os.stat(path)
-        return Stamp(stat.st_ino, stat.st_size, stat.st_mtime_ns)
+        return Stamp.of(os.stat(path))
 
     def names(self, folder: Path) -> list[str]:
         try:

@@ -28,8 +28,8 @@ class Log:
         self.session = session
         self.folder = home.session(session)
         self.disk = disk or LocalDisk()
-        names = self.disk.names(self.folder)
-        self.segments = sorted(int(found[1]) for name in names if (found := _SEGMENT.fullmatch(name)))
+        self.names = self.disk.names(self.folder)
+        self.segments = sorted(int(found[1]) for name in self.names if (found := _SEGMENT.fullmatch(name)))
         if not self.segments:
             raise no_such_session(session)
 

@@ -25,5 +25,5 @@ def leave_note(disk: Disk, home: Home, session: str, seq: int, taken: float) -> 
 
 def last_restore(log: Log) -> tuple[int, float] | None:
     """The `seq` that the backup ended at, and when it was taken."""
-    notes = filter(None, map(_NOTE.fullmatch, log.disk.names(log.folder)))
+    notes = filter(None, map(_NOTE.fullmatch, log.names))
     return max(((int(note[1]), float(note[2])) for note in notes), default=None)

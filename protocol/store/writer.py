@@ -19,6 +19,7 @@ class Writer:
         """Take over a log whose last segment read as `last`, and make all that was read durable."""
         self._log = log
         self._disk = log.disk
+        self._path = log.path(log.segments[-1])
         self._file: File | None = self._disk.open(self._path)
         self._left: Stamp | None = None  # how the segment was when `rest` let go of it
         self._synced = last.end
@@ -27,9 +28,8 @@ class Writer:
                 write_whole(self._disk, log.folder / f"{log.segments[-1]}.torn-at-{last.end}", last.torn)
                 self._file.truncate(last.end)
             self.append(b"\n" if last.unterminated else b"")
-            # Whoever renamed the folder or this segment into place may have died before syncing the name.
-            self._disk.sync_folder(log.folder)
-            self._disk.sync_folder(log.folder.parent)
+            if log.segments[-1]:  # whoever renamed it into place may have died before syncing the name
+                self._disk.sync_folder(log.folder)
             self.rest()
         except OSError:
             self.close()
@@ -51,8 +51,7 @@ class Writer:
         """Hold no descriptor until the next append."""
         if self._file:
             with suppress(OSError):  # then the next append fails
-                self._file.size()
-                self._left = self._disk.stamp(self._path)._replace(size=self._synced)
+                self._left = self._file.stamp()._replace(size=self._synced)
             self.close()
 
     def is_current(self) -> bool:
@@ -69,6 +68,7 @@ class Writer:
         file = self._disk.open(path)
         self.close()
         self._file = file
+        self._path = path
         self._synced = len(checkpoint)
         self._log.segments.append(segment)
 
@@ -84,10 +84,6 @@ class Writer:
         self._file = None
         if file:
             file.close()
-
-    @property
-    def _path(self) -> Path:
-        return self._log.path(self._log.segments[-1])
 
     def _reopen(self) -> File:
         found = self._disk.stamp(self._path)
@@ -108,7 +104,7 @@ def store_blob(disk: Disk, folder: Path, data: bytes, tag: str = "") -> str:
 
 
 def create_session(disk: Disk, home: Home, session: str, lines: bytes, blobs: Iterable[bytes] = ()) -> None:
-    """The session appears whole or not at all. Opening a `Writer` on it makes its name durable."""
+    """The session appears whole or not at all. Its name is durable once the folder of sessions is synced."""
     draft = home.staging / session
     disk.remove(draft)
     disk.make_folder(draft)

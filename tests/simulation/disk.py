@@ -11,6 +11,9 @@ class Inode:
         self.data, self.synced = b"", b""
         self.lost = range(0)  # what a failed sync dropped: a later one succeeds without storing it
 
+    def stamp(self):
+        return Stamp(id(self), len(self.data), 0)
+
     def sync(self):
         start, stop = self.lost.start, min(self.lost.stop, len(self.data))
         self.synced = self.data[:start] + bytes(stop - start) + self.data[stop:] if start < stop else self.data
@@ -88,8 +91,7 @@ class Disk:
         return float("inf")
 
     def stamp(self, path):
-        inode = self.medium.find(_parts(path))
-        return Stamp(id(inode), len(inode.data), 0)
+        return self.medium.find(_parts(path)).stamp()
 
     def names(self, folder):
         try:
@@ -158,6 +160,9 @@ class File:
 
     def size(self):
         return len(self._inode.data)
+
+    def stamp(self):
+        return self._inode.stamp()
 
     def close(self):
         pass

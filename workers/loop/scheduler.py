@@ -33,6 +33,7 @@ from .world import World
 AFTER_TURN_S = 0.02  # what follows a turn waits this long, so that its client hears first
 PUT_AWAY_S = 1.0  # most waits are shorter, and are not worth a marker of their own and a new reading of the log
 MAX_PARKED = 100_000
+VISITS = 256  # at once, so that the turns that are open get their syncs before more are opened
 TURN_DESCRIPTORS = 3  # its log, its spool and its connection to the model
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class Scheduler:
         self._trials = Trials()
         self._line: dict[str, Session | None] = {}  # first come first; one that is open is kept so
         self._visiting = 0
+        self._inherited: set[str] = set()  # marked as running by an earlier loop, and not yet opened
         self._putting_away: set[str] = set()
         self._ended: list[tuple[Session, r.End]] = []
         self._paused = False
@@ -63,6 +65,7 @@ class Scheduler:
                 disk.remove(home.staging / name)
             for name in marked.strays:
                 disk.remove(home.open_turns / name)
+        self._inherited = set(marked.running)
         self._trials.inherited = len(marked.running)
         self._parking.load(marked.parked)
         self._line = dict.fromkeys(sorted(marked.running))
@@ -164,6 +167,9 @@ class Scheduler:
     # What a session tells its `Observer`.
 
     def opened(self, session: Session) -> None:
+        if session.id in self._inherited and session.was_interrupted:
+            session.marker.adopt()
+        self._inherited.discard(session.id)
         self._reopening.opened(session)
         if session.restore:
             session.extend(recovery.after_restore(session.state, *session.restore))
@@ -245,7 +251,7 @@ class Scheduler:
         asyncio.get_running_loop().call_soon(self._advance_line)
 
     def _advance_line(self) -> None:
-        while self._line and len(self.drivers) + self._visiting < self._places() and not self._paused:
+        while self._line and self._visiting < min(VISITS, self._places() - len(self.drivers)) and not self._paused:
             held = self._line.pop(id := next(iter(self._line)))
             if held:
                 with suppress(PerdureError):

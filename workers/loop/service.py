@@ -11,6 +11,7 @@ from ...protocol.settings.redact import worth_masking
 from ...protocol.store.disk import LocalDisk
 from ..runtime import Worker
 from ..server import Handlers
+from . import heap
 from .handlers import LoopHandlers
 from .model import images
 from .model.daily_spending import DailySpending
@@ -52,6 +53,7 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
 
     learn_secrets()
     worker.on_settings.append(learn_secrets)
+    worker.spawn(heap.keep_small())
     scheduler, handlers = start(world)
     worker.on_settings.append(scheduler.settings_changed)
     yield handlers

@@ -31,6 +31,9 @@ class SessionCache:
         self._idle: dict[str, None] = {}  # longest idle first
         self._locks: dict[str, asyncio.Lock] = {}
         self._waiting: Counter[str] = Counter()
+        # One sync makes every name so far durable. The last loop may have died before it, and so counts as one.
+        self._created = 1
+        self._durable_names = 0
         self._eviction: asyncio.TimerHandle | None = None
 
     @asynccontextmanager
@@ -69,7 +72,10 @@ class SessionCache:
         """Unless it exists. `first` is called off the event loop; its records are numbered here, from 1."""
         async with self._locked(id):
             if id not in self._open:
-                await self._on_disk(f"create session {id!r}", lambda: self._create(id, first))
+                try:
+                    await self._on_disk(f"create session {id!r}", lambda: self._create(id, first))
+                finally:
+                    self._created += 1
 
     async def delete(self, session: Session, before: Callable[[], None]) -> None:
         """`before` is called off the event loop."""
@@ -98,7 +104,9 @@ class SessionCache:
         try:
             if broken := self._open.get(id):
                 await broken.abandon()
-            session = await asyncio.to_thread(Session, self._world, id, self._observer)
+            created = self._created
+            session = await asyncio.to_thread(self._read, id, sync_name=created > self._durable_names)
+            self._durable_names = max(self._durable_names, created)
         except OSError as error:
             raise storage_error(f"open the log of session {id!r}", error) from error
         self._open[id] = session
@@ -109,6 +117,15 @@ class SessionCache:
             session.was_interrupted = session.was_interrupted and broken.was_interrupted
         self._observer.opened(session)
         return session
+
+    def _read(self, id: str, *, sync_name: bool) -> Session:
+        world = self._world
+        if sync_name:
+            with suppress(FileNotFoundError):
+                world.disk.sync_folder(world.home.sessions)
+                if not self._durable_names:  # for `Marker.adopt`
+                    world.disk.sync_folder(world.home.open_turns)
+        return Session(world, id, self._observer)
 
     def _create(self, id: str, first: FirstRecords) -> None:
         world = self._world

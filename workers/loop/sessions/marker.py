@@ -28,6 +28,10 @@ class Marker:
         if self.is_parked:
             self._remove_running()
 
+    def adopt(self) -> None:
+        """The file was there when this loop started, and its folder has been synced since."""
+        self.is_set = self._is_durable = True
+
     def set(self) -> None:
         """Before each record of a session that has work. The file is not synced, which outlasts any kill.
 
