@@ -57,6 +57,7 @@ class Server:
         self._send = send
         self._spawn = spawn
         self._open: dict[tuple[bytes, int], asyncio.Task[None]] = {}
+        self._vouching: dict[tuple[bytes, int], asyncio.TimerHandle] = {}
 
     def received(self, address: bytes, data: bytes) -> None:
         try:
@@ -78,26 +79,24 @@ class Server:
             self._open[request] = self._spawn(self._serve(message, Caller(self._send, address, frame.id), request))
 
     async def _serve(self, message: Message, caller: Caller, request: tuple[bytes, int]) -> None:
-        loop = asyncio.get_running_loop()
-        task = self._open[request]
-        timer: asyncio.TimerHandle
-
-        def vouch() -> None:
-            nonlocal timer
-            timer = loop.call_later(PROBE_S, vouch)
-            try:
-                caller.offer(Working())
-            except asyncio.CancelledError:
-                task.cancel()
-
-        timer = loop.call_later(VOUCH_S, vouch)
+        self._vouch_after(VOUCH_S, caller, request)
         try:
             await caller.send(await self._answer(message, caller), final=True)
         except PerdureError as error:
             await caller.send(Failure(error.problem), final=True)
         finally:
-            timer.cancel()
+            self._vouching.pop(request).cancel()
             del self._open[request]
+
+    def _vouch_after(self, delay_s: float, caller: Caller, request: tuple[bytes, int]) -> None:
+        self._vouching[request] = asyncio.get_running_loop().call_later(delay_s, self._vouch, caller, request)
+
+    def _vouch(self, caller: Caller, request: tuple[bytes, int]) -> None:
+        self._vouch_after(PROBE_S, caller, request)
+        try:
+            caller.offer(Working())
+        except asyncio.CancelledError:
+            self._open[request].cancel()
 
     async def _answer(self, message: Message, caller: Caller) -> Message:
         if isinstance(message, Failure):

@@ -96,6 +96,17 @@ def test_a_queued_prompt_waits_for_a_place_too(stack, model):
     assert prompts(stack) == ["two"]
 
 
+def test_attach_tells_of_an_earlier_turn_of_the_queue_that_failed(stack, model):
+    model.script(says(hold := Hold(), "first"), says("later"))
+    stack.cli("run", "--detach", "-s", "a", "--until", "false", "one")
+    queue(stack, "two")
+    watching = stack.spawn("attach", "a")
+    assert "Queued as" in stack.cli("sessions", "show", "a").stdout
+    hold.release()
+    for shown in (stack.finish(watching), stack.cli("attach", "a")):
+        assert shown.stderr.count("Turn 1 did not finish. The check `false` failed") == 1
+
+
 def test_down_with_cancel_empties_the_queue(stack, hold):
     queue(stack, "two")
     stack.cli("down", "--cancel")

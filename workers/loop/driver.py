@@ -45,14 +45,14 @@ class Driver:
     ) -> None:
         self.session = session
         self.turn = turn
-        self.doing = "resume"  # for `perdure status`
+        self._doing = "resume"
         self.resumed = session.was_interrupted
         self.paused = False  # the worker is stopping: finish the step, and take no other
         self._world = world
         self.settings = world.settings()
         self._failure = failure
         self._trials = trials
-        self._model = ModelCaller(world, self.settings, session, turn, self._now_doing)
+        self._model = ModelCaller(world, self.settings, session, turn)
         self._calls = CallRunner(world, self.settings, session, turn, delegation)
         self._scope: asyncio.Timeout | None = None
 
@@ -70,6 +70,7 @@ class Driver:
             elif session.durable < session.state.seq:
                 await session.synced()  # and look again, since the wait may have ended meanwhile
             else:
+                self._doing = "nothing"
                 return
         await session.synced()
 
@@ -77,15 +78,15 @@ class Driver:
         for step in steps:
             match step:
                 case AskModel(first):
-                    self.doing = "model"
+                    self._doing = "model"
                     if first:
                         await self._calls.update_tools()
                     await self._model.ask()
                 case PrepareCall(call):
-                    self.doing = f"tool {call.call.name}"
+                    self._doing = f"tool {call.call.name}"
                     await self._calls.prepare(call)
                 case RunCall(call):
-                    self.doing = f"tool {call.call.name}"
+                    self._doing = f"tool {call.call.name}"
                     await self._calls.run(call)
                 case StopCall(call, wait):
                     self._scope = None  # a cancel asks for nothing more than this
@@ -100,6 +101,11 @@ class Driver:
                     assert_never(step)
 
     @property
+    def doing(self) -> str:
+        """For `perdure status`."""
+        return "budget" if self._doing == "model" and self._model.waits_for_budget else self._doing
+
+    @property
     def is_ending(self) -> bool:
         return early_ending(self.turn, self.settings.limits, self._failure) is not None
 
@@ -112,9 +118,6 @@ class Driver:
         """Call after logging a cancel, or when the log has failed."""
         if self._scope and not self._scope.expired():
             self._scope.reschedule(0)
-
-    def _now_doing(self, what: str) -> None:
-        self.doing = what
 
     async def _take_up(self) -> None:
         if self.session.was_interrupted:

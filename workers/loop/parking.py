@@ -6,6 +6,7 @@ of day goes on through a suspend and a reboot, so none is missed.
 
 import asyncio
 from collections.abc import Callable, Iterator
+from contextvars import copy_context
 from math import inf
 
 from msgspec.structs import replace
@@ -30,6 +31,7 @@ class Parking:
         self._world = world
         self._on_due = on_due
         self._loop = asyncio.get_running_loop()
+        self._context = copy_context()  # or each timer would make a copy
         self._parked: dict[str, Parked] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._due: set[str] = set()
@@ -103,7 +105,7 @@ class Parking:
         if park.until and due <= self._loop.time():
             self._fall_due(id)
         elif park.until:
-            self._timers[id] = self._loop.call_at(due, self._fall_due, id)
+            self._timers[id] = self._loop.call_at(due, self._fall_due, id, context=self._context)
             self._watch_clock()
 
     def _fall_due(self, id: str) -> None:

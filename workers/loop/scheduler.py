@@ -31,7 +31,7 @@ from .trials import Trials
 from .world import World
 
 AFTER_TURN_S = 0.02  # what follows a turn waits this long, so that its client hears first
-PUT_AWAY_S = 1.0  # most waits are shorter, and are not worth a marker of their own and a new reading of the log
+LINGER_S = 1.0  # a shorter wait is not worth a marker of its own and a new reading of the log
 MAX_PARKED = 100_000
 VISITS = 256  # at once, so that the turns that are open get their syncs before more are opened
 TURN_DESCRIPTORS = 3  # its log, its spool and its connection to the model
@@ -234,7 +234,6 @@ class Scheduler:
         with suppress(PerdureError):  # the log has failed, and `broken` has seen to that
             with session.driven():
                 await driver.drive()
-            driver.doing = "nothing"
             if self._paused and session.state.open_turn:
                 return
             if self.drivers.get(session.id) is driver:
@@ -291,7 +290,7 @@ class Scheduler:
         with suppress(OSError):
             while self._is_asleep(session) and not (session.marker.is_parked or session.problem):
                 seq = session.state.seq
-                await asyncio.sleep(PUT_AWAY_S)
+                await asyncio.sleep(_linger_s(session.state.parked))
                 if seq == session.state.seq == session.durable and session.id in self._parking and not session.problem:
                     await session.marker.park(replace(self._parking[session.id], seq=seq))
         self._putting_away.remove(session.id)
@@ -307,6 +306,11 @@ class Scheduler:
             if end.outcome == "done":
                 self._world.memory.hint(SessionUpdated(session.id, end.turn))
             session.unmark()
+
+
+def _linger_s(park: r.Park | None) -> float:
+    """A wait that is known to be long is put away at once."""
+    return 0.0 if park and park.awaits in ("time", "model") and park.until > park.time + LINGER_S else LINGER_S
 
 
 async def _clear_strikes(driver: Driver) -> None:

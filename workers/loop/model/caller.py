@@ -29,14 +29,12 @@ _CANCELLED = Problem("cancelled", "The request was cancelled.")
 class ModelCaller:
     """For one turn. `settings` are those of when it began, resumed or was last woken."""
 
-    def __init__(
-        self, world: World, settings: Settings, session: Session, turn: Turn, now_doing: Callable[[str], None]
-    ) -> None:
+    def __init__(self, world: World, settings: Settings, session: Session, turn: Turn) -> None:
+        self.waits_for_budget = False
         self._world = world
         self._settings = settings
         self._session = session
         self._turn = turn
-        self._now_doing = now_doing
 
     async def ask(self) -> None:
         """Makes one request. A PerdureError ends the turn."""
@@ -71,8 +69,8 @@ class ModelCaller:
 
     def _decide(self, seen: Observed) -> ForReply | ForSummary | None:
         asked = requests.next_request(self._session.id, self._session.state, self._turn, self._settings.limits, seen)
-        self._now_doing("model" if asked else "budget")
-        if not asked:
+        self.waits_for_budget = asked is None
+        if self.waits_for_budget:
             self._notice(budget.HELD_NOTICE)
         return asked
 

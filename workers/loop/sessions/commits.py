@@ -39,6 +39,13 @@ class Commits:
     def is_settled(self) -> bool:
         return not self.busy and not self._waiting
 
+    def close(self) -> None:
+        """Its owner can then be freed at once, without waiting for the collector of cycles."""
+        assert not self.busy
+        self.stopped = True
+        self.writer.close()
+        del self._on_durable, self._on_failure
+
     def stay_open(self, stay: bool) -> None:
         """Whether the log keeps its descriptor between two batches."""
         self._stay_open = stay

@@ -216,10 +216,9 @@ class Session:
             self.marker.remove()
 
     def close(self, problem: Problem) -> None:
-        assert not self._commits.busy
         self.unmark()
         self._fail(problem)
-        self._commits.writer.close()
+        self._commits.close()
 
     async def abandon(self) -> None:
         """After a failure: cut the log back to what is known to be durable, and let go of it."""
