@@ -309,8 +309,9 @@ class Scheduler:
 
 
 def _linger_s(park: r.Park | None) -> float:
-    """A wait that is known to be long is put away at once."""
-    return 0.0 if park and park.awaits in ("time", "model") and park.until > park.time + LINGER_S else LINGER_S
+    """A wait that is known to be long is put away as soon as its clients have heard of it."""
+    is_long = park and park.awaits in ("time", "model") and park.until > park.time + LINGER_S
+    return AFTER_TURN_S if is_long else LINGER_S
 
 
 async def _clear_strikes(driver: Driver) -> None:

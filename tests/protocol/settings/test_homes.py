@@ -4,6 +4,7 @@ import pytest
 
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.paths import Home
+from perdure.protocol.settings import Limits, Settings, config
 from tests.rig import Stack
 
 
@@ -32,3 +33,9 @@ def test_a_missing_profile_is_an_error_and_is_not_created(stack, command):
 def test_a_profile_s_name_cannot_lead_out_of_the_profiles(tmp_path, name):
     with pytest.raises(PerdureError, match="not a valid profile name"):
         Home.find({"PERDURE_HOME": str(tmp_path)}, name, must_exist=False)
+
+
+def test_a_setting_that_an_older_supervisor_lacks_differs_only_if_it_is_set():
+    older = {name: digest for name, digest in config.fingerprint(Settings()).items() if name != "limits.patience_s"}
+    assert config.differences(Settings(), older) == []
+    assert config.differences(Settings(limits=Limits(patience_s=1)), older) == ["limits.patience_s"]
