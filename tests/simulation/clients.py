@@ -105,7 +105,7 @@ class Client:
             for session, question in random.sample(places, random.randint(1, len(places))):
                 if verdict := random.choice(VERDICTS):
                     self._run_errand(m.Decide(session, question, verdict, random.choice(("", "Not now."))))
-        if whim == "wake":
+        if whim == "wake" and len(seen.events) < 30:  # and not at every try of an outage
             self._run_errand(m.WakeTurn(self.session, park.seq))
         elif whim == "steer a wait":
             self._run_errand(steer)

@@ -110,7 +110,7 @@ def tokens(count):
         ([USER], 50_000, {"longest_reply": 30_000}, (0, 30_000)),
         ([USER], 50_000, {"longest_reply": 30_000, "day": Day(reserved=tokens(30_000))}, None),
         ([USER], 50_000, {"longest_reply": 30_000, "day": Day(tokens(30_000))}, (19_991, 19_991)),
-        ([USER, replace(REQUEST, max_output=700)], 50_000, {}, (0, 700)),  # a retry keeps its round's cap
+        ([USER, replace(REQUEST, max_output=700)], 50_000, {}, (700, 700)),  # a retry keeps its round's cap
         ([USER, REQUEST, miss("wait", retry_at=2), r.Wake()], 50_000, {}, (16_384, 16_384)),  # but not for hours
     ],
 )

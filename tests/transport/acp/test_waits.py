@@ -40,7 +40,7 @@ def test_a_wait_is_told_in_words_and_in_meta_refuses_a_second_prompt_and_is_woke
     assert acp.hello["capabilities" if hello is V2 else "agentCapabilities"]["_meta"]["perdure"]["wake"]
     acp.start(session := acp.new())
     assert length_s(waiting(acp, "time")) == pytest.approx(3600, abs=0.01)
-    assert "Waiting for a set time since" in told(acp) and f"perdure wake {session}" in told(acp)
+    assert "Waiting since" in told(acp) and f"perdure wake {session}" in told(acp)
     assert titles(acp)[-1].startswith("wait until ")
     assert acp.prompt(session)["error"]["code"] == -32602
     assert acp.call(WAKE, {"sessionId": session}) == {}
@@ -55,7 +55,7 @@ def test_a_parked_turn_is_told_on_load_after_a_crash_and_can_be_cancelled_there(
     own_stack.kill("all")
     second = connect(on=own_stack)
     second.load(session)
-    assert waits(second) == [wait] and told(second).count("Waiting for a set time since") == 1
+    assert waits(second) == [wait] and told(second).count("Waiting since") == 1
     assert second.prompt(session)["error"]["code"] == -32602
     second.notify("session/cancel", {"sessionId": session})
     assert first.reply(prompt)["result"]["stopReason"] == "cancelled"

@@ -284,7 +284,7 @@ def test_a_turn_with_a_key_is_kept_for_the_client_that_left_it(web, chat):
 def test_a_stream_tells_of_a_long_wait_and_not_of_other_clients_prompts(web, chat):
     web.model.script(calls("wait", {"seconds": DAY_S}, "Later."), says("Now."))
     stream = chat.create("one", stream=True)
-    chunks = read_until(stream, "Waiting for a set time since")
+    chunks = read_until(stream, "Waiting since")
     session, path = chat.session, f"/api/sessions/{chat.session}"
     number = web.ok(f"{path}/prompt", {"content": "somebody else's", "queue": True})["queued"]
     web.ok(f"{path}/withdraw", {"number": number})

@@ -75,7 +75,7 @@ def fund(
     left = min(day_left, _room(session, state.usage, request, token_usd))
     if cap is None:
         cap = _cap(left, held_by_others, longest)
-        request = replace(request, max_output=cap)
+    request = replace(request, max_output=cap)
     tokens = int(min(left, cap or left, longest or LONGEST_REPLY_TOKENS))
     if held_by_others and tokens > day_left - held_by_others:
         return None
