@@ -1,6 +1,7 @@
 """P8 and P9, and the turns that have a check."""
 
 from collections import Counter
+from itertools import takewhile
 
 from perdure.protocol.session import records as r
 
@@ -18,7 +19,8 @@ def withdrawn(log):
 def is_first_and_watched(log, end):
     """Whether the turn may fail for want of a model."""
     turn = [record for record in log if getattr(record, "turn", 0) == end.turn]
-    replied_or_resumed = any(isinstance(record, r.Reply | r.Resume) for record in turn)
+    before = takewhile(lambda record: getattr(record, "remedy", "") != "give_up", turn)
+    replied_or_resumed = any(isinstance(record, r.Reply | r.Resume) for record in before)
     return not (log[0].parent or getattr(turn[0], "unattended", False) or replied_or_resumed)
 
 

@@ -59,7 +59,7 @@ def test_a_parked_turn_is_told_on_load_after_a_crash_and_can_be_cancelled_there(
     assert second.prompt(session)["error"]["code"] == -32602
     second.notify("session/cancel", {"sessionId": session})
     assert first.reply(prompt)["result"]["stopReason"] == "cancelled"
-    assert waits(first)[-1] is None and told(first).count("Waiting for") == 1
+    assert waits(first)[-1] is None and told(first).count("Waiting since") == 1
     second.until(lambda: waits(second)[-1] is None)
 
 
