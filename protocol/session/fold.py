@@ -149,6 +149,7 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
             _miss(turn, record)
         case r.Summary():
             turn.round.misses = [miss for miss in turn.round.misses if miss.remedy == "compact"]
+            turn.round.outage = None
             turn.strikes = 0
         case r.Question() | r.Answer() | r.Dispatch() | r.Result():
             if call := turn.open_call(record):

@@ -17,6 +17,7 @@ CASES = [
     ([says("Fixed.")], "1 Fixed. 15"),
     ([says("Half ", "whole.")], "Half whole."),
     ([WRITE, calls("run", {"command": "ls"}, id="call_2"), says("Done.")], "{'write_file': 1}"),
+    ([WRITE, says("Updated.")], "Updated."),
     ([fails(402, "Out of credits.")], "1 quota_exceeded Add credit"),
     ([says("Fine.")], "Fine. Fine."),
 ]

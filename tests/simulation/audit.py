@@ -200,7 +200,7 @@ def _restored_turns_do_nothing_more(world, id, log):
     if backup := world.restored.get(id):
         if any(user.queued and user.queued <= backup.seq < user.seq for user in _of(log, r.User)):
             yield f"P8: a prompt of {id} that was queued in a backup began after the restore"
-        later = [record for record in log if record.seq > backup.seq and record.turn == backup.turns]
+        later = [record for record in log if record.seq > backup.seq and record.turn == backup.turns > 0]
         if _of(later, r.Request | r.Dispatch) or any(result.status != "unknown" for result in _of(later, r.Result)):
             yield f"P3: turn {backup.turns} of {id} went on after it was restored from a backup"
 

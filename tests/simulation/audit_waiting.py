@@ -53,7 +53,7 @@ def waits_end_once(world, id, log):
 
 def _on_time(world, id, park, ending):
     fault = world.schedule.fault
-    length_s = park.until - park.time
+    length_s = max(0.0, park.until - park.time)  # the clock may have jumped past its end before it was logged
     took_s = world.true_time[ending.time] - world.true_time[park.time]
     timed_out = (
         getattr(ending, "verdict", "") == "expired"

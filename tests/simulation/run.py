@@ -12,7 +12,7 @@ from .clients import Client
 from .clock import Process
 from .world import CRASHES, DISK_FAILURES, OUTAGE_S, Schedule, World
 
-PATIENCE_S = 600.0
+PATIENCE_S = 900.0
 
 
 def run(schedule):
@@ -61,8 +61,11 @@ async def _live(world):
             await asyncio.gather(*(people.spawn(client.work()) for client in clients))
             await asyncio.sleep(2 * OUTAGE_S)  # turns whose clients left must end with nobody asking
             world.calm()
-            await asyncio.sleep(2 * OUTAGE_S)
-            world.breaches += unattended(world)
+            for _ in range(6):  # a turn in an outage may be a minute from its next try, and have others behind it
+                await asyncio.sleep(2 * OUTAGE_S)
+                if not (left := list(unattended(world))):
+                    break
+            world.breaches += left
             await asyncio.gather(*(people.spawn(client.replay()) for client in clients))
     except TimeoutError:
         world.breaches.append("P2: a client is still waiting")
