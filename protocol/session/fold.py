@@ -62,6 +62,8 @@ def apply(state: State, entry: r.Entry) -> None:
         request, cost = charged
         _spend(state, turn, cost)
         _spend_on_day(state, request, cost)
+    if turn and turn.lost_prompt and isinstance(entry, r.Request | r.Reply | r.CallRecord):
+        _count_as_begun(state, turn)
     if turn:
         _advance_turn(state, turn, entry)
     _advance_session(state, entry)
@@ -265,13 +267,18 @@ def _open_turn(state: State, first: r.AnyRecord) -> None:
     if before := state.turn:
         _read_steers(state, before)
     state.turns = first.turn
-    if state.inbox:  # then the turn is the oldest prompt's, even if the record that says so was lost
-        _leave_inbox(state, first.queued if isinstance(first, r.User) else state.inbox[0].seq, first.seq)
     if isinstance(first, r.User):
+        _leave_inbox(state, first.queued, first.seq)
         problem = before.end.problem if before and before.end else None
         state.turn = Turn(first, follows=problem.type if problem else "")
     else:
         state.turn = Turn(r.User(seq=first.seq, time=first.time, turn=first.turn, content=""), damaged=True)
+        state.turn.lost_prompt = state.inbox[0].seq if state.inbox else 0
+
+
+def _count_as_begun(state: State, turn: Turn) -> None:
+    """A queued prompt stays queued if all that it got was a damaged `user` record, as a power loss can leave one."""
+    _leave_inbox(state, turn.lost_prompt, turn.user.seq)
 
 
 def _leave_inbox(state: State, queued: int, seq: int) -> None:
@@ -394,6 +401,9 @@ def _damage(state: State, damage: r.Damage) -> None:
     state.seq += damage.lines
     if state.turns < damage.turn <= state.turns + damage.lines:
         _open_turn(state, r.Notice(seq=state.seq, time=state.updated, turn=damage.turn, text=""))
+        turn = state.turn if damage.lines > 1 else None
+    if turn:
+        _count_as_begun(state, turn)
 
 
 def _spend(state: State, turn: Turn | None, change: Totals) -> None:

@@ -106,6 +106,7 @@ class Turn(Struct, omit_defaults=True):
     follows: str = ""  # the type of the problem that the turn before ended with
     notices: list[str] = []  # the latest, so that none is given twice
 
+    lost_prompt: int = 0  # if its `user` record is damaged, the queued prompt that this must have been
     parked: Park | None = None
     woken: float = 0.0  # when it last stopped being parked
     woken_early: bool = False  # by a person, who wants it tried whatever the settings seem to say

@@ -143,3 +143,18 @@ def test_damage_marks_the_open_turn_and_counts_a_turn_that_it_hides():
 def test_the_oldest_key_is_forgotten_first():
     keys = folded(*(r.Change(key=str(number)) for number in range(MAX_KEYS + 1))).keys
     assert ("0" in keys, keys["1"]) == (False, 3)
+
+
+@pytest.mark.parametrize(
+    ("after", "stays"),
+    [
+        ([r.Damage(0, "", lines=1, turn=1)], True),
+        ([r.Damage(0, "", lines=1, turn=1), r.Resume(), DONE], True),
+        ([r.Damage(0, "", lines=1, turn=1), REQUEST], False),
+        ([r.Damage(0, "", lines=5, turn=1)], False),
+        ([r.Damage(0, "", lines=1, turn=1), r.Damage(0, "", lines=1)], False),
+        ([replace(USER, queued=2)], False),
+    ],
+)
+def test_a_prompt_whose_first_record_is_damaged_stays_queued_only_if_nothing_was_done_for_it(after, stays):
+    assert bool(folded(r.Queued(prompt=USER), *after).inbox) == stays
