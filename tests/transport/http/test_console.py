@@ -288,7 +288,7 @@ def test_a_check_is_shown_as_a_call_and_is_denied_with_a_reason(page, web, expec
     expect(transcript.locator(".marker").first).to_contain_text("the check runs")
     page.get_by_label("Reason for a denial").fill("It cannot pass.")
     page.get_by_role("button", name="Deny", exact=True).click()
-    expect(transcript.get_by_role("alert")).to_contain_text("was not allowed to run")
+    expect(transcript.get_by_role("alert")).to_contain_text("nobody allowed it")
     expect(transcript.locator(".call-body").last).to_contain_text("It cannot pass.")
 
 
