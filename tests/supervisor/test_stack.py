@@ -108,6 +108,8 @@ def test_a_start_after_a_crash_keeps_the_first_settings_and_sends_no_key_elsewhe
     with closing(ScriptedModel()) as other:
         stack.set(tools_approval="allow", model_base_url=other.url, model_api_key="sk-other-123456")
         assert "model.base_url" in stack.cli("run", "-s", "b", "hi").stderr
+        assert wait_for(lambda: stack.state().parked).awaits == "key"
+        stack.cli("wake", "a")
         wait_for(lambda: stack.state().turn.end)
         assert not other.requests and not (stack.workspace / "ran").exists()
     assert not any("sk-other" in headers.get("Authorization", "") for headers in model.headers)
