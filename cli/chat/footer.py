@@ -27,7 +27,7 @@ def activity(conversation: Conversation, width: int) -> list[str]:
         parts = ["cancelling", "Ctrl-C again leaves"]
     elif park := conversation.waiting:
         left = f"{span(park.until - time.time())} left" if park.until else ""
-        parts = [left, queued, waits.HINTS.get(park.awaits, ""), "Ctrl-C cancels", "type to steer"]
+        parts = [left, queued, waits.hint(park), "Ctrl-C cancels", "type to steer"]
         return [*wait_rows(park, spinner, width), paint(f"  {fit(parts, width - 2)}", "dim")]
     elif conversation.since is not None:
         parts = [

@@ -37,7 +37,7 @@ class Listener(Follower):
         super()._show_event(event)
         match event.record:
             case r.Park() as park if event.text and has_terminal():  # what is typed ahead of a short retry is a turn
-                self._say(f"{waits.HINTS[park.awaits]}, /cancel stops the turn, and other words steer it.")
+                self._say(f"{waits.hint(park)}, /cancel stops the turn, and other words steer it.")
                 self._listening = True
                 self._connection.add_reader(0, self._read_line)
             case r.Queued():

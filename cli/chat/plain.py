@@ -40,7 +40,7 @@ class PlainChat:
     def run(self) -> None:
         """A turn that is still open goes first, except that a script's commands need not sit out its wait."""
         park = self._chat.state().parked
-        if park and park.awaits in waits.HINTS and not has_terminal():
+        if park and waits.hint(park) and not has_terminal():
             say(waits.waiting(park), dim=True)
         elif self._chat.exists():
             self._watch()

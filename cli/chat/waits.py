@@ -8,8 +8,12 @@ from ...protocol.session.state import State
 from ...protocol.views.wording import brief, clock_time, describe_wait
 from ..table import counted
 
-# What can be typed to shorten each kind. A question has its own line, and a helper is at work.
-HINTS: dict[r.Awaited, str] = {"time": "/wake ends the wait", "model": "/wake tries now", "key": "/wake tries now"}
+
+def hint(park: r.Park) -> str:
+    """What can be typed to shorten it. Nothing for a question, which has its own line, or for a helper at work."""
+    if park.awaits == "permission" or (park.awaits == "child" and not park.about):
+        return ""
+    return "/wake ends the wait" if park.awaits == "time" else "/wake tries now"
 
 
 def waiting(park: r.Park) -> str:

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.rig import Hold, calls, fails, says, wait_for
 
 from .terminal import HOSTILE, Terminal
@@ -145,5 +147,16 @@ def test_a_turn_that_waits_for_a_key_says_so_in_a_later_chat_and_goes_on_once_it
         terminal.see("/wake tries now")
         terminal.see("Waiting for a key since")
         key.write_text("sk-test-1234567890")
+        terminal.type("/wake\r")
+        assert outcomes(stack, 1) == ["done"]
+
+
+@pytest.mark.parametrize("term", ["xterm", "dumb"])
+def test_a_helper_that_waits_for_its_model_is_told_to_try_now_from_the_chat(stack, model, term):
+    model.script(calls("delegate", {"task": "t"}), fails(429, "slow down", {"Retry-After": "600"}), says("Done."))
+    with Terminal(stack, "chat", "-s", "a", TERM=term) as terminal:
+        terminal.type("go\r")
+        terminal.see("is waiting for its model")
+        terminal.see("/wake tries now")
         terminal.type("/wake\r")
         assert outcomes(stack, 1) == ["done"]
