@@ -75,3 +75,8 @@ def span(seconds: float) -> str:
     if days or hours:
         return f"{days}d{hours:02}h" if days else f"{hours}h{minutes:02}m"
     return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def fine_span(seconds: float) -> str:
+    """`span`, with tenths under a minute: 0.5s."""
+    return span(seconds) if seconds >= 60 else f"{round(seconds, 1):g}s"

@@ -26,7 +26,7 @@ def main(home: Home, delay_s: float) -> None:
     system.set_process_name("perdure-standby")
     stack = Stack(home, os.environ)
     next_try = time.monotonic() + delay_s
-    while (crashed := last_start.load(home)) and crashed.mode != "service":
+    while crashed := last_start.to_replace(home):
         pid = stack.supervisor()
         try:
             if pid is None and time.monotonic() >= next_try:

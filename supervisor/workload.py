@@ -1,13 +1,11 @@
 """All that the supervisor is told of what it supervises: which children there are, and when they are in use."""
 
-import os
-from contextlib import suppress
-
 from msgspec.structs import replace
 
 from ..protocol import locks
 from ..protocol.paths import WORKERS, Home
 from ..protocol.settings import Settings
+from ..protocol.store.disk import has_entries
 
 FORKED = WORKERS  # from the zygote
 
@@ -26,11 +24,4 @@ def programs(home: Home, settings: Settings) -> tuple[dict[str, list[str]], Sett
 
 
 def is_in_use(home: Home, settings: Settings) -> bool:
-    return bool(settings.http.port) or locks.holder(home.lock("clients")) is not None or _has_work(home)
-
-
-def _has_work(home: Home) -> bool:
-    """It is asked often, and there may be thousands of parked turns."""
-    with suppress(OSError), os.scandir(home.open_turns) as markers:
-        return next(markers, None) is not None
-    return False
+    return bool(settings.http.port) or locks.holder(home.lock("clients")) is not None or has_entries(home.open_turns)

@@ -138,7 +138,7 @@ async def _ping(worker: Worker, supervisor: asyncio.StreamWriter, pid: int) -> N
             ignored_s = 0.0
             if not supervisor.transport.get_write_buffer_size():
                 supervisor.write(control.encode(control.Ping()))
-        elif ignored_s >= max(hang_s, MIN_FROZEN_S) and _is_ours_to_replace(worker.home):
+        elif ignored_s >= max(hang_s, MIN_FROZEN_S) and last_start.to_replace(worker.home):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         await asyncio.sleep(hang_s / PINGS_PER_HANG)
@@ -162,16 +162,10 @@ async def _listen_to_supervisor(worker: Worker, supervisor: asyncio.StreamReader
     return False
 
 
-def _is_ours_to_replace(home: Home) -> bool:
-    """Not after `perdure down`, and not under a service manager."""
-    started = last_start.load(home)
-    return started is not None and started.mode != "service"
-
-
 def _stand_by(role: str, home: Home) -> NoReturn:
     """To its clients this is a death like any other: `exec` closes every socket, and gives up the role's lock."""
     with suppress(OSError, PerdureError):
-        if _is_ours_to_replace(home) and (presence := locks.take(home.lock("standby"), shared=True)) is not None:
+        if last_start.to_replace(home) and (presence := locks.take(home.lock("standby"), shared=True)) is not None:
             os.set_inheritable(presence, True)
             del os.environ[system.OWNER]
             delay_s = WORKERS.index(role) * STANDBY_APART_S

@@ -6,10 +6,10 @@ from itertools import islice
 from rich.cells import chop_cells, set_cell_size
 
 from ...protocol.session import records as r
-from ...protocol.session.tools import BOOKKEEPING, CHECK, TOOLS, proposed_change, subject_of
+from ...protocol.session.tools import BOOKKEEPING, TOOLS, proposed_change
 from ...protocol.text import one_line, printable
 from ...protocol.views.diffs import changed_part
-from ...protocol.views.wording import brief, describe_call, whole_call
+from ...protocol.views.wording import describe_call, describe_check, whole_call
 from ..table import counted
 from .render import hang, paint
 
@@ -30,7 +30,7 @@ def question(asked: r.Question, width: int) -> list[str]:
 def start(call: r.Call, width: int, *, is_check: bool = False) -> list[str]:
     """A check has a mark of its own, since the model did not make that call."""
     if is_check:
-        return hang("◆ ", f"{CHECK} {brief(subject_of(call))}", width, "bold", "bold magenta")
+        return hang("◆ ", describe_check(call), width, "bold", "bold magenta")
     return hang("● ", call.name if call.name in BOOKKEEPING else describe_call(call), width, "bold", "bold blue")
 
 

@@ -17,7 +17,7 @@ from ..errors import PerdureError, Problem
 from ..paths import Home, socket_address
 from ..settings import Approval, Backend, Settings, config
 from ..store import last_start, process_log
-from ..store.disk import LocalDisk
+from ..store.disk import has_entries
 from ..wire import control
 from ..wire.control import Mode, Status, WorkerStatus
 
@@ -131,9 +131,7 @@ class Stack:
         """It carries no traffic, so a worker that is running serves without it."""
         try:
             yield
-        except PerdureError as error:
-            if not isinstance(error.__cause__, OSError) or error.problem.type != "stack_stuck":
-                raise
+        except control.Frozen:
             if locks.holder(self.home.lock(worker)) is None:
                 raise
             self._arrive()
@@ -156,7 +154,7 @@ class Stack:
 
     def _in_use(self) -> bool:
         """Whether there are open turns, whose settings will hold whatever this client's are."""
-        return last_start.load(self.home) is not None and bool(LocalDisk().names(self.home.open_turns))
+        return last_start.load(self.home) is not None and has_entries(self.home.open_turns)
 
     def _drop_saved_if_free(self) -> None:
         """Whoever starts the stack means their own settings, unless a turn or a client is left from the last one."""

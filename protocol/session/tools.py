@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from ..errors import PerdureError
-from ..text import span, well_formed
+from ..text import fine_span, well_formed
 from .records import Call, Diff, Result, Tool
 
 MAX_DEPTH = 64  # of a call's arguments
@@ -163,7 +163,7 @@ class Wait(Arguments, frozen=True):
     seconds: float | int
 
     def subject(self) -> str:
-        return span(self.seconds) if self.seconds >= 60 else f"{self.seconds:g}s"
+        return fine_span(self.seconds)
 
 
 @_tool(

@@ -57,6 +57,16 @@ class Model(Section, frozen=True):
     headers: Annotated[dict[str, str], _secret("More headers for every request.")] = {}
     body: Annotated[dict[str, Any], _text("More fields for every request's body.")] = {}
 
+    @property
+    def key_source(self) -> str | None:
+        """The setting that gives the key."""
+        return next((name for name in ("api_key", "api_key_file", "api_key_command") if getattr(self, name)), None)
+
+    @property
+    def has_key(self) -> bool:
+        """A header may be one."""
+        return bool(self.key_source or self.headers)
+
 
 class Local(Section, frozen=True):
     path: Annotated[str, _path("A GGUF file to serve, in place of a download.")] = ""

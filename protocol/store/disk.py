@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -124,6 +125,13 @@ class LocalDisk:
             pass
         except (IsADirectoryError, PermissionError):
             shutil.rmtree(path)
+
+
+def has_entries(folder: Path) -> bool:
+    """Without listing them, since there may be thousands."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        return next(entries, None) is not None
+    return False
 
 
 def write_whole(disk: Disk, path: Path, data: bytes, tag: str = "") -> None:

@@ -59,6 +59,12 @@ def load(home: Home) -> Saved | None:
         return Saved()
 
 
+def to_replace(home: Home) -> Saved | None:
+    """The start to repeat if the supervisor is lost: none after `perdure down`, or under a service manager."""
+    saved = load(home)
+    return saved if saved and saved.mode != "service" else None
+
+
 def forget(home: Home) -> None:
     with suppress(OSError):
         _path(home).unlink()

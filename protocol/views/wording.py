@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ..errors import PerdureError
 from ..messages.events import Ended, Event, Logged, Said
 from ..session import records as r
-from ..session.tools import TOOLS, arguments_of, subject_of
+from ..session.tools import CHECK, TOOLS, arguments_of, subject_of
 from ..text import one_line, span
 
 BRIEF_CHARACTERS = 200
@@ -140,6 +140,11 @@ def clock_time(time: float, beside: float) -> str:
 def describe_call(call: r.Call) -> str:
     """One short line, such as `run make test`."""
     return f"{brief(call.name)} {brief(subject_of(call))}".strip()
+
+
+def describe_check(call: r.Call) -> str:
+    """Likewise for a turn's check, which must not pass for a call of the model's: `check make test`."""
+    return f"{CHECK} {brief(subject_of(call))}"
 
 
 def whole_call(call: r.Call) -> str:

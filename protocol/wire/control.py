@@ -94,6 +94,10 @@ class Refusal(Control, frozen=True):
 AnyControl = Born | Ping | Apply | Stop | Down | Stay | Inspect | Restart | Status | Refusal
 
 
+class Frozen(PerdureError):
+    """A supervisor listens, and does not answer."""
+
+
 def encode(control: Control) -> bytes:
     return msgspec.json.encode(control) + b"\n"
 
@@ -119,7 +123,7 @@ def ask(home: Home, request: Control) -> Status | None:
         except (TimeoutError, BlockingIOError) as error:
             message = f"The supervisor of {home.root} does not answer."
             hint = "If it stays frozen, its workers or its service manager replace it. `perdure down` ends it now."
-            raise PerdureError("stack_stuck", message, hint) from error
+            raise Frozen("stack_stuck", message, hint) from error
         except OSError:
             return None
     if isinstance(answer, Refusal):

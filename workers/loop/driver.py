@@ -23,9 +23,9 @@ from .decide.steps import (
 )
 from .model.caller import ModelCaller
 from .sessions.session import Session
+from .suspects import Suspects
 from .tools.delegation import Delegation
 from .tools.runner import CallRunner
-from .trials import Trials
 from .world import World
 
 STEADY_S = 3.0  # a loop that lives this long after a resume was not killed by it
@@ -40,7 +40,7 @@ class Driver:
         session: Session,
         turn: Turn,
         delegation: Delegation,
-        trials: Trials,
+        suspects: Suspects,
         failure: Problem | None,
     ) -> None:
         self.session = session
@@ -51,7 +51,7 @@ class Driver:
         self._world = world
         self.settings = world.settings()
         self._failure = failure
-        self._trials = trials
+        self._suspects = suspects
         self._model = ModelCaller(world, self.settings, session, turn)
         self._calls = CallRunner(world, self.settings, session, turn, delegation)
         self._scope: asyncio.Timeout | None = None
@@ -131,13 +131,13 @@ class Driver:
         session = self.session
         if recovery.is_suspect(self.turn) and not self.is_ending and await self._calls.is_still_running():
             session.extend(recovery.clear_strikes(self.turn))  # then the loop has had nothing of it to die of
-        group = 0 if self.is_ending else recovery.group_of(self.turn, self._trials.inherited)
+        group = 0 if self.is_ending else recovery.group_of(self.turn, self._suspects.inherited)
         if group:
             await session.synced()
-            await self._trials.enter(group)
+            await self._suspects.enter(group)
         watching = self._world.spawn(self._clear_strikes_if_steady())
         if group:
-            watching.add_done_callback(lambda _: self._trials.leave(group))
+            watching.add_done_callback(lambda _: self._suspects.leave(group))
         session.append(r.Resume(group=group))
         await session.synced()
         log.info("resuming the turn", extra=self.about)

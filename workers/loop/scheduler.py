@@ -26,8 +26,8 @@ from .parking import Parking
 from .reopening import Reopening
 from .sessions.cache import SessionCache
 from .sessions.session import Session, refuse_if_busy
+from .suspects import Suspects
 from .tools.delegation import Delegation
-from .trials import Trials
 from .world import World
 
 AFTER_TURN_S = 0.02  # what follows a turn waits this long, so that its client hears first
@@ -47,7 +47,7 @@ class Scheduler:
         self._parking = Parking(world, self._visit)
         self._reopening = Reopening(self._visit)
         self._delegation = Delegation(world, self.sessions, self)
-        self._trials = Trials()
+        self._suspects = Suspects()
         self._line: dict[str, Session | None] = {}  # first come first; one that is open is kept so
         self._visiting = 0
         self._inherited: set[str] = set()  # marked as running by an earlier loop, and not yet opened
@@ -66,7 +66,7 @@ class Scheduler:
             for name in marked.strays:
                 disk.remove(home.open_turns / name)
         self._inherited = set(marked.running)
-        self._trials.inherited = len(marked.running)
+        self._suspects.inherited = len(marked.running)
         self._parking.load(marked.parked)
         self._line = dict.fromkeys(sorted(marked.running))
         self._advance_line()
@@ -223,7 +223,7 @@ class Scheduler:
     def _start(self, session: Session) -> None:
         assert session.state.open_turn
         failure = self._reopening.failure(session)
-        driver = Driver(self._world, session, session.state.open_turn, self._delegation, self._trials, failure)
+        driver = Driver(self._world, session, session.state.open_turn, self._delegation, self._suspects, failure)
         driver.paused = self._paused
         self.drivers[session.id] = driver
         self.sessions.hold(session)
@@ -250,9 +250,10 @@ class Scheduler:
         asyncio.get_running_loop().call_soon(self._advance_line)
 
     def _advance_line(self) -> None:
+        """Visits share the line with those who wait for a place, or turns that fall due together would all be open."""
         while self._line and self._visiting < min(VISITS, self._places() - len(self.drivers)) and not self._paused:
             held = self._line.pop(id := next(iter(self._line)))
-            if held:
+            if held:  # it takes the place at once, and is still visited, in case that was asked for while it stood here
                 with suppress(PerdureError):
                     self.attend(held)
                 self.sessions.release(held)

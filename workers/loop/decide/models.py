@@ -69,11 +69,7 @@ def has_moved(settings: Settings, choice: Choice) -> bool:
 
 def has_lost_its_key(settings: Settings, choice: Choice) -> bool:
     """Then nothing is sent, since not every server's refusal says that a key is what it lacks."""
-    return choice.keyed and not has_moved(settings, choice) and not _has_key(table(settings, choice.table))
-
-
-def _has_key(config: Model) -> bool:
-    return bool(config.api_key or config.api_key_file or config.api_key_command or config.headers)
+    return choice.keyed and not has_moved(settings, choice) and not table(settings, choice.table).has_key
 
 
 def _find(settings: Settings, name: str) -> Model | None:
@@ -82,7 +78,7 @@ def _find(settings: Settings, name: str) -> Model | None:
 
 def _choice(name: str, config: Model) -> Choice:
     shaping = {key: value for key in _SHAPING if (value := getattr(config, key)) != _DEFAULTS[key]}
-    return Choice(name, _server(config), shaping, _has_key(config))
+    return Choice(name, _server(config), shaping, config.has_key)
 
 
 def _server(config: Model) -> str:

@@ -6,7 +6,7 @@ Nothing here asks whether the time has come. The scheduler knows that, by a cloc
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, Turn
 from ....protocol.session.tools import Wait, arguments_of
-from ....protocol.text import span
+from ....protocol.text import fine_span
 from ....protocol.views.wording import brief, describe_call
 from . import permissions
 from .calls import result_of
@@ -62,16 +62,12 @@ def end(turn: Turn, now: float, *, early: bool = False) -> list[r.AnyRecord]:
     call = next((call for call in turn.open_calls if call.dispatch), turn.open_calls[0])
     if early:
         return [_cut_short(call, now, "the user ended it")]
-    return [result_of(call, "ok", f"Waited {_length(max(now, turn.parked.until) - turn.parked.since)}.")]
+    return [result_of(call, "ok", f"Waited {fine_span(max(now, turn.parked.until) - turn.parked.since)}.")]
 
 
 def _cut_short(call: OpenCall, now: float, why: str) -> r.Result:
-    waited_s = now - call.dispatch.time if call.dispatch else 0
-    return result_of(call, "ok", f"The wait ended early, after {_length(waited_s)}: {why}.")
-
-
-def _length(seconds: float) -> str:
-    return span(seconds) if seconds >= 60 else f"{round(max(0, seconds), 1):g}s"
+    waited_s = max(0, now - call.dispatch.time) if call.dispatch else 0
+    return result_of(call, "ok", f"The wait ended early, after {fine_span(waited_s)}: {why}.")
 
 
 def _park(awaits: r.Awaited, since: float, until: float, now: float, about: str = "", child: str = "") -> r.Park:

@@ -75,7 +75,7 @@ class Commits:
                 self.stopped = True
                 self._on_failure(error)
             else:
-                self.stay_open(self._stay_open)
+                self.stay_open(self._stay_open)  # which may have changed during the write
                 self._on_durable(batch, loop.time() - started)
                 self.start()
 

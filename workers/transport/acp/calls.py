@@ -7,8 +7,8 @@ from typing import Any
 
 from ....protocol.errors import PerdureError
 from ....protocol.session.records import Call, Dispatch
-from ....protocol.session.tools import CHECK, TOOLS, Wait, arguments_of, subject_of, uses
-from ....protocol.views.wording import brief, clock_time, describe_call
+from ....protocol.session.tools import TOOLS, Wait, arguments_of, uses
+from ....protocol.views.wording import clock_time, describe_call, describe_check
 from ....protocol.wire.jsonrpc import Json
 
 MAX_PATCH_LINES = 5000  # difflib can take quadratic time
@@ -29,10 +29,8 @@ def describe(call: Call, workspace: str) -> Json:
     return shown
 
 
-def describe_check(call: Call, workspace: str) -> Json:
-    """Perdure makes this call, so it must not pass for the model's."""
-    title = f"{CHECK} {brief(subject_of(call))}"
-    return {**describe(call, workspace), "title": title, "_meta": {"perdure": {"check": True}}}
+def describe_as_check(call: Call, workspace: str) -> Json:
+    return {**describe(call, workspace), "title": describe_check(call), "_meta": {"perdure": {"check": True}}}
 
 
 def started(call: Call, dispatch: Dispatch) -> Json:

@@ -115,7 +115,7 @@ class Updates:
                 return self._user(record)
             case r.Reply():
                 self.place = replace(self.place, message=record.seq)
-                show = calls.describe_check if isinstance(record, r.Check) else calls.describe
+                show = calls.describe_as_check if isinstance(record, r.Check) else calls.describe
                 shown = (show(call, self.place.workspace) for call in record.calls)
                 return b"".join(self._update(self.version.new_call, **call, status="pending") for call in shown)
             case r.Dispatch() if event.call:

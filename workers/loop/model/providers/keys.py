@@ -19,8 +19,6 @@ from .failures import quote
 COMMAND_S = 30.0
 MAX_SECRETS = 32  # the newest; a key that was replaced this often has long expired
 
-_SOURCES = ("api_key", "api_key_file", "api_key_command")
-
 
 class Key:
     """Read at first use and kept until it is forgotten. Requests that come together share one reading."""
@@ -31,11 +29,6 @@ class Key:
         self._environ = environ
         self._command_s = command_s
         self._reading: asyncio.Task[str | Problem] | None = None
-
-    @property
-    def source(self) -> str | None:
-        """The setting that gives it."""
-        return next((name for name in _SOURCES if getattr(self._config, name)), None)
 
     def forget(self) -> None:
         if self._reading and self._reading.done():
@@ -55,7 +48,7 @@ class Key:
 
     async def _read(self) -> str | Problem:
         config = self._config
-        if (source := self.source) is None:
+        if (source := config.key_source) is None:
             return ""
         try:
             if source == "api_key":

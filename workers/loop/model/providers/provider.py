@@ -119,7 +119,7 @@ class RemoteModel:
                     error.problem = replace(error.problem, hint=f"Check `{field}` in `model.body`.")
             elif error.problem.type == "model_not_found":
                 error.problem = await self._with_advice(error.problem)
-            elif error.cause == "auth" and not (self._key.source or self.config.headers):
+            elif error.cause == "auth" and not self.config.has_key:
                 error.missing_key = "unset"
             raise
         self.quirks += [name for name in quirks if name not in self.quirks]

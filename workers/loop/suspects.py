@@ -3,7 +3,7 @@
 import asyncio
 
 
-class Trials:
+class Suspects:
     def __init__(self) -> None:
         self.inherited = 0  # the turns that were running when this loop started
         self._on_trial: list[int] = []  # for each suspect, the size of group that it allows
