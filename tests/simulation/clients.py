@@ -99,8 +99,11 @@ class Client:
     def _see_park(self, park, seen, whim, steer):
         """A child's question is answered at the parent, at the child or at both."""
         random = self._world.random
-        if park.awaits == "permission":
-            asked = [one.record for one in seen.events if isinstance(getattr(one, "record", None), r.Question)][-1]
+        questions = [one.record for one in seen.events if isinstance(getattr(one, "record", None), r.Question)]
+        if park.awaits == "permission" and not questions:
+            self._world.require(self._world.medium.zeroed, "P9: a turn waits for an answer, and nobody was asked")
+        elif park.awaits == "permission":
+            asked = questions[-1]
             places = [(self.session, asked.seq), (park.child, asked.relayed)][: 1 + bool(park.child)]
             for session, question in random.sample(places, random.randint(1, len(places))):
                 if verdict := random.choice(VERDICTS):

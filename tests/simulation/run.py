@@ -22,6 +22,9 @@ def run(schedule):
     try:
         with closing(world.loop):
             world.loop.run_until_complete(_live(world))
+    except Exception as error:
+        error.add_note(f"In schedule {schedule}")
+        raise
     finally:
         logging.disable(logging.NOTSET)
     world.breaches += [f"a worker crashed:\n{''.join(traceback.format_exception(e))}" for e in world.loop.errors]
