@@ -99,6 +99,11 @@ def breaches_of_long_waits():
             yield from run(Schedule(seed, point, "clock_back_again")).breaches
 
 
+def test_a_wait_that_follows_a_short_one_is_put_away_within_its_first_second():
+    world = run(Schedule(3084527446, 136, "clock_back_again"))  # the kill lands as the marker is written
+    assert not world.breaches, report(world)
+
+
 def test_a_restored_turn_that_goes_on_is_caught(monkeypatch):
     monkeypatch.setattr(recovery, "after_restore", lambda state, seq, taken: [])
     assert "restored" in first_breach("restore_again", "P3: turn")

@@ -288,10 +288,12 @@ class Scheduler:
             self._world.spawn(self._mark_as_parked(session))
 
     async def _mark_as_parked(self, session: Session) -> None:
+        delay_s = _linger_s(session.state.parked)
         with suppress(OSError):
             while self._is_asleep(session) and not (session.marker.is_parked or session.problem):
                 seq = session.state.seq
-                await asyncio.sleep(_linger_s(session.state.parked))
+                await asyncio.sleep(delay_s)
+                delay_s = AFTER_TURN_S  # it lingers once, since only the marker tells a new loop when the wait is due
                 if seq == session.state.seq == session.durable and session.id in self._parking and not session.problem:
                     await session.marker.park(replace(self._parking[session.id], seq=seq))
         self._putting_away.remove(session.id)
