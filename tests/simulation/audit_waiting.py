@@ -78,5 +78,7 @@ def checks_tell_the_truth(world, id, log):
             check, passed = record if isinstance(record, r.Check) else None, False
         elif isinstance(record, r.Result) and check:
             passed = record.facts.get("exit_code") == 0 and world.effects[f"{log[0].uid}-{check.seq}-0"] == 1
+        elif isinstance(record, r.Damage):  # a power loss can take the check's result and leave the end after it
+            has_check = False
         elif isinstance(record, r.End) and has_check and record.stop_reason == "end_turn" and not passed:
             yield f"P2: turn {record.turn} of {id} is done, and its check has not passed"
