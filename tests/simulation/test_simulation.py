@@ -30,6 +30,19 @@ def test_every_promise_holds_whatever_fails_and_whenever(share):
         assert not world.breaches, report(world)
 
 
+RARE = {
+    "a kill as a wait that follows a short one is put away": Schedule(3084527446, 136, "clock_back_again"),
+    "a client opens a parent whose wake was not written": Schedule(67, 269, "fail_once"),
+    "a write fails while its broken session is being opened again": Schedule(3569312327, 36, "fail_for_good"),
+}
+
+
+@pytest.mark.parametrize("case", RARE)
+def test_every_promise_holds_in_schedules_that_only_a_long_run_reaches(case):
+    world = run(RARE[case])
+    assert not world.breaches, report(world)
+
+
 def test_a_schedule_replays_exactly():
     first, second = (run(Schedule(3, 60, "power_again")) for _ in range(2))
     assert (first.points, first.sent) == (second.points, second.sent)
@@ -97,11 +110,6 @@ def breaches_of_long_waits():
         points = len(run(Schedule(seed)).points)
         for point in range(1, points, 7):
             yield from run(Schedule(seed, point, "clock_back_again")).breaches
-
-
-def test_a_wait_that_follows_a_short_one_is_put_away_within_its_first_second():
-    world = run(Schedule(3084527446, 136, "clock_back_again"))  # the kill lands as the marker is written
-    assert not world.breaches, report(world)
 
 
 def test_a_restored_turn_that_goes_on_is_caught(monkeypatch):

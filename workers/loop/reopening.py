@@ -58,7 +58,7 @@ class Reopening:
         if session.problem:
             return  # the record was on its way when something else failed
         if session.id in self._troubles and (isinstance(record, r.End) or not self.failure(session)):
-            self.forget(session.id)
+            del self._troubles[session.id]  # its retry stays, since a client that opens it looks for no child's news
 
     def forget(self, id: str) -> None:
         if (trouble := self._troubles.pop(id, None)) and trouble.retry:

@@ -250,6 +250,7 @@ class Session:
 
     def _not_written(self, error: OSError) -> None:
         self._break(storage_error(f"write the log in {self.log.folder}", error).problem)
+        self.wake()  # if it was broken already, `abandon` may be waiting for this write
 
     def _on_disk(self, what: str, action: Callable[..., None], *arguments: Any) -> None:
         try:
