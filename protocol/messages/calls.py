@@ -16,6 +16,7 @@ class Invocation(Struct, frozen=True):
     workspace: str
     name: str
     arguments: dict[str, Any]  # already checked against the schema, for a built-in tool
+    environment: dict[str, str] = {}  # of the terminal that asked, less any credential; empty if none did
 
 
 class Outcome(Message, frozen=True):

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..errors import PerdureError
-from ..session.records import AnyRecord, Park, Question, Queued, Task, User, Verdict
+from ..session.records import AnyRecord, Attachment, Park, Question, Queued, Task, User, Verdict
 from ..settings import Approval, Backend, Server
 from ..wire.frames import Message
 from .events import Cursor, Event, Meter
@@ -131,6 +131,8 @@ class Turn(Following, frozen=True):
     unattended: bool = False  # these three are the `user` record's
     allow_all: bool = False
     check: str = ""
+    files: list[Attachment] = []
+    environment: dict[str, str] = {}  # what `settings.environment` takes of the client's
 
 
 class Follow(Following, frozen=True):
@@ -153,6 +155,7 @@ class SteerTurn(Message, frozen=True):
     content: str
     pictures: list[Picture] = []
     speaker: str | None = None
+    files: list[Attachment] = []
 
 
 class CancelTurn(Message, frozen=True):

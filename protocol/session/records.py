@@ -45,6 +45,13 @@ class Image(Value, frozen=True):
     mime: str
 
 
+class Attachment(Value, frozen=True):
+    """A text file that is sent with a message."""
+
+    name: str
+    text: str
+
+
 class Diff(Value, frozen=True):
     path: str
     old: str | None  # None for a new file
@@ -141,6 +148,7 @@ class User(Record, frozen=True, kw_only=True):
     allow_all: bool = False  # whoever sent it has allowed every call in advance
     check: str = ""  # a command that must succeed before the turn is done
     queued: int = 0  # the `seq` of the record that held it in the inbox
+    files: list[Attachment] = []
 
 
 class Queued(Record, frozen=True, kw_only=True):
@@ -165,6 +173,7 @@ class Steer(Record, frozen=True, kw_only=True):
     speaker: str | None = None
     images: list[Image] = []
     key: str = ""
+    files: list[Attachment] = []
 
 
 class Request(Record, frozen=True, kw_only=True):

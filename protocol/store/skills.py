@@ -53,6 +53,11 @@ def discover(home: Home, workspace: str) -> tuple[list[Skill], list[str]]:
     return [skills[name] for name in sorted(skills)], notices
 
 
+def readable_folders(home: Home, workspace: str) -> list[Path]:
+    """Where skills lie outside the workspace. A sandbox may read these, so that their scripts run in it."""
+    return [home.root / "skills"]
+
+
 def baseline_block(home: Home, workspace: str) -> tuple[str, list[str]]:
     """The list of skills for a new session's system prompt ("" for none), and notices for the user."""
     try:

@@ -7,12 +7,8 @@ from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.session.records import Tool
 from ....protocol.settings import Settings
-from ....protocol.store import facts, skills
-from ....protocol.text import decode_saved
+from ....protocol.store import facts, instructions, skills
 from ..decide.calls import offered_tools
-
-LONG_LINE_CHARACTERS = 2000
-MAX_AGENTS_BYTES = 64 * 1024
 
 LEAN_PROMPT = "You are Perdure, a helpful assistant."
 PROMPT = """\
@@ -36,33 +32,12 @@ def make(home: Home, settings: Settings, workspace: str, prompt: str | None, app
     if not Path(workspace).is_absolute() or not _is_folder(Path(workspace)):
         message = f"The workspace {workspace[:200]!r} is not the absolute path of an existing folder."
         raise PerdureError("invalid_request", message, "Name a folder that exists.")
-    instructions, notices = _instructions(Path(workspace))
+    told, notices = instructions.read(home, workspace)
     skill_list, skill_notices = ("", []) if settings.model.lean else skills.baseline_block(home, workspace)
     default = LEAN_PROMPT if settings.model.lean else PROMPT
-    parts = prompt or default, appended, instructions, facts.baseline_block(home, settings, workspace), skill_list
+    parts = prompt or default, appended, *told.values(), facts.baseline_block(home, settings, workspace), skill_list
     tools = offered_tools(settings, has_skills=bool(skill_list))
     return Baseline("\n\n".join(filter(None, parts)), tools, notices + skill_notices)
-
-
-def _instructions(workspace: Path) -> tuple[str, list[str]]:
-    path = workspace / "AGENTS.md"
-    try:
-        if not path.is_file():
-            return "", []
-        # An agent in a sandbox can make links, and must not get a file from outside read to it this way.
-        if not path.resolve().is_relative_to(workspace.resolve()):
-            return "", [f"{path} was left out: it is a link to a file outside the workspace."]
-        with path.open("rb") as file:
-            data = file.read(MAX_AGENTS_BYTES + 1)
-    except OSError as error:
-        return "", [f"{path} was left out: {error.strerror}."]
-    text = decode_saved(data[:MAX_AGENTS_BYTES])
-    notices = []
-    if len(data) > MAX_AGENTS_BYTES:
-        if (line_end := text.rfind("\n", -LONG_LINE_CHARACTERS)) > 0:  # half an instruction may say its opposite
-            text = text[:line_end]
-        notices.append(f"Only the first {MAX_AGENTS_BYTES >> 10} KiB of {path} are given to the model.")
-    return text.strip() and f"The workspace's AGENTS.md says:\n\n{text.strip()}", notices
 
 
 def _is_folder(path: Path) -> bool:

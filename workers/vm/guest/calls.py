@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from . import files, shell  # noqa: F401 - importing them fills RUNNERS
-from .job import RUNNERS, Job, Refusal, Result, failed
 from .ledger import Ledger
+from .tool import RUNNERS, Context, Refusal, Result, failed
 
 Answer = Callable[[Any], None]
 
@@ -23,7 +23,7 @@ class Calls:
         self.has_screen = False
         self._lock = threading.Lock()
         self._ledger: Ledger[Result] = Ledger(NEVER_STARTED, FORGOTTEN)
-        self._running: dict[str, tuple[Job, list[Answer]]] = {}
+        self._running: dict[str, tuple[Context, list[Answer]]] = {}
         self._finished_at = time.monotonic()
 
     def execute(self, request: dict[str, Any], answer: Answer) -> None:
@@ -31,9 +31,9 @@ class Calls:
         with self._lock:
             if self._ledger.admit(id):
                 try:
-                    job = Job(request["workspace"], request["limit_s"])
-                    threading.Thread(target=self._work, args=(job, request), daemon=True).start()
-                    self._running[id] = job, []
+                    context = Context(request["workspace"], request["limit_s"])
+                    threading.Thread(target=self._work, args=(context, request), daemon=True).start()
+                    self._running[id] = context, []
                 except (OSError, RuntimeError) as error:
                     self._ledger.finish(id, failed(f"The call did not start: {error}."))
         self._report(id, answer)
@@ -68,8 +68,8 @@ class Calls:
                 return
         answer(result)
 
-    def _work(self, job: Job, request: dict[str, Any]) -> None:
-        result = _perform(job, request["name"], request["arguments"], self.has_screen)
+    def _work(self, context: Context, request: dict[str, Any]) -> None:
+        result = _perform(context, request["name"], request["arguments"], self.has_screen)
         with self._lock:
             self._ledger.finish(request["call"], result)
             self._finished_at = time.monotonic()
@@ -78,22 +78,22 @@ class Calls:
             answer(result)
 
 
-def _route(job: Job, name: str, arguments: dict[str, Any], has_screen: bool) -> Result:
+def _route(context: Context, name: str, arguments: dict[str, Any], has_screen: bool) -> Result:
     if has_screen:
         from . import desktop
 
         if hasattr(desktop.Desktop, name):
-            return desktop.perform(job, name, arguments)
+            return desktop.perform(context, name, arguments)
         if RUNNERS.get(name) is shell.run:
             desktop.offer()
     if name not in RUNNERS:
         raise Refusal(f"This machine cannot do {name}. The screen tools need the setting machine.desktop = true.")
-    return RUNNERS[name](job, **arguments)
+    return RUNNERS[name](context, **arguments)
 
 
-def _perform(job: Job, name: str, arguments: dict[str, Any], has_screen: bool) -> Result:
+def _perform(context: Context, name: str, arguments: dict[str, Any], has_screen: bool) -> Result:
     try:
-        return _route(job, name, arguments, has_screen)
+        return _route(context, name, arguments, has_screen)
     except Refusal as refusal:
         return failed(str(refusal))
     except OSError as error:

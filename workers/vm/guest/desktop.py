@@ -15,9 +15,9 @@ from contextlib import suppress
 from typing import Any
 
 from . import shell, x11
-from .job import Job, Refusal, Result, failed, ok, packed
 from .keyboard import Keyboard
 from .processes import Child, readable
+from .tool import Context, Refusal, Result, failed, ok, packed
 
 WIDTH = 1280
 HEIGHT = 800
@@ -51,20 +51,20 @@ class Desktop:
         self._keyboard = Keyboard(self._display)
         os.environ.update(DISPLAY=f":{number}", XAUTHORITY=authority)
 
-    def launch_app(self, job: Job, command: str) -> Result:
+    def launch_app(self, context: Context, command: str) -> Result:
         before = set(self._display.windows())
         began = time.monotonic()
-        app = shell.Command(job, command)
+        app = shell.Command(context, command)
         try:
             while not (new := [window for window in self._display.windows() if window not in before]):
                 code = app.child.process.returncode  # a launcher may exit with 0 and leave a child to open the window
-                if code or job.interrupted.is_set or time.monotonic() - began > WINDOW_S:
+                if code or context.interrupted.is_set or time.monotonic() - began > WINDOW_S:
                     break
                 if code is None:
                     app.follow(POLL_S)
                 else:
                     time.sleep(POLL_S)
-            if job.interrupted.is_set:
+            if context.interrupted.is_set:
                 app.child.end()
         finally:
             app.leave()
@@ -78,19 +78,19 @@ class Desktop:
         text = f"No new window appeared in {facts['seconds']:.0f} s. {state}\n{app.output.text()}".strip()
         return {**(failed(text) if code else ok(text)), "facts": {**facts, "exit_code": code}}
 
-    def screenshot(self, job: Job) -> Result:
+    def screenshot(self, context: Context) -> Result:
         _, width, height, _ = self._display.screen
         image = _png(width, height, self._display.pixels())
         picture = {"mime": "image/png", "data": packed(image)}
         facts = {"width": width, "height": height}
         return ok(f"The screen, {width}x{height}.", picture=picture, facts={**facts, "bytes": len(image)})
 
-    def move(self, job: Job, x: int, y: int) -> Result:
+    def move(self, context: Context, x: int, y: int) -> Result:
         self._point(x, y)
         self._keyboard.settle()
         return ok(f"Moved the pointer to {x}, {y}.")
 
-    def click(self, job: Job, x: int, y: int, button: str = "left", count: int = 1) -> Result:
+    def click(self, context: Context, x: int, y: int, button: str = "left", count: int = 1) -> Result:
         if not 1 <= count <= MAX_CLICKS:
             raise Refusal(f"count must be 1 to {MAX_CLICKS}.")
         self._point(x, y)
@@ -100,7 +100,7 @@ class Desktop:
         return ok(f"Clicked at {x}, {y}.")
 
     def scroll(
-        self, job: Job, direction: str = "down", amount: int = 3, x: int | None = None, y: int | None = None
+        self, context: Context, direction: str = "down", amount: int = 3, x: int | None = None, y: int | None = None
     ) -> Result:
         if not 1 <= amount <= MAX_NOTCHES or (x is None) != (y is None):
             raise Refusal(f"amount must be 1 to {MAX_NOTCHES}, and x and y go together.")
@@ -109,14 +109,14 @@ class Desktop:
         self._push(_WHEEL[direction], amount)
         return ok(f"Scrolled {direction} by {amount}.")
 
-    def key(self, job: Job, keys: str) -> Result:
+    def key(self, context: Context, keys: str) -> Result:
         heard = self._ensure_focus()
         self._keyboard.press(keys)
         return ok(f"Pressed {keys[:200]}.") if heard else failed(_UNHEARD)
 
-    def type(self, job: Job, text: str) -> Result:
+    def type(self, context: Context, text: str) -> Result:
         heard = self._ensure_focus()
-        self._keyboard.type(job, text)
+        self._keyboard.type(context, text)
         return ok(f"Typed {len(text)} characters.") if heard else failed(_UNHEARD)
 
     def _ensure_focus(self) -> bool:
@@ -139,11 +139,11 @@ class Desktop:
         self._keyboard.settle()
 
 
-def perform(job: Job, name: str, arguments: dict[str, Any]) -> Result:
+def perform(context: Context, name: str, arguments: dict[str, Any]) -> Result:
     with _lock:
         desktop = _running()
         try:
-            result: Result = getattr(desktop, name)(job, **arguments)
+            result: Result = getattr(desktop, name)(context, **arguments)
         except (ConnectionError, socket.timeout) as error:  # noqa: UP041 - not yet a TimeoutError in Python 3.9
             desktop.server.end()
             raise Refusal(f"The desktop failed ({error}). The next call gets a new, empty one.") from None

@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from typing import BinaryIO
 
-from .job import Job, Refusal, Result, ok, packed, tool
+from .tool import Context, Refusal, Result, ok, packed, tool
 
 MAX_READ_CHARACTERS = 50_000  # in one result
 MAX_FILE_BYTES = 16 * 1024 * 1024  # to edit, or to read without naming lines
@@ -30,10 +30,10 @@ _MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 @tool
-def read_file(job: Job, path: str, offset: int | None = None, limit: int | None = None) -> Result:
+def read_file(context: Context, path: str, offset: int | None = None, limit: int | None = None) -> Result:
     if (offset or 0) < 0 or (limit or 0) < 0:
         raise Refusal("offset is a line number counted from 1, and limit a number of lines. Neither can be negative.")
-    with _open(locate(job.workspace, path), path) as file:
+    with _open(locate(context.workspace, path), path) as file:
         size, start = os.fstat(file.fileno()).st_size, file.read(SNIFF_BYTES)
         facts = {"bytes": size}
         file.seek(0)
@@ -44,16 +44,16 @@ def read_file(job: Job, path: str, offset: int | None = None, limit: int | None 
         encoding = _encoding(start, path)
         if size > MAX_FILE_BYTES and not (offset or limit):
             raise Refusal(f"{path} is too large to read whole ({size} bytes). Give offset and limit, or use run.")
-        return ok(_lines(job, io.TextIOWrapper(file, encoding, "replace"), offset or 1, limit), facts=facts)
+        return ok(_lines(context, io.TextIOWrapper(file, encoding, "replace"), offset or 1, limit), facts=facts)
 
 
 @tool
-def write_file(job: Job, path: str, content: str) -> Result:
-    target = locate(job.workspace, path)
+def write_file(context: Context, path: str, content: str) -> Result:
+    target = locate(context.workspace, path)
     data = content.encode()
     if path.endswith("/"):
         raise Refusal(f"{path} names a folder. Give the path of a file.")
-    job.check_workspace()
+    context.check_workspace()
     old = None
     with suppress(FileNotFoundError), _open(target, path) as file:
         old = file.read(4 * MAX_DIFF_CHARACTERS + 1).decode("utf-8", "replace")
@@ -62,11 +62,11 @@ def write_file(job: Job, path: str, content: str) -> Result:
 
 
 @tool
-def edit_file(job: Job, path: str, old: str, new: str) -> Result:
+def edit_file(context: Context, path: str, old: str, new: str) -> Result:
     """Every byte outside the match stays as it is: encoding, mark and line endings included."""
     if not old:
         raise Refusal("old is empty. Give the text to replace, or use write_file.")
-    target = locate(job.workspace, path)
+    target = locate(context.workspace, path)
     with _open(target, path) as file:
         data = _whole(file, path, MAX_FILE_BYTES, "Change it with run.")
     encoding = _encoding(data[:SNIFF_BYTES], path)
@@ -125,13 +125,13 @@ def _encoding(start: bytes, path: str) -> str:
     return "cp1252" if mangled else encoding
 
 
-def _lines(job: Job, file: io.TextIOWrapper, first: int, limit: int | None) -> str:
-    deadline = time.monotonic() + job.limit_s
+def _lines(context: Context, file: io.TextIOWrapper, first: int, limit: int | None) -> str:
+    deadline = time.monotonic() + context.limit_s
     number = 1
     room = MAX_READ_CHARACTERS
     shown = []
     while piece := file.readline(MAX_READ_CHARACTERS):
-        if job.interrupted.is_set or time.monotonic() > deadline:
+        if context.interrupted.is_set or time.monotonic() > deadline:
             raise Refusal(f"The read was stopped at line {number}.")
         if number >= first:
             if len(piece) > room or (limit and number >= first + limit):

@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 
 from . import processes
-from .job import Job, Refusal
+from .tool import Context, Refusal
 from .x11 import KEY_PRESS, KEY_RELEASE, Display
 
 MAX_CHARACTERS = 50_000
@@ -46,14 +46,14 @@ class Keyboard:
         # Keycode 8 means "no key" to some toolkits.
         self._spare = {keycode: 0 for keycode, keysyms in layout.items() if keycode > 8 and not any(keysyms)}
 
-    def type(self, job: Job, text: str) -> None:
+    def type(self, context: Context, text: str) -> None:
         if len(text) > MAX_CHARACTERS:
             raise Refusal(f"The text is over {MAX_CHARACTERS} characters. Type it in parts, or use write_file.")
         keysyms = [_keysym_of(character) for character in re.sub("\r\n?", "\n", text)]
-        deadline = time.monotonic() + job.limit_s
+        deadline = time.monotonic() + context.limit_s
         done = 0
         while done < len(keysyms):
-            if job.interrupted.is_set or time.monotonic() > deadline:
+            if context.interrupted.is_set or time.monotonic() > deadline:
                 raise Refusal(f"Typing was stopped after {done} of {len(keysyms)} characters.")
             burst = self._bind(keysyms[done : done + BURST])
             for keysym in burst:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from .job import Flag
+from .tool import Flag
 
 GRACE_S = 0.5  # between SIGTERM and SIGKILL
 _PR_SET_NAME = 15

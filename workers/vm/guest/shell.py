@@ -9,8 +9,8 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from .job import Job, Refusal, Result, packed, tool
 from .processes import Child, readable
+from .tool import Context, Refusal, Result, packed, tool
 
 SHOWN_BYTES = 15_000  # of each end of the output, for the model
 KEPT_BYTES = 2 * 1024 * 1024  # of each end, for the blob
@@ -49,16 +49,16 @@ class Output:
 class Command:
     """A running shell, with its stdout and stderr on one pipe."""
 
-    def __init__(self, job: Job, command: str) -> None:
+    def __init__(self, context: Context, command: str) -> None:
         if "\0" in command:
             raise Refusal("The command holds a NUL character, which no shell accepts. Write it as printf '\\0'.")
-        job.check_workspace()
+        context.check_workspace()
         self.output = Output()
-        self._job = job
+        self._context = context
         self._open = True
         self._pipe, sink = os.pipe()
         try:
-            self.child = _start(command.encode(), job.workspace, sink)
+            self.child = _start(command.encode(), context.workspace, sink)
         except OSError:
             os.close(self._pipe)
             raise
@@ -67,7 +67,7 @@ class Command:
 
     def follow(self, timeout_s: float) -> None:
         """Collect output until the shell exits, the call is interrupted or the time is up."""
-        self._collect([self.child.exited, self._job.interrupted], timeout_s)
+        self._collect([self.child.exited, self._context.interrupted], timeout_s)
 
     def leave(self) -> None:
         """Stop listening. What goes on in the background may write on, and must neither block nor get SIGPIPE."""
@@ -89,11 +89,11 @@ class Command:
 
 
 @tool
-def run(job: Job, command: str, timeout_s: float | None = None) -> Result:
-    """The vm worker has turned `timeout_s` into the job's limit."""
+def run(context: Context, command: str, timeout_s: float | None = None) -> Result:
+    """The vm worker has turned `timeout_s` into the context's limit."""
     began = time.monotonic()
-    running = Command(job, command)
-    running.follow(job.limit_s)
+    running = Command(context, command)
+    running.follow(context.limit_s)
     if not (finished := running.child.exited.is_set):
         running.child.end()
     running.leave()
@@ -102,12 +102,12 @@ def run(job: Job, command: str, timeout_s: float | None = None) -> Result:
     if finished:
         status = "error" if code else "ok"
         ending = describe_exit(code) if code or not output.size else ""
-    elif job.interrupted.is_set:
+    elif context.interrupted.is_set:
         status = "cancelled"
         ending = "[cancelled: the command was killed before it finished]"
     else:
         status = "error"
-        ending = f"[timed out after {job.limit_s:g} s and was killed; timeout_s allows longer]"
+        ending = f"[timed out after {context.limit_s:g} s and was killed; timeout_s allows longer]"
     text = output.text()
     return {
         "status": status,

@@ -15,9 +15,9 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from . import wire
-from .job import packed
 from .processes import Child, readable
 from .shell import LINGER_S, SHELL
+from .tool import packed
 
 READ_BYTES = 16 * 1024
 REDIAL_S = 0.25

@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from .job import packed
+from .tool import packed
 
 Piece = dict[str, Any]  # path, kind, stamp; a link has target; a file has mode, mtime, offset, data and more
 

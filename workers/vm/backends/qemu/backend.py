@@ -22,7 +22,7 @@ from .....protocol.session.tools import TOOLS
 from ... import hints
 from ...connection import Connection
 from ...dispatch import Lost
-from ...guest.job import packed
+from ...guest.tool import packed
 from .. import environment
 from ..base import MachineDriver, Program, Spec
 from . import store

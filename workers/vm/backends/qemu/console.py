@@ -15,7 +15,7 @@ from typing import Any
 from .....protocol import locks
 from .....protocol.paths import new_key, socket_address
 from ...guest import wire
-from ...guest.job import packed
+from ...guest.tool import packed
 
 READ_BYTES = 4096
 

@@ -37,8 +37,8 @@ class Flag:
             os.close(fd)
 
 
-class Job:
-    """One call in progress."""
+class Context:
+    """What a call in progress has besides its arguments."""
 
     def __init__(self, workspace: str, limit_s: float) -> None:
         self.workspace = workspace
@@ -51,7 +51,7 @@ class Job:
 
 
 def tool(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Marks the runner of the tool of the same name. It is called with a Job and the call's arguments."""
+    """Marks the runner of the tool of the same name. It is called with a Context and the call's arguments."""
     RUNNERS[function.__name__] = function
     return function
 
