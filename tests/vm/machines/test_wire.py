@@ -161,7 +161,7 @@ def test_the_guest_has_a_runner_for_every_tool_of_a_machine_and_it_takes_the_too
     for name, tool in TOOLS.items():
         if tool.runner in functions:
             parameters = inspect.signature(functions[tool.runner][name]).parameters
-            assert tuple(one for one in parameters if one not in ("self", "job")) == tool.arguments.__struct_fields__
+            assert tuple(one for one in parameters if one not in ("self", "context")) == tool.arguments.__struct_fields__
     assert calls.RUNNERS.keys() <= TOOLS.keys()
 
 
