@@ -15,10 +15,10 @@ from ..protocol.client import Client, Cursor, Event, Perdure, Session, TurnFaile
 from ..protocol.client.api import TurnOptions
 from ..protocol.errors import PerdureError
 from ..protocol.paths import new_key
-from ..protocol.session.records import Question, Verdict
+from ..protocol.session.records import Question, Result, Verdict
 from ..protocol.session.tools import CHECK
-from ..protocol.text import printable
-from ..protocol.views.wording import clock_time, whole_call
+from ..protocol.text import one_line, printable
+from ..protocol.views.wording import brief, clock_time, whole_call
 from .common import emit_json, has_terminal, say
 
 ANSWERS: dict[str, Verdict] = {"y": "allow", "yes": "allow", "a": "allow_always", "always": "allow_always"}
@@ -34,6 +34,8 @@ class Follower:
         self._yes = yes
         self._as_json = as_json
         self._mid_line = False
+        self._has_printed = False  # the output of the running command
+        self._has_pending = False  # its unfinished line is on the screen
         self._is_watching = False  # turns that others began
         self._asking: Question | None = None  # on the terminal
 
@@ -94,14 +96,17 @@ class Follower:
                         self._say(f"Turn {end.turn} did not finish. {end.text}", dim=False)
                     end = event if event.result else end
                     self._show_event(event)
+                    self._has_printed = event.kind == "output" or (self._has_printed and event.kind != "result")
         finally:
             self._stop_asking()
+            self._erase_pending()
             self._end_line()
         return end
 
     def _show_event(self, event: Event) -> None:
         if event.kind in ("answer", "result"):
             self._stop_asking()
+        self._erase_pending()
         match event.kind:
             case "text" | "restart" if self._as_json:
                 pass
@@ -111,6 +116,11 @@ class Follower:
                 self._mid_line = not event.text.endswith("\n")
             case "restart":
                 self._say(event.text)
+            case "output":
+                self._show_output(event)
+            case "result" if event.text and self._has_printed and isinstance(event.record, Result):
+                last_line = event.record.text.rstrip().rpartition("\n")[2]
+                self._say(f"  {event.record.status}: {brief(last_line)}")
             case "reply":
                 self._end_line()
             case "resume" if self._mid_line and sys.stdout.isatty():
@@ -120,6 +130,21 @@ class Follower:
             case kind:
                 if event.text:
                     self._say(_MARKS.get(kind, "") + event.text, break_line=sys.stdout.isatty())
+
+    def _show_output(self, event: Event) -> None:
+        """An unfinished line is shown only where it can be drawn again."""
+        if event.text:
+            self._say("\n".join(f"  | {line}" for line in event.text.removesuffix("\n").split("\n")))
+        if event.pending and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            self._end_line()
+            self._has_pending = True
+            # With wrapping off, so that it takes one row however long it is.
+            print(f"\x1b[?7l  | {one_line(event.pending)}\x1b[?7h", end="", file=sys.stderr, flush=True)
+
+    def _erase_pending(self) -> None:
+        if self._has_pending:
+            self._has_pending = False
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
     def _deny(self, question: Question) -> bool:
         self._say(f"Denied {question.about.name}, as there is no terminal to ask. --yes allows every call.")

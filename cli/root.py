@@ -29,7 +29,8 @@ COMMANDS = {
         "web": ("web", "Print a link that logs in to the console."),
     },
     "See and manage its work": {
-        "sessions": ("sessions", "List, read, check, fork, rewind and delete sessions."),
+        "sessions": ("sessions", "List, read, diff, undo, fork, rewind and delete sessions."),
+        "job": ("job", "List, read and stop background jobs."),
         "usage": ("usage", "Tokens and cost by session, model or day."),
         "memory": ("memory", "Search sessions and manage facts."),
         "machine": ("machine", "Build, inspect and stop machines."),

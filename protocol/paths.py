@@ -58,6 +58,8 @@ class Home:
         self.spent = self.sessions / ".spent"
         self.memory = root / "memory"
         self.machines = root / "machines"
+        self.jobs = self.machines / "jobs"
+        self.running_jobs = self.jobs / ".running"
         self.logs = root / "logs"
         self.run = root / "run"
 

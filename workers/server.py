@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import Any
 
 from ..protocol.errors import PerdureError, Problem
@@ -33,6 +34,11 @@ class Caller:
         pause_s = 0.002
         while not self.offer(message, final=final):
             await asyncio.sleep(pause_s := min(2 * pause_s, MAX_PAUSE_S))
+
+    def hint(self, message: Message) -> None:
+        """An answer that the caller can do without, from any task. It is dropped if the caller is behind or gone."""
+        with suppress(asyncio.CancelledError):
+            self.offer(message)
 
     def offer(self, message: Message, *, final: bool = False) -> bool:
         try:

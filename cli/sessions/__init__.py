@@ -4,8 +4,9 @@ import click
 
 from .change import compact, delete, fork, prune, rewind
 from .read import export, list_, report, show, verify
+from .workspace import diff, move, undo
 
 
-@click.group(commands=[list_, show, report, verify, export, compact, fork, rewind, delete, prune])
+@click.group(commands=[list_, show, report, verify, export, diff, undo, compact, fork, rewind, move, delete, prune])
 def sessions() -> None:
     """List, read, check and change stored sessions."""

@@ -58,7 +58,7 @@ def fork(home: Home, session: str, target: str | None, to_turn: int | None, as_j
 @json_option
 @pass_home
 def rewind(home: Home, session: str, to_turn: int, expected_revision: str | None, as_json: bool) -> None:
-    """Take the later turns out of the conversation. Files and usage stay as they are."""
+    """Take the later turns out of the conversation. Usage stays, and so do files: see `undo`."""
     info = client_of(home).session(session, create=False).rewind(to_turn, expected_revision=expected_revision)
     _tell(info, as_json, f"Rewound {session} to turn {to_turn}. Its next turn is number {info.turns + 1}.")
 
@@ -69,7 +69,7 @@ def rewind(home: Home, session: str, to_turn: int, expected_revision: str | None
 @json_option
 @pass_home
 def delete(home: Home, ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
-    """Delete sessions for good. Their workspaces stay."""
+    """Delete sessions for good, with those that they delegated to. Their workspaces stay."""
     uids = {session: _uid(listing.open_log(home, session).state()) for session in ids}
     _confirm(f"Delete {', '.join(uids)} for good?", yes)
     perdure = client_of(home)

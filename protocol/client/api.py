@@ -14,10 +14,13 @@ from msgspec.structs import replace
 from ..errors import PerdureError, Problem
 from ..messages import loop as m
 from ..messages.events import Cursor
+from ..messages.jobs import Job, JobList, JobReport, ListJobs, LookAtJob
 from ..messages.memory import Hit, Hits, SearchMemory
+from ..messages.snapshots import Changes, DiffSession, UndoReport, UndoTurn
 from ..paths import Home, check_name, current_folder, new_key, new_session_id
-from ..session.records import Park, Question, Queued, User, Verdict
+from ..session.records import Park, Question, Queued, Undone, User, Verdict
 from ..settings import Approval
+from ..settings.environment import of_terminal
 from ..text import well_formed
 from ..views import listing, transcript
 from ..wire.control import Status
@@ -136,6 +139,10 @@ class AsyncPerdure:
         """Every turn that has not ended, with what it is doing or waiting for."""
         return (await self.request(m.Survey(), m.Activity)).turns
 
+    async def running_jobs(self) -> list[Job]:
+        """The background jobs of every session that have not ended."""
+        return (await self.request(ListJobs(), JobList, "vm")).jobs
+
     async def search(self, query: str, limit: int = 10) -> list[Hit]:
         """Find messages of any session, by keywords or by a question."""
         return (await self.request(SearchMemory(well_formed(query), limit), Hits, "memory")).hits
@@ -230,7 +237,7 @@ class AsyncSession:
         `Cursor()` is the session's beginning. `until` is "now", "idle" (no turn is open) or "ever". Without
         `on_question`, questions are left open.
         """
-        return self._events(m.Follow(self.id, until, cursor=after), on_question)
+        return self._events(m.Follow(self.id, until, cursor=after, output=True), on_question)
 
     async def steer(self, words: str, *, speaker: str | None = None, key: str | None = None) -> int:
         """Add to the running turn, and return its number. The model reads the words in its next round."""
@@ -283,13 +290,40 @@ class AsyncSession:
         request = m.RewindSession(self.id, new_key(), to_turn, expected_revision)
         return await self._perdure.request(request, m.SessionInfo)
 
+    async def diff(self, turn: int | None = None) -> Changes:
+        """What one turn changed in the workspace, or all that were not undone."""
+        _check_types(int | None, turn=turn)
+        return await self._perdure.request(DiffSession(self.id, turn), Changes)
+
+    async def undo(self, turn: int | None = None, *, key: str | None = None) -> Undone:
+        """Take back what the last turn with changes did to the workspace, or what that turn did.
+
+        A file that has been changed since stays as it is. A repeat with the same `key` undoes nothing more.
+        """
+        _check_types(int | None, turn=turn)
+        return (await self._perdure.request(UndoTurn(self.id, key or new_key(), turn), UndoReport)).undone
+
+    async def jobs(self) -> list[Job]:
+        """Its background jobs and those of its children, oldest first."""
+        return (await self._perdure.request(ListJobs(await self._owner_uid()), JobList, "vm")).jobs
+
+    async def job(self, number: int, *, stop: bool = False) -> JobReport:
+        """A job's state and the end of its output. With `stop`, it is killed first."""
+        _check_types(int, number=number)
+        return await self._perdure.request(LookAtJob(await self._owner_uid(), number, stop), JobReport, "vm")
+
+    async def move(self, workspace: str | os.PathLike[str]) -> m.SessionInfo:
+        """Work in another folder from now on. No file is moved."""
+        folder = str(Path(workspace).expanduser().resolve())
+        return await self._perdure.request(m.Configure(self.id, new_key(), workspace=folder), m.SessionInfo)
+
     async def fork(self, id: str | None = None, *, to_turn: int | None = None) -> "AsyncSession":
         """Copy the conversation into a new session, which shares this one's workspace."""
         request = m.ForkSession(self.id, new_key(), id or new_session_id(), to_turn)
         return AsyncSession(self._perdure, (await self._perdure.request(request, m.SessionInfo)).session)
 
     async def delete(self) -> None:
-        """For good. The workspace stays."""
+        """For good, with its children and its jobs. The workspace stays."""
         await self._perdure.request(m.DeleteSession(self.id, (await self.info()).uid), Ok)
 
     async def _turn(self, prompt: str, options: PromptOptions) -> m.Turn:
@@ -300,7 +334,14 @@ class AsyncSession:
             m.check_command(check)
         terms = await self._perdure.start()
         turn = m.Turn(self.id, key, content, pictures, speaker, options.get("expected_revision"), *terms)
+        stack = self._perdure.stack
+        environment = of_terminal(stack.environ, stack.settings.machine.env)
+        turn = replace(turn, output=True, environment={name: well_formed(text) for name, text in environment.items()})
         return replace(turn, queue=bool(options.get("queue")), check=well_formed(check or ""))
+
+    async def _owner_uid(self) -> str:
+        home = self._perdure.home
+        return await self._perdure._wire.run_blocking(lambda: listing.owner_uid(home, self.id))
 
     async def _events(self, request: Message, on_question: OnQuestion | None) -> AsyncGenerator[Event, None]:
         async with aclosing(self._perdure.answers(request)) as answers:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..errors import PerdureError, Problem
-from ..messages.events import Cursor, Ended, Logged, Meter, Said, Shown
+from ..messages.events import Cursor, Ended, Logged, Meter, Printed, Said, Shown
 from ..session import records as r
 from ..session.usage import Totals
 from ..views.wording import describe
@@ -48,18 +48,19 @@ class TurnFailed(PerdureError):
 
 class Event(Struct, frozen=True):
     """`kind` is "text" or "thought" for more of the model's words, "restart" or "thought_restart" where a retry did
-    not repeat those of its reply so far, and otherwise the kind of a record that is on disk, such as "user",
-    "question", "dispatch", "result", "park" or "end".
+    not repeat those of its reply so far, "output" for more lines of a running command, and otherwise the kind of a
+    record that is on disk, such as "user", "question", "dispatch", "result", "park" or "end".
     """
 
     kind: str
     turn: int
-    text: str  # the model's words; for any other kind, a sentence for a person, or ""
+    text: str  # the model's words, or a command's lines; for any other kind, a sentence for a person, or ""
     cursor: Cursor  # give it to `follow` to go on after this event
     record: r.AnyRecord | None = None
     call: r.Call | None = None  # that the record is about
     meter: Meter | None = None  # usage and the context's fill, with a record that changed them
     result: TurnResult | None = None  # with "end"
+    pending: str = ""  # with "output": the line that is unfinished, in place of the last one
 
 
 def events_of(answer: Message) -> Iterator[Event]:
@@ -70,6 +71,8 @@ def events_of(answer: Message) -> Iterator[Event]:
             yield Event("thought_restart", answer.turn, "", replace(answer.cursor, thought=Shown()))
         if answer.text:
             yield Event(answer.lane, answer.turn, answer.text, answer.cursor)
+    elif isinstance(answer, Printed):
+        yield Event("output", answer.turn, answer.text, answer.cursor, call=answer.call, pending=answer.pending)
     elif isinstance(answer, Logged):
         record = answer.record
         kind = str(record.__struct_config__.tag)

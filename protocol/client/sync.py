@@ -117,6 +117,7 @@ class Perdure:
     sessions = _blocking(AsyncPerdure.sessions)
     status = _blocking(AsyncPerdure.status)
     open_turns = _blocking(AsyncPerdure.open_turns)
+    running_jobs = _blocking(AsyncPerdure.running_jobs)
     search = _blocking(AsyncPerdure.search)
     answers = _iterating(AsyncPerdure.answers)
 
@@ -163,6 +164,11 @@ class Session:
     configure = _blocking(AsyncSession.configure)
     compact = _blocking(AsyncSession.compact)
     rewind = _blocking(AsyncSession.rewind)
+    diff = _blocking(AsyncSession.diff)
+    undo = _blocking(AsyncSession.undo)
+    jobs = _blocking(AsyncSession.jobs)
+    job = _blocking(AsyncSession.job)
+    move = _blocking(AsyncSession.move)
     delete = _blocking(AsyncSession.delete)
 
     def fork(self, id: str | None = None, *, to_turn: int | None = None) -> "Session":

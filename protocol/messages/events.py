@@ -9,6 +9,7 @@ from ..session.usage import Totals
 from ..wire.frames import Message
 
 Lane = Literal["text", "thought"]
+LANES: tuple[Lane, ...] = ("thought", "text")
 
 
 class Shown(Struct, frozen=True, array_like=True):
@@ -24,6 +25,7 @@ class Cursor(Struct, frozen=True, array_like=True):
     seq: int = 0
     text: Shown = Shown()
     thought: Shown = Shown()
+    lines: int = 0  # of the running command's output
 
 
 class Meter(Struct, frozen=True):
@@ -44,6 +46,17 @@ class Said(Event, frozen=True):
     text: str
     lane: Lane = "text"
     anew: bool = False  # a retry did not repeat what was shown: give a one-line notice and start a new message
+
+
+class Printed(Event, frozen=True):
+    """More of a running command's output, for a follower that asked for it. The `result` record has the last word."""
+
+    turn: int
+    reply: int
+    index: int
+    call: Call
+    text: str  # finished lines, to add to those so far
+    pending: str = ""  # the unfinished one, in place of the last that was sent
 
 
 class Logged(Event, frozen=True):

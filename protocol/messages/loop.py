@@ -101,12 +101,14 @@ class Configure(Message, frozen=True):
     model: str | None = None
     approval: Approval | None = None
     servers: dict[str, Server] | None = None  # the session's own MCP servers; {} stops them
+    workspace: str | None = None  # for a session whose folder has moved
 
 
 class Following(Message, frozen=True, kw_only=True):
     """A request that is answered with events. Sent again, it goes on after the last one that arrived."""
 
     cursor: Cursor | None = None
+    output: bool = False  # whether `Printed` is among them
 
     def after(self, answer: Message) -> Self:
         return replace(self, cursor=answer.cursor) if isinstance(answer, Event) else self
@@ -223,7 +225,7 @@ class RewindSession(Message, frozen=True):
 
 
 class DeleteSession(Message, frozen=True):
-    """Delete the session if it still has this `uid`, since its name may have been used again. -> Ok"""
+    """Delete the session and its children, if it still has this `uid`: its name may have been used again. -> Ok"""
 
     session: str
     uid: str
@@ -249,8 +251,8 @@ class OpenTurn(Struct, frozen=True):
     session: str
     turn: int
     since: float
-    # "model", "tool <name>", "permission", "retry" or "resume"; "budget" while other requests hold what is left of
-    # the day's, and "place" while `limits.max_turns` others run
+    # "model", "tool <name>", "snapshot", "permission", "retry" or "resume"; "budget" while other requests hold the rest
+    # of a budget, and "place" while `limits.max_turns` others run
     doing: str
     waiting: Park | None = None
     queued: int = 0  # prompts behind it

@@ -38,9 +38,9 @@ class Prepared(Message, frozen=True):
 
 
 class Execute(Message, frozen=True):
-    """Run the call unless it has been started, and wait for it. -> Outcome, "unknown" in any other epoch
+    """Run the call unless it has been started, and wait for it. -> Output as it comes, then Outcome
 
-    Abandoning this request does not stop the call.
+    In any other epoch, the outcome is "unknown". Abandoning this request does not stop the call.
     """
 
     owner: Owner
@@ -68,7 +68,7 @@ class Release(Message, frozen=True):
 
 
 class Retire(Message, frozen=True):
-    """A hint: the session was deleted, so its machine and its MCP servers can go. -> Ok"""
+    """A hint: the session was deleted, so its machine, jobs, snapshots and MCP servers can go. -> Ok"""
 
     owner: Owner
 

@@ -31,7 +31,7 @@ from .state import (
     State,
     Turn,
 )
-from .tools import CHECK
+from .tools import CHECK, is_read
 from .usage import Totals, estimate_tokens
 
 TITLE_CHARACTERS = 80
@@ -64,9 +64,12 @@ def apply(state: State, entry: r.Entry) -> None:
         _spend_on_day(state, request, cost)
     if turn and turn.lost_prompt and isinstance(entry, r.Request | r.Reply | r.CallRecord):
         _count_as_begun(state, turn)
+    surroundings = state.history.surroundings
     if turn:
         _advance_turn(state, turn, entry)
     _advance_session(state, entry)
+    if state.history.surroundings != surroundings:
+        _set_tools(state, state.tools)
 
 
 def active(entries: Iterable[r.Entry]) -> list[r.AnyRecord]:
@@ -91,6 +94,10 @@ def _advance_session(state: State, record: r.AnyRecord) -> None:
         case r.User():
             state.history.add(record)
             state.title = state.title or title_of(record.content)
+            state.environment = record.environment or state.environment
+        case r.Briefing():
+            state.history.brief(record)
+            state.notices = record.notices
         case r.Request():
             state.request = record
             _learn(state, record.quirks)
@@ -119,7 +126,12 @@ def _advance_session(state: State, record: r.AnyRecord) -> None:
             state.inbox.append(record)
         case r.Withdrawn():
             _leave_inbox(state, record.queued, record.seq)
-        case r.Steer() | r.Partial() | r.Question() | r.Answer() | r.Dispatch() | r.Notice():
+        case r.Undo():
+            state.undo = record
+        case r.Undone():
+            state.undo = None
+            state.history.tell_of(record, state.turns)
+        case r.Steer() | r.Partial() | r.Question() | r.Answer() | r.Dispatch() | r.Notice() | r.Snapshot():
             pass
         case r.Park() | r.Wake() | r.Cancel() | r.Resume() | r.Pardon() | r.End() | r.Checkpoint():
             pass
@@ -169,10 +181,16 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
         case r.Park():
             turn.parked = record
             turn.strikes = 0
+            if record.job and turn.open_calls:
+                turn.open_calls[0].has_waited = True
         case r.Wake():
             _wake(turn, record)
         case r.Pardon():
             turn.strikes = 0
+        case r.Snapshot():
+            turn.snapshot = None if record.closes else record
+        case r.Briefing() | r.Undo() | r.Undone():
+            pass
         case r.User() | r.Queued() | r.Withdrawn() | r.Start() | r.Change() | r.Rewind() | r.Checkpoint():
             pass
         case _:
@@ -231,13 +249,20 @@ def _advance_call(
             call.dispatch = record
             turn.backend = turn.backend or record.backend
             turn.screen = turn.screen or record.screen
+            state.backend = record.backend or state.backend
+            if record.backend and not is_read(call.call, state.tools):  # a read's result is the file's text alone
+                call.is_on_new_machine = state.epoch not in ("", record.epoch)
+                state.epoch = record.epoch
             name = CHECK if turn.check else call.call.name
             turn.calls[name] = turn.calls.get(name, 0) + 1
         case r.Result():
             turn.open_calls.remove(call)
             if turn.strikes <= MAX_STRIKES:  # past that, a result only closes a call that was given up
                 turn.strikes = 0
-            if turn.parked and turn.parked.awaits == "time":  # polling with waits between is no loop
+            if record.status == "unknown" and call.dispatch and call.dispatch.backend:  # which says that it is gone
+                state.epoch = ""
+            turn.has_job = turn.has_job or "job" in record.facts
+            if call.has_waited or (turn.parked and turn.parked.awaits == "time"):  # polling with waits is no loop
                 turn.doings = []
                 turn.echoes = []
             if turn.check:
@@ -267,6 +292,7 @@ def _open_turn(state: State, first: r.AnyRecord) -> None:
     if before := state.turn:
         _read_steers(state, before)
     state.turns = first.turn
+    state.undo = None  # if damage took its end
     if isinstance(first, r.User):
         _leave_inbox(state, first.queued, first.seq)
         problem = before.end.problem if before and before.end else None
@@ -376,12 +402,13 @@ def _change(state: State, change: r.Change) -> None:
         _set_tools(state, change.tools)
     if change.servers is not None:
         state.servers = change.servers
+    if change.workspace and state.start:
+        state.start = msgspec.structs.replace(state.start, workspace=change.workspace)
 
 
 def _set_tools(state: State, tools: list[r.Tool]) -> None:
     state.tools = tools
-    system = state.start.system if state.start else ""
-    state.baseline_tokens = estimate_tokens(system) + len(msgspec.json.encode(tools)) // 4
+    state.baseline_tokens = estimate_tokens(state.system) + len(msgspec.json.encode(tools)) // 4
 
 
 def _rewind(state: State, rewind: r.Rewind) -> None:

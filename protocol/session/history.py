@@ -6,7 +6,7 @@ from hashlib import blake2b
 
 from msgspec import Struct
 
-from .records import Check, Image, Reply, Result, Steer, Summary, Task, User
+from .records import Briefing, Check, Image, Reply, Result, Steer, Summary, Task, Undone, User
 from .usage import estimate_tokens
 
 MESSAGE_TOKENS = 8  # a message's own framing
@@ -15,6 +15,9 @@ IMAGE_TOKENS = 1500
 MAX_PICTURED = 6
 KEPT_PICTURED = 3
 MAX_SHOWN_IMAGES = 20
+MAX_STAMPS = 500
+NEWS = "[A note from Perdure, not from the user. Since your last turn:]"
+UNDONE = "[A note from Perdure: the user undid the changes of an earlier turn. These files are as before it: {files}.]"
 WITHDRAWN = "[A request was refused and is left out here. Calls were made for it, and may have changed the workspace.]"
 
 
@@ -42,6 +45,11 @@ class History(Struct, omit_defaults=True):
     count: int = 0
     last: int = 0
     digest: str = ""
+    # What the model knows besides its messages. It is kept here, so that a rewind takes it back too.
+    topics: dict[str, str] = {}  # of its briefings
+    surroundings: str = ""  # the topics as they stand in the system prompt; notes have told it of later changes
+    stamps: dict[str, str] = {}  # of the files that it last read or wrote, by real path
+    job_lines: dict[str, int] = {}  # how much of each job's output it has seen
 
     def add(self, message: User | Steer | Reply) -> None:
         tokens = self._count(message)
@@ -54,8 +62,32 @@ class History(Struct, omit_defaults=True):
         self.exchanges.append(Exchange(nudge, tokens_of(nudge)))
         self.tokens += self.exchanges[-1].tokens
 
+    def brief(self, briefing: Briefing) -> None:
+        is_first = not self.topics
+        self.topics = {topic: text for topic, text in (self.topics | briefing.topics).items() if text}
+        if is_first:
+            self._restate()
+        elif briefing.topics:
+            news = (text or f"What you were told of {name} no longer holds." for name, text in briefing.topics.items())
+            note = Steer(seq=briefing.seq, time=briefing.time, turn=briefing.turn, content="\n\n".join([NEWS, *news]))
+            self.add_nudge(note)
+            if len(self.exchanges) > 1 and self.exchanges[-2].message.turn == briefing.turn:
+                self.exchanges.insert(-1, self.exchanges.pop())  # no request has had the prompt yet, so it can move
+
+    def tell_of(self, undone: Undone, last_turn: int) -> None:
+        if undone.restored:
+            words = UNDONE.format(files=", ".join(undone.restored))
+            self.add_nudge(Steer(seq=undone.seq, time=undone.time, turn=last_turn, content=words))
+
     def add_result(self, result: Result) -> None:
         tokens = self._count(result)
+        for path, stamp in result.stamps.items():
+            self.stamps.pop(path, None)
+            self.stamps[path] = stamp
+            if len(self.stamps) > MAX_STAMPS:
+                del self.stamps[next(iter(self.stamps))]
+        if "job" in result.facts:
+            self.job_lines[str(result.facts["job"])] = result.facts.get("lines", 0)
         if result.plan is not None:
             self.plan = result.plan
         if not self.exchanges or self.exchanges[-1].message.seq != result.reply:
@@ -101,6 +133,10 @@ class History(Struct, omit_defaults=True):
     def _keep(self, exchanges: list[Exchange]) -> None:
         self.exchanges = exchanges
         self.tokens = estimate_tokens(self.summary) + sum(exchange.tokens for exchange in exchanges)
+        self._restate()  # since a note may have gone
+
+    def _restate(self) -> None:
+        self.surroundings = "\n\n".join(self.topics.values())
 
     def _count(self, message: User | Steer | Reply | Result) -> int:
         form = "\0".join(_model_facing(message))

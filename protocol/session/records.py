@@ -19,7 +19,7 @@ Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
 Remedy = Literal[
     "retry", "refresh", "drop_images", "compact", "shorten", "fall_back", "wait", "wait_for_key", "give_up", "none"
 ]
-Awaited = Literal["time", "permission", "model", "key", "child"]
+Awaited = Literal["time", "permission", "model", "key", "child", "job"]
 Rejected = Literal["prompt", "images", "reasoning"]
 
 
@@ -31,6 +31,7 @@ class Tool(Value, frozen=True):
     name: str
     description: str
     parameters: dict[str, Any]  # a JSON Schema
+    read_only: bool = False  # as its MCP server says
 
 
 class Call(Value, frozen=True):
@@ -71,7 +72,7 @@ class Parent(Value, frozen=True):
 
 
 class Allowance(Value, frozen=True):
-    """What was left of a parent's budget when it delegated."""
+    """What a session may spend, its children included."""
 
     tokens: int | None = None
     usd: float | None = None
@@ -93,6 +94,13 @@ class Quirk(Value, frozen=True):
     name: str
 
 
+class Span(Value, frozen=True):
+    """A stretch of a turn in which it may have changed the workspace, as the ids of two snapshots."""
+
+    before: str
+    after: str
+
+
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
     seq: int = 0  # counts from 1 through all segments
     time: float = 0.0  # seconds since 1970
@@ -112,7 +120,7 @@ class Start(Record, frozen=True, kw_only=True):
     chat: str = ""  # the id that an HTTP client knows this conversation by
     source: str = ""  # "fork:<session>" or "import:<name>"
     parent: Parent | None = None
-    notices: list[str] = []  # what was left out of the baseline; the user is told in the first turn
+    notices: list[str] = []  # of format 1: what was left out of the baseline
 
 
 class Change(Record, frozen=True, kw_only=True):
@@ -123,6 +131,17 @@ class Change(Record, frozen=True, kw_only=True):
     approval: Approval | None = None
     tools: list[Tool] | None = None
     servers: bool | None = None  # whether the vm worker keeps MCP servers for this session
+    workspace: str | None = None
+
+
+class Briefing(Record, frozen=True, kw_only=True):
+    """What the model is told of its surroundings, as far as that has changed since the last turn.
+
+    The first goes into the system prompt. A later one is a note before the turn's prompt, so the prefix stays.
+    """
+
+    topics: dict[str, str] = {}  # each with its paragraph, or with "" if that no longer holds
+    notices: list[str] = []  # all that stand, so that the user is told each once
 
 
 class Notice(Record, frozen=True, kw_only=True):
@@ -142,13 +161,14 @@ class User(Record, frozen=True, kw_only=True):
     run: str = ""
     approval: Approval | None = None  # the client's own; the stricter of it and the stack's holds
     backend: Backend | None = None  # likewise
-    allowance: Allowance | None = None
+    allowance: Allowance | None = None  # in place of the settings' limits for a session
     models: list[Choice] = []  # the turn's model, then its fallbacks
     unattended: bool = False  # nobody is expected to watch, so its questions stay open for days
     allow_all: bool = False  # whoever sent it has allowed every call in advance
     check: str = ""  # a command that must succeed before the turn is done
     queued: int = 0  # the `seq` of the record that held it in the inbox
     files: list[Attachment] = []
+    environment: dict[str, str] = {}  # for commands from here on, if the terminal that asked has another
 
 
 class Queued(Record, frozen=True, kw_only=True):
@@ -279,9 +299,37 @@ class Result(CallRecord, frozen=True, kw_only=True):
     images: list[Image] = []
     blob: str = ""  # more of the output than `text` holds
     diff: Diff | None = None
-    facts: dict[str, Any] = {}  # exit_code, seconds, path, bytes, width, height, session
+    facts: dict[str, Any] = {}  # exit_code, seconds, path, bytes, width, height, session, job, lines
     plan: list[Task] | None = None  # the whole plan, if this call changed it
     spent: Totals | None = None  # by a child session
+    stamps: dict[str, str] = {}  # of each file as the model now knows it, by its real path
+
+
+class Snapshot(Record, frozen=True, kw_only=True):
+    """The workspace before the turn changes it, or if it `closes` that span, afterwards."""
+
+    closes: bool = False
+    id: str = ""
+    problem: str = ""  # why there is none
+
+
+class Undo(Record, frozen=True, kw_only=True):
+    """Synced before a turn's changes are taken back. Until `undone` follows, the session is busy with that."""
+
+    undoes: int  # the turn
+    spans: list[Span]
+    key: str = ""
+
+
+class Undone(Record, frozen=True, kw_only=True):
+    """What came of the latest `undo`. Each list names a bounded number of files, and then says how many more."""
+
+    undoes: int
+    restored: list[str] = []
+    kept: list[str] = []  # each with the reason
+    uncovered: list[str] = []  # likewise: what snapshots leave out
+    snapshot: str = ""  # that was taken first
+    problem: Problem | None = None
 
 
 class Park(Record, frozen=True, kw_only=True):
@@ -292,6 +340,8 @@ class Park(Record, frozen=True, kw_only=True):
     until: float = 0.0  # 0 for no end
     about: str = ""  # the call in question, or what the server said
     child: str = ""  # the session whose news ends the wait
+    others: list[str] = []  # more of those
+    job: int = 0  # whose end does
 
 
 class Wake(Record, frozen=True, kw_only=True):
@@ -343,7 +393,7 @@ class Checkpoint(Record, frozen=True, kw_only=True):
 AnyRecord = (
     Start | Change | Notice | User | Steer | Request | Reply | Partial | Miss | Summary | Question | Answer
     | Dispatch | Result | Cancel | Resume | Pardon | End | Rewind | Checkpoint | Queued | Withdrawn | Check | Park
-    | Wake
+    | Wake | Briefing | Snapshot | Undo | Undone
 )  # fmt: skip
 EndsWait = Wake | Answer | Result | Cancel | End
 

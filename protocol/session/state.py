@@ -19,16 +19,18 @@ from .records import (
     Reply,
     Request,
     Result,
+    Snapshot,
     Start,
     Steer,
     Tool,
+    Undo,
     User,
     Verdict,
 )
 from .usage import Totals
 
 # Raise it when a field here or in `History` changes, or the same records come to fold into another state.
-VERSION = 3
+VERSION = 4
 MAX_KEYS = 1000  # a key is recognised until this many newer ones follow it in its session
 MAX_CALL_IDS = 1000
 MAX_QUIRKS = 64
@@ -73,6 +75,8 @@ class OpenCall(Struct, omit_defaults=True):
     question: Question | None = None
     answer: Answer | None = None
     dispatch: Dispatch | None = None
+    is_on_new_machine: bool = False  # and the model has not been told that its last one is gone
+    has_waited: bool = False  # for a job
 
     @property
     def open_question(self) -> Question | None:
@@ -116,6 +120,8 @@ class Turn(Struct, omit_defaults=True):
     check: Check | None = None  # the latest, until the model replies again
     check_result: Result | None = None
     checks: int = 0  # since the model last made a call
+    snapshot: Snapshot | None = None  # that opened the span which it is in
+    has_job: bool = False  # it started one or looked at one, which may change the workspace at any time
 
     @property
     def caller(self) -> Reply | None:
@@ -198,13 +204,24 @@ class State(Struct, omit_defaults=True):
     inbox: list[Queued] = []  # oldest first
     days: dict[int, Totals] = {}  # like `day_usage`, for each of the days that were last spent on
 
+    environment: dict[str, str] = {}  # of the terminal that last asked
+    notices: list[str] = []  # of the latest briefing
+    epoch: str = ""  # of the machine that the model counts on
+    backend: Backend | None = None  # of the latest machine
+    undo: Undo | None = None  # that has not finished
+
+    @property
+    def system(self) -> str:
+        """The whole system prompt."""
+        return "\n\n".join(filter(None, (self.start.system if self.start else "", self.history.surroundings)))
+
     @property
     def open_turn(self) -> Turn | None:
         return self.turn if self.turn and self.turn.end is None else None
 
     @property
     def has_work(self) -> bool:
-        return bool(self.open_turn or self.inbox)
+        return bool(self.open_turn or self.inbox or self.undo)
 
     @property
     def parked(self) -> Park | None:

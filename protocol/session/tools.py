@@ -4,13 +4,14 @@ it, who runs it, and how a client shows a call. A new tool needs an entry here, 
     machine  workers/vm/guest/files.py or shell.py, marked `@tool`
     screen   workers/vm/guest/desktop.py, a method of `Desktop`
     memory   workers/memory/tools.py
+    jobs     workers/loop/decide/jobs.py, from what the vm worker reports
     loop     workers/loop/tools/local.py
 """
 
 import json
 from collections.abc import Callable, Iterator
 from types import UnionType
-from typing import Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
@@ -21,13 +22,17 @@ from .records import Call, Diff, Result, Tool
 
 MAX_DEPTH = 64  # of a call's arguments
 CHECK = "check"  # what a turn's check is counted as, since the model did not make that call
+_OPEN = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref")
 
-Runner = Literal["machine", "screen", "memory", "loop"]
+Runner = Literal["machine", "screen", "memory", "jobs", "loop"]
 Kind = Literal["read", "edit", "execute", "search", "think", "other"]  # ACP's tool kinds
 
 
 class Arguments(Struct, frozen=True):
-    """A tool's parameters. The first is what a call is about, and one with a default is optional."""
+    """A tool's parameters. The first is what a call is about, and one with a default is optional.
+
+    Each is annotated with what the model is told of it. All of that is sent with every request, so it is short.
+    """
 
     tool_name: ClassVar[str]
 
@@ -79,6 +84,8 @@ def _schema(annotation: Any) -> dict[str, Any]:
     """Plainer than msgspec's own, whose `anyOf` with null and enums without a type some providers refuse."""
     origin = get_origin(annotation)
     inner = get_args(annotation)
+    if origin is Annotated:
+        return _schema(inner[0]) | {"description": inner[1]}
     if origin in (Union, UnionType):
         return _schema(inner[0])
     if origin is Literal:
@@ -88,82 +95,86 @@ def _schema(annotation: Any) -> dict[str, Any]:
     return {"type": {str: "string", int: "integer", float: "number", bool: "boolean"}[annotation]}
 
 
-@_tool(
-    "run",
-    "machine",
-    "execute",
-    "Run a shell command in the workspace, with no stdin. It is killed after timeout_s seconds (default 120).",
-    lean=True,
-)
+Path = Annotated[str, "Absolute, or from the workspace."]
+X = Annotated[int, "Pixels from the left."]
+Y = Annotated[int, "Pixels from the top."]
+
+
+@_tool("run", "machine", "execute", "Run a command in a new bash, with no stdin.", lean=True)
 class Run(Arguments, frozen=True):
-    command: str
-    timeout_s: float | int | None = None
+    command: Annotated[str, "The command line."]
+    timeout_s: Annotated[float | int | None, "When it is killed. Default: 120, and never for a job."] = None
+    cwd: Annotated[str | None, "The folder to start in. Default: the workspace."] = None
+    background: Annotated[bool | None, "Start it as a job, and return its number at once."] = None
 
 
-@_tool(
-    "read_file",
-    "machine",
-    "read",
-    "Read a text file or an image. For a long file, offset is the first line and limit the number of lines.",
-)
+@_tool("read_file", "machine", "read", "Read a text file or an image.")
 class ReadFile(Arguments, frozen=True):
-    path: str
-    offset: int | None = None
-    limit: int | None = None
+    path: Path
+    offset: Annotated[int | None, "The first line, from 1."] = None
+    limit: Annotated[int | None, "How many lines."] = None
+    encoding: Annotated[str | None, "If not UTF-8, such as gbk."] = None
 
 
 @_tool("write_file", "machine", "edit", "Create or replace a file.", lean=True)
 class WriteFile(Arguments, frozen=True):
-    path: str
-    content: str
+    path: Path
+    content: Annotated[str, "The whole text."]
 
     def proposed_change(self) -> Diff:
         return Diff(self.path, None, self.content)
 
 
-@_tool("edit_file", "machine", "edit", "Replace the text old, which must occur exactly once in the file, with new.")
+@_tool("edit_file", "machine", "edit", "Replace text in a file.")
 class EditFile(Arguments, frozen=True):
-    path: str
-    old: str
-    new: str
+    path: Path
+    old: Annotated[str, "The exact text, which must occur once."]
+    new: Annotated[str, "What takes its place."]
+    all: Annotated[bool | None, "Replace every occurrence."] = None
 
     def proposed_change(self) -> Diff:
         return Diff(self.path, self.old, self.new)
 
 
-@_tool("plan", "loop", "think", "Set your list of tasks.", bookkeeping=True, echoes=True)
-class SetPlan(Arguments, frozen=True):
-    tasks: list[str]
-
-
-@_tool("task", "loop", "think", "Set the status of a task, counted from 1.", bookkeeping=True, echoes=True)
-class SetTask(Arguments, frozen=True):
-    number: int
-    status: Literal["pending", "in_progress", "completed"]
-
-
-@_tool(
-    "delegate",
-    "loop",
-    "other",
-    "Give a self-contained task to a helper that shares your machine and sees none of this conversation.",
-)
-class Delegate(Arguments, frozen=True):
-    task: str
-
-
-@_tool(
-    "wait",
-    "loop",
-    "other",
-    "Pause for a number of seconds, up to 30 days, at no cost. Use it between polls, in place of sleep.",
-    echoes=True,
-)
-class Wait(Arguments, frozen=True):
-    seconds: float | int
+@_tool("job", "jobs", "other", "Get a job's state and its output since you last looked, or stop it.")
+class AboutJob(Arguments, frozen=True):
+    number: Annotated[int | None, "Without it, the jobs are listed."] = None
+    stop: Annotated[bool | None, "Kill it."] = None
 
     def subject(self) -> str:
-        return fine_span(self.seconds)
+        return f"{'stop ' * bool(self.stop)}{self.number or ''}"
+
+
+@_tool("read_on", "loop", "read", "Read more of a result that was cut and names this tool.")
+class ReadOn(Arguments, frozen=True):
+    result: Annotated[str, "Its id."]
+    offset: Annotated[int | None, "Characters to skip."] = None
+
+
+@_tool("plan", "loop", "think", "Set your list of tasks.", bookkeeping=True, echoes=True)
+class SetPlan(Arguments, frozen=True):
+    tasks: Annotated[list[str], "All of them, in order."]
+
+
+@_tool("task", "loop", "think", "Set the status of a task.", bookkeeping=True, echoes=True)
+class SetTask(Arguments, frozen=True):
+    number: Annotated[int, "From 1."]
+    status: Annotated[Literal["pending", "in_progress", "completed"], "The new one."]
+
+
+@_tool("delegate", "loop", "other", "Give a task to a helper on your machine. Those of one reply work side by side.")
+class Delegate(Arguments, frozen=True):
+    task: Annotated[str, "All that it needs: it sees none of this conversation."]
+
+
+@_tool("wait", "loop", "other", "Pause at no cost, for a time or until a job ends. Use it in place of sleep.")
+class Wait(Arguments, frozen=True):
+    seconds: Annotated[float | int | None, "At most this long, up to 30 days."] = None
+    job: Annotated[int | None, "Its end brings its exit code and output."] = None
+
+    def subject(self) -> str:
+        time = "" if self.seconds is None else fine_span(self.seconds)
+        return time if self.job is None else f"for job {self.job}{time and f', at most {time}'}"
 
 
 @_tool(
@@ -174,28 +185,28 @@ class Wait(Arguments, frozen=True):
     echoes=True,
 )
 class Remember(Arguments, frozen=True):
-    text: str
+    text: Annotated[str, "The fact."]
 
 
-@_tool("forget", "memory", "other", "Drop a remembered fact, by its id.", echoes=True)
+@_tool("forget", "memory", "other", "Drop a remembered fact.", echoes=True)
 class Forget(Arguments, frozen=True):
-    id: str
+    id: Annotated[str, "As it is listed."]
 
 
 @_tool("recall", "memory", "search", "Search earlier conversations.")
 class Recall(Arguments, frozen=True):
-    query: str
+    query: Annotated[str, "Keywords or a question."]
 
 
 @_tool("skill", "memory", "read", "Read a listed skill, or a file of it.", needs_skills=True)
 class ReadSkill(Arguments, frozen=True):
-    name: str
-    file: str | None = None
+    name: Annotated[str, "As it is listed."]
+    file: Annotated[str | None, "A path in its folder. Default: SKILL.md."] = None
 
 
 @_tool("launch_app", "screen", "execute", "Start a program and wait for its window.")
 class LaunchApp(Arguments, frozen=True):
-    command: str
+    command: Annotated[str, "The command line."]
 
 
 @_tool("screenshot", "screen", "read", "Look at the screen.")
@@ -203,55 +214,67 @@ class Screenshot(Arguments, frozen=True):
     pass
 
 
-@_tool("click", "screen", "other", "Click at a pixel; count 2 is a double click.")
+@_tool("click", "screen", "other", "Click at a pixel.")
 class Click(Arguments, frozen=True):
-    x: int
-    y: int
-    button: Literal["left", "middle", "right"] | None = None
-    count: int | None = None
+    x: X
+    y: Y
+    button: Annotated[Literal["left", "middle", "right"] | None, "Default: left."] = None
+    count: Annotated[int | None, "2 is a double click."] = None
 
 
 @_tool("move", "screen", "other", "Move the pointer to a pixel.")
 class Move(Arguments, frozen=True):
-    x: int
-    y: int
+    x: X
+    y: Y
 
 
 @_tool("scroll", "screen", "other", "Turn the wheel, at the pointer or at x, y.")
 class Scroll(Arguments, frozen=True):
-    direction: Literal["up", "down", "left", "right"] | None = None
-    amount: int | None = None
-    x: int | None = None
-    y: int | None = None
+    direction: Annotated[Literal["up", "down", "left", "right"] | None, "Default: down."] = None
+    amount: Annotated[int | None, "Notches. Default: 3."] = None
+    x: X | None = None
+    y: Y | None = None
 
 
-@_tool("key", "screen", "other", 'Press keys by their X names, such as "Return" or "ctrl+s".')
+@_tool("key", "screen", "other", "Press keys.")
 class PressKeys(Arguments, frozen=True):
-    keys: str
+    keys: Annotated[str, 'Their X names, such as "Return" or "ctrl+s".']
 
 
-@_tool("type", "screen", "other", "Type text into the window that has the focus.")
+@_tool("type", "screen", "other", "Type into the window that has the focus.")
 class TypeText(Arguments, frozen=True):
-    text: str
+    text: Annotated[str, "What to type."]
 
 
 SCREEN_TOOLS = tuple(name for name, tool in TOOLS.items() if tool.runner == "screen")
 BOOKKEEPING = tuple(name for name, tool in TOOLS.items() if tool.bookkeeping)
-NEVER_ASKED = (*BOOKKEEPING, Wait.tool_name)  # they change nothing, so they need no permission
+# They reach nothing but what the session has already, so they need no permission.
+NEVER_ASKED = (*BOOKKEEPING, Wait.tool_name, AboutJob.tool_name, ReadOn.tool_name)
 
 
 def uses(call: Call, arguments: type[Arguments]) -> bool:
     return call.name == arguments.tool_name
 
 
+def is_read(call: Call, offered: list[Tool]) -> bool:
+    """Whether it changes nothing."""
+    if call.name in TOOLS:
+        return TOOLS[call.name].kind in ("read", "search")
+    return any(tool.read_only for tool in offered if tool.name == call.name)
+
+
+def refuse_unknown_arguments(call: Call, tool: Tool) -> None:
+    """Without one that was misspelt, a call may do harm. A schema that allows for more is left to its server."""
+    known = tool.parameters.get("properties", {})
+    if call.name not in TOOLS and (not known or any(tool.parameters.get(word) not in (None, False) for word in _OPEN)):
+        return
+    if unknown := [name for name in _without_nulls(_parsed(call)) if name not in known]:
+        raise _invalid(call, f"it has no argument {unknown[0][:80]!r}, only {', '.join(known) or 'none'}")
+
+
 def arguments_of(call: Call) -> dict[str, Any]:
     """A call's arguments, fit for a frame. A built-in tool's are checked against its Struct."""
-    try:
-        arguments = _storable(json.loads(call.arguments.strip() or "{}", strict=False), MAX_DEPTH)
-    except (ValueError, RecursionError) as error:
-        raise _invalid(call, f"they are not valid JSON ({error})") from error
-    if not isinstance(arguments, dict):
-        raise _invalid(call, "they are not a JSON object")
+    arguments = _parsed(call)
     if call.name not in TOOLS:
         return arguments
     entry = TOOLS[call.name]
@@ -300,10 +323,22 @@ def census(calls: dict[str, int], screen: bool) -> str:
     return f"Calls it made: {counts}.{blind}"
 
 
+def _parsed(call: Call) -> dict[str, Any]:
+    try:
+        arguments = _storable(json.loads(call.arguments.strip() or "{}", strict=False), MAX_DEPTH)
+    except (ValueError, RecursionError) as error:
+        raise _invalid(call, f"they are not valid JSON ({error})") from error
+    if not isinstance(arguments, dict):
+        raise _invalid(call, "they are not a JSON object")
+    return arguments
+
+
 def _as_meant(name: str, value: Any, schema: dict[str, Any]) -> Any:
     """Where msgspec is not enough: models write 5 as "5" and a pixel as 100.5, and need to be told their choices."""
     if "enum" in schema and value not in (None, *schema["enum"]):
         raise ValueError(f"{name} must be one of {', '.join(schema['enum'])}")
+    if schema["type"] == "boolean" and isinstance(value, str):
+        return {"true": True, "false": False}.get(value.lower(), value)
     if schema["type"] not in ("integer", "number") or not isinstance(value, str | float):
         return value
     try:

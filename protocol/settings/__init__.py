@@ -100,10 +100,11 @@ class Server(Section, frozen=True):
 class Tools(Section, frozen=True):
     approval: Annotated[
         Approval,
-        _text("`ask` asks before all but `plan`, `task` and `wait`, `allow` never; `auto` goes by the back end."),
+        _text("`ask` asks before all that acts or reads, `allow` never; `auto` goes by the back end."),
     ] = "auto"
     question_s: Annotated[float, _positive("How long a permission question stays open.")] = 600.0
     unattended_s: Annotated[float, _positive("Likewise, in a turn that began detached.")] = 7 * 86400.0
+    snapshots: Annotated[bool, _text("Keep what each turn changed, for `sessions diff` and `undo`.")] = True
 
 
 class Limits(Section, frozen=True):
@@ -117,6 +118,7 @@ class Limits(Section, frozen=True):
     day_tokens: Annotated[int, _text("Input plus output tokens in a UTC day. 0 for no limit.")] = 0
     day_usd: Annotated[float, _text("Dollars in a UTC day. 0 for no limit.")] = 0.0
     patience_s: Annotated[float, _text("How long a turn waits out an outage. 0 fails after `max_retries`.")] = 21600.0
+    parallel: Annotated[int, _positive("Reads and delegates of one reply that may run side by side.")] = 4
 
 
 class Memory(Section, frozen=True):

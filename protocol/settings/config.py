@@ -16,7 +16,7 @@ from ..text import decode_saved
 from . import Settings
 from .endpoints import FAMILY_VARIABLES, choose_endpoints
 from .overrides import body_faults, header_faults
-from .redact import SECRET_NAME, conceal, key_line, url_secrets
+from .redact import conceal, key_line, secrets_in, url_secrets
 from .schema import Key, flatten, keys, nearest, sections, variable
 
 MAX_CONFIG_BYTES = 1024 * 1024
@@ -78,7 +78,7 @@ def written_secrets(settings: Settings) -> list[str]:
     found: list[str] = []
     for _, key, value in flatten(settings):
         if key.secret and isinstance(value, dict):
-            found += [item.removeprefix("Bearer ") for name, item in value.items() if SECRET_NAME.search(name)]
+            found += [secret for name, item in value.items() for secret in secrets_in(name, item)]
         elif key.secret and value:
             found.append(value)
         elif key.name.endswith("url"):

@@ -1,22 +1,93 @@
 """Keeping configured secrets out of what is logged or sent to a model."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from urllib.parse import unquote
 
 PLACEHOLDER = "[secret masked by Perdure]"
+TELLING_CHARACTERS = 4  # fewer of a secret's first, in the middle of a word, are most likely that word's
+
+_STAND_IN = re.compile(r"no.?key|not.?(needed|required|used)|dummy|placeholder|your.?(api.?)?key|change.?me", re.I)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SECRET_WORD = re.compile(
+    r"(api|access|secret|private)?keys?|\w*(token|secret|password|passwd)s?|pass(phrase)?|pwd|pat|dsn"
+    r"|auth(orization)?|credentials?|cookie|sig(nature)?"
+)
+_ABOUT_A_SECRET = re.compile(
+    r"\b(file|path|dir|url|uri|endpoint|host|domain|name|user(name)?|email|id|type|method|mode|scopes?|sock|header"
+    r"|limit|prefix|(project|public|primary|sort|partition|cache|issue) key)$"
+)
+_PATH = re.compile(r"(?!.*[A-Za-z0-9]{16})(~|\.{0,2})/[\w.@ /-]*")
 
 
 def worth_masking(secrets: Iterable[str]) -> list[str]:
     """Longest first. Stand-ins such as "none" or "lm-studio" protect nothing, and masking them would garble text."""
-    real = {secret for secret in secrets if len(secret) >= (8 if any(map(str.isdigit, secret)) else 12)}
+    real = {
+        secret
+        for secret in secrets
+        if (len(secret) >= 8 if any(map(str.isdigit, secret)) else len(secret) >= 12 and not _STAND_IN.search(secret))
+    }
     return sorted(real, key=len, reverse=True)
 
 
+def is_secret(name: str, value: str) -> bool:
+    """For a variable or a header. It goes by whole words: AUTHOR is no AUTH, and a KEY_FILE only says where one is."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    if not any(map(_SECRET_WORD.fullmatch, words)) or _ABOUT_A_SECRET.search(" ".join(words)):
+        return False
+    return not _PATH.fullmatch(value)
+
+
+def secrets_in(name: str, value: str) -> list[str]:
+    found = url_secrets(value) if "://" in value else []
+    return [re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip()), *found] if is_secret(name, value) else found
+
+
 def mask(text: str, secrets: Iterable[str]) -> str:
-    for secret in worth_masking(secrets):
-        text = text.replace(secret, PLACEHOLDER)
+    for secret in sorted((secret for secret in secrets if secret in text), key=len, reverse=True):
+        text = text.replace(secret, PLACEHOLDER) if worth_masking([secret]) else text
     return text
+
+
+def mask_cut(text: str, secrets: Collection[str]) -> str:
+    """For text that goes on unseen: an end that may be the start of a secret is left out."""
+    return mask(text[: _doubtful_from(text, secrets)], secrets)
+
+
+class StreamMask:
+    """Masks text that comes in pieces, by holding back an end that may be the start of a secret."""
+
+    def __init__(self, secrets: Collection[str]) -> None:
+        self._secrets = secrets
+        self._before = ""  # the last character that was let through
+        self._held = ""
+
+    def take(self, piece: str) -> str:
+        text = self._held + piece
+        doubtful = max(0, _doubtful_from(self._before + text, self._secrets) - len(self._before))
+        self._before = text[doubtful - 1] if doubtful else self._before
+        self._held = text[doubtful:]
+        return mask(text[:doubtful], self._secrets)
+
+    def rest(self) -> str:
+        """When the stream was cut off."""
+        held = self._held
+        self._held = ""
+        return held if len(held) < 2 * TELLING_CHARACTERS else PLACEHOLDER
+
+
+def _doubtful_from(text: str, secrets: Collection[str]) -> int:
+    """Never in the middle of a whole secret."""
+    settled = max((text.rfind(secret) + len(secret) for secret in secrets if secret in text), default=0)
+    first = len(text)
+    for secret in secrets:
+        start = text.find(secret[0], max(settled, len(text) - len(secret) + 1), first)
+        while start >= 0:
+            begins_a_word = not text[start - 1 : start].isalnum()
+            if secret.startswith(text[start:]) and (begins_a_word or len(text) - start >= TELLING_CHARACTERS):
+                first = start
+            start = text.find(secret[0], start + 1, first)
+    return first
 
 
 def mask_bytes(data: bytes, secrets: Iterable[str]) -> bytes:

@@ -19,6 +19,7 @@ PARKED = ".parked"
 
 _DOING: dict[Awaited, str] = {
     "time": f"tool {Wait.tool_name}",
+    "job": f"tool {Wait.tool_name}",
     "child": f"tool {Delegate.tool_name}",
     "permission": "permission",
     "model": "retry",

@@ -89,6 +89,13 @@ def open_log(home: Home, session: str) -> Log:
         raise
 
 
+def owner_uid(home: Home, session: str) -> str:
+    """Of the session whose machine and jobs this one has: its own, or its parent's."""
+    if (start := open_log(home, session).state().start) is None:
+        raise PerdureError("storage", f"The log of {session!r} has no start.", "Run `perdure sessions verify`.")
+    return (start.parent or start).uid
+
+
 def not_found(home: Home, session: str) -> PerdureError:
     """`no_such_session`, suggesting the id that was probably meant."""
     problem = no_such_session(session).problem
@@ -139,9 +146,13 @@ def _written_ns(home: Home, folder: int, session: str) -> int:
 
 
 def _is_elsewhere(home: Home, session: str, workspace: str) -> bool:
-    """Rules a session out by the head of its log. In doubt it does not, and the fold decides."""
+    """Rules a session out by the head of its log. In doubt it does not, and the fold decides.
+
+    A move begins a new segment, so the head holds for as long as there is only one.
+    """
     with suppress(OSError), open(f"{home.sessions}/{session}/0.jsonl", "rb", HEAD_BYTES) as file:
-        return read_head(file.readline()).workspace not in (None, workspace)
+        is_elsewhere = read_head(file.readline()).workspace not in (None, workspace)
+        return is_elsewhere and not os.access(f"{home.sessions}/{session}/1.jsonl", os.F_OK)
     return False
 
 

@@ -58,16 +58,27 @@ def transcript(entries: Iterable[r.Entry]) -> list[Message]:
                 messages.append(reply)
             case r.Result():
                 calls = [paired.call] if paired else []
-                messages.append(Message("tool", record.text, *at, images=record.images, calls=calls, result=record))
+                result = Message("tool", record.text, *at, images=record.images, calls=calls, result=record)
+                messages.insert(_place_of(record, messages), result)
             case r.End():
                 if record.problem or record.refusal:
                     messages.append(Message("error", describe_end(record) or record.refusal, *at))
             case r.Start() | r.Change() | r.Notice() | r.Request() | r.Miss() | r.Summary() | r.Question():
                 pass
-            case r.Queued() | r.Withdrawn() | r.Park() | r.Wake():
+            case r.Queued() | r.Withdrawn() | r.Park() | r.Wake() | r.Briefing() | r.Snapshot() | r.Undo() | r.Undone():
                 pass
             case r.Answer() | r.Dispatch() | r.Cancel() | r.Resume() | r.Pardon() | r.Rewind() | r.Checkpoint():
                 pass
             case _:
                 assert_never(record)
     return messages
+
+
+def _place_of(result: r.Result, messages: list[Message]) -> int:
+    """Calls that overlap end in any order, and are shown in that of their reply."""
+    place = len(messages)
+    while (
+        place and (later := messages[place - 1].result) and later.reply == result.reply and later.index > result.index
+    ):
+        place -= 1
+    return place

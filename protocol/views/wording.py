@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from ..errors import PerdureError
 from ..messages.events import Ended, Event, Logged, Said
+from ..messages.jobs import Job
+from ..messages.snapshots import Changes
 from ..session import records as r
 from ..session.tools import CHECK, TOOLS, arguments_of, subject_of
 from ..text import one_line, span
@@ -31,6 +33,7 @@ AWAITED: dict[r.Awaited, str] = {
     "model": "the model",
     "key": "a key",
     "child": "its helper",
+    "job": "a job",
 }
 GIVE_KEY = "Set it in config.toml, or run `perdure down` and then `perdure up` from a shell that has it."
 _STOPS: dict[r.StopReason | None, str] = {
@@ -82,6 +85,12 @@ def describe_record(record: r.AnyRecord, call: r.Call | None = None) -> str:
             return f"The queued prompt {record.queued} will not run. {record.reason}"
         case r.Check():
             return "The model has finished, so the check runs."
+        case r.Snapshot():
+            return record.problem and f"This turn's changes cannot be shown or undone. {record.problem}"
+        case r.Undone():
+            return describe_undone(record)
+        case r.Briefing() | r.Undo():
+            return ""
         case r.User() | r.Steer() | r.Reply() | r.Partial():  # the conversation itself
             return ""
         case r.Start() | r.Change() | r.Request() | r.Cancel() | r.Pardon() | r.Checkpoint():
@@ -102,9 +111,34 @@ def describe_end(end: r.End) -> str:
     return f"The model refused to answer: {reason}. This turn has left its context, and stays in the log."
 
 
+def describe_changes(changes: Changes) -> str:
+    """What goes beside the diff."""
+    count = len(changes.files)
+    lines = [f"{count} file{'s' * (count != 1)} changed." if count else "No file was changed.", *changes.notices]
+    return "\n".join(lines + [f"Not covered: {', '.join(changes.uncovered)}"] * bool(changes.uncovered))
+
+
+def describe_undone(undone: r.Undone) -> str:
+    if undone.problem:
+        return f"Turn {undone.undoes} was not undone. {undone.problem}"
+    lists = {"Restored": undone.restored, "Left as they are": undone.kept, "Not covered": undone.uncovered}
+    lines = [f"{heading}: {', '.join(names)}" for heading, names in lists.items() if names]
+    if not undone.restored:
+        return "\n".join([f"Nothing of turn {undone.undoes} could be taken back.", *lines])
+    return "\n".join([f"Undid {'part of ' * bool(undone.kept)}turn {undone.undoes}.", *lines])
+
+
+def describe_job(job: Job) -> str:
+    if job.state == "running":
+        return f"Job {job.number} is running."
+    if job.state == "stopped":
+        return f"Job {job.number} was stopped."
+    return f"Job {job.number} {'was lost' if job.state == 'lost' else 'has ended'}: {job.ending}."
+
+
 def awaited(park: r.Park) -> str:
     """What follows "waiting for", such as `permission: run make test`."""
-    return ": ".join(filter(None, (AWAITED[park.awaits], park.about or park.child)))
+    return ": ".join(filter(None, _what_and_which(park)))
 
 
 def describe_wait(park: r.Park, now: float | None = None) -> str:
@@ -114,8 +148,8 @@ def describe_wait(park: r.Park, now: float | None = None) -> str:
     times = f"since {clock_time(park.since, today)}{until}"
     if park.awaits == "time":
         return f"Waiting {times}, as the model asked."
-    about = park.about or park.child
-    return f"Waiting for {AWAITED[park.awaits]} {times}" + (f": {about.rstrip('.')}." if about else ".")
+    what, about = _what_and_which(park)
+    return f"Waiting for {what} {times}" + (f": {about.rstrip('.')}." if about else ".")
 
 
 def advise_on_wait(park: r.Park, now: float | None = None) -> str:
@@ -162,9 +196,13 @@ def brief(text: str) -> str:
     return line if len(line) <= BRIEF_CHARACTERS else f"{line[:BRIEF_CHARACTERS]}…"
 
 
+def _what_and_which(park: r.Park) -> tuple[str, str]:
+    return AWAITED[park.awaits] + "s" * bool(park.others), park.about or ", ".join([park.child, *park.others])
+
+
 def _describe_park(park: r.Park) -> str:
     """A question and a delegated task have been told of already."""
-    if park.awaits == "key" or (park.awaits == "child" and park.about):
+    if park.awaits in ("key", "job") or (park.awaits == "child" and park.about):
         return advise_on_wait(park)
     notable = park.awaits == "time" or (park.awaits == "model" and park.until - park.time >= NOTABLE_WAIT_S)
     return describe_wait(replace(park, about="")) if notable else ""

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from perdure.protocol.messages.calls import Outcome
 from perdure.protocol.messages.loop import Picture
 from perdure.protocol.messages.vm import Prepared
-from perdure.workers.vm.dispatch import Lost
 from perdure.workers.vm.guest.ledger import Ledger
+from perdure.workers.vm.interface import Lost
 
 
 class Guest:

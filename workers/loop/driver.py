@@ -3,26 +3,31 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any, assert_never
 
 from ...protocol.errors import PerdureError, Problem
 from ...protocol.session import records as r
 from ...protocol.session.state import Turn
-from .decide import recovery
+from . import changes
+from .decide import briefing, permissions, recovery
 from .decide.steps import (
     Append,
     AskModel,
+    BeginCalls,
     EndTurn,
-    PrepareCall,
+    FollowChildren,
     RunCall,
     Step,
     StopCall,
+    TakeSnapshot,
     early_ending,
     next_steps,
 )
 from .model.caller import ModelCaller
 from .sessions.session import Session
+from .sessions.surroundings import Place
 from .suspects import Suspects
 from .tools.delegation import Delegation
 from .tools.runner import CallRunner
@@ -52,7 +57,8 @@ class Driver:
         self.settings = world.settings()
         self._failure = failure
         self._suspects = suspects
-        self._model = ModelCaller(world, self.settings, session, turn)
+        family = partial(delegation.shared_budget, session, self.settings)
+        self._model = ModelCaller(world, self.settings, session, turn, family)
         self._calls = CallRunner(world, self.settings, session, turn, delegation)
         self._scope: asyncio.Timeout | None = None
 
@@ -66,7 +72,7 @@ class Driver:
             session.check()
             steps = next_steps(session.state, self.turn, self.settings, self._world.now(), self._failure)
             if steps and (not self.paused or isinstance(steps[0], EndTurn)):
-                await self._until_cancelled(self._take(steps))
+                await self._until_cancelled(self._take_all(steps))
             elif session.durable < session.state.seq:
                 await session.synced()  # and look again, since the wait may have ended meanwhile
             else:
@@ -74,31 +80,63 @@ class Driver:
                 return
         await session.synced()
 
-    async def _take(self, steps: list[Step]) -> None:
-        for step in steps:
-            match step:
-                case AskModel(first):
-                    self._doing = "model"
-                    if first:
-                        await self._calls.update_tools()
-                    await self._model.ask()
-                case PrepareCall(call):
-                    self._doing = f"tool {call.call.name}"
-                    await self._calls.prepare(call)
-                case RunCall(call):
-                    self._doing = f"tool {call.call.name}"
-                    await self._calls.run(call)
-                case StopCall(call, wait):
-                    self._scope = None  # a cancel asks for nothing more than this
-                    await self._calls.stop(call, wait=wait)
-                case Append(records):
-                    self.session.extend(records)
-                case EndTurn(end):
-                    self.session.append(end)
-                    if end.problem:
-                        log.warning("turn failed: %s", end.problem.message, extra=self.about)
-                case _:
-                    assert_never(step)
+    async def _take(self, step: Step) -> None:
+        match step:
+            case AskModel(first):
+                self._doing = "model"
+                if first:
+                    await self._brief()
+                    await self._calls.update_tools()
+                await self._model.ask()
+            case BeginCalls(calls):
+                self._doing = f"tool {calls[0].call.name}"
+                await self._calls.begin(calls)
+            case RunCall(call):
+                self._doing = f"tool {call.call.name}"
+                await self._calls.run(call)
+            case FollowChildren(calls):
+                self._doing = f"tool {calls[0].call.name}"
+                await self._calls.follow_children(calls)
+            case TakeSnapshot(closes):
+                self._doing = "snapshot"
+                await changes.take_snapshot(self._world, self.session, closes=closes)
+            case StopCall(call, wait):
+                self._scope = None  # a cancel asks for nothing more than this
+                await self._calls.stop(call, wait=wait)
+            case Append(records):
+                self.session.extend(records)
+            case EndTurn(end):
+                self.session.append(end)
+                if end.problem:
+                    log.warning("turn failed: %s", end.problem.message, extra=self.about)
+            case _:
+                assert_never(step)
+
+    async def _take_all(self, steps: list[Step]) -> None:
+        if len(steps) == 1:
+            return await self._take(steps[0])
+        try:
+            async with asyncio.TaskGroup() as group:
+                for step in steps:
+                    group.create_task(self._take(step))
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return None
+
+    async def _brief(self) -> None:
+        world = self._world
+        state = self.session.state
+        backend = permissions.backend_of(self.turn, self.settings)
+        place = Place(
+            self.session.id,
+            self.session.start.workspace,
+            backend="host" if (backend, state.backend) == ("auto", "host") else backend,
+            path=state.environment.get("PATH", ""),
+            is_first=not state.history.topics,
+        )
+        async with world.slow_work if place.is_first else nullcontext():  # the first runs git
+            found = await asyncio.to_thread(world.surroundings, world.home, self.settings, place, world.now())
+        self.session.extend(briefing.records(state, self.turn, found, lean=self.settings.model.lean))
 
     @property
     def doing(self) -> str:

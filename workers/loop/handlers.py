@@ -10,6 +10,7 @@ from ...protocol.errors import PerdureError
 from ...protocol.messages import loop as m
 from ...protocol.messages.events import Cursor, Ended
 from ...protocol.messages.memory import SessionUpdated
+from ...protocol.messages.snapshots import Changes, DiffSession, UndoReport, UndoTurn
 from ...protocol.messages.vm import KeepServers, Retire
 from ...protocol.session import records as r
 from ...protocol.session.fold import active, fold
@@ -17,16 +18,19 @@ from ...protocol.session.state import VERSION
 from ...protocol.store.reader import Log
 from ...protocol.wire.frames import Ok
 from ..server import Caller, Handlers
-from .decide import inbox, models, permissions, waiting
+from . import changes
+from .decide import briefing, inbox, models, permissions, waiting
 from .decide.compaction import STALE
 from .driver import Driver
 from .model.caller import compact_by_hand
 from .scheduler import Scheduler
+from .sessions.baseline import check_workspace
 from .sessions.cache import FirstRecords
 from .sessions.copies import blobs_of, first_records
 from .sessions.events import meter
 from .sessions.follow import Follower
 from .sessions.session import Session, refuse_if_busy
+from .tools.delegation import children_of
 from .world import World
 
 QUEUE_S = 15.0  # a new prompt waits this long behind a turn that is ending, or that resumed with no client
@@ -54,6 +58,8 @@ class LoopHandlers:
             m.Compact: self._compact,
             m.ForkSession: self._fork,
             m.RewindSession: self._rewind,
+            DiffSession: self._diff,
+            UndoTurn: self._undo,
             m.DeleteSession: self._delete,
             m.ListModels: self._list_models,
             m.Survey: self._survey,
@@ -65,7 +71,8 @@ class LoopHandlers:
             async with session.admitting(request.key) as is_new:
                 if is_new:
                     await self._submit(session, request)
-            return await Follower(session, request.cursor or Cursor(), caller.send).follow_turn(request.key)
+            follower = Follower(session, request.cursor or Cursor(), caller.send, output=request.output)
+            return await follower.follow_turn(request.key)
 
     async def _submit(self, session: Session, request: m.Turn) -> None:
         m.check_prompt(request.content, request.pictures)
@@ -77,6 +84,8 @@ class LoopHandlers:
         images = await session.store_pictures(request.pictures)
         if request.expected_revision not in (None, session.state.revision(session.id)):
             raise PerdureError.of(STALE)
+        world = self._world
+        environment, notice = briefing.environment_of(request.environment, world.environ, world.settings().machine)
         prompt = r.User(
             content=request.content,
             speaker=request.speaker,
@@ -87,9 +96,12 @@ class LoopHandlers:
             unattended=request.unattended,
             allow_all=request.allow_all,
             check=request.check,
+            environment=environment,
         )
         # What a revision vouches for would no longer hold by the time that a queued prompt began.
         self._scheduler.submit(session, prompt, queue=request.queue and request.expected_revision is None)
+        if notice:
+            session.append(r.Notice(text=notice))
 
     async def _wait_until_free(self, session: Session) -> None:
         if driver := self._scheduler.drivers.get(session.id):
@@ -104,7 +116,7 @@ class LoopHandlers:
             await session.synced()
             state = session.state
             cursor = request.cursor or Cursor(state.open_turn.user.seq - 1 if state.open_turn else session.durable)
-            await Follower(session, cursor, caller.send).follow(request.until)
+            await Follower(session, cursor, caller.send, output=request.output).follow(request.until)
         return Ok()
 
     async def _steer(self, request: m.SteerTurn, caller: Caller) -> Ok:
@@ -163,8 +175,9 @@ class LoopHandlers:
         async with self._use(request.session) as session:
             park = session.state.parked
             if park and park.seq == request.park and park.awaits == "child":
-                async with self._use(park.child) as child:
-                    await self._wake_now(child)
+                for id in (park.child, *park.others):
+                    async with self._use(id) as child:
+                        await self._wake_now(child)
             elif park and park.seq == request.park:
                 await self._wake_now(session)
             await session.synced()
@@ -209,7 +222,6 @@ class LoopHandlers:
                 title=request.title,
                 chat=request.chat,
                 source=request.source,
-                notices=baseline.notices,
             )
             return first_records(start, request.past), request.blobs
 
@@ -234,12 +246,17 @@ class LoopHandlers:
             if is_new:
                 if request.model is not None:
                     self._world.models.get(models.table(self._world.settings(), request.model))
+                if request.workspace is not None:
+                    await asyncio.to_thread(check_workspace, request.workspace)
+                    refuse_if_busy(session)
                 servers = request.servers
                 if servers is not None and (servers or session.state.servers):
                     await self._world.vm.call(KeepServers(session.owner, servers), Ok)
                 has_servers = None if servers is None else bool(servers)
                 change = r.Change(key=request.key, model=request.model, approval=request.approval, servers=has_servers)
-                session.append(change, in_turn=False)
+                session.append(replace(change, workspace=request.workspace), in_turn=False)
+                if request.workspace:
+                    session.roll()
             return await self._info(session)
 
     async def _compact(self, request: m.Compact, caller: Caller) -> m.SessionInfo:
@@ -303,11 +320,26 @@ class LoopHandlers:
             self._world.memory.hint(SessionUpdated(session.id, 0))
             return info
 
+    async def _diff(self, request: DiffSession, caller: Caller) -> Changes:
+        async with self._use(request.session) as session:
+            await self._world.learn_key(session.state)
+            return await changes.diff(self._world, session, request.turn)
+
+    async def _undo(self, request: UndoTurn, caller: Caller) -> UndoReport:
+        m.check_labels(request.key)
+        async with self._use(request.session) as session:
+            async with session.admitting(request.key) as is_new:
+                if is_new:
+                    await changes.begin_undo(session, request)
+                    self._scheduler.attend(session)
+            return await changes.report_of_undo(session, request.key)
+
     async def _delete(self, request: m.DeleteSession, caller: Caller) -> Ok:
         world = self._world
         try:
             async with self._use(request.session) as session:
                 if session.start.uid == request.uid:
+                    await self._delete_children(session, caller)
                     await self._scheduler.sessions.delete(session, lambda: world.day.keep(session.state))
                     if session.start.parent is None:
                         world.vm.hint(Retire(session.owner))
@@ -318,6 +350,17 @@ class LoopHandlers:
                 raise
         world.memory.hint(SessionUpdated(request.session, 0))
         return Ok()
+
+    async def _delete_children(self, parent: Session, caller: Caller) -> None:
+        """Before their parent, whose log is all that leads to them."""
+        refuse_if_busy(parent)
+        await parent.synced()
+        for id in await asyncio.to_thread(children_of, parent, parent.log.entries()):
+            uid = ""
+            with suppress(PerdureError):  # it is gone, or too damaged to open
+                async with self._use(id) as child:
+                    uid = child.start.uid
+            await self._delete(m.DeleteSession(id, uid), caller)
 
     async def _list_models(self, request: m.ListModels, caller: Caller) -> m.ModelList:
         return await self._world.models.get(models.table(self._world.settings(), request.model)).offered()

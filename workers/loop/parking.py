@@ -11,10 +11,12 @@ from math import inf
 
 from msgspec.structs import replace
 
+from ...protocol.messages.jobs import AwaitJob
 from ...protocol.messages.loop import OpenTurn
 from ...protocol.store import markers
 from ...protocol.store.markers import Parked
 from ...protocol.store.reader import session_ids
+from ...protocol.wire.link import Pending
 from .sessions.session import Session
 from .world import World
 
@@ -35,6 +37,7 @@ class Parking:
         self._parked: dict[str, Parked] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._due: set[str] = set()
+        self._awaited: dict[str, Pending] = {}  # the open request for each job that is waited for
         self._watch: asyncio.TimerHandle | None = None
         self._unread: set[str] = set()  # whose markers are still to be read
         self._read = asyncio.Event()
@@ -71,8 +74,16 @@ class Parking:
             self._inherit(id, replace(parked, queued=len(session.state.inbox)))
         else:
             self._add(id, Parked(turn.parked, turn.user.time, len(session.state.inbox)))
+        if turn and turn.parked and turn.parked.job and id not in self._awaited and id not in self._due:
+            request = AwaitJob(session.owner.uid, turn.parked.job)
+            self._awaited[id] = self._world.vm.link.send(request, lambda answer, final: self._job_ended(id))
 
     def forget(self, id: str) -> None:
+        if awaited := self._awaited.pop(id, None):
+            self._world.vm.link.abandon(awaited)
+        self._unschedule(id)
+
+    def _unschedule(self, id: str) -> None:
         self._parked.pop(id, None)
         self._due.discard(id)
         if timer := self._timers.pop(id, None):
@@ -97,7 +108,9 @@ class Parking:
 
     def _add(self, id: str, parked: Parked, latest: float = inf) -> None:
         """`latest` is when it is due by the monotonic clock, if that is known."""
-        self.forget(id)
+        if id not in self._parked or self._parked[id].park != parked.park:
+            self.forget(id)
+        self._unschedule(id)
         park = parked.park
         left_s = park.until - max(self._world.now(), park.time)
         due = min(latest, self._loop.time() + left_s) if park.until else 0.0
@@ -107,6 +120,10 @@ class Parking:
         elif park.until:
             self._timers[id] = self._loop.call_at(due, self._fall_due, id, context=self._context)
             self._watch_clock()
+
+    def _job_ended(self, id: str) -> None:
+        self._awaited.pop(id, None)
+        self._fall_due(id)
 
     def _fall_due(self, id: str) -> None:
         if timer := self._timers.pop(id, None):
@@ -144,6 +161,6 @@ class Parking:
     def _take_over(self, id: str, parked: Parked | None) -> None:
         if parked and id in self._unread:  # or else the session has been opened, and knows better
             self._inherit(id, parked)
-        if parked is None or parked.park.child:  # whose news an earlier loop may not have passed on
+        if parked is None or parked.park.child or parked.park.job:  # whose news only an open session gets
             self._on_due(id)
         self._unread.discard(id)

@@ -19,6 +19,7 @@ from ...protocol.messages.vm import Release
 from ...protocol.session import records as r
 from ...protocol.store import markers
 from ...protocol.views.wording import describe_wait
+from . import changes
 from .decide import inbox, models, recovery, waiting
 from .decide.steps import early_ending, next_steps
 from .driver import Driver
@@ -51,6 +52,7 @@ class Scheduler:
         self._line: dict[str, Session | None] = {}  # first come first; one that is open is kept so
         self._visiting = 0
         self._inherited: set[str] = set()  # marked as running by an earlier loop, and not yet opened
+        self._undoing: set[Session] = set()
         self._putting_away: set[str] = set()
         self._ended: list[tuple[Session, r.End]] = []
         self._paused = False
@@ -89,9 +91,8 @@ class Scheduler:
     def begin(self, session: Session, prompt: r.User) -> None:
         """Whether or not there is a place. A child takes the one that its parent is about to leave."""
         chosen = prompt.models or models.choose(self._world.settings(), session.state.model)
-        session.append(replace(prompt, run=f"run_{self._world.token()}", models=chosen))
-        if session.state.request is None:
-            session.extend(r.Notice(text=text) for text in session.start.notices)
+        environment = {} if prompt.environment == session.state.environment else prompt.environment
+        session.append(replace(prompt, run=f"run_{self._world.token()}", models=chosen, environment=environment))
         self._start(session)
 
     def cancel(self, session: Session) -> None:
@@ -115,7 +116,12 @@ class Scheduler:
                 return
             session.extend(waiting.end(state.open_turn, self._world.now()))
             self._parking.track(session)
-        if state.has_work and not (self._has_place() or self.is_ending(session)):
+        if state.undo:
+            if session not in self._undoing:
+                self._undoing.add(session)
+                self.sessions.hold(session)
+                self._world.spawn(self._undo(session))
+        elif state.has_work and not (self._has_place() or self.is_ending(session)):
             if self._line.get(session.id) is not session:
                 self.sessions.hold(session)
                 self._line[session.id] = session
@@ -186,7 +192,7 @@ class Scheduler:
             world.vm.hint(Release(session.owner, session.id, session.call_id(record.reply, record.index)))
         elif isinstance(record, r.Park):
             log.info("%s", describe_wait(record), extra={"session": session.id, "turn": record.turn})
-        elif isinstance(record, r.Withdrawn):
+        elif isinstance(record, r.Withdrawn | r.Undone):
             session.unmark()
         elif isinstance(record, r.End):
             if not self._ended:
@@ -244,6 +250,14 @@ class Scheduler:
                 self._parking.try_key(session.id)
         self.sessions.release(session)
         self._advance_line()
+
+    async def _undo(self, session: Session) -> None:
+        with suppress(PerdureError):  # the log has failed, and `broken` has seen to that
+            await changes.finish_undo(self._world, session)
+        self._undoing.remove(session)
+        with suppress(PerdureError):
+            self.attend(session)
+        self.sessions.release(session)
 
     def _visit(self, id: str) -> None:
         self._line.setdefault(id, None)

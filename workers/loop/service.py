@@ -1,5 +1,6 @@
 """The loop worker, put together from the real disk, clock, models and peers."""
 
+import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,7 +18,7 @@ from .model import images
 from .model.daily_spending import DailySpending
 from .model.providers import Providers
 from .scheduler import Scheduler
-from .sessions import baseline
+from .sessions import baseline, surroundings
 from .world import World
 
 
@@ -46,6 +47,8 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
         fit_image=images.fit,
         boot=system.boot_id(),
         file_limit=system.file_limit,
+        surroundings=surroundings.look,
+        environ=os.environ,
     )
 
     def learn_secrets() -> None:

@@ -1,7 +1,7 @@
 """All that the loop knows of the outside. A simulation passes in its own, and runs it on its own event loop."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,11 +13,13 @@ from ...protocol.settings import Settings
 from ...protocol.settings.redact import worth_masking
 from ...protocol.store.disk import Disk
 from ...protocol.wire.peer import Peer
+from .decide.briefing import Surroundings
 from .decide.models import configure, in_use
 from .metrics import Metrics
 from .model.daily_spending import DailySpending
 from .model.interface import Fitted, Models
 from .sessions.baseline import Baseline
+from .sessions.surroundings import Place
 
 SLOW_THREADS = 2  # of the pool that syncs need too
 SCALERS = 2  # images being decoded at once; sessions take turns, an image at a time
@@ -39,6 +41,8 @@ class World:
     fit_image: Callable[[bytes], Awaitable[Fitted]]
     boot: str  # names this run of the kernel, within which every process has the same monotonic clock
     file_limit: Callable[[], int]  # descriptors
+    surroundings: Callable[[Home, Settings, Place, float], Surroundings]
+    environ: Mapping[str, str]
     secrets: set[str] = field(default_factory=set)  # every one that this process has known
     metrics: Metrics = field(default_factory=Metrics)
     slow_work: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SLOW_THREADS))

@@ -8,8 +8,8 @@ from typing import Any
 
 from ...protocol.errors import PerdureError
 from ...protocol.paths import socket_address
-from .dispatch import Lost
 from .guest import wire
+from .interface import Lost
 
 PINGS_PER_HANG = 4
 MAX_HELD = 1024

@@ -7,36 +7,11 @@ unknown. There is no I/O here but through the Protocols.
 
 from typing import Protocol
 
-from ...protocol.messages.calls import Invocation, Outcome
-from ...protocol.messages.vm import Execute, Interrupt, Owner, Prepare, Prepared, Release
+from ...protocol.messages.calls import Outcome
+from ...protocol.messages.vm import Execute, Interrupt, Prepare, Prepared, Release
 from ...protocol.session.tools import TOOLS
-from ...protocol.settings import Backend
-
-
-class Lost(Exception):
-    """A guest is dead, frozen or talks nonsense. The message completes "its machine ..."."""
-
-
-class Machine(Protocol):
-    """One guest, from its boot or restore to its end. `execute` and `interrupt` may raise Lost."""
-
-    @property
-    def epoch(self) -> str: ...
-    def prepare(self, call: Invocation, backend: Backend) -> Prepared: ...
-    async def execute(self, call: Invocation) -> Outcome: ...
-    async def interrupt(self, call: Invocation) -> Outcome: ...
-    def release(self, session: str, call: str) -> None: ...
-
-
-class Machines(Protocol):
-    async def provide(self, owner: Owner, backend: Backend) -> Machine:
-        """The owner's machine. If it has none, one is booted, in an epoch that was never used."""
-
-    async def find(self, owner: Owner) -> Machine | None:
-        """The owner's machine if it lives, also one that an earlier vm worker booted."""
-
-    async def discard(self, owner: Owner, epoch: str, why: str) -> None:
-        """End the machine of that epoch and all that runs in it."""
+from .interface import Lost, Machine, Machines, OnOutput
+from .jobs import Jobs
 
 
 class Servers(Protocol):
@@ -49,7 +24,8 @@ class Servers(Protocol):
 
 
 class Dispatcher:
-    def __init__(self, machines: Machines, servers: Servers) -> None:
+    def __init__(self, machines: Machines, servers: Servers, jobs: Jobs) -> None:
+        self._jobs = jobs
         self._machines = machines
         self._servers = servers
 
@@ -59,15 +35,15 @@ class Dispatcher:
         machine = await self._machines.provide(request.owner, request.backend)
         return machine.prepare(request.call, request.backend)
 
-    async def execute(self, request: Execute) -> Outcome:
+    async def execute(self, request: Execute, on_output: OnOutput = lambda output: None) -> Outcome:
         if request.call.name not in TOOLS:
             return await self._servers.execute(request)
-        return await self._ask(request)
+        return await self._ask(request, on_output)
 
     async def interrupt(self, request: Interrupt) -> Outcome:
         if request.call.name not in TOOLS:
             return await self._servers.interrupt(request)
-        return await self._ask(request)
+        return await self._ask(request, lambda output: None)
 
     async def release(self, request: Release) -> None:
         if request.call:
@@ -79,17 +55,22 @@ class Dispatcher:
         """Whether the machine would know of a call that was dispatched to `epoch`."""
         return machine.epoch == epoch
 
-    async def _ask(self, request: Execute | Interrupt) -> Outcome:
+    async def _ask(self, request: Execute | Interrupt, on_output: OnOutput) -> Outcome:
         machine = await self._machines.find(request.owner)
         if machine is None or not self.remembers(machine, request.epoch):
             return unknown("was stopped or died")
-        ask = machine.execute if isinstance(request, Execute) else machine.interrupt
         try:
-            return await ask(request.call)
+            if isinstance(request, Execute):
+                outcome = await machine.execute(request.call, on_output)
+            else:
+                outcome = await machine.interrupt(request.call)
         except Lost as lost:
             # First the end, then the news: what the model goes on to inspect must not be changing still.
             await self._machines.discard(request.owner, machine.epoch, str(lost))
             return unknown(str(lost))
+        if outcome.status == "ok" and request.call.arguments.get("background"):
+            return await self._jobs.adopt(request.owner, request.call, machine)
+        return outcome
 
 
 def unknown(why: str) -> Outcome:

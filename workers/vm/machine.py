@@ -3,23 +3,30 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
 from typing import NamedTuple
 
 from ...protocol.errors import PerdureError, storage_error
-from ...protocol.messages.calls import Invocation, Outcome
+from ...protocol.messages.calls import Invocation, Outcome, Output
 from ...protocol.messages.vm import Prepared
+from ...protocol.session.tools import Run
 from ...protocol.settings import Backend
 from ..runtime import Worker
 from . import outcomes
 from .backends import environment
 from .backends.base import MachineDriver, Spec
 from .connection import Connection
-from .dispatch import Lost
+from .interface import Lost, OnOutput, Progress
 
 PREPARED_S = 30.0  # how long a call that was prepared, and is not asked for, holds its machine
 RESERVED_S = 5.0  # and one that is only expected
 UNATTENDED_IDLES = 4  # a guest that hears nothing for this many times `machine.idle_s` leaves
 LATE_HANGS = 3  # a guest that answers pings may overrun a time limit by this many times `supervisor.hang_s`
+# A command's first output is passed on at once, since it may be the last before its machine is lost.
+WATCH_STEP_S = 0.002  # each pause is this much longer than the last
+MAX_WATCH_PAUSE_S = 0.1
+FOR_EVER_S = 10 * 365 * 86400.0
 
 FELL_BACK = (
     "Tools run on this computer with no sandbox, because bubblewrap does not work here. "
@@ -33,6 +40,19 @@ class _Claim(NamedTuple):
     started: bool
 
 
+class _Live:
+    """The output of a call in progress, and who wants it."""
+
+    def __init__(self) -> None:
+        self.output = Output()
+        self.listeners: list[OnOutput] = []
+
+    def add(self, more: Output) -> None:
+        self.output = self.output.followed_by(more)
+        for listener in self.listeners:
+            listener(more)
+
+
 class RunningMachine:
     def __init__(self, worker: Worker, driver: MachineDriver, spec: Spec, guest: Connection) -> None:
         self.driver = driver
@@ -40,10 +60,12 @@ class RunningMachine:
         self.guest = guest
         self.used_at = time.monotonic()
         self.in_turn = False
+        self.jobs: set[str] = set()
         self.on_free: Callable[[], None] = lambda: None
         self._worker = worker
         self._claims: dict[str, _Claim] = {}
         self._asking: dict[tuple[str, str], asyncio.Task[Outcome | Exception]] = {}
+        self._live: dict[str, _Live] = {}
 
     @classmethod
     async def attach(cls, worker: Worker, driver: MachineDriver, spec: Spec, *, booted: bool) -> "RunningMachine":
@@ -73,14 +95,17 @@ class RunningMachine:
         return self.spec.epoch
 
     def open_calls(self) -> int:
-        """Those that are about to run, running, or finished and not yet in the log."""
+        """Those that are about to run, running, or finished and not yet in the log. A job counts as one."""
         now = time.monotonic()
         asking = {id for _, id in self._asking}
         self._claims = {id: claim for id, claim in self._claims.items() if claim.until > now or id in asking}
-        return len(self._claims.keys() | asking)
+        return len(self._claims.keys() | asking | self.jobs)
 
     def is_working(self) -> bool:
-        """Whether the guest has a call that stopping it would turn into an unknown outcome."""
+        """Whether the guest has a call that stopping it would turn into an unknown outcome, or a job."""
+        return bool(self.jobs) or self.has_call()
+
+    def has_call(self) -> bool:
         return bool(self.open_calls() and (self._asking or any(claim.started for claim in self._claims.values())))
 
     def reserve(self) -> None:
@@ -97,11 +122,27 @@ class RunningMachine:
         ask = self.driver.ask(self.spec, call)
         return Prepared(self.epoch, self.spec.backend, self.spec.settings.desktop, ask, notice)
 
-    async def execute(self, call: Invocation) -> Outcome:
-        return await self._share("execute", call)
+    async def execute(self, call: Invocation, on_output: OnOutput) -> Outcome:
+        live = self._live.setdefault(call.id, _Live())
+        if live.output != Output():
+            on_output(live.output)
+        live.listeners.append(on_output)
+        try:
+            return await self._share("execute", call)
+        finally:
+            live.listeners.remove(on_output)
 
     async def interrupt(self, call: Invocation) -> Outcome:
         return await self._share("interrupt", call)
+
+    async def watch(self, call: str, line: int, version: int) -> Progress | None:
+        return outcomes.progress_of(await self.guest.ask("watch", FOR_EVER_S, call=call, line=line, version=version))
+
+    async def stop_job(self, call: str) -> None:
+        await self.guest.ask("stop_job", LATE_HANGS * self.guest.hang_s, call=call)
+
+    async def save_output(self, call: str) -> str:
+        return outcomes.path_of(await self.guest.ask("save_output", LATE_HANGS * self.guest.hang_s, call=call))
 
     async def synchronise(self, *, parting: bool = False) -> list[str]:
         """For what is done in the machine outside any call. The user's own work keeps it from being idle."""
@@ -145,6 +186,8 @@ class RunningMachine:
             return storage_error("reach the machine's files", error)
         finally:
             del self._asking[op, call.id]
+            if op == "execute":
+                self._live.pop(call.id, None)
             self.used_at = time.monotonic()
 
     async def _ask(self, op: str, call: Invocation) -> Outcome:
@@ -152,9 +195,42 @@ class RunningMachine:
             await self.driver.before(self.spec, self.guest, call)
         self._claim(call.id, call.session, started=True)
         limit_s = outcomes.limit_of(call)
-        fields = {"name": call.name, "arguments": call.arguments, "workspace": self.spec.owner.workspace}
-        within_s = LATE_HANGS * self.guest.hang_s + (limit_s if op == "execute" else 0)
-        value = await self.guest.ask(op, within_s, call=call.id, limit_s=limit_s, **(fields if op == "execute" else {}))
+        within_s = LATE_HANGS * self.guest.hang_s
+        if op == "execute":
+            value = await self._execute(call, limit_s, within_s + limit_s)
+        else:
+            value = await self.guest.ask(op, within_s, call=call.id)
         if call.id in self._claims:
             self._claim(call.id, call.session, started=True)
         return await self.driver.after(self.spec, self.guest, call, outcomes.outcome_of(call, value))
+
+    async def _execute(self, call: Invocation, limit_s: float, within_s: float) -> object:
+        is_watched = call.name == Run.tool_name and not call.arguments.get("background")
+        relay = self._worker.spawn(self._relay_output(call.id)) if is_watched else None  # it begins after the request
+        try:
+            return await self.guest.ask(
+                "execute",
+                within_s,
+                call=call.id,
+                name=call.name,
+                arguments=call.arguments,
+                workspace=self.spec.owner.workspace,
+                limit_s=limit_s,
+                room=call.room,
+                stamps=call.stamps,
+                secret_lengths=call.secret_lengths,
+            )
+        finally:
+            if relay:
+                relay.cancel()
+
+    async def _relay_output(self, call: str) -> None:
+        live = self._live.setdefault(call, _Live())
+        version = 0
+        with suppress(Lost):  # the call meets the same
+            for pauses in count():
+                if (progress := await self.watch(call, live.output.end, version)) is None or progress.ending:
+                    return
+                version = progress.version
+                live.add(progress.output)
+                await asyncio.sleep(min(pauses * WATCH_STEP_S, MAX_WATCH_PAUSE_S))

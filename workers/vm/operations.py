@@ -8,7 +8,6 @@ from ...protocol.messages import machines
 from ...protocol.messages.calls import Invocation, Outcome
 from ...protocol.messages.vm import Execute, Owner
 from ...protocol.paths import check_name, new_key
-from ...protocol.session.records import Start
 from ...protocol.session.tools import Screenshot
 from ...protocol.settings import Backend
 from ...protocol.store.reader import Log
@@ -98,8 +97,7 @@ class MachineCommands:
         return machine.spec.backend if machine else await self._drivers.resolve(self._worker.settings.machine.backend)
 
     async def _owner(self, session: str) -> Owner:
-        entries = await asyncio.to_thread(lambda: Log(self._worker.home, session).scan(0).entries)
-        if not entries or not isinstance(start := entries[0], Start):
+        if (start := await asyncio.to_thread(lambda: Log(self._worker.home, session).state().start)) is None:
             raise PerdureError("storage", f"The log of {session!r} has no start.", "Run `perdure sessions verify`.")
         if start.parent:
             return Owner(start.parent.session, start.parent.uid, start.workspace)

@@ -1,18 +1,18 @@
 """A call as a guest is asked it, and the guest's answer as an Outcome, with nothing in it taken on trust."""
 
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
 from ...protocol.errors import PerdureError
-from ...protocol.messages.calls import Invocation, Outcome
+from ...protocol.messages.calls import MAX_OUTPUT_LINES, Invocation, Outcome, Output
 from ...protocol.messages.loop import Picture
 from ...protocol.session.records import Diff, Status
 from ...protocol.text import well_formed
-from .dispatch import Lost
-from .guest import files, shell
+from .guest import files, output
+from .interface import Ending, Lost, Progress
 
 DEFAULT_LIMIT_S = 120.0
 MAX_LIMIT_S = 24 * 3600.0
@@ -20,6 +20,10 @@ TYPING_S = 0.05  # more for each character to type
 
 _Count = Annotated[int, Meta(ge=-(2**53), le=2**53)]
 _Side = Annotated[str, Meta(max_length=files.MAX_DIFF_CHARACTERS)]
+_Short = Annotated[str, Meta(max_length=200)]
+_Path = Annotated[str, Meta(max_length=4096)]
+_Line = Annotated[str, Meta(max_length=output.WATCHED_LINE_CHARACTERS + 1)]
+T = TypeVar("T")
 
 
 class _Facts(Struct, omit_defaults=True):
@@ -43,10 +47,25 @@ class _Diff(Struct):
 class _Answer(Struct):
     status: Status
     text: Annotated[str, Meta(max_length=2 * files.MAX_READ_CHARACTERS)]
-    overflow: Annotated[bytes, Meta(max_length=3 * shell.KEPT_BYTES)] = b""
+    overflow: Annotated[bytes, Meta(max_length=4 * output.KEPT_BYTES)] = b""
     picture: _Picture | None = None
     diff: _Diff | None = None
     facts: _Facts = msgspec.field(default_factory=_Facts)
+    stamps: Annotated[dict[_Path, _Short], Meta(max_length=1)] = {}
+
+
+class _Ending(Struct):
+    stopped: bool = False
+    words: _Short = ""
+    code: _Count | None = None
+
+
+class _Watched(Struct):
+    first: Annotated[int, Meta(ge=0, le=2**53)]
+    lines: Annotated[list[_Line], Meta(max_length=MAX_OUTPUT_LINES)]
+    pending: _Line
+    version: _Count
+    ending: _Ending | None
 
 
 def limit_of(call: Invocation) -> float:
@@ -58,10 +77,7 @@ def limit_of(call: Invocation) -> float:
 
 def outcome_of(call: Invocation, value: Any) -> Outcome:
     """A path in the outcome is the call's own: clients open it on the host."""
-    try:
-        answer = msgspec.convert(value, _Answer)
-    except ValueError as error:
-        raise Lost("sent nonsense") from error
+    answer = _checked(value, _Answer)
     facts = msgspec.to_builtins(answer.facts)
     diff = None
     if "path" in call.arguments:
@@ -70,4 +86,25 @@ def outcome_of(call: Invocation, value: Any) -> Outcome:
             path = os.path.normpath(os.path.join(call.workspace, facts["path"]))
             diff = Diff(path, answer.diff.old and well_formed(answer.diff.old), well_formed(answer.diff.new))
     pictures = [Picture(answer.picture.mime, answer.picture.data)] if answer.picture else []
-    return Outcome(answer.status, well_formed(answer.text), pictures, answer.overflow, diff, facts)
+    stamps = {well_formed(path): well_formed(stamp) for path, stamp in answer.stamps.items()}
+    return Outcome(answer.status, well_formed(answer.text), pictures, answer.overflow, diff, facts, stamps)
+
+
+def progress_of(value: Any) -> Progress | None:
+    if value is None:
+        return None
+    seen = _checked(value, _Watched)
+    more = Output(seen.first, list(map(well_formed, seen.lines)), well_formed(seen.pending))
+    ending = Ending(seen.ending.stopped, well_formed(seen.ending.words), seen.ending.code) if seen.ending else None
+    return Progress(more, seen.version, ending)
+
+
+def path_of(value: Any) -> str:
+    return well_formed(value[:4096]) if isinstance(value, str) else ""
+
+
+def _checked(value: Any, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(value, kind)
+    except ValueError as error:
+        raise Lost("sent nonsense") from error

@@ -23,8 +23,8 @@ from ...protocol.paths import check_name
 from ...protocol.settings import Backend
 from ..runtime import Worker
 from .backends import MachineDrivers
-from .backends.base import Spec
-from .dispatch import Lost
+from .backends.base import GUEST_VERSION, Spec
+from .interface import Lost
 from .machine import RunningMachine
 
 ROOM_WAIT_S = 120.0  # how long a boot waits for a place under the cap
@@ -171,7 +171,7 @@ class Pool:
         # What has only appeared waits for the next turn: this one may have made it, and be setting it up.
         pins = {path: inode for path, inode in spec.pins.items() if inode or not machine.in_turn}
         moved = bool(pins) and not pins.items() <= machine.driver.pins(spec.owner.workspace).items()
-        return (changed or moved) and not machine.is_working()
+        return (changed or moved or spec.guest_version != GUEST_VERSION) and not machine.is_working()
 
     async def _find_idle(self, owner: Owner) -> RunningMachine:
         if (machine := await self._find(owner)) is None:
@@ -192,7 +192,8 @@ class Pool:
             await self._make_room(since)
             settings = self._worker.settings.machine
             pins = driver.pins(owner.workspace)
-            spec = self.specs[owner.uid] = Spec(owner, backend, os.urandom(8).hex(), settings, time.time(), pins)
+            spec = Spec(owner, backend, os.urandom(8).hex(), settings, time.time(), pins, guest_version=GUEST_VERSION)
+            self.specs[owner.uid] = spec
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.write_bytes(msgspec.json.encode(spec))

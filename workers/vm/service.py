@@ -1,20 +1,25 @@
 """The vm worker's requests, each handed to the part that does it."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from ...protocol.errors import PerdureError
-from ...protocol.messages import vm
+from ...protocol.messages import jobs, snapshots, vm
+from ...protocol.settings import config
+from ...protocol.store.disk import LocalDisk
 from ...protocol.wire.frames import Ok
 from ..runtime import Worker
 from ..server import Caller, Handlers
 from .activity import Recorder
 from .backends import MachineDrivers
 from .dispatch import Dispatcher
+from .jobs import Jobs
 from .mcp import Servers
 from .operations import MachineCommands
 from .pool import Pool
+from .snapshots import Snapshots
 
 SWEEP_S = 5.0
 
@@ -26,19 +31,29 @@ class Service:
         self._servers = Servers(worker)
         self.recorder = Recorder(worker)
         self.pool = Pool(worker, self._drivers, self.recorder.end)
-        self._dispatcher = Dispatcher(self.pool, self._servers)
+        self._jobs = Jobs(worker.home, LocalDisk(), self.pool, worker.spawn, time.time, self._secrets)
+        self._snapshots = Snapshots(worker)
+        self._dispatcher = Dispatcher(self.pool, self._servers, self._jobs)
 
     def start(self) -> Handlers:
         self.pool.recover()
+        self._jobs.recover()
         self._worker.spawn(self._sweep())
+        self._worker.spawn(self._snapshots.keep_pruning())
         return {
             vm.Prepare: self._prepare,
-            vm.Execute: lambda request, caller: self._dispatcher.execute(request),
+            vm.Execute: lambda request, caller: self._dispatcher.execute(request, caller.hint),
             vm.Interrupt: lambda request, caller: self._dispatcher.interrupt(request),
             vm.Release: self._release,
             vm.Retire: self._retire,
             vm.KeepServers: lambda request, caller: self._servers.keep(request),
             vm.ListTools: lambda request, caller: self._servers.list_tools(request),
+            jobs.LookAtJob: lambda request, caller: self._jobs.look(request),
+            jobs.AwaitJob: lambda request, caller: self._jobs.wait(request),
+            jobs.ListJobs: lambda request, caller: self._jobs.list_jobs(request),
+            snapshots.TakeSnapshot: lambda request, caller: self._snapshots.take(request),
+            snapshots.CompareSnapshots: lambda request, caller: self._snapshots.compare(request),
+            snapshots.RevertSpans: lambda request, caller: self._snapshots.revert(request),
             **MachineCommands(self._worker, self.pool, self._drivers, self._dispatcher).handlers,
         }
 
@@ -64,8 +79,13 @@ class Service:
         await self.pool.stop(request.owner, "was stopped, as its session was deleted")
         self.recorder.erase(request.owner)
         await self._drivers.forget(request.owner)
+        await self._jobs.forget(request.owner)
+        await self._snapshots.forget(request.owner)
         await self._servers.retire(request.owner)
         return Ok()
+
+    def _secrets(self) -> list[str]:
+        return config.secrets(self._worker.settings, self._worker.home)
 
     async def _record(self, owner: vm.Owner, session: str, *, urgent: bool = False) -> None:
         """Calls such as `plan` boot no machine. Their file names the back end that the next call will get."""

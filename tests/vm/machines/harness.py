@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -56,6 +57,8 @@ class Vm:
         self.home, self.backend, self.folder = Home(folder / home), backend, folder
         self.home.create()
         self.crashes, self._owners, self._numbers = [], [], itertools.count(1)
+        self.given = {}  # more fields of each invocation
+        self.printed = []  # each piece of live output
         self.owner = self.session()
         self._start(Settings(machine=Machine(backend=backend, **machine), supervisor=Supervisor(hang_s=hang_s)))
 
@@ -85,7 +88,8 @@ class Vm:
 
     def invocation(self, name, arguments, owner=None):
         owner = owner or self.owner
-        return Invocation(f"{owner.uid}-{next(self._numbers)}-0", owner.session, 1, owner.workspace, name, arguments)
+        id = f"{owner.uid}-{next(self._numbers)}-0"
+        return Invocation(id, owner.session, 1, owner.workspace, name, arguments, **self.given)
 
     def prepared(self, name, /, owner=None, **arguments):
         return self.ask(Prepare(owner or self.owner, self.invocation(name, arguments, owner), self.backend))
@@ -130,7 +134,7 @@ class Vm:
         assert not self.crashes and not self.processes()
 
     async def _answer(self, request):
-        answer = await self.handlers[type(request)](request, None)
+        answer = await self.handlers[type(request)](request, SimpleNamespace(hint=self.printed.append))
         return frames.decode(frames.encode(1, answer)).message()
 
     def _start(self, settings):

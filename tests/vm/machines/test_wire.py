@@ -18,9 +18,9 @@ from perdure.protocol.messages.calls import Invocation
 from perdure.protocol.session.tools import TOOLS
 from perdure.workers.vm.backends.base import GUEST_CODE, guest_argv
 from perdure.workers.vm.connection import Connection
-from perdure.workers.vm.dispatch import Lost
 from perdure.workers.vm.guest import calls, ledger, wire
 from perdure.workers.vm.guest.desktop import Desktop
+from perdure.workers.vm.interface import Lost
 from perdure.workers.vm.outcomes import outcome_of
 
 CALL = Invocation("u-1-0", "s", 1, "/work", "write_file", {"path": "a", "content": ""})
@@ -161,7 +161,9 @@ def test_the_guest_has_a_runner_for_every_tool_of_a_machine_and_it_takes_the_too
     for name, tool in TOOLS.items():
         if tool.runner in functions:
             parameters = inspect.signature(functions[tool.runner][name]).parameters
-            assert tuple(one for one in parameters if one not in ("self", "context")) == tool.arguments.__struct_fields__
+            assert (
+                tuple(one for one in parameters if one not in ("self", "context")) == tool.arguments.__struct_fields__
+            )
     assert calls.RUNNERS.keys() <= TOOLS.keys()
 
 

@@ -10,9 +10,9 @@ import pytest
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages.vm import Owner
 from perdure.workers.vm.backends.qemu.mirror import MAX_NOTES, Mirror
-from perdure.workers.vm.dispatch import Lost
 from perdure.workers.vm.guest import tree, wire
 from perdure.workers.vm.guest.replica import Replica
+from perdure.workers.vm.interface import Lost
 
 
 class Killed(BaseException):

@@ -19,30 +19,21 @@ from ....protocol.settings import Limits
 LONGEST_REPLY_TOKENS = 128_000  # what a reply with no cap is taken to reach at most
 MODEST_REPLY_TOKENS = 16_384  # no cap is higher, since providers refuse one above their own or charge it to a rate
 CROWDING = 4  # replies with no cap get at most this part of the day's remainder, so that many others can run
-HELD_NOTICE = "Waiting for the replies of other turns, which may take what is left of the day's budget."
+HELD_NOTICE = "Waiting for the replies of other turns, which may take what is left of the budget."
 _UNLIMITED = 1e15
 
 Price = Callable[[Usage], float | None]  # in dollars; None if it is unknown
 
 
 def allowance(state: State, limits: Limits) -> Allowance:
-    """What the session may spend in all: its parent's remainder if it has a parent, else the settings' limit."""
+    """What the session may spend in all."""
     given = state.turn.user.allowance if state.turn else None
     return given or Allowance(limits.session_tokens or None, limits.session_usd or None)
 
 
-def remainder(state: State, limits: Limits) -> Allowance:
-    whole = allowance(state, limits)
-    used = state.usage
-    return Allowance(
-        None if whole.tokens is None else whole.tokens - used.budget_tokens,
-        None if whole.usd is None else whole.usd - used.budget_usd,
-    )
-
-
 class Funded(NamedTuple):
     request: Request  # with its cost estimated, and its output capped where the budget needs that
-    reply: Totals  # what its reply may cost at most, to be set aside from the day's budget until it has ended
+    reply: Totals  # what its reply may cost at most, to be set aside until it has ended
 
 
 class Day(NamedTuple):
@@ -50,34 +41,55 @@ class Day(NamedTuple):
     reserved: Totals = Totals()  # for the replies that are on their way
 
 
+class Shared(NamedTuple):
+    """A budget, with what has been spent of it and set aside from it. The children of a session draw on its own."""
+
+    limit: Allowance
+    spent: Totals
+    reserved: Totals = Totals()
+
+
 def fund(
-    request: Request, state: State, limits: Limits, day: Day, price: Price, *, longest: int = 0, cap: int | None = None
+    request: Request,
+    state: State,
+    limits: Limits,
+    day: Day,
+    price: Price,
+    *,
+    longest: int = 0,
+    cap: int | None = None,
+    family: Shared | None = None,
 ) -> Funded | None:
     """Raises if the request is too dear. None if it must wait to see what the replies on their way cost.
 
     `longest` is the longest reply that the settings allow, or 0. A retry has the same bytes, so it brings its `cap`.
     """
-    session = allowance(state, limits)
-    daily = Allowance(limits.day_tokens or None, limits.day_usd or None)
+    budgets = {
+        "session": family or Shared(allowance(state, limits), state.usage),
+        "day": Shared(Allowance(limits.day_tokens or None, limits.day_usd or None), *day),
+    }
     input_usd = price(Usage(input=request.estimate))
-    if input_usd is None and (session.usd is not None or daily.usd is not None):
+    if input_usd is None and any(one.limit.usd is not None for one in budgets.values()):
         message = f"A limit in dollars is set, and the price of the model {request.model!r} is unknown."
         hint = "Set model.input_usd and model.output_usd, or limit tokens instead."
         raise PerdureError("unknown_price", message, hint)
     request = replace(request, estimate_usd=input_usd or 0.0)
-    if session == daily == Allowance():
+    if all(one.limit == Allowance() for one in budgets.values()):
         return Funded(request, Totals())
-    _check("session", session, state.usage, request)
-    _check("day", daily, day.spent, request)
     token_usd = (price(Usage(output=1000)) or 0.0) / 1000
-    day_left = _room(daily, day.spent, request, token_usd)
-    held_by_others = day_left - _room(daily, day.spent + day.reserved, request, token_usd)
-    left = min(day_left, _room(session, state.usage, request, token_usd))
+    left = free = _UNLIMITED
+    held_by_others = 0.0
+    for scope, (limit, spent, reserved) in budgets.items():
+        _check(scope, limit, spent, request)
+        room, unreserved = (_room(limit, used, request, token_usd) for used in (spent, spent + reserved))
+        left = min(left, room)
+        free = min(free, unreserved)
+        held_by_others = max(held_by_others, room - unreserved)
     if cap is None:
         cap = _cap(left, held_by_others, longest)
     request = replace(request, max_output=cap)
     tokens = int(min(left, cap or left, longest or LONGEST_REPLY_TOKENS))
-    if held_by_others and tokens > day_left - held_by_others:
+    if held_by_others and tokens > free:
         return None
     return Funded(request, Totals(budget_tokens=tokens, budget_usd=tokens * token_usd))
 

@@ -1,16 +1,30 @@
 """Which tools a session is offered, and the result of a call that brings none of its own."""
 
+import re
+
 from ....protocol.errors import PerdureError, Problem
 from ....protocol.messages.vm import Prepared
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, State, Turn
-from ....protocol.session.tools import TOOLS, arguments_of
+from ....protocol.session.tools import TOOLS, arguments_of, refuse_unknown_arguments
 from ....protocol.settings import Settings
+from ....protocol.settings.redact import PLACEHOLDER
 from ..model.context import UNKNOWN
+from .briefing import SKILLS
 from .compaction import MIN_TOKENS, RESULTS
 
 NOT_RUN = "The call was not run: the turn ended first."
 KILLS_THE_LOOP = "The call had no effect: the loop worker died each time that it was tried."
+NEW_MACHINE = (
+    "[This call ran on a new machine. The workspace is as it was, but the last machine's processes are gone, and so "
+    "are the files that only it had.]"
+)
+MASKED = (
+    "The arguments hold {mask}, which only stands for a secret, and would take its place. Work on the secret where it "
+    "is, for example with cp or sed. Nothing was run."
+)
+MAX_RESULT_TOKENS = 25_000  # of a text that no tool has bounded
+_SERVERS_MASK = re.compile(r"\[masked: [\w-]+\]")
 NOTHING_PREPARED = Prepared(epoch="", backend=None)
 
 
@@ -25,8 +39,10 @@ def offered_tools(settings: Settings, *, has_skills: bool) -> list[r.Tool]:
     ]
 
 
-def has_skills(start: r.Start) -> bool:
-    return any(tool.name in TOOLS and TOOLS[tool.name].needs_skills for tool in start.tools)
+def has_skills(state: State) -> bool:
+    """Or has had any. The tools then stay as they are, and the prompt keeps its prefix."""
+    had = any(tool.name in TOOLS and TOOLS[tool.name].needs_skills for tool in state.tools)
+    return had or SKILLS in state.history.topics
 
 
 def needs_preparing(call: OpenCall) -> bool:
@@ -45,16 +61,28 @@ def result_of(call: OpenCall, status: r.Status, text: str) -> r.Result:
 
 def unusable(state: State, call: OpenCall) -> r.Result | None:
     """The result of a call of a tool that was not offered, or with arguments that its tool does not take."""
-    offered = [tool.name for tool in state.tools]
+    offered = {tool.name: tool for tool in state.tools}
     if call.call.name not in offered:
         return result_of(
             call, "error", f"There is no tool {call.call.name[:80]!r}.\nThe tools are: {', '.join(offered)}."
         )
     try:
-        arguments_of(call.call)
+        refuse_unknown_arguments(call.call, offered[call.call.name])
+        arguments = str(arguments_of(call.call))
     except PerdureError as error:
         return result_of(call, "error", str(error.problem))
+    if needs_preparing(call) and (mask := _mask_in(state, call, arguments)):
+        return result_of(call, "error", MASKED.format(mask=mask))
     return None
+
+
+def _mask_in(state: State, call: OpenCall, arguments: str) -> str:
+    """The tools that edit a file can put a secret back where the file has it. No other can."""
+    edits = call.call.name in TOOLS and TOOLS[call.call.name].kind == "edit"
+    if PLACEHOLDER in arguments and not edits:
+        return PLACEHOLDER
+    found = _SERVERS_MASK.search(arguments)
+    return found[0] if found and any(tool.name not in TOOLS for tool in state.tools) else ""
 
 
 def failed(call: OpenCall, problem: Problem) -> r.Result:

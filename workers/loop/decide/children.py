@@ -1,8 +1,8 @@
-"""What a parent does about the child session that it delegated to. A child's question is also put to the parent's
-clients, and whichever of the two is answered first settles both.
+"""What a parent does about the child sessions that it delegated to. A child's question is also put to the parent's
+clients, one at a time, and whichever of the two is answered first settles both.
 """
 
-from msgspec import Struct
+from typing import NamedTuple
 
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, State
@@ -13,47 +13,69 @@ from .calls import NOT_RUN, result_of
 STALLED = "is waiting for its model"
 
 
-class Tell(Struct, frozen=True):
-    """Log these in the child's session."""
+class Child(NamedTuple):
+    call: OpenCall  # of the parent's
+    id: str
+    state: State
 
+
+class Move(NamedTuple):
+    """It may be made only once the state of `child`, which it follows from, is durable."""
+
+    child: Child
     records: list[r.AnyRecord]
+    in_child: bool = False  # or else they are the parent's
 
 
-def follow(parent: State, call: OpenCall, id: str, child: State, now: float) -> list[r.AnyRecord] | Tell:
-    """The parent's next records. `child` is the state of the session `id`, and must be durable."""
-    asked = _question_of(child)
-    relayed = call.open_question
-    if relayed and (asked is None or asked.seq != relayed.relayed):
-        return [_as_settled(call, relayed, child)]
-    if child.open_turn is None:
-        return [result(call, id, child)]
-    if asked is None:
-        return [waiting.for_child(call, id, f"{id} {STALLED}" if _is_stalled(child) else "")]
-    if relayed:
-        return [waiting.for_answer(relayed, now, id)]
-    if call.question and call.answer and call.question.relayed == asked.seq:
-        return Tell(permissions.answer(child.open_turn, asked.seq, call.answer.verdict, call.answer.reason))
-    if standing := parent.standing.get(asked.about.name):
-        return Tell(permissions.answer(child.open_turn, asked.seq, standing))
-    return [
-        r.Question(
-            reply=call.reply,
-            index=call.index,
-            about=asked.about,
-            reason=asked.reason,
-            expires=asked.expires,
-            relayed=asked.seq,
-        )
-    ]
+def follow(parent: State, children: list[Child], now: float) -> Move | r.Park:
+    """An answer is passed on first, and a question last, since nothing else happens while that is open."""
+    for child in children:
+        if relayed := child.call.open_question:
+            asked = _question_of(child.state)
+            if asked and asked.seq == relayed.relayed:
+                return waiting.for_answer(relayed, now, child.id)
+            return Move(child, [_as_settled(child.call, relayed, child.state)])
+    for decide in (_answer, _result, _relay):
+        if move := next(filter(None, (decide(parent, child) for child in children)), None):
+            return move
+    stalled = next((f"{child.id} {STALLED}" for child in children if _is_stalled(child.state)), "")
+    return waiting.for_child(children[0].call, [child.id for child in children], stalled)
 
 
-def has_news(parent: State, child: State) -> bool:
+def has_news(parent: State, children: list[Child]) -> bool:
     """Whether `follow` would do anything but park the parent as it is."""
-    relayed = parent.open_turn and parent.open_turn.open_question
-    asked = _question_of(child)
-    if child.open_turn is None or asked or relayed:
-        return not (asked and relayed and asked.seq == relayed.relayed)
-    return _is_stalled(child) != bool(parent.parked and parent.parked.about)
+    step = follow(parent, children, parent.updated)
+    return not (isinstance(step, r.Park) and parent.parked and step.about == parent.parked.about)
+
+
+def _answer(parent: State, child: Child) -> Move | None:
+    call = child.call
+    turn = child.state.open_turn
+    if (asked := _question_of(child.state)) is None:
+        return None
+    if call.question and call.answer and call.question.relayed == asked.seq:
+        return Move(child, permissions.answer(turn, asked.seq, call.answer.verdict, call.answer.reason), in_child=True)
+    if standing := parent.standing.get(asked.about.name):
+        return Move(child, permissions.answer(turn, asked.seq, standing), in_child=True)
+    return None
+
+
+def _result(parent: State, child: Child) -> Move | None:
+    return None if child.state.open_turn else Move(child, [result(*child)])
+
+
+def _relay(parent: State, child: Child) -> Move | None:
+    if (asked := _question_of(child.state)) is None:
+        return None
+    question = r.Question(
+        reply=child.call.reply,
+        index=child.call.index,
+        about=asked.about,
+        reason=asked.reason,
+        expires=asked.expires,
+        relayed=asked.seq,
+    )
+    return Move(child, [question])
 
 
 def result(call: OpenCall, id: str, child: State) -> r.Result:

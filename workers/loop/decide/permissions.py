@@ -3,7 +3,7 @@
 from ....protocol.messages.vm import Prepared
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, State, Turn
-from ....protocol.session.tools import NEVER_ASKED
+from ....protocol.session.tools import NEVER_ASKED, Delegate, uses
 from ....protocol.settings import APPROVALS, BACKENDS, Approval, Backend, Settings
 from .calls import result_of
 
@@ -37,13 +37,17 @@ def denied(state: State, call: OpenCall) -> r.Result | None:
 def admit(
     state: State, turn: Turn, call: OpenCall, prepared: Prepared, settings: Settings, now: float
 ) -> list[r.AnyRecord]:
-    """The dispatch of a call that is not denied, or else the question that must come first."""
+    """The dispatch of a call that is not denied, or else the question that must come first.
+
+    A question waits for the reads before it: they have their dispatches, and their machine would not wait with them.
+    """
     records: list[r.AnyRecord] = []
     if prepared.notice and prepared.notice not in turn.notices and not turn.backend:
         records.append(r.Notice(text=prepared.notice))
     reason = _reason_to_ask(call, approval_of(state, turn, settings), prepared)
     if reason and _verdict_on(state, call) is None and not turn.user.allow_all:
-        return [*records, _question(turn, call, reason, settings, now)]
+        reading = any(one.dispatch and not uses(one.call, Delegate) for one in turn.open_calls)
+        return records if reading else [*records, _question(turn, call, reason, settings, now)]
     dispatch = r.Dispatch(
         reply=call.reply, index=call.index, epoch=prepared.epoch, backend=prepared.backend, screen=prepared.screen
     )

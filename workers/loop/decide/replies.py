@@ -145,7 +145,7 @@ def cut_prompt(state: State, model: str, counted: int) -> str:
     if counted < SMALLEST_COUNT or counted + SLACK_TOKENS >= sent + max(0, state.surplus_tokens):
         return ""
     # Tools are left out of this one, since a chat template may write them far shorter.
-    far_too_few = counted < (estimate_tokens(state.start.system if state.start else "") + messages) / 2 - SLACK_TOKENS
+    far_too_few = counted < (estimate_tokens(state.system) + messages) / 2 - SLACK_TOKENS
     at_a_window = _is_a_window(counted) and sent - counted > max(0.15 * sent, 4 * SLACK_TOKENS)
     if far_too_few or at_a_window or _did_not_grow(state, model, counted):
         return (

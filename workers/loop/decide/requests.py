@@ -24,6 +24,7 @@ class Observed(NamedTuple):
     quirks: Sequence[str] = ()  # that other sessions have learned
     day: budget.Day = budget.Day()
     longest_reply: int = 0  # in tokens, where the settings bound it
+    family: budget.Shared | None = None  # for a child whose parent has a budget
 
 
 class ForReply(Struct, frozen=True):
@@ -59,7 +60,7 @@ def next_request(
     request = _request("reply", window.cheap if tokens <= window.cheap else window.tokens, tokens, state, seen)
     longest = _least(seen.longest_reply, turn.output_limit)
     cap = turn.round.max_output if turn.round.asked and not turn.round.cap_is_stale else None
-    funded = budget.fund(request, state, limits, seen.day, seen.price, longest=longest, cap=cap)
+    funded = budget.fund(request, state, limits, seen.day, seen.price, longest=longest, cap=cap, family=seen.family)
     return funded and ForReply(funded.request, funded.reply)
 
 
@@ -84,7 +85,8 @@ def _for_summary(
     plan: compaction.Plan, output: int, state: State, limits: Limits, seen: Observed, *, needed: bool
 ) -> ForSummary | None:
     request = _request("summary", seen.window.cheap, _input_of(plan), state, seen)
-    funded = budget.fund(request, state, limits, seen.day, seen.price, longest=_least(seen.longest_reply, output))
+    longest = _least(seen.longest_reply, output)
+    funded = budget.fund(request, state, limits, seen.day, seen.price, longest=longest, family=seen.family)
     return funded and ForSummary(funded.request, plan, _least(output, funded.request.max_output), needed, funded.reply)
 
 

@@ -4,12 +4,18 @@ The driver keeps no place of its own. It asks for the next steps, takes them, ap
 A step that was cut off by a crash left no record, so the same question gives the same step, and every step is safe to
 take twice. Recovery is therefore this function, called by another process.
 
-Two steps must look at the world before the rest can be decided. `AskModel` learns the model's window and price, and
-goes on in `requests`. `PrepareCall` learns what the machine says of a call, and goes on in `permissions`.
+Three steps must look at the world before the rest can be decided. `AskModel` learns the model's window and price, and
+goes on in `requests`. `BeginCalls` learns what the machine says of each call, and goes on in `permissions`.
+`FollowChildren` reads their logs, and goes on in `children`.
+
+Reads and delegates that follow each other in a reply overlap, and any other call runs alone. A turn has one open
+question at most, and until that is answered it logs no result, so a client never has to ask which call is meant.
 
 No step waits for a person, a time or another turn. The turn logs a `park` instead, and has no steps until a record
 ends that.
 """
+
+from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,27 +23,35 @@ from msgspec.structs import replace
 from ....protocol.errors import Problem
 from ....protocol.session import records as r
 from ....protocol.session.state import MAX_STRIKES, OpenCall, State, Turn
-from ....protocol.session.tools import Wait, uses
+from ....protocol.session.tools import Delegate, Wait, is_read, uses
 from ....protocol.settings import Limits, Settings
-from . import calls, checks, permissions, waiting
+from . import calls, checks, permissions, snapshots, waiting
 
 NO_REASON = "The provider gave no reason."
 
 
 class AskModel(Struct, frozen=True):
-    first: bool = False  # of its turn, so the session's tools are brought up to date before it
+    first: bool = False  # of its turn, so the model is briefed and its tools are brought up to date before it
 
 
-class PrepareCall(Struct, frozen=True):
-    """Get the machine or the MCP server ready. That has no effect yet."""
+class BeginCalls(Struct, frozen=True):
+    """Get the machine or the MCP server ready for each, and log its dispatch. It stops at one that needs a question."""
 
-    call: OpenCall
+    calls: list[OpenCall]
 
 
 class RunCall(Struct, frozen=True):
     """Ask for the result of a call that has its dispatch. That starts it, unless it has been started."""
 
     call: OpenCall
+
+
+class FollowChildren(Struct, frozen=True):
+    calls: list[OpenCall]
+
+
+class TakeSnapshot(Struct, frozen=True):
+    closes: bool
 
 
 class StopCall(Struct, frozen=True):
@@ -55,14 +69,25 @@ class EndTurn(Struct, frozen=True):
     end: r.End
 
 
-Step = AskModel | PrepareCall | RunCall | StopCall | Append | EndTurn
+Step = AskModel | BeginCalls | RunCall | FollowChildren | TakeSnapshot | StopCall | Append | EndTurn
 
 
 def next_steps(state: State, turn: Turn, settings: Settings, now: float, failure: Problem | None = None) -> list[Step]:
-    """For an open turn: none if it is parked. Where there are several, none depends on another.
+    """For an open turn: none if it is parked. Where there are several, they are taken side by side.
 
     `failure` is a reason to fail that the log does not hold, such as that it could not be written.
     """
+    steps = _steps(state, turn, settings, now, failure)
+    match steps:
+        case [EndTurn()] if snapshots.is_due_at_end(turn):
+            return [TakeSnapshot(closes=True)]
+        case [Append([r.Park()])] if snapshots.is_due_at_wait(turn):
+            return [TakeSnapshot(closes=True)]
+        case _:
+            return steps
+
+
+def _steps(state: State, turn: Turn, settings: Settings, now: float, failure: Problem | None) -> list[Step]:
     if end := early_ending(turn, settings.limits, failure):
         return _close_calls(turn) or [EndTurn(replace(end, refusal=_refusal(turn)))]
     if turn.parked and not waiting.is_interrupted(turn):
@@ -81,22 +106,36 @@ def next_steps(state: State, turn: Turn, settings: Settings, now: float, failure
 
 
 def _advance_calls(state: State, turn: Turn, settings: Settings, now: float) -> list[Step]:
-    """Every call that is under way goes on. The next one begins only when none is."""
-    if under_way := [_go_on(turn, call, now) for call in turn.open_calls if call.dispatch]:
-        return under_way
-    if turn.open_question:
-        return [Append([waiting.for_answer(turn.open_question, now)])]
-    call = turn.open_calls[0]
-    if result := calls.unusable(state, call) or permissions.denied(state, call):
+    under_way = [call for call in turn.open_calls if call.dispatch]
+    if settings.tools.snapshots and snapshots.is_due_before(state, turn, under_way):
+        return [TakeSnapshot(closes=False)]
+    if (question := turn.open_question) and question.relayed:
+        return [FollowChildren([call for call in turn.open_calls if call.open_question])]
+    if question:
+        return [Append([waiting.for_answer(question, now)])]
+    if not all(uses(call.call, Delegate) for call in under_way):
+        return [_go_on(turn, call, now) for call in under_way]
+    if not (due := _next_calls(state, turn, under_way, settings.limits.parallel)):
+        return [FollowChildren(under_way)]
+    if result := _refused(state, due[0]):
         return [Append([result])]
-    if calls.needs_preparing(call):
-        return [PrepareCall(call)]
-    return [Append(permissions.admit(state, turn, call, calls.NOTHING_PREPARED, settings, now))]
+    return [BeginCalls(list(takewhile(lambda call: _refused(state, call) is None, due)))]
+
+
+def _next_calls(state: State, turn: Turn, under_way: list[OpenCall], parallel: int) -> list[OpenCall]:
+    """Those that may begin now, beside the delegates that are under way."""
+    left = [call for call in turn.open_calls if not call.dispatch]
+    overlapping = takewhile(lambda call: uses(call.call, Delegate) or is_read(call.call, state.tools), left)
+    return list(overlapping)[: max(0, parallel - len(under_way))] or ([] if under_way else left[:1])
+
+
+def _refused(state: State, call: OpenCall) -> r.Result | None:
+    return calls.unusable(state, call) or permissions.denied(state, call)
 
 
 def _go_on(turn: Turn, call: OpenCall, now: float) -> Step:
-    if uses(call.call, Wait):
-        return Append([waiting.for_time(turn, call, now)])
+    if uses(call.call, Wait) and (record := waiting.for_time(turn, call, now)):
+        return Append([record])
     return RunCall(call)
 
 

@@ -3,6 +3,9 @@
 Nothing here asks whether the time has come. The scheduler knows that, by a clock that does not jump.
 """
 
+from msgspec.structs import replace
+
+from ....protocol.messages.jobs import Job
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, Turn
 from ....protocol.session.tools import Wait, arguments_of
@@ -14,16 +17,28 @@ from .calls import result_of
 MAX_WAIT_S = 30 * 86400
 
 
-def for_time(turn: Turn, call: OpenCall, now: float) -> r.Park | r.Result:
-    """For a call of `wait` that has its dispatch."""
+def for_time(turn: Turn, call: OpenCall, now: float) -> r.Park | r.Result | None:
+    """For a call of `wait` that has its dispatch. None if it names a job, which must first be looked at."""
     assert call.dispatch
-    seconds = arguments_of(call.call)["seconds"]
+    if not (arguments := arguments_of(call.call)):
+        return result_of(call, "error", f"{Wait.tool_name} needs seconds, a job or both. No time has passed.")
+    seconds = arguments.get("seconds", MAX_WAIT_S)
     if not 0 < seconds <= MAX_WAIT_S:
         message = f"{Wait.tool_name} takes more than 0 and at most {MAX_WAIT_S} seconds, not {seconds}."
         return result_of(call, "error", f"{message} No time has passed.")
+    if "job" in arguments:
+        return None
     if turn.unread:
         return _cut_short(call, now, "a message arrived")
     return _park("time", call.dispatch.time, call.dispatch.time + seconds, now)
+
+
+def for_job(call: OpenCall, job: Job, now: float) -> r.Park:
+    assert call.dispatch
+    about = f"{job.number}, {brief(job.command)}"
+    if seconds := arguments_of(call.call).get("seconds"):
+        return replace(_park("job", call.dispatch.time, call.dispatch.time + seconds, now, about), job=job.number)
+    return r.Park(awaits="job", since=call.dispatch.time, about=about, job=job.number)
 
 
 def for_answer(question: r.Question, now: float, child: str = "") -> r.Park:
@@ -42,14 +57,14 @@ def for_key(why: str, now: float) -> r.Park:
     return r.Park(awaits="key", since=round(now, 3), about=brief(why))
 
 
-def for_child(call: OpenCall, child: str, about: str) -> r.Park:
+def for_child(call: OpenCall, children: list[str], about: str) -> r.Park:
     assert call.dispatch
-    return r.Park(awaits="child", since=call.dispatch.time, about=about, child=child)
+    return r.Park(awaits="child", since=call.dispatch.time, about=about, child=children[0], others=children[1:])
 
 
 def is_interrupted(turn: Turn) -> bool:
     """Whether a parked turn has a reason to go on that its log already holds."""
-    return bool(turn.parked and turn.parked.awaits == "time" and turn.unread)
+    return bool(turn.parked and turn.parked.awaits in ("time", "job") and turn.unread)
 
 
 def end(turn: Turn, now: float, *, early: bool = False) -> list[r.AnyRecord]:

@@ -1,19 +1,19 @@
 """One request to the model: look at the world, have it decided, log it, sync, send it, and log what came of it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
 from ....protocol.errors import PerdureError, Problem
-from ....protocol.messages.events import Lane
+from ....protocol.messages.events import LANES, Lane
 from ....protocol.session import records as r
 from ....protocol.session.history import MAX_SHOWN_IMAGES
 from ....protocol.session.state import Turn
 from ....protocol.session.usage import Usage
 from ....protocol.settings import Limits, Settings
-from ....protocol.settings.redact import worth_masking
+from ....protocol.settings.redact import StreamMask, worth_masking
 from ..decide import budget, compaction, models, replies, requests, retry, waiting
 from ..decide.requests import ForReply, ForSummary, Observed
 from ..sessions.session import Session
@@ -23,13 +23,15 @@ from .context import LARGE_TOKENS
 from .interface import Completion, Fitted, Model, ModelError, UserMessage
 
 T = TypeVar("T")
+Family = Callable[[], Awaitable[budget.Shared | None]]  # the budget that a child shares, as it stands on return
 _CANCELLED = Problem("cancelled", "The request was cancelled.")
 
 
 class ModelCaller:
     """For one turn. `settings` are those of when it began, resumed or was last woken."""
 
-    def __init__(self, world: World, settings: Settings, session: Session, turn: Turn) -> None:
+    def __init__(self, world: World, settings: Settings, session: Session, turn: Turn, family: Family) -> None:
+        self._family = family
         self.waits_for_budget = False
         self._world = world
         self._settings = settings
@@ -53,7 +55,7 @@ class ModelCaller:
         if models.has_moved(self._settings, choice):
             self._notice(models.MOVED_NOTICE)
         try:
-            asked = await _funded(self._world, self._settings.limits, model, self._decide)
+            asked = await _funded(self._world, self._settings.limits, model, self._decide, self._family)
         except PerdureError:
             model.forget_window()  # the user may now give the server a larger one
             raise
@@ -178,23 +180,26 @@ async def compact_by_hand(world: World, session: Session, key: str) -> None:
     await session.synced()
 
 
-async def _funded(world: World, limits: Limits, model: Model, decide: Callable[[Observed], T | None]) -> T:
+async def _funded(
+    world: World, limits: Limits, model: Model, decide: Callable[[Observed], T | None], family: Family | None = None
+) -> T:
     """The caller must make its `Attempt` before it next waits, or two sessions could spend the same remainder."""
-    if asked := decide(await _observe(world, limits, model)):
+    if asked := decide(await _observe(world, limits, model, family)):
         return asked
     async with world.day.line:
-        while not (asked := decide(await _observe(world, limits, model))):
+        while not (asked := decide(await _observe(world, limits, model, family))):
             await world.day.released()
         return asked
 
 
-async def _observe(world: World, limits: Limits, model: Model) -> Observed:
+async def _observe(world: World, limits: Limits, model: Model, family: Family | None) -> Observed:
     await model.priced()
     window = await model.window()
     if limits.day_tokens or limits.day_usd:
         await world.day.load()
+    shared = await family() if family else None
     day = budget.Day(world.day.spent(), world.day.reserved)
-    return Observed(model.name, model.identity, window, model.price, model.quirks, day, model.longest_reply)
+    return Observed(model.name, model.identity, window, model.price, model.quirks, day, model.longest_reply, shared)
 
 
 class Attempt:
@@ -208,9 +213,10 @@ class Attempt:
         self._model = model
         self._in_turn = in_turn
         self._usage: Usage | None = None
+        self._masks = {lane: StreamMask(world.secrets) for lane in LANES}
         self.request = session.append(asked.request, in_turn=in_turn)
         world.day.note(session.state)  # at once, so that the next session's check counts this request
-        world.day.reserve(self, asked.reserve)
+        world.day.reserve(self, asked.reserve, session.owner.uid)
 
     def __enter__(self) -> Self:
         return self
@@ -229,6 +235,7 @@ class Attempt:
         try:
             completion = await self._model.send(body, self, quirks)
         except asyncio.CancelledError:
+            self._say_the_rest()
             if self._usage and not self._session.problem:
                 self.missed(ModelError("permanent", _CANCELLED, "cut"), retry.Decision("none", _CANCELLED))
             raise
@@ -252,14 +259,21 @@ class Attempt:
         session.roll()
 
     def said(self, lane: Lane, text: str) -> None:
-        if text and self.request.purpose == "reply":
+        if self.request.purpose == "reply" and (text := self._masks[lane].take(text)):
             self._session.say(lane, text)
+
+    def _say_the_rest(self) -> None:
+        """For a partial. A whole reply brings its own end."""
+        for lane, mask in self._masks.items():
+            if (text := mask.rest()) and self._session.stream and not self._session.problem:
+                self._session.say(lane, text)
 
     def counted(self, usage: Usage) -> None:
         self._usage = usage
 
     def missed(self, error: ModelError, decision: retry.Decision) -> r.Miss:
         if self.request.purpose == "reply":
+            self._say_the_rest()
             self._session.end_stream(keep=True)
         if decision.remedy == "refresh":
             self._model.forget_key()

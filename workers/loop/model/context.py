@@ -5,8 +5,10 @@ Every repair is made here and none is stored, so no record can wedge a session. 
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -31,16 +33,20 @@ NOTHING = "(empty)"
 NO_REPLY = "(no reply)"
 LARGE_REBUILD, LARGE_TOKENS = 200, 25_000  # from this many exchanges or tokens, encoding is done in a thread
 
-_ANGLE_TAG = re.compile(
-    r"<(?=[|｜][^\s<>]{1,64}>|[^\s<>|]{1,64}\|>|/?<?SYS>>|function="
-    r"|/?(?:tool_calls?|tool_response|tools|function_calls?|function_results?|think|s|bos|eos|(?:start|end)_of_\w{1,64})>)"
+_TAG = (
+    r"[|｜][^\s<>]{1,64}>|[^\s<>|]{1,64}\|>|/?SYS>>|function="
+    r"|/?(?:tool_calls?|tool_response|tools|function_calls?|function_results?|think|s|bos|eos|(?:start|end)_of_\w{1,64})>"
 )
-_SQUARE_TAG = re.compile(r"\[(?=/?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\])")
+_SQUARE = r"/?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\]"
+_ANGLE_TAG = re.compile(rf"<(?= {{0,8}}(?:{_TAG}))")
+_SQUARE_TAG = re.compile(rf"\[(?= {{0,8}}{_SQUARE})")
+_INERT_TAG = re.compile(rf"< (?=( {{0,8}}(?:{_TAG})))|\[ (?=( {{0,8}}{_SQUARE}))")
 _TAG_CHARACTERS, _PIECE_CHARACTERS = 128, 16 * 1024  # the first is more than any tag has
 
 
 def inert(text: str) -> str:
-    """A space in a chat template's control tag keeps a server from reading it as one.
+    """A space in a chat template's control tag keeps a server from reading it as one. A tag that has spaces gets one
+    more, so that the way back is never in doubt.
 
     Long text is done in pieces, since no other thread runs during one substitution.
     """
@@ -51,6 +57,34 @@ def inert(text: str) -> str:
         spaced = _spaced(text[start:end] + beyond)
         pieces.append(spaced[: len(spaced) - len(_spaced(beyond))])
     return "".join(pieces)
+
+
+def as_it_was(value: Any, state: State) -> Any:
+    """A call's arguments, less the space in each tag that the model was shown inert and has copied so."""
+    if isinstance(value, dict):
+        return {name: as_it_was(item, state) for name, item in value.items()}
+    if isinstance(value, list):
+        return [as_it_was(item, state) for item in value]
+    if not isinstance(value, str):
+        return value
+
+    @cache
+    def was_shown(tag: str) -> bool:
+        return any(tag in text or tag.replace("/", "", 1) in text for text in _made_inert(state))
+
+    def without_space(found: re.Match[str]) -> str:
+        bracket = found[0][0]
+        return bracket if was_shown(bracket + (found[1] or found[2])) else found[0]
+
+    return _INERT_TAG.sub(without_space, value)
+
+
+def _made_inert(state: State) -> Iterator[str]:
+    yield from (state.system, state.history.summary, *(tool.description for tool in state.tools))
+    for exchange in state.history.exchanges:
+        if not isinstance(exchange.message, r.Reply):
+            yield text_for_model(exchange.message)
+        yield from (result.text for result in exchange.results)
 
 
 def _spaced(text: str) -> str:
@@ -121,11 +155,11 @@ class Prefix:
 
     def _reusable(self, state: State, model: Model) -> "Prefix":
         history = state.history
-        made_for = model, model.name in state.blind, state.reasoning_from
+        made_for = model, model.name in state.blind, state.reasoning_from, history.surroundings
         if self.made_for == made_for and self.source is history.exchanges:
             return self
         parts = [model.encode(UserMessage(SUMMARY_HEADING + inert(history.summary)))] if history.summary else []
-        system = inert(state.start.system if state.start else "")
+        system = inert(state.system)
         return Prefix(made_for, history.exchanges, parts=parts, system=system, users_turn=not parts)
 
 

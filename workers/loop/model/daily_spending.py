@@ -34,7 +34,7 @@ class DailySpending:
         self._spent: Spent = {}
         self._sum = Totals()
         self._reading: asyncio.Task[None] | None = None
-        self._reservations: dict[object, Totals] = {}
+        self._reservations: dict[object, tuple[Totals, str]] = {}
         self._released = asyncio.Event()
 
     async def load(self) -> None:
@@ -56,14 +56,18 @@ class DailySpending:
             for key, usage in _spent_by(state).items():
                 self._set(key, usage)
 
-    def reserve(self, holder: object, cost: Totals) -> None:
+    def reserve(self, holder: object, cost: Totals, family: str = "") -> None:
         if cost.budget_tokens:
-            self._reservations[holder] = cost
+            self._reservations[holder] = cost, family
             self.reserved += cost
 
+    def reserved_by(self, family: str) -> Totals:
+        """For the replies of a session and its children."""
+        return sum((cost for cost, whose in self._reservations.values() if whose == family), Totals())
+
     def release(self, holder: object) -> None:
-        if cost := self._reservations.pop(holder, None):
-            self.reserved = _less(self.reserved, cost) if self._reservations else Totals()
+        if reserved := self._reservations.pop(holder, None):
+            self.reserved = _less(self.reserved, reserved[0]) if self._reservations else Totals()
             self._released.set()
 
     async def released(self) -> None:

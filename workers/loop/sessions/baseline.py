@@ -1,4 +1,4 @@
-"""What a new session's every request begins with. It names no session, place or time, so it never has to change."""
+"""What a new session's every request begins with. It never changes: what can is left to the briefings."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.session.records import Tool
 from ....protocol.settings import Settings
-from ....protocol.store import facts, instructions, skills
+from ....protocol.store import facts
 from ..decide.calls import offered_tools
 
 LEAN_PROMPT = "You are Perdure, a helpful assistant."
@@ -24,20 +24,20 @@ You are Perdure, an agent that works on the user's behalf in a workspace: the fo
 class Baseline(NamedTuple):
     system: str
     tools: list[Tool]
-    notices: list[str]
 
 
 def make(home: Home, settings: Settings, workspace: str, prompt: str | None, appended: str) -> Baseline:
     """Reads files, so call it off the event loop."""
+    check_workspace(workspace)
+    default = LEAN_PROMPT if settings.model.lean else PROMPT
+    parts = prompt or default, appended, facts.baseline_block(home, settings, workspace)
+    return Baseline("\n\n".join(filter(None, parts)), offered_tools(settings, has_skills=False))
+
+
+def check_workspace(workspace: str) -> None:
     if not Path(workspace).is_absolute() or not _is_folder(Path(workspace)):
         message = f"The workspace {workspace[:200]!r} is not the absolute path of an existing folder."
         raise PerdureError("invalid_request", message, "Name a folder that exists.")
-    told, notices = instructions.read(home, workspace)
-    skill_list, skill_notices = ("", []) if settings.model.lean else skills.baseline_block(home, workspace)
-    default = LEAN_PROMPT if settings.model.lean else PROMPT
-    parts = prompt or default, appended, *told.values(), facts.baseline_block(home, settings, workspace), skill_list
-    tools = offered_tools(settings, has_skills=bool(skill_list))
-    return Baseline("\n\n".join(filter(None, parts)), tools, notices + skill_notices)
 
 
 def _is_folder(path: Path) -> bool:

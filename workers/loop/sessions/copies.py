@@ -32,6 +32,8 @@ class _Past:
                 self._close_calls()
                 covers = [self._moved[seq] for seq in record.covers if seq in self._moved]
                 self._add(r.Summary(time=record.time, text=record.text, covers=covers))
+            case r.Undone():
+                self._add(record)
             case _ if not self._open:
                 pass
             case r.Reply():
@@ -56,7 +58,7 @@ class _Past:
                 self.end(record)
             case r.Start() | r.Change() | r.Notice() | r.Miss() | r.Question() | r.Answer() | r.Dispatch():
                 pass
-            case r.Queued() | r.Withdrawn() | r.Park() | r.Wake():
+            case r.Queued() | r.Withdrawn() | r.Park() | r.Wake() | r.Briefing() | r.Snapshot() | r.Undo():
                 pass
             case r.Cancel() | r.Resume() | r.Pardon() | r.Rewind() | r.Checkpoint():
                 pass

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from ....protocol.errors import PerdureError
-from ....protocol.messages.events import Cursor, Ended, Event, Lane, Logged, Said, Shown
+from ....protocol.messages.events import LANES, Cursor, Ended, Event, Lane, Logged, Printed, Said, Shown
 from ....protocol.messages.loop import Until
 from ....protocol.session import records as r
 from ....protocol.store.reader import Log
@@ -19,11 +19,11 @@ from .events import RecordEvent, replay
 from .session import Session
 from .spool import Stream
 
-LANES: tuple[Lane, ...] = ("thought", "text")
-
 
 class Follower:
-    def __init__(self, session: Session, cursor: Cursor, send: Callable[[Event], Awaitable[None]]) -> None:
+    def __init__(
+        self, session: Session, cursor: Cursor, send: Callable[[Event], Awaitable[None]], *, output: bool = False
+    ) -> None:
         if not 0 <= cursor.seq <= session.state.seq:
             message = f"The cursor is at record {cursor.seq}, and session {session.id!r} has {session.state.seq}."
             raise PerdureError("invalid_request", message, "Load the session again.")
@@ -32,6 +32,9 @@ class Follower:
         self._seq = cursor.seq
         self._shown: dict[Lane, Shown] = {"text": cursor.text, "thought": cursor.thought}
         self._agrees: dict[Lane, Stream] = {}  # the stream that is known to begin with what was shown
+        self._wants_output = output
+        self._lines = cursor.lines
+        self._pending = ""
 
     async def follow_turn(self, key: str) -> Ended:
         """Of the prompt with this key, to its ending, which is returned and not sent: it is the final answer."""
@@ -88,7 +91,7 @@ class Follower:
                 self._seq = through
             elif until == "now":
                 return None
-            elif said := self._streamed():
+            elif said := self._streamed() or self._printed():
                 await self._send(said)
             elif until == "idle" and not session.state.has_work and session.durable == session.state.seq:
                 return None
@@ -113,6 +116,9 @@ class Follower:
                     await self._send(said)
         if isinstance(record, r.Reply | r.End | r.User):
             self._shown = dict.fromkeys(LANES, Shown())
+        if isinstance(record, r.Result):
+            self._lines = 0
+            self._pending = ""
         self._seq = record.seq
         await self._send(replace(event, cursor=self._cursor()))
 
@@ -131,6 +137,18 @@ class Follower:
             return self._beyond_shown(turn, lane, stream.read(lane), False)
         return None
 
+    def _printed(self) -> Printed | None:
+        if not self._wants_output or (printing := self._session.printing) is None:
+            return None
+        call, output = printing
+        if output.end < self._lines or (output.end == self._lines and output.pending == self._pending):
+            return None
+        text = output.finished_lines(self._lines)
+        self._lines = output.end
+        self._pending = output.pending
+        turn = self._session.state.turns
+        return Printed(self._cursor(), turn, call.reply, call.index, call.call, text, output.pending)
+
     def _beyond_shown(self, turn: int, lane: Lane, text: str, whole: bool) -> Said | None:
         """What is new in one attempt's text: the rest if it repeats what was shown, and otherwise all of it."""
         shown = self._shown[lane]
@@ -147,7 +165,7 @@ class Follower:
         return Said(self._cursor(), turn, text, lane, anew)
 
     def _cursor(self) -> Cursor:
-        return Cursor(self._seq, self._shown["text"], self._shown["thought"])
+        return Cursor(self._seq, self._shown["text"], self._shown["thought"], self._lines)
 
 
 def _record_of(event: RecordEvent) -> r.AnyRecord:

@@ -10,19 +10,20 @@ import re
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from ....protocol.errors import PerdureError, Problem, storage_error
+from ....protocol.messages.calls import Output
 from ....protocol.messages.events import Lane
 from ....protocol.messages.loop import Picture
 from ....protocol.messages.vm import Owner
 from ....protocol.session import records as r
 from ....protocol.session.checkpoint import checkpoint_of
 from ....protocol.session.fold import apply
-from ....protocol.session.state import VERSION
+from ....protocol.session.state import VERSION, OpenCall
 from ....protocol.settings.redact import mask
 from ....protocol.store import codec
 from ....protocol.store.reader import Log
@@ -40,6 +41,7 @@ from .spool import Spool, Stream
 R = TypeVar("R", bound=r.AnyRecord)
 RECENT = 64  # events kept for followers; one that is further behind reads the log
 MAX_REPORTED = 10  # damaged places in one log
+_WORK = r.Queued | r.Withdrawn | r.Undo | r.Undone  # what begins or ends work outside a turn
 _WORKSPACE = re.compile(rb'"workspace":("(?:[^"\\\n]|\\.)*")')  # for a damaged line, which no parser reads
 
 logger = logging.getLogger(__name__)
@@ -50,6 +52,11 @@ class Observer(Protocol):
     def durable(self, session: "Session", record: r.AnyRecord) -> None: ...
     def broken(self, session: "Session", problem: Problem) -> None:
         """Its log could not be written. The session must be opened again."""
+
+
+class Printing(NamedTuple):
+    call: OpenCall
+    output: Output
 
 
 class Session:
@@ -63,7 +70,7 @@ class Session:
         self.recent = deque(replay(id, self.state, entries, newest - RECENT), RECENT)
         self.recent_after = max(newest - RECENT, getattr(entries[0], "seq", 1) - 1) if entries else 0
         _report_damage(id, entries)
-        self.start = self.state.start or _new_start(world, self.log)
+        self._start = self.state.start or _new_start(world, self.log)
         self.durable = self.state.seq
         self.problem: Problem | None = None  # why this object can no longer be used
         self.prefix = Prefix()
@@ -72,6 +79,7 @@ class Session:
         self.followers = 0  # how many of those are sent its events
         self.server_notices: list[str] = []  # what the user was last told about its MCP servers
         self.arriving: set[str] = set()  # the keys of requests that are on their way into the log
+        self.secrets = world.secrets
 
         self._world = world
         self._observer = observer
@@ -81,12 +89,18 @@ class Session:
         self._spool = Spool(world.disk, self.marker.path)
         turn = self.state.open_turn
         self.stream = self._spool.recover(turn.round.streaming) if turn and turn.round.streaming else None
+        self.printing: Printing | None = None  # for followers, while a command runs
         self.was_interrupted = bool(turn and not turn.parked)  # by the death of a loop; false once that is logged
         self.restore = last_restore(self.log) if self.state.has_work else None
         self._needs_new_segment = _is_older(scans[-1])
         self._commits = Commits(Writer(self.log, scans[-1]), self._publish, self._not_written)
         if not self.state.has_work:
             self.marker.remove()
+
+    @property
+    def start(self) -> r.Start:
+        """With the workspace that the session has now."""
+        return self.state.start or self._start
 
     @property
     def owner(self) -> Owner:
@@ -108,7 +122,7 @@ class Session:
         else:
             in_turn = in_turn and not isinstance(record, r.Queued | r.Withdrawn)
             turn = self.state.turns if in_turn and self.state.open_turn else 0
-        sync_marker = self._mark(record) if turn or isinstance(record, r.Queued | r.Withdrawn) else None
+        sync_marker = self._mark(record) if turn or isinstance(record, _WORK) else None
         record = replace(record, seq=self.state.seq + 1, time=round(self._world.now(), 3), turn=turn)
         record, line = sealed(record, self._world.secrets)
         apply(self.state, record)
@@ -168,6 +182,15 @@ class Session:
         self.stream = None
         if keep and stream and (stream.size("text") or stream.size("thought")):
             self.append(r.Partial(request=stream.request, text=stream.read("text"), thought=stream.read("thought")))
+
+    def keep_output(self, dispatch: int, output: Output) -> None:
+        """In case the command's machine is lost together with this worker."""
+        if not self.problem:
+            with suppress(OSError):
+                self._spool.write_output(dispatch, output)
+
+    def kept_output(self, dispatch: int) -> Output:
+        return self._spool.recover_output(dispatch)
 
     @asynccontextmanager
     async def admitting(self, key: str) -> AsyncIterator[bool]:
@@ -233,7 +256,7 @@ class Session:
         turn = self.state.open_turn
         user = turn.user if turn else record
         alone = isinstance(user, r.User) and user.unattended
-        if alone or self.state.parked or isinstance(record, r.Queued | r.Park):
+        if alone or self.state.parked or isinstance(record, r.Queued | r.Park | r.Undo):
             return self.marker.sync_if_needed()
         return None
 
@@ -276,7 +299,7 @@ class Session:
 def refuse_if_busy(session: Session) -> None:
     if session.state.has_work:
         busy = f"is in the middle of turn {session.state.turns}" if session.state.open_turn else "has queued prompts"
-        message = f"Session {session.id!r} {busy}."
+        message = f"Session {session.id!r} {'is undoing a turn' if session.state.undo else busy}."
         if session.state.parked:
             message += f" {describe_wait(session.state.parked, session.state.updated)}"
         hint = f"Wait for it, or use `perdure attach {session.id}`, `steer`, `cancel` or `run --queue`."

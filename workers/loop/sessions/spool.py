@@ -1,4 +1,4 @@
-"""The text of the reply that is streaming, kept in the session's marker.
+"""The text of the reply that is streaming, or the output of the command that is running, in the session's marker.
 
 It is written and never synced. That outlasts any kill, and costs a streamed chunk one system call.
 """
@@ -9,11 +9,13 @@ from pathlib import Path
 
 import msgspec
 
+from ....protocol.messages.calls import Output
 from ....protocol.messages.events import Lane
 from ....protocol.store.disk import Disk, File
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(tuple[int, Lane, str]).decode
+_decode_output = msgspec.json.Decoder(tuple[int, Output]).decode
 
 
 class Stream:
@@ -58,6 +60,19 @@ class Spool:
                 if written_for == request:
                     stream.add(lane, text)
         return stream
+
+    def write_output(self, dispatch: int, output: Output) -> None:
+        self._file = self._file or self._disk.open(self._path)
+        self._request = dispatch
+        self._file.truncate(0)
+        self._file.write(_encode((dispatch, output)))
+
+    def recover_output(self, dispatch: int) -> Output:
+        with suppress(OSError, ValueError):
+            written_for, output = _decode_output(self._disk.read(self._path))
+            if written_for == dispatch:
+                return output
+        return Output()
 
     def close(self) -> None:
         file = self._file

@@ -5,28 +5,33 @@ epoch is safe, so a resumed turn simply asks again.
 """
 
 import asyncio
+from contextlib import aclosing
 
 from msgspec.structs import replace
 
 from ....protocol.errors import PerdureError
-from ....protocol.messages.calls import Invocation, Outcome
+from ....protocol.messages.calls import Invocation, Outcome, Output
+from ....protocol.messages.jobs import JobList, JobReport, ListJobs, LookAtJob
 from ....protocol.messages.memory import Consult
 from ....protocol.messages.vm import Execute, Interrupt, ListTools, Prepare, Prepared, ToolList
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, Turn
-from ....protocol.session.tools import TOOLS, Delegate, arguments_of, typed, uses
+from ....protocol.session.tools import TOOLS, AboutJob, Delegate, ReadFile, ReadOn, Wait, arguments_of, typed, uses
 from ....protocol.settings import Settings
-from ....protocol.settings.redact import mask, mask_bytes
-from ..decide import calls, permissions
-from ..decide.compaction import fit
-from ..model.context import UNKNOWN
-from ..sessions.session import Session
+from ....protocol.settings.redact import PLACEHOLDER
+from ....protocol.wire.link import expect
+from ..decide import calls, jobs, permissions, snapshots
+from ..model.context import UNKNOWN, as_it_was
+from ..sessions.session import Printing, Session
 from ..world import World
+from . import results
 from .delegation import Delegation
 from .local import run_locally
 
 INTERRUPT_S = 20.0  # for a stopped call's outcome; after that it is unknown
 PROMPT_OUTCOME_S = 1.0  # a call that has finished gives its outcome sooner
+QUIET_S = 0.3  # followers see only the result of a command that is over sooner
+JOB_CHARACTERS = 30_000  # of a job's output in one result, and of what a lost command had printed
 
 
 class CallRunner:
@@ -45,7 +50,7 @@ class CallRunner:
         state = self._session.state
         if session.start.parent:
             return
-        tools = calls.offered_tools(self._settings, has_skills=calls.has_skills(session.start))
+        tools = calls.offered_tools(self._settings, has_skills=calls.has_skills(state))
         if state.servers or self._settings.mcp:
             await session.synced()
             listed = await self._world.vm.call(ListTools(session.owner, state.tools), ToolList)
@@ -55,29 +60,38 @@ class CallRunner:
         if tools != state.tools:
             session.append(r.Change(tools=tools))
 
-    async def prepare(self, call: OpenCall) -> None:
+    async def begin(self, due: list[OpenCall]) -> None:
         session = self._session
         turn = self._turn
-        await session.synced()
-        request = Prepare(session.owner, self._invocation(call), permissions.backend_of(turn, self._settings))
-        try:
-            prepared = await self._world.vm.call(request, Prepared)
-        except PerdureError as error:
-            session.append(calls.failed(call, error.problem))
-        else:
+        if any(map(calls.needs_preparing, due)):
+            await session.synced()
+        for call in due:
+            try:
+                prepared = await self._prepare(call)
+            except PerdureError as error:
+                session.append(calls.failed(call, error.problem))
+                continue
             session.extend(permissions.admit(session.state, turn, call, prepared, self._settings, self._world.now()))
+            if not call.dispatch:
+                return
 
     async def run(self, call: OpenCall) -> None:
         await self._session.synced()
         try:
             if uses(call.call, Delegate):
-                await self._delegation.follow(self._session, self._turn, call, self._settings)
+                await self._delegation.begin(self._session, self._turn, call, self._settings)
             else:
                 self._session.append(await self._run(call))
         except PerdureError as error:
             if error.problem.type == "storage":
                 raise
             self._session.append(calls.failed(call, error.problem))
+
+    async def follow_children(self, delegated: list[OpenCall]) -> None:
+        for call in delegated:
+            await self.run(call)
+        if all(call in self._turn.open_calls for call in delegated):
+            await self._delegation.follow(self._session, self._turn, delegated)
 
     async def stop(self, call: OpenCall, *, wait: bool) -> None:
         await self._session.synced()
@@ -90,6 +104,9 @@ class CallRunner:
 
     async def is_still_running(self) -> bool:
         """Whether the turn is only waiting for a machine or a server. An outcome stays there, to be asked for again."""
+        turn = self._turn
+        if self._settings.tools.snapshots and snapshots.is_due_before(self._session.state, turn, turn.open_calls):
+            return False  # nothing has started, and asking would start it
         try:
             async with asyncio.timeout(PROMPT_OUTCOME_S):
                 for call in self._turn.open_calls:
@@ -101,24 +118,75 @@ class CallRunner:
             pass  # `run` meets it again
         return False
 
-    async def _execute(self, call: OpenCall) -> Outcome:
-        assert call.dispatch
-        request = Execute(self._session.owner, self._invocation(call), call.dispatch.epoch)
-        return await self._world.vm.call(request, Outcome)
+    async def _prepare(self, call: OpenCall) -> Prepared:
+        if not calls.needs_preparing(call):
+            return calls.NOTHING_PREPARED
+        backend = permissions.backend_of(self._turn, self._settings)
+        return await self._world.vm.call(Prepare(self._session.owner, self._invocation(call), backend), Prepared)
 
-    async def _run(self, call: OpenCall) -> r.Result:
+    async def _execute(self, call: OpenCall) -> Outcome:
+        """What the command prints meanwhile goes to the session's followers."""
+        assert call.dispatch
+        session = self._session
+        output = Output()
+        is_shown = False
+
+        def show() -> None:
+            nonlocal is_shown
+            is_shown = True
+            if output != Output():
+                session.printing = Printing(call, output)
+                session.wake()
+
+        quiet = asyncio.get_running_loop().call_later(QUIET_S, show)
+        try:
+            request = Execute(session.owner, self._invocation(call), call.dispatch.epoch)
+            async with aclosing(self._world.vm.stream(request)) as answers:
+                async for answer in answers:
+                    if isinstance(answer, Output):
+                        output = output.followed_by(answer.masked(session.secrets))
+                        session.keep_output(call.dispatch.seq, output)
+                        if is_shown:
+                            show()
+            return expect(answer, Outcome)
+        finally:
+            quiet.cancel()
+            session.printing = None
+
+    async def _run(self, call: OpenCall) -> r.Result | r.Park:
         if calls.needs_preparing(call):
             return await self._result(call, await self._execute(call))
         invocation = self._invocation(call)
         if TOOLS[invocation.name].runner == "memory":
             return await self._result(call, await self._world.memory.call(Consult(invocation), Outcome))
-        done = run_locally(typed(invocation.name, invocation.arguments), self._session.state)
-        return replace(calls.result_of(call, "ok", done.text), plan=done.plan)
+        match arguments := typed(invocation.name, invocation.arguments):
+            case AboutJob(number, stop):
+                return await self._look_at_job(call, number, stop=bool(stop))
+            case Wait(_, number):
+                return await self._look_at_job(call, number, stop=False)
+            case ReadOn():
+                return calls.result_of(call, "ok", await results.read_on(self._session, self._turn, arguments))
+            case _:
+                done = run_locally(arguments, self._session.state)
+                return replace(calls.result_of(call, "ok", done.text), plan=done.plan)
 
-    async def _stop(self, call: OpenCall, *, wait: bool) -> r.Result:
+    async def _look_at_job(self, call: OpenCall, number: int | None, *, stop: bool) -> r.Result | r.Park:
+        session = self._session
+        vm = self._world.vm
+        if number is None:
+            if stop:
+                raise PerdureError("invalid_arguments", "stop needs the number of a job.", "Nothing was stopped.")
+            return await self._result(call, jobs.listed((await vm.call(ListJobs(session.owner.uid), JobList)).jobs))
+        line = session.state.history.job_lines.get(str(number), 0)
+        room = min(results.room(session, self._turn), JOB_CHARACTERS)
+        report = await vm.call(LookAtJob(session.owner.uid, number, stop, line, room), JobReport)
+        seen = jobs.after_look(self._turn, call, report, line, self._world.now())
+        return seen if isinstance(seen, r.Park) else await self._result(call, seen)
+
+    async def _stop(self, call: OpenCall, *, wait: bool) -> r.Result | r.Park:
         assert call.dispatch
         if uses(call.call, Delegate):
-            return await self._delegation.stop(self._session, call)
+            return await self._delegation.stop(self._session, self._turn, call)
         if not call.dispatch.epoch:
             if not wait and calls.runs_in_loop(call):
                 return calls.result_of(call, "error", calls.KILLS_THE_LOOP)
@@ -130,29 +198,27 @@ class CallRunner:
         return calls.result_of(call, "unknown", UNKNOWN)
 
     async def _result(self, call: OpenCall, outcome: Outcome) -> r.Result:
-        """What is too large for the record goes into blobs. If the disk has no room for those, the rest is kept."""
-        session = self._session
-        secrets = self._world.secrets
-        whole = mask(outcome.text, secrets)  # before a cut could leave half of a secret
-        text = fit(whole, calls.result_room(session.state, self._turn))
-        overflow = outcome.overflow or (b"" if text is whole else whole.encode())
-        images: list[r.Image] = []
-        blob = ""
-        try:
-            images = await session.store_pictures(outcome.pictures)
-            blob = await session.store(mask_bytes(overflow, secrets)) if overflow else ""
-        except PerdureError as error:
-            session.append(r.Notice(text=f"Not all of the output of {call.call.name} is kept. {error.problem.message}"))
-            text += "\n[An image was left out: it could not be stored.]" * (len(outcome.pictures) - len(images))
-        result = calls.result_of(call, outcome.status, text)
-        return replace(result, images=images, blob=blob, diff=outcome.diff, facts=outcome.facts)
+        if outcome.status == "unknown" and call.dispatch:
+            room = min(results.room(self._session, self._turn), JOB_CHARACTERS) // 2
+            output = self._session.kept_output(call.dispatch.seq).within(room)
+            if printed := output.text:
+                outcome = replace(outcome, text=f"{outcome.text}\n\nIts output, as far as it was seen:\n{printed}")
+        return await results.of_outcome(self._session, self._turn, call, outcome)
 
     def _invocation(self, call: OpenCall) -> Invocation:
+        session = self._session
+        state = session.state
+        arguments = as_it_was(arguments_of(call.call), state)
+        can_read = any(tool.name == ReadFile.tool_name for tool in state.tools)  # or a refusal would have no remedy
         return Invocation(
-            id=self._session.call_id(call.reply, call.index),
-            session=self._session.id,
+            id=session.call_id(call.reply, call.index),
+            session=session.id,
             turn=self._turn.user.turn,
-            workspace=self._session.start.workspace,
+            workspace=session.start.workspace,
             name=call.call.name,
-            arguments=arguments_of(call.call),
+            arguments=arguments,
+            environment=state.environment,
+            room=results.room(session, self._turn),
+            stamps=dict(state.history.stamps) if can_read and "path" in arguments else {},
+            secret_lengths=sorted(set(map(len, session.secrets))) if PLACEHOLDER in str(arguments) else [],
         )

@@ -23,6 +23,7 @@ from ..connection import Connection
 
 EPOCH = "PERDURE_MACHINE"  # the environment variable that ties a process to one machine
 GUEST_CODE = Path(__file__).parents[1] / "guest"
+GUEST_VERSION = 1  # raise it with what a guest can do. One of another version is replaced once it is free
 STOP_S = 5.0
 
 
@@ -35,6 +36,7 @@ class Spec(Struct, frozen=True):
     settings: settings.Machine  # as they were at the boot
     since: float
     pins: dict[str, int] = {}  # see MachineDriver.pins
+    guest_version: int = 0
 
 
 class Program(NamedTuple):

@@ -6,9 +6,10 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from . import files, shell  # noqa: F401 - importing them fills RUNNERS
+from . import files, output, shell  # noqa: F401 - importing `files` and `shell` fills RUNNERS
 from .ledger import Ledger
 from .tool import RUNNERS, Context, Refusal, Result, failed
 
@@ -31,7 +32,7 @@ class Calls:
         with self._lock:
             if self._ledger.admit(id):
                 try:
-                    context = Context(request["workspace"], request["limit_s"])
+                    context = Context(request)
                     threading.Thread(target=self._work, args=(context, request), daemon=True).start()
                     self._running[id] = context, []
                 except (OSError, RuntimeError) as error:
@@ -50,12 +51,36 @@ class Calls:
             self._ledger.release(request["call"])
             self._stop(request["call"])
 
+    def watch(self, request: dict[str, Any], answer: Answer) -> None:
+        """The output of a running call or a job, once there is news of it. None if there is no such thing."""
+        context = self._find(request["call"])
+        if context is None:
+            return answer(None)
+        wait = partial(context.output.watch, request["line"], request["version"])
+        try:
+            return threading.Thread(target=lambda: answer(wait()), daemon=True).start()
+        except RuntimeError:
+            return answer(context.output.watch(request["line"], -1))
+
+    def stop_job(self, request: dict[str, Any], answer: Answer) -> None:
+        if context := shell.JOBS.find(request["call"]):
+            context.interrupted.set()
+        answer(None)
+
+    def save_output(self, request: dict[str, Any], answer: Answer) -> None:
+        context = shell.JOBS.find(request["call"])
+        answer(output.save(context.output.kept()) if context else "")
+
     def held(self) -> list[str]:
         with self._lock:
             return self._ledger.held()
 
     def idle_s(self) -> float:
-        return 0.0 if self._running else time.monotonic() - self._finished_at
+        return 0.0 if self._running or shell.JOBS.running else time.monotonic() - self._finished_at
+
+    def _find(self, id: str) -> Context | None:
+        with self._lock:
+            return self._running[id][0] if id in self._running else shell.JOBS.find(id)
 
     def _stop(self, id: str) -> None:
         if id in self._running:
@@ -76,6 +101,8 @@ class Calls:
             _, waiting = self._running.pop(request["call"])
         for answer in waiting:
             answer(result)
+        if not shell.JOBS.find(context.id):
+            context.output.close()
 
 
 def _route(context: Context, name: str, arguments: dict[str, Any], has_screen: bool) -> Result:

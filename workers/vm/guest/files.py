@@ -1,24 +1,32 @@
-"""`read_file`, `write_file` and `edit_file`."""
+"""`read_file`, `write_file` and `edit_file`.
+
+Each gives back a stamp of what the model now knows the file to be. The loop keeps the stamps in the session's log, and
+sends them with later calls, so that a file which has changed since is not overwritten.
+"""
 
 from __future__ import annotations
 
 import codecs
 import errno
+import hashlib
 import io
 import os
 import re
 import stat
 import time
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
+from . import near
+from .text_file import DOUBT, EMPTY, SNIFF_BYTES, TextFile, encoding_of, errors_for, has_stray_bytes, shown
 from .tool import Context, Refusal, Result, ok, packed, tool
 
 MAX_READ_CHARACTERS = 50_000  # in one result
 MAX_FILE_BYTES = 16 * 1024 * 1024  # to edit, or to read without naming lines
 MAX_IMAGE_BYTES = 8 * 1024 * 1024  # as in a prompt; the loop scales it for the provider
 MAX_DIFF_CHARACTERS = 200_000  # of each side
-SNIFF_BYTES = 256 * 1024
+CONTEXT_LINES = 2
+SHOWN_EDITS = 3
 
 _IMAGES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -26,59 +34,96 @@ _IMAGES = {
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"(?s)RIFF....WEBP",
 }
-_MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class _Found(NamedTuple):
+    """A file that is about to be changed."""
+
+    data: bytes  # one byte more than MAX_FILE_BYTES at most
+    status: os.stat_result
+    encoding: str  # that the model has read it with, or ""
+    is_stale: bool  # it is no longer what the model saw
 
 
 @tool
-def read_file(context: Context, path: str, offset: int | None = None, limit: int | None = None) -> Result:
+def read_file(
+    context: Context, path: str, offset: int | None = None, limit: int | None = None, encoding: str = ""
+) -> Result:
     if (offset or 0) < 0 or (limit or 0) < 0:
         raise Refusal("offset is a line number counted from 1, and limit a number of lines. Neither can be negative.")
-    with _open(locate(context.workspace, path), path) as file:
-        size, start = os.fstat(file.fileno()).st_size, file.read(SNIFF_BYTES)
-        facts = {"bytes": size}
-        file.seek(0)
+    target = locate(context.workspace, path)
+    named = _codec(encoding) if encoding else context.stamps.get(target, "").partition(" ")[2]
+    with _open_existing(context, target, path) as file:
+        status = os.fstat(file.fileno())
+        data = file.read(SNIFF_BYTES if status.st_size > MAX_FILE_BYTES else MAX_FILE_BYTES)
+        known = {"facts": {"bytes": status.st_size}, "stamps": {target: _stamp(data, status, named)}}
         for mime, magic in _IMAGES.items():
-            if re.match(magic, start):
-                picture = {"mime": mime, "data": packed(_whole(file, path, MAX_IMAGE_BYTES, "Scale it down first."))}
-                return ok(f"{path} is an image ({mime}, {size} bytes).", picture=picture, facts=facts)
-        encoding = _encoding(start, path)
-        if size > MAX_FILE_BYTES and not (offset or limit):
-            raise Refusal(f"{path} is too large to read whole ({size} bytes). Give offset and limit, or use run.")
-        return ok(_lines(context, io.TextIOWrapper(file, encoding, "replace"), offset or 1, limit), facts=facts)
+            if re.match(magic, data):
+                _check_size(status.st_size, path, MAX_IMAGE_BYTES, "Scale it down first.")
+                picture = {"mime": mime, "data": packed(data)}
+                return ok(f"{path} is an image ({mime}, {status.st_size} bytes).", picture=picture, **known)
+        codec = encoding_of(data[:SNIFF_BYTES], path, named)
+        if status.st_size > MAX_FILE_BYTES and not (offset or limit):
+            raise Refusal(f"{path} is too large to read whole ({status.st_size} bytes). Give offset and limit.")
+        file.seek(0)
+        try:
+            text = _lines(context, io.TextIOWrapper(file, codec, errors_for(codec)), offset or 1, limit)
+        except UnicodeError as error:
+            raise Refusal(f"{path} cannot be read as {codec}: {error}.") from None
+    if codec == "cp1252" and not named:
+        text += DOUBT.format(how="as Windows-1252")
+    elif has_stray_bytes(text):
+        text += DOUBT.format(how=f"as {codec}, with U+FFFD for each byte that does not fit")
+    return ok(shown(text), **known)
 
 
 @tool
 def write_file(context: Context, path: str, content: str) -> Result:
     target = locate(context.workspace, path)
-    data = content.encode()
     if path.endswith("/"):
         raise Refusal(f"{path} names a folder. Give the path of a file.")
     context.check_workspace()
-    old = None
-    with suppress(FileNotFoundError), _open(target, path) as file:
-        old = file.read(4 * MAX_DIFF_CHARACTERS + 1).decode("utf-8", "replace")
-    _replace(target, data)
-    return ok(f"Wrote {len(data)} bytes to {path}.", diff=_diff(old, content), facts={"bytes": len(data)})
+    found = None
+    with suppress(FileNotFoundError), _open(target, path) as opened:
+        found = _look_at(context, target, opened)
+    if found and found.is_stale:
+        raise Refusal(f"{path} has changed since you last read it, so it was not overwritten. Read it again first.")
+    file = TextFile(b"", path, [])
+    if found and len(found.data) <= MAX_FILE_BYTES:
+        with suppress(Refusal):  # it is no text, so it has no form to keep
+            file = TextFile(found.data, path, context.secret_lengths, found.encoding)
+    text = file.rewritten(content)
+    data = file.encoded(text)
+    stamp = _stamp(data, _replace(target, path, data, found), found.encoding if found else "")
+    kept = f", keeping {file.form}" if file.form else ""
+    old = found and (file.text or found.data[: 4 * MAX_DIFF_CHARACTERS + 1].decode("utf-8", "replace"))
+    report = f"Wrote {len(data)} bytes to {path}{kept}.{_other_links(found)}"
+    return ok(report, diff=_diff(old, text), facts={"bytes": len(data)}, stamps={target: stamp})
 
 
 @tool
-def edit_file(context: Context, path: str, old: str, new: str) -> Result:
-    """Every byte outside the match stays as it is: encoding, mark and line endings included."""
+def edit_file(context: Context, path: str, old: str, new: str, all: bool = False) -> Result:
     if not old:
         raise Refusal("old is empty. Give the text to replace, or use write_file.")
     target = locate(context.workspace, path)
-    with _open(target, path) as file:
-        data = _whole(file, path, MAX_FILE_BYTES, "Change it with run.")
-    encoding = _encoding(data[:SNIFF_BYTES], path)
-    errors = "surrogatepass" if encoding in _MARKS.values() else "surrogateescape"
-    try:
-        before = data.decode(encoding, errors)
-        after = _substitute(before, old, new, path)
-        data = after.encode(encoding, errors)
-    except UnicodeError as error:
-        raise Refusal(f"{path} is saved as {encoding}, and the edit cannot be: {error}. Nothing changed.") from None
-    _replace(target, data)
-    return ok(f"Edited {path}.", diff=_diff(before, after) or _diff(old, new), facts={"bytes": len(data)})
+    with _open_existing(context, target, path) as opened:
+        found = _look_at(context, target, opened)
+    _check_size(len(found.data), path, MAX_FILE_BYTES, "Change it with run.")
+    file = TextFile(found.data, path, context.secret_lengths, found.encoding)
+    text, places = file.edited(old, new, everywhere=all)
+    if text == file.text:
+        raise Refusal(f"old and new are the same, so nothing changed in {path}.")
+    data = file.encoded(text)
+    stamp = _stamp(data, _replace(target, path, data, found), found.encoding)
+    report = f"Edited {path}{f' in {len(places)} places' if all else ''}.{_other_links(found)}"
+    if found.is_stale:  # its stamp stays, since the model has still not seen the rest
+        report += " It had also changed since you last read it."
+    return ok(
+        "\n".join([report, *_edited_lines(text, places)]),
+        diff=_diff(file.text, text) or _diff(old, new),
+        facts={"bytes": len(data)},
+        stamps={} if found.is_stale else {target: stamp},
+    )
 
 
 def claims_workspace(workspace: str, path: str) -> bool:
@@ -109,75 +154,110 @@ def _open(target: str, path: str) -> BinaryIO:
     return open(os.open(target, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb")
 
 
-def _whole(file: BinaryIO, path: str, limit: int, remedy: str) -> bytes:
-    if len(data := file.read(limit + 1)) > limit:
+def _open_existing(context: Context, target: str, path: str) -> BinaryIO:
+    try:
+        return _open(target, path)
+    except FileNotFoundError:
+        context.check_workspace()
+        raise Refusal(near.missing(context.workspace, path, target)) from None
+
+
+def _look_at(context: Context, target: str, file: BinaryIO) -> _Found:
+    status = os.fstat(file.fileno())
+    data = file.read(MAX_FILE_BYTES + 1)
+    seen = context.stamps.get(target, "")
+    encoding = seen.partition(" ")[2]
+    return _Found(data, status, encoding, is_stale=bool(seen) and seen != _stamp(data, status, encoding))
+
+
+def _stamp(data: bytes, status: os.stat_result, encoding: str) -> str:
+    """By content, so that a file which was only touched, or copied into a VM, is still the same."""
+    identity = data if status.st_size <= MAX_FILE_BYTES else b"%d %d" % (status.st_size, status.st_mtime_ns)
+    return f"{hashlib.sha256(identity).hexdigest()[:16]} {encoding}".strip()
+
+
+def _codec(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise Refusal(f"There is no encoding {name[:50]!r}. Name one such as gbk, shift_jis or cp1251.") from None
+    codec = codecs.lookup(name).name
+    return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(codec, codec)  # a mark overrules it
+
+
+def _check_size(size: int, path: str, limit: int, remedy: str) -> None:
+    if size > limit:
         raise Refusal(f"{path} is too large: the limit is {limit} bytes. {remedy}")
-    return data
-
-
-def _encoding(start: bytes, path: str) -> str:
-    """Windows-1252 is assumed only where nothing beyond ASCII reads as UTF-8."""
-    encoding = _MARKS.get(start[:2], "utf-8")
-    text = codecs.getincrementaldecoder(encoding)("replace").decode(start, final=len(start) < SNIFF_BYTES)
-    if "\0" in text or (encoding != "utf-8" and "\ufffd" in text):
-        raise Refusal(f"{path} is a binary file, not text. Look into it with run (file, xxd, strings).")
-    mangled = b"\xef\xbf\xbd" not in start and "\ufffd" in text and text.replace("\ufffd", "").isascii()
-    return "cp1252" if mangled else encoding
 
 
 def _lines(context: Context, file: io.TextIOWrapper, first: int, limit: int | None) -> str:
     deadline = time.monotonic() + context.limit_s
     number = 1
-    room = MAX_READ_CHARACTERS
-    shown = []
-    while piece := file.readline(MAX_READ_CHARACTERS):
+    room = most = min(context.room, MAX_READ_CHARACTERS)
+    pieces = []
+    while piece := file.readline(most):
         if context.interrupted.is_set or time.monotonic() > deadline:
             raise Refusal(f"The read was stopped at line {number}.")
         if number >= first:
             if len(piece) > room or (limit and number >= first + limit):
                 cut = f"\n[line {number} is cut here: see the rest of it with run]"
-                shown.append(cut if number == first else f"[more follows: read on with offset {number}]")
+                pieces.append(cut if number == first else f"[more follows: read on with offset {number}]")
                 break
-            shown.append(piece)
+            pieces.append(piece)
             room -= len(piece)
         number += piece.endswith("\n")
-    return "".join(shown).lstrip("\ufeff") or ("[the file is empty]" if first == 1 else f"[there is no line {first}]")
+    if first == 1:
+        return "".join(pieces).removeprefix("\ufeff") or EMPTY
+    return "".join(pieces) or f"[there is no line {first}]"
 
 
-def _substitute(text: str, old: str, new: str, path: str) -> str:
-    """The model sees every line ending as a newline, so a newline in `old` matches any of them."""
-    pattern = re.compile("(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(map(re.escape, re.split("\r\n|\r|\n", old))))
-    if not (match := pattern.search(text)):
-        raise Refusal(f"The text old was not found in {path}. Read the file, and copy the text exactly.")
-    if pattern.search(text, match.start() + 1):
-        times = max(2, sum(1 for _ in pattern.finditer(text)))
-        raise Refusal(f"The text old occurs {times} times in {path}. Add lines around it so that it occurs once.")
-    endings = re.compile("\r\n|\r|\n")
-    ending = endings.search(text, match.start()) or endings.search(text)
-    return text[: match.start()] + (endings.sub(ending[0], new) if ending else new) + text[match.end() :]
+def _edited_lines(text: str, places: list[tuple[int, int]]) -> list[str]:
+    lines = shown(text).removesuffix("\n").split("\n")
+    excerpts = []
+    done = 0
+    for start, end in places[:SHOWN_EDITS]:
+        first, last = (shown(text[:place]).count("\n") for place in (start, max(start, end - 1)))
+        excerpts.append(near.numbered(lines, max(done, first - CONTEXT_LINES), last + 1 + CONTEXT_LINES))
+        done = last + 1 + CONTEXT_LINES
+    return list(filter(None, excerpts))
 
 
-def _replace(target: str, data: bytes) -> None:
+def _other_links(found: _Found | None) -> str:
+    """They are not written through: package managers link the files of their caches into projects."""
+    return " Its other hard links keep the old content." if found and found.status.st_nlink > 1 else ""
+
+
+def _replace(target: str, path: str, data: bytes, found: _Found | None) -> os.stat_result:
     """A full disk or a kill leaves the old content, never a part of the new."""
     os.makedirs(os.path.dirname(target), exist_ok=True)
-    before = os.stat(target) if os.path.exists(target) else None
-    if before and not os.access(target, os.W_OK):
+    if found and not os.access(target, os.W_OK):
         code = errno.EROFS if os.statvfs(target).f_flag & os.ST_RDONLY else errno.EACCES
         raise OSError(code, os.strerror(code))
     draft = os.path.join(os.path.dirname(target), f".perdure-{os.urandom(6).hex()}")
     try:
         with open(draft, "xb") as file:
-            if before:
-                with suppress(OSError):
-                    os.fchown(file.fileno(), before.st_uid, before.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
+            if found:
+                _copy_attributes(target, found.status, file.fileno())
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+            written = os.fstat(file.fileno())
+        if found and os.stat(target).st_ctime_ns != found.status.st_ctime_ns:
+            raise Refusal(f"{path} was changed at this very moment, so it was not overwritten. Read it again.")
         os.rename(draft, target)
     finally:
         with suppress(OSError):
             os.unlink(draft)
+    return written
+
+
+def _copy_attributes(source: str, status: os.stat_result, fd: int) -> None:
+    with suppress(OSError):
+        os.fchown(fd, status.st_uid, status.st_gid)
+    os.fchmod(fd, stat.S_IMODE(status.st_mode))
+    with suppress(OSError, AttributeError):  # access control lists are among these, where the system has any
+        for name in os.listxattr(source):
+            os.setxattr(fd, name, os.getxattr(source, name))
 
 
 def _diff(old: str | None, new: str) -> dict[str, str | None] | None:

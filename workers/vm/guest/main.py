@@ -37,6 +37,9 @@ class Guest:
             "execute": self._calls.execute,
             "interrupt": self._calls.interrupt,
             "release": self._calls.release,
+            "watch": self._calls.watch,
+            "stop_job": self._calls.stop_job,
+            "save_output": self._calls.save_output,
         }
 
     def listen(self, listener: socket.socket) -> NoReturn:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import base64
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
-Result = dict[str, Any]  # status and text; perhaps facts, diff, picture and overflow
+from .output import Output
+
+Result = dict[str, Any]  # status and text; perhaps facts, diff, picture, overflow and stamps
 
 RUNNERS: dict[str, Callable[..., Result]] = {}  # by the name of their tool
 
@@ -40,10 +43,15 @@ class Flag:
 class Context:
     """What a call in progress has besides its arguments."""
 
-    def __init__(self, workspace: str, limit_s: float) -> None:
-        self.workspace = workspace
-        self.limit_s = limit_s
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.id: str = request["call"]
+        self.workspace: str = request["workspace"]
+        self.limit_s: float = request["limit_s"]
+        self.room: int = request.get("room") or sys.maxsize  # characters, for its result
+        self.stamps: dict[str, str] = request.get("stamps", {})  # of the files that the model has seen, by real path
+        self.secret_lengths: list[int] = request.get("secret_lengths", [])
         self.interrupted = Flag()
+        self.output = Output()
 
     def check_workspace(self) -> None:
         if not os.path.isdir(self.workspace) or os.stat(self.workspace).st_nlink == 0:  # a mount outlives its folder

@@ -50,7 +50,7 @@ class Catalog:
                 except schemas.Unusable as why:
                     self.note(f"The tool {name[:100]!r} is left out, because its schema {why}.")
                 else:
-                    self._offer(name, item.get("description") or item.get("title"), schema)
+                    self._offer(name, item.get("description") or item.get("title"), schema, _is_read_only(item))
                     usable.append({"name": name, "inputSchema": schema})
         return usable
 
@@ -59,12 +59,18 @@ class Catalog:
         if notice not in self.notices and len(self.notices) < MAX_NOTICES:
             self.notices.append(notice)
 
-    def _offer(self, name: str, description: Any, schema: schemas.Schema) -> None:
+    def _offer(self, name: str, description: Any, schema: schemas.Schema, read_only: bool) -> None:
         text = clip(self._mask(description if isinstance(description, str) else name), MAX_DESCRIPTION)
         arguments = {names.argument_alias(key): key for key in schema["properties"]}
         parameters = {**schema, "properties": {alias: schema["properties"][key] for alias, key in arguments.items()}}
         if "required" in schema:
             parameters["required"] = [names.argument_alias(key) for key in schema["required"]]
         alias = names.alias(self._server, name)
-        self.entries[alias] = Entry(tool := Tool(alias, text, parameters), name, arguments)
+        self.entries[alias] = Entry(tool := Tool(alias, text, parameters, read_only), name, arguments)
         self._bytes += len(msgspec.json.encode(tool))
+
+
+def _is_read_only(item: dict[str, Any]) -> bool:
+    """The server's word decides only what may overlap and when a snapshot is due, never a permission."""
+    annotations = item.get("annotations")
+    return isinstance(annotations, dict) and annotations.get("readOnlyHint") is True

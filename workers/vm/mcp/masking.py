@@ -5,11 +5,11 @@ import re
 from urllib.parse import parse_qsl, urlsplit
 
 from ....protocol.settings import Server
+from ....protocol.settings.redact import is_secret
 from ....protocol.text import well_formed
 
 MIN_SECRET = 8  # a shorter value, such as "true", would be masked all over ordinary text
 
-_SECRET_NAME = re.compile(r"key|token|secret|pass|auth|credential|cookie|signature|(^|[_-])(pat|pwd|dsn)$", re.I)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _SCHEME = re.compile(r"^(bearer|basic|token) +", re.I)
 
@@ -18,7 +18,7 @@ class Mask:
     """Call it on any text from the server: the result is well formed, and names each secret in place of its value."""
 
     def __init__(self, settings: Server) -> None:
-        secrets = [(name, value) for name, value in _named_values(settings) if _SECRET_NAME.search(name)]
+        secrets = [(name, value) for name, value in _named_values(settings) if is_secret(name, value)]
         for text in (settings.url, *settings.args, *settings.env.values()):
             secrets += [("password", password) for password in _URL_PASSWORD.findall(text)]
         self._names: dict[str, str] = {}

@@ -21,8 +21,8 @@ from .....protocol.paths import Home
 from .....protocol.session.tools import TOOLS
 from ... import hints
 from ...connection import Connection
-from ...dispatch import Lost
 from ...guest.tool import packed
+from ...interface import Lost
 from .. import environment
 from ..base import MachineDriver, Program, Spec
 from . import store

@@ -9,7 +9,7 @@ from typing import Any
 
 from .....protocol.errors import PerdureError
 from .....protocol.paths import new_key, socket_address
-from ...dispatch import Lost
+from ...interface import Lost
 
 ANSWER_S = 600.0  # saving or loading gigabytes of memory is one command
 TAG = "perdure"  # of the one snapshot inside a saved disk
