@@ -1,23 +1,28 @@
-"""Skills: folders with a SKILL.md, listed in a session's baseline and read when the model asks.
-
-They are read outside the machine, and the machine can write the workspace. So nothing here follows a link out of a
-workspace, or blocks on what is not a file.
-"""
+"""Skills: folders with a SKILL.md, listed to the model and read when it asks. `project` says where links may lead."""
 
 import json
 import os
 import re
-import stat
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import PerdureError
 from ..paths import Home
-from ..text import decode_saved, one_line, well_formed
+from ..text import well_formed
+from . import front_matter
+from .project import Project, Resolved, is_in, safe_line, why
 
 WORKSPACE_FOLDERS = (".perdure/skills", ".agents/skills", ".claude/skills", "skills")
+USER_FOLDERS = (".agents/skills", ".claude/skills")
 MAX_SKILLS = 200
+MAX_CATEGORY_DEPTH = 4
+MAX_SEARCHED_FOLDERS = 1000  # in each place
+MAX_FOLDER_ENTRIES = 10_000
 MAX_FILE_BYTES = 128 * 1024
 MAX_FRONT_MATTER_CHARACTERS = 16_000
 MAX_NAME_CHARACTERS = 64
@@ -26,152 +31,241 @@ MAX_LISTED_FILES = 100
 BLOCK_CHARACTERS = 16_000
 
 _HEADING = "# Skills\nWhen a task matches one of these, first read it with the `skill` tool."
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_PROSE_WITH_COLON = re.compile(r"^(description:)[ \t]+(\w.*:(?: .*)?)$", re.MULTILINE)
+_MANUAL = "Manual only. Never pick it yourself; read it when the user asks for it by name."
+_GENERATED = ("node_modules", "__pycache__", "venv")
+_OWN_FOLDER = re.compile(r"\$\{CLAUDE_SKILL_DIR\}|\$CLAUDE_SKILL_DIR\b|\{baseDir\}")  # which other agents fill in
+
+_parse = lru_cache(maxsize=2 * MAX_SKILLS)(front_matter.parse)
 
 
 class Skill(NamedTuple):
     name: str
     description: str
     folder: Path  # with its links resolved
-    workspace: Path | None  # that it lies in, resolved too; None for one of the home
+    workspace: Path | None  # or the repository, whichever it came with, resolved too; None for one of the user's own
+    is_manual: bool = False
+    file: str = "SKILL.md"  # as the folder spells it
+
+
+class _Found(NamedTuple):
+    """A folder with a SKILL.md."""
+
+    folder: Resolved
+    place: str  # as it is named, like ~/.agents/skills
+    relative: str  # to the place
+    file: str
+    has_agents_folder: bool
 
 
 def discover(home: Home, workspace: str) -> tuple[list[Skill], list[str]]:
-    """The usable skills by name, and a notice for each other one. The workspace's hide the home's of the same name."""
-    root = Path(os.path.realpath(workspace))
-    places = [*((root / name, root) for name in WORKSPACE_FOLDERS), (home.root / "skills", None)]
-    folders = [(folder, within) for place, within in places for folder in _skill_folders(place)]
-    skills: dict[str, Skill] = {}
-    notices = [f"Only the first {MAX_SKILLS} of {len(folders)} skills were read."] if len(folders) > MAX_SKILLS else []
-    for folder, within in folders[:MAX_SKILLS]:
-        try:
-            skill = _load(folder, within)
-            skills.setdefault(skill.name, skill)
-        except (OSError, ValueError) as error:
-            notices.append(well_formed(one_line(f"The skill {folder / 'SKILL.md'} is left out: {_why(error)}.")))
-    return [skills[name] for name in sorted(skills)], notices
-
-
-def readable_folders(home: Home, workspace: str) -> list[Path]:
-    """Where skills lie outside the workspace. A sandbox may read these, so that their scripts run in it."""
-    return [home.root / "skills"]
+    """The usable skills by name, and a notice for each other one. The nearer hides another of the same name."""
+    return _discover(Project(home, workspace))
 
 
 def baseline_block(home: Home, workspace: str) -> tuple[str, list[str]]:
-    """The list of skills for a new session's system prompt ("" for none), and notices for the user."""
+    """The list of skills that the model is told ("" for none), and notices for the user."""
     try:
         skills, notices = discover(home, workspace)
     except ValueError:  # not a path
         return "", []
     if not skills:
         return "", notices
-    lines = [_HEADING]
+    lines = {}
     room = BLOCK_CHARACTERS
-    for skill in skills:
-        line = f"- {skill.name}: {json.dumps(skill.description, ensure_ascii=False)}"
+    for skill in sorted(skills, key=lambda skill: skill.workspace is None):  # the project's get their room first
+        line = f"- {skill.name}: {json.dumps(_MANUAL if skill.is_manual else skill.description, ensure_ascii=False)}"
         room -= len(line)
-        lines.append(line if room >= 0 else f"- {skill.name}")
+        lines[skill.name] = line if room >= 0 or skill.is_manual else f"- {skill.name}"
     if room < 0:
         notices.append(f"The skills' descriptions exceed {BLOCK_CHARACTERS} characters; the last are listed by name.")
-    return "\n".join(lines), notices
+    return "\n".join([_HEADING, *(lines[skill.name] for skill in skills)]), notices
 
 
 def read(home: Home, workspace: str, name: str, file: str = "") -> str:
-    """A skill's SKILL.md with the names of its other files, or one of those."""
-    skills, _ = discover(home, workspace)
-    skill = next((skill for skill in skills if skill.name == name.strip()), None)
-    if skill is None:
-        known = ", ".join(skill.name for skill in skills) or "none"
-        raise PerdureError("no_such_skill", f"There is no skill {name[:80]!r}.", f"The skills are: {known}.")
+    """A skill's SKILL.md with its folder and the names of its other files, or one of those."""
+    project = Project(home, workspace)
+    skill = _named(_discover(project)[0], name)
+    folder = Resolved(str(skill.folder), str(skill.workspace) if skill.workspace else None)
+    is_main = file.lower() in ("", "skill.md", "./skill.md")
     try:
-        text = _text(skill.folder, file or "SKILL.md", skill.workspace)
+        found = project.follow(folder, skill.file if is_main else file)
+        if not (is_main or is_in(found.path, folder.path) or _is_in_any(found.path, _link_targets(project, folder))):
+            raise ValueError("it lies outside the skill's folder")
+        text = _text(project, found)
     except (OSError, ValueError) as error:
-        message = f"Could not read {file[:200]!r} of the skill {skill.name}: {_why(error)}."
+        message = f"Could not read {file[:200]!r} of the skill {skill.name}: {why(error)}."
         raise PerdureError("invalid_request", message, "Name a text file in its folder.") from error
-    if file or not (others := _other_files(skill.folder)):
+    if not is_main:
         return text
-    return well_formed(f"{text.rstrip()}\n\nOther files of this skill, in {skill.folder}: {', '.join(others)}")
+    text = _OWN_FOLDER.sub(lambda _: folder.path, text)
+    if others := [name for name in _files(folder.path, MAX_LISTED_FILES) if name != skill.file]:
+        text = f"{text.rstrip()}\n\nOther files of this skill, in {folder.path}: {', '.join(others)}"
+    return well_formed(text)
 
 
-def _skill_folders(place: Path) -> list[Path]:
-    try:
-        return [place / name for name in sorted(os.listdir(place)) if os.path.lexists(place / name / "SKILL.md")]
-    except OSError:
-        return []
+def readable_folders(home: Home, workspace: str) -> list[Path]:
+    """Where skills lie outside the workspace. A sandbox may read these, so that their scripts run in it.
+
+    Where the user's link names a single file, that file is listed, and not the folder around it.
+    """
+    project = Project(home, workspace)
+    wanted: list[str] = []
+    for base, name in _places(project):
+        with suppress(OSError, ValueError):
+            place = project.follow(base, name)
+            folders = [found.folder for found in _search(project, base, name, [])][:MAX_SKILLS]
+            if place.within is None or folders:
+                wanted += [one.path for one in (place, *folders) if one.within != project.workspace]
+            if place.within is None and _may_show(project, place.path):
+                wanted.append(os.path.join(base.path, name))  # skills spell out ~/.claude/skills, link or not
+            for folder in folders:
+                wanted += _link_targets(project, folder)
+    outermost: list[str] = []
+    for path in sorted(set(wanted)):
+        if _may_show(project, path) and not _is_in_any(path, outermost):
+            outermost.append(path)
+    return [Path(path) for path in outermost]
 
 
-def _load(folder: Path, workspace: Path | None) -> Skill:
-    real = Path(os.path.realpath(folder))
-    if workspace and not real.is_relative_to(workspace):
-        raise ValueError("it is a link out of the workspace; link it into the home's `skills` folder instead")
-    found = _FRONT_MATTER.match(_text(real, "SKILL.md", workspace)[:MAX_FRONT_MATTER_CHARACTERS])
-    if not found:
-        raise ValueError("it must begin with front matter: `---`, `name: ...`, `description: ...`, `---`, a line each")
-    name, description = _describe(found[1])
-    name = name or well_formed(folder.name)
-    if len(name) > MAX_NAME_CHARACTERS or not name.isprintable():
-        raise ValueError(f"the name in its front matter must be at most {MAX_NAME_CHARACTERS} printable characters")
-    return Skill(name, description[:MAX_DESCRIPTION_CHARACTERS], real, workspace)
+def _may_show(project: Project, path: str) -> bool:
+    if project.is_private(path):
+        return _is_in_any(path, [f"{project.home.path}/skills", f"{project.outer_home}/skills"])
+    holds_too_much = any(is_in(inner, path) for inner in (project.user.path, project.home.path, project.workspace))
+    return not holds_too_much and not is_in(path, project.workspace)
 
 
-@lru_cache(maxsize=MAX_SKILLS)
-def _describe(front_matter: str) -> tuple[str, str]:
-    import yaml  # most sessions have no skills
+def _link_targets(project: Project, folder: Resolved) -> list[str]:
+    """Where the links inside one of the user's own skills lead.
 
-    # "description: Use when: ..." is not YAML, but other agents accept it, so published skills have it.
-    source = _PROSE_WITH_COLON.sub(r"\1 >-\n \2", front_matter.replace("\u00a0", " "))
-    try:
-        fields = yaml.load(source, yaml.BaseLoader)  # which builds only strings, lists and dicts
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ValueError(f"its front matter is not valid YAML ({getattr(error, 'problem', 'unreadable')})") from error
-    fields = fields if isinstance(fields, dict) else {}
-    name = fields.get("name", "")
-    description = fields.get("description")
-    if not (isinstance(name, str) and isinstance(description, str) and description.strip()):
-        raise ValueError("its front matter needs a `name` and a `description`, both as text")
-    return well_formed(" ".join(name.split())), well_formed(" ".join(description.split()))
+    They may have come with a download, so they reach a hidden part of $HOME, like ~/.ssh, only if it holds skills.
+    """
+    targets = []
+    for name in _files(folder.path, MAX_SEARCHED_FOLDERS) if folder.within is None else ():
+        with suppress(OSError, ValueError):
+            path, within = project.follow(folder, name)
+            is_hidden = path.startswith(f"{project.user.path}/.") and "/skills/" not in path
+            is_plain = os.path.isfile(path) or os.path.isdir(path)
+            if not (within or is_hidden or is_in(path, folder.path)) and is_plain and _may_show(project, path):
+                targets.append(path)
+    return targets
 
 
-def _text(folder: Path, file: str, workspace: Path | None) -> str:
-    path = Path(os.path.realpath(folder / file))
-    if workspace is None and file == "SKILL.md":
-        folder = path.parent  # the operator's own link, as a manager of dotfiles makes them
-    if not path.is_relative_to(folder):
-        raise ValueError("it lies outside the skill's folder")
-    with open(_open_beneath(workspace or folder, path), "rb") as opened:
-        data = opened.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
+def _is_in_any(path: str, folders: list[str]) -> bool:
+    return any(is_in(path, folder) for folder in folders)
+
+
+def _places(project: Project) -> list[tuple[Resolved, str]]:
+    """Those that exist, the nearest first."""
+    own = [(project.home, "skills"), *((project.user, name) for name in USER_FOLDERS)]
+    places = [*((folder, name) for folder in project.folders() for name in WORKSPACE_FOLDERS), *own]
+    # Where the workspace is $HOME, one path is named twice, and is the user's.
+    by_path = {os.path.join(base.path, name): (base, name) for base, name in places}
+    return [place for path, place in by_path.items() if os.path.lexists(path)]
+
+
+def _discover(project: Project) -> tuple[list[Skill], list[str]]:
+    notices: list[str] = []
+    folders: dict[str, _Found] = {}
+    for base, name in _places(project):
+        for found in _search(project, base, name, notices):
+            folders.setdefault(found.folder.path, found)
+    if len(folders) > MAX_SKILLS:
+        notices.append(f"Only the first {MAX_SKILLS} of {len(folders)} skills were read.")
+    skills: dict[str, Skill] = {}
+    places: dict[str, str] = {}
+    for found in islice(folders.values(), MAX_SKILLS):
+        try:
+            skill = _load(project, found)
+            if places.get(skill.name) == found.place:  # two categories have one name, and neither is nearer
+                if (name := safe_line(found.relative)) in skills:
+                    raise ValueError(f"the skill in {skills[name].folder} has its name; rename one")
+                skill = skill._replace(name=name)
+            skills.setdefault(skill.name, skill)
+            places.setdefault(skill.name, found.place)
+        except (OSError, ValueError) as error:
+            notices.append(f"The skill {found.place}/{found.relative}/{found.file} is left out: {why(error)}.")
+    return [skills[name] for name in sorted(skills)], [safe_line(notice) for notice in notices]
+
+
+def _search(project: Project, base: Resolved, name: str, notices: list[str]) -> Iterator[_Found]:
+    """The skills of one place, the shallowest first. A folder that is no skill is a category."""
+    place = os.path.join(base.path, name)
+    queue: deque[tuple[Resolved, str, tuple[str, ...]]] = deque([(base, name, ())])
+    seen = set()
+    for _ in range(MAX_SEARCHED_FOLDERS):
+        if not queue:
+            return
+        parent, name, parts = queue.popleft()
+        try:
+            if (folder := project.follow(parent, name)) in seen:
+                continue
+            seen.add(folder)
+            with os.scandir(folder.path) as listing:
+                entries = {entry.name: entry for entry in islice(listing, MAX_FOLDER_ENTRIES)}
+        except (OSError, ValueError) as error:
+            if not os.path.isfile(os.path.join(parent.path, name)):
+                hint = " Link it into ~/.agents/skills instead." if isinstance(error, ValueError) else ""
+                notices.append(f"The skills in {os.path.join(place, *parts)} are left out: {why(error)}.{hint}")
+            continue
+        if parts and (file := min((one for one in entries if one.lower() == "skill.md"), default="")):
+            yield _Found(folder, place, "/".join(parts), file, "agents" in entries)
+        elif not parts or (len(parts) <= MAX_CATEGORY_DEPTH and not _is_clutter(name)):
+            children = sorted(one for one, entry in entries.items() if entry.is_symlink() or entry.is_dir())
+            queue += ((folder, child, (*parts, child)) for child in children[: MAX_SEARCHED_FOLDERS + 1 - len(queue)])
+    if queue:
+        notices.append(f"Only the first {MAX_SEARCHED_FOLDERS} folders in {place} were searched for skills.")
+
+
+def _load(project: Project, found: _Found) -> Skill:
+    text = _text(project, project.follow(found.folder, found.file))
+    name, description, is_manual = _parse(text[:MAX_FRONT_MATTER_CHARACTERS])
+    if not description:
+        raise ValueError("it has neither a `description` nor any text")
+    if not (0 < len(name) <= MAX_NAME_CHARACTERS and name.isprintable()):
+        name = safe_line(os.path.basename(found.relative))[:MAX_NAME_CHARACTERS]
+    if found.has_agents_folder:
+        with suppress(OSError, ValueError):  # where Codex keeps this setting
+            settings = _text(project, project.follow(found.folder, "agents/openai.yaml"))
+            is_manual |= front_matter.says_manual(settings[:MAX_FRONT_MATTER_CHARACTERS])
+    path, within = found.folder
+    description = well_formed(description[:MAX_DESCRIPTION_CHARACTERS])
+    return Skill(name, description, Path(path), Path(within) if within else None, is_manual, found.file)
+
+
+def _named(skills: list[Skill], name: str) -> Skill:
+    """Users type /name or $name, and know a skill by its folder too."""
+    by_name = {skill.folder.name.casefold(): skill for skill in skills}
+    by_name |= {skill.name.casefold(): skill for skill in skills} | {skill.name: skill for skill in skills}
+    wanted = name[:200].strip().lstrip("/$")
+    if skill := by_name.get(name) or by_name.get(wanted) or by_name.get(wanted.casefold()):
+        return skill
+    from difflib import get_close_matches
+
+    close = get_close_matches(re.split("[/:]", wanted.casefold())[-1], by_name, n=1)
+    nearest = f"The nearest is {by_name[close[0]].name}. " if close else ""
+    known = ", ".join(skill.name + " (manual only)" * skill.is_manual for skill in skills) or "none"
+    raise PerdureError("no_such_skill", f"There is no skill {name[:80]!r}.", f"{nearest}The skills are: {known}.")
+
+
+def _text(project: Project, file: Resolved) -> str:
+    text, size = project.read(file, MAX_FILE_BYTES)
+    if size > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than {MAX_FILE_BYTES // 1024} KiB")
-    if "\0" in (text := decode_saved(data)):
-        raise ValueError("it is not text")
     return text
 
 
-def _open_beneath(root: Path, path: Path) -> int:
-    """Open a resolved path one name at a time, so that a link swapped in since then is refused."""
-    fd = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-    for name in path.relative_to(root).parts:
-        parent = fd
-        try:
-            fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
-        finally:
-            os.close(parent)
-    if not stat.S_ISREG(os.fstat(fd).st_mode):
-        os.close(fd)
-        raise ValueError("it is not a file")
-    return fd
-
-
-def _other_files(folder: Path) -> list[str]:
+def _files(folder: str, limit: int) -> list[str]:
+    """A folder that is a link or clutter is named, but not entered."""
     found: list[str] = []
-    for visited, (parent, folders, files) in enumerate(os.walk(folder)):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += (os.path.relpath(f"{parent}/{name}", folder) for name in sorted(files) if not name.startswith("."))
-        if max(len(found), visited) > MAX_LISTED_FILES:
+    for parent, folders, files in islice(os.walk(folder), limit):
+        closed = [name for name in folders if _is_clutter(name) or os.path.islink(f"{parent}/{name}")]
+        folders[:] = sorted(set(folders) - set(closed))
+        names = sorted([*files, *(f"{name}/" for name in closed)])
+        found += (f"{parent}/{name}".removeprefix(f"{folder}/") for name in names)
+        if len(found) >= limit:
             break
-    return [name for name in found if name != "SKILL.md"][:MAX_LISTED_FILES]
+    return found[:limit]
 
 
-def _why(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error)
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in _GENERATED
