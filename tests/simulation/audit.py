@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Ended, Logged, Said
+from perdure.protocol.messages.snapshots import UndoTurn
 from perdure.protocol.session import records as r
 from perdure.protocol.session.fold import active, apply
 from perdure.protocol.session.state import State
@@ -22,6 +23,12 @@ from .audit_waiting import (
     queued_prompts_begin_once,
     waits_end_once,
     withdrawn,
+)
+from .audit_workspace import (
+    calls_overlap_only_where_they_may,
+    each_line_once,
+    jobs_keep_their_numbers,
+    undos_finish_once,
 )
 from .disk import Disk
 
@@ -48,11 +55,13 @@ def audit(world, clients):
             yield from check(world, id, log)
     yield from _facts_are_stored_once(world, logs, facts.read(world.home, disk))
     yield from _children_are_paid_for(logs)
+    yield from jobs_keep_their_numbers(world, logs)
     for client in clients:
         yield from _acknowledged_once(world, client, logs)
         yield from queued_prompts_begin_once(client, logs[client.session])
         for seen in client.seen:
             yield from _each_event_once(seen, logs[seen.session])
+            yield from each_line_once(seen)
             yield from _shown_text_is_kept(world, seen, logs[seen.session])
 
 
@@ -64,6 +73,8 @@ def unattended(world):
         turn = state.open_turn
         if turn and (not world.lost_power or turn.user.unattended or turn.parked):
             yield f"P2: the last turn of {id} did not go on by itself"
+        if state.undo:
+            yield f"P2: an undo of {id} did not go on by itself"
         if state.inbox:
             yield f"P8: the queued prompts of {id} did not begin by themselves"
 
@@ -89,7 +100,7 @@ def _acknowledged_once(world, client, logs):
             if ends and world.true_time[ends[0].time] > client.acknowledged_at[request] + 0.001:
                 yield f"P2: turn {turns} of {client.session} went on after its cancel was acknowledged"
         if (
-            isinstance(request, m.SteerTurn | m.Compact | m.RewindSession | m.Configure | m.Withdraw)
+            isinstance(request, m.SteerTurn | m.Compact | m.RewindSession | m.Configure | m.Withdraw | UndoTurn)
             and keys[request.key] != 1
         ):
             yield f"P1: {request} was acknowledged, and is logged {keys[request.key]} times"
@@ -135,8 +146,9 @@ def _no_call_started_twice(world, id, log):
         ran = world.effects[call]
         if ran > 1:
             yield f"P3: call {call} started {ran} times"
-        said = result.text.partition("\n")[0] if world.disk_failed else result.text  # the rest is of a lost image
-        if name == "run" and result.status == "ok" and (ran, said) != (1, f"did {call}"):
+        said = result.text.partition("\n")[0] if world.disk_failed or world.lost_guest else result.text  # less notes
+        own = said if "job" in result.facts else f"did {call}"
+        if name in ("run", "read_file") and result.status == "ok" and (ran, said) != (1, own):
             yield f"P3: call {call} has a result that is not its own"
         if ran and (result.status in ("denied", "error") or "not run" in result.text) and result.status != "unknown":
             yield f"P3: call {call} ran, and the model was told that it did not"
@@ -311,4 +323,6 @@ _CHECKS = (
     _refusals_do_nothing_and_leave,
     waits_end_once,
     checks_tell_the_truth,
+    calls_overlap_only_where_they_may,
+    undos_finish_once,
 )

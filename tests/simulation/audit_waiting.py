@@ -7,7 +7,8 @@ from perdure.protocol.session import records as r
 
 from .world import DOWNTIME_S
 
-LATE_S = 0.5  # for a restart, or for a place
+LATE_S = 0.5  # for a restart
+CROWDED_S = 5.0  # for the only place, which other turns keep through their commands
 UNANCHORED_S = 1.1  # until its marker is written, a new loop has only the time of day to go by
 
 
@@ -58,11 +59,12 @@ def _on_time(world, id, park, ending):
     timed_out = (
         getattr(ending, "verdict", "") == "expired"
         or getattr(ending, "text", "").startswith("Waited")
-        or (isinstance(ending, r.Wake) and not ending.early)
+        or (isinstance(ending, r.Wake) and not ending.early and not park.job)
     )
     if timed_out and not park.child and took_s < length_s - 0.005 and fault != "clock_ahead":
         yield f"P9: the wait of record {park.seq} of {id} ended after {took_s:.3f} of {length_s:.3f} s"
     late_s = LATE_S + DOWNTIME_S * fault.startswith("reboot") + UNANCHORED_S * (fault == "clock_back_again")
+    late_s += CROWDED_S * (world.settings.limits.max_turns == 1)
     if park.until and took_s > length_s + late_s and not world.disk_failed:
         yield f"P9: the wait of record {park.seq} of {id} took {took_s:.3f} s for {length_s:.3f}"
 

@@ -4,7 +4,7 @@ They use the real Link, are never killed, and write down all that they were told
 """
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from random import Random
 
@@ -13,18 +13,23 @@ from msgspec.structs import replace
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages import loop as m
 from perdure.protocol.messages.events import Cursor, Ended, Logged
+from perdure.protocol.messages.jobs import ListJobs, LookAtJob
+from perdure.protocol.messages.snapshots import DiffSession, UndoTurn
 from perdure.protocol.session import records as r
 from perdure.protocol.wire.frames import Message
 
 ROUNDS = ("", "", "run", "run", "run,run", "run bogus", "plan,remember", "remember run", "delegate")
 ROUNDS += ("delegate", "wait", "run wait", "wait,run wait")
+ROUNDS += ("read,read,read,run", "delegate,delegate,delegate", "read,delegate,read run,delegate")
+ROUNDS += ("start join", "start job,join join", "start run,job", "start delegate,delegate join")
 WHIMS = ("", "", "", "steer", "cancel", "leave", "choose a model", "edit the settings")
 WHIMS += ("check", "check", "detach", "detach", "queue", "queue", "queue and withdraw", "wake", "steer a wait")
 CHORES = ("", "", "", "compact", "compact and rewind", "fork", "fork and delete", "rewind", "configure", "import")
-CHORES += ("list models",)
+CHORES += ("list models", "undo", "undo", "undo and leave", "diff", "stop a job", "move")
 VERDICTS = ("allow", "allow", "allow", "allow_always", "deny", None)
 EXCUSES = {"storage", "session_busy", "no_such_run", "simulated", "compression_snapshot_stale", "invalid_request"}
 EXCUSES |= {"overloaded", "withdrawn", "not_queued", "needs_answer"}
+EXCUSES |= {"nothing_to_undo", "no_snapshot", "no_such_job"}
 EXCUSES |= {"outage", "no key"}  # for a compaction by hand, which does not wait
 
 
@@ -45,11 +50,13 @@ class Client:
         self._world, self._process = world, process
         self._random = Random(f"{world.schedule.seed} {session}")  # the workload does not depend on the fault
         self._peer, self._errands = world.network.peer(process, "loop"), []
+        self._vm, self._uid = world.network.peer(process, "vm"), ""
 
     async def work(self):
         random = self._random
-        while not await self._ask(m.Open(self.session, "open", "/work", exclusive=True)):
+        while not (info := await self._ask(m.Open(self.session, "open", "/work", exclusive=True))):
             await asyncio.sleep(5)
+        self._uid = info.uid
         for number in range(random.choice((1, 2, 2, 3))):
             padding = "x" * random.choice((0, 0, 1200))
             await self._take_turn(f"{self.session}{number} {random.choice(ROUNDS)};{padding}", random.choice(WHIMS))
@@ -71,7 +78,9 @@ class Client:
             return await self._detach(turn)
         run = ""
         try:
-            async with aclosing(self._peer.stream(replace(turn, queue=self._random.random() < 0.7))) as events:
+            async with aclosing(
+                self._peer.stream(replace(turn, queue=self._random.random() < 0.7, output=True))
+            ) as events:
                 async for event in events:
                     seen.events.append(event)
                     record = event.record if isinstance(event, Logged) else None
@@ -109,6 +118,7 @@ class Client:
                 if verdict := random.choice(VERDICTS):
                     self._run_errand(m.Decide(session, question, verdict, random.choice(("", "Not now."))))
         if whim == "wake" and len(seen.events) < 30:  # and not at every try of an outage
+            self._world.woken_by_hand.add(self.session)
             self._run_errand(m.WakeTurn(self.session, park.seq))
         elif whim == "steer a wait":
             self._run_errand(steer)
@@ -136,6 +146,18 @@ class Client:
             await self._ask(m.RewindSession(self.session, key, self._random.randrange(2)))
         elif chore == "configure":
             await self._ask(m.Configure(self.session, key, approval="ask"))
+        elif chore == "undo":
+            await self._ask(UndoTurn(self.session, key))
+        elif chore == "undo and leave":
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ask(UndoTurn(self.session, key)), self._random.uniform(0, 0.02))
+        elif chore == "diff":
+            await self._ask(DiffSession(self.session))
+        elif chore == "stop a job":
+            await self._ask(ListJobs(self._uid), self._vm)
+            await self._ask(LookAtJob(self._uid, 1, stop=True), self._vm)
+        elif chore == "move":
+            await self._ask(m.Configure(self.session, key, workspace="/"))
         elif chore == "list models":
             await self._ask(m.ListModels())
         elif chore == "import":
@@ -151,9 +173,9 @@ class Client:
     def _run_errand(self, request):
         self._errands.append(self._process.spawn(self._ask(request)))
 
-    async def _ask(self, request):
+    async def _ask(self, request, peer=None):
         try:
-            answer = await self._peer.call(request, Message)
+            answer = await (peer or self._peer).call(request, Message)
         except PerdureError as error:
             self._excuse(error)
             return None

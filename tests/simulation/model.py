@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from perdure.protocol.errors import Problem
 from perdure.protocol.messages.loop import ModelList, Picture
 from perdure.protocol.session import records as r
+from perdure.protocol.session.history import UNDONE
 from perdure.protocol.session.records import Call
 from perdure.protocol.session.usage import Usage
 from perdure.protocol.store import codec
 from perdure.workers.loop.model.images import left_out
 from perdure.workers.loop.model.interface import Completion, Fitted, ModelError, UserMessage, Window
 
-WINDOW = 1500
+WINDOW = 1900
 FAILURES = (  # the cause, how far the request got, and what in it was rejected
     ("transient", "refused", None),
     ("transient", "cut", None),
@@ -39,10 +40,17 @@ ARGUMENTS = {
     "run": lambda name: {"command": name},
     "remember": lambda name: {"text": f"fact {name}"},
     "plan": lambda name: {"tasks": [name]},
-    "delegate": lambda name: {"task": f"child-of-{name} run{' wait' * name.startswith('a1')}"},
+    "delegate": lambda name: {
+        "task": f"child-of-{name} run{' wait' * name.startswith('a1')}{' start' * name.endswith('1')}"
+    },
     "wait": lambda name: {"seconds": 0.02 if ".0." in name else 2.5},
+    "read": lambda name: {"path": "outside" if name.endswith("2") else "inside"},  # the first needs permission
+    "start": lambda name: {"command": name, "background": True},
+    "join": lambda name: {"job": 1} if name.startswith("a0") else {"job": 1, "seconds": 1.5},
+    "job": lambda name: {"number": 1, "stop": name.endswith("1")},
     "bogus": lambda name: {},
 }
+TOOL_NAMES = {"read": "read_file", "start": "run", "join": "wait"}
 
 
 @dataclass
@@ -166,7 +174,7 @@ class Model:
         wording = "answer" if random.random() < 0.8 else "réponse"  # so that a retry does not always repeat itself
         tools = rounds[turn.rounds].split(",") if turn.rounds < len(rounds) else []
         calls = [
-            Call("same", tool, json.dumps(ARGUMENTS[tool](f"{name}.{turn.rounds}.{index}")))
+            Call("same", TOOL_NAMES.get(tool, tool), json.dumps(ARGUMENTS[tool](f"{name}.{turn.rounds}.{index}")))
             for index, tool in enumerate(tools)
         ]
         return f"{wording} {turn.rounds} to {name}", calls
@@ -185,6 +193,10 @@ def _owed(log, request):
     began = min(one.seq for one in turn if isinstance(one, r.Request) and one.purpose == "reply" and one.seq > replied)
     checks = {record.seq for record in turn if isinstance(record, r.Check)}
     covered = {seq for record in turn if isinstance(record, r.Summary) for seq in record.covers}
+    undone = [record for record in log if isinstance(record, r.Undone | r.Summary | r.Rewind | r.End)][-1:]
+    for record in undone:
+        if isinstance(record, r.Undone) and record.restored:
+            yield UNDONE.format(files=", ".join(record.restored))
     for record in turn:
         if isinstance(record, r.User | r.Steer) and record.seq < began and not record.images:
             yield record.content

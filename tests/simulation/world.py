@@ -8,13 +8,14 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from perdure.protocol.messages import memory, vm
+from perdure.protocol.messages import jobs, memory, vm
 from perdure.protocol.paths import Home
 from perdure.protocol.settings import Limits, Model, Settings, Tools
 from perdure.protocol.store.reader import Log, session_ids
 from perdure.protocol.store.restore_note import leave_note
 from perdure.protocol.wire.frames import Ok
 from perdure.workers.loop import service
+from perdure.workers.loop.decide.briefing import Surroundings
 from perdure.workers.loop.decide.calls import offered_tools
 from perdure.workers.loop.model.daily_spending import DailySpending
 from perdure.workers.loop.sessions.baseline import Baseline
@@ -23,10 +24,11 @@ from perdure.workers.memory.fact_store import FactStore
 from perdure.workers.memory.tools import MemoryTools
 from perdure.workers.server import Server
 from perdure.workers.vm.dispatch import Dispatcher
+from perdure.workers.vm.jobs import Jobs
 
 from .clock import Loop, Process
 from .disk import Disk, Medium
-from .machines import Guest, Machines
+from .machines import Guest, Machines, Workspaces
 from .model import Models, fit_image
 from .network import Network
 
@@ -54,7 +56,7 @@ class World:
         self.schedule, self.random, self.home = schedule, Random(schedule.seed), HOME
         self.loop = Loop(self.random)
         # A kill between a failed sync and the truncation that follows it is beyond the promises on such a disk.
-        self.medium = Medium(HOME.sessions, HOME.memory, forgetful=schedule.fault != "fail_and_kill")
+        self.medium = Medium(HOME.sessions, HOME.memory, HOME.machines, forgetful=schedule.fault != "fail_and_kill")
         self.network = Network(self.loop, self.random, self.point)
         self.settings = Settings(
             model=Model(name="first", fallback=self.random.choice(((), ("other",)))),
@@ -64,12 +66,15 @@ class World:
                 day_tokens=self.random.choice((0, 10**6, 10**5)),
                 max_turns=self.random.choice((1, 100, 100)),
                 max_retries=self.random.choice((1, 5)),
+                parallel=self.random.choice((1, 2, 4)),
+                session_tokens=self.random.choice((0, 0, 10**5)),
             ),
         )
         self.unreliability = self.random.choice((0.0, 0.0, 0.15))
         self.quirky_session = self.random.choice(("", "", "a"))  # whose requests are refused until they are amended
         self.points, self.breaches, self.sent, self.effects = [], [], [], Counter()
         self.guests, self.workers, self.updates = {}, {}, set()
+        self.workspaces, self.woken_by_hand = Workspaces(self), set()
         self.restored = {}  # the state of each session whose turn was open in a backup
         self.lost_power = self.lost_guest = self.disk_failed = False
         self._faults = {schedule.point: schedule.fault}
@@ -208,18 +213,25 @@ class World:
             settings=lambda: self.settings,
             now=self.now,
             token=self.token,
-            baseline=lambda home, settings, *_: Baseline("system", offered_tools(settings, has_skills=False), []),
+            baseline=lambda home, settings, *_: Baseline("system", offered_tools(settings, has_skills=False)),
             spawn=spawn,
             day=DailySpending(HOME, disk, self.now),
             fit_image=fit_image,
             boot=str(self.boots),
             file_limit=lambda: 1024,
+            surroundings=lambda home, settings, place, now: Surroundings(
+                {"place": f"{place.workspace} {now // 86400}"}
+            ),
+            environ={},
         )
         self._scheduler, handlers = service.start(world)
         return handlers
 
     def _vm(self, process, disk, spawn):
-        dispatcher = Dispatcher(Machines(self, process), _NoServers())
+        machines = Machines(self, process)
+        known = Jobs(HOME, disk, machines, spawn, self.now, list)
+        known.recover()
+        dispatcher = Dispatcher(machines, _NoServers(), known)
 
         async def release(request, caller):
             await dispatcher.release(request)
@@ -227,10 +239,14 @@ class World:
 
         return {
             vm.Prepare: lambda request, caller: dispatcher.prepare(request),
-            vm.Execute: lambda request, caller: dispatcher.execute(request),
+            vm.Execute: lambda request, caller: dispatcher.execute(request, caller.hint),
             vm.Interrupt: lambda request, caller: dispatcher.interrupt(request),
             vm.Release: release,
             vm.Retire: _ok,
+            jobs.LookAtJob: lambda request, caller: known.look(request),
+            jobs.AwaitJob: lambda request, caller: known.wait(request),
+            jobs.ListJobs: lambda request, caller: known.list_jobs(request),
+            **self.workspaces.handlers(process),
         }
 
     def _memory(self, process, disk, spawn):
