@@ -337,7 +337,7 @@ def test_a_result_is_kept_and_the_user_told_when_only_its_overflow_does_not_fit(
     talk = Talk(stack)
     psutil.Process(stack.pids()["loop"]).rlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
     assert talk.turn().text == "Done." and model.last_text().endswith("500000\n")
-    assert "Not all of the output" in talk.records(r.Notice)[0].text
+    assert "Not all of a call's output" in talk.records(r.Notice)[0].text
 
 
 def test_a_log_that_was_replaced_or_removed_by_hand_is_not_written_unseen(talk):

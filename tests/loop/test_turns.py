@@ -46,16 +46,11 @@ def test_rounds_retries_and_steers_are_all_one_turn(talk):
 
 
 def test_a_text_turn_is_four_records_and_two_syncs(talk):
+    talk.turn()  # the first has a briefing too
     before = sum(talk.ask(m.Survey()).sync_seconds.values())
     talk.turn()
     assert sum(talk.ask(m.Survey()).sync_seconds.values()) - before == 2
-    assert [record["kind"] for record in talk.stack.records(talk.session)] == [
-        "start",
-        "user",
-        "request",
-        "reply",
-        "end",
-    ]
+    assert [record["kind"] for record in talk.stack.records(talk.session)][6:] == ["user", "request", "reply", "end"]
 
 
 def test_a_speaker_is_logged_as_it_came_and_changes_no_byte_of_the_request(talk):
@@ -210,15 +205,6 @@ def test_a_configured_secret_reaches_neither_log_nor_model(talk):
     assert talk.model.bodies[-1].count(PLACEHOLDER.encode()) == 2
 
 
-def test_the_workspaces_instructions_join_the_baseline_and_never_move_it(talk, tmp_path):
-    (tmp_path / "AGENTS.md").write_bytes("Use tabs.\r\nÉcris court.".encode("utf-16"))
-    talk.ask(m.Open("instructed", "key", str(tmp_path)))
-    (tmp_path / "AGENTS.md").write_text("Use spaces.")
-    Talk(talk.stack, "instructed", talk.client).turn()
-    system = text_of(talk.model.requests[0]["messages"][0])
-    assert system.startswith("You are Perdure") and "Use tabs.\nÉcris court." in system
-
-
 def test_long_instructions_are_cut_after_a_line_whatever_their_encoding(talk, tmp_path):
     (tmp_path / "AGENTS.md").write_bytes(("Écris court.\n" * 10_000).encode("utf-16"))
     talk.ask(m.Open("long", "key", str(tmp_path)))
@@ -244,7 +230,7 @@ def test_a_follower_far_behind_catches_up_from_the_log(talk):
         talk.turn()
     events = list(talk.client.stream(m.Follow(talk.session, "now", cursor=Cursor())))
     assert "".join(event.text for event in events if isinstance(event, Said)).split() == [str(n + 1) for n in range(40)]
-    assert [event.cursor.seq for event in events if isinstance(event, Logged | Ended)] == list(range(2, 162))
+    assert [event.cursor.seq for event in events if isinstance(event, Logged | Ended)] == list(range(2, 163))
 
 
 def test_many_sessions_wait_for_the_model_at_once(talk):

@@ -108,7 +108,7 @@ def test_a_checkpoint_of_another_version_is_not_believed(home, version):
     ids=["missing", "damaged", "cut short"],
 )
 def test_an_old_checkpoint_is_used_where_the_segment_before_it_is_not_whole(home, harm):
-    expected = Log(home, "a").state()
+    expected = replace(Log(home, "a").state(), epoch="", backend=None)  # which that release did not keep
     harm(home.session("a") / "0.jsonl")
     log = Log(home, "a")
     assert log.state() == fold_log(log.entries()) == expected

@@ -25,14 +25,19 @@ def call(tool, /, **arguments):
     return Call("id", tool, json.dumps(arguments))
 
 
+@pytest.mark.parametrize("name", TOOLS)
+def test_every_parameter_is_described(name):
+    assert all(one["description"] for one in TOOLS[name].tool.parameters["properties"].values())
+
+
 def test_a_schema_says_which_arguments_may_be_left_out():
     assert TOOLS["click"].tool.parameters == {
         "type": "object",
         "properties": {
-            "x": {"type": "integer"},
-            "y": {"type": "integer"},
-            "button": {"type": "string", "enum": ["left", "middle", "right"]},
-            "count": {"type": "integer"},
+            "x": {"type": "integer", "description": "Pixels from the left."},
+            "y": {"type": "integer", "description": "Pixels from the top."},
+            "button": {"type": "string", "enum": ["left", "middle", "right"], "description": "Default: left."},
+            "count": {"type": "integer", "description": "2 is a double click."},
         },
         "required": ["x", "y"],
     }
@@ -106,6 +111,7 @@ def test_every_tool_has_its_runner(name):
         "machine": guest.RUNNERS,
         "screen": vars(Desktop),
         "memory": vars(memory_tools),
+        "jobs": vars(runner),
         "loop": vars(local) | vars(runner) | vars(steps),
     }
     assert {name, entry.arguments.__name__} & runners[entry.runner].keys()

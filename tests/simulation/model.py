@@ -41,7 +41,7 @@ ARGUMENTS = {
     "remember": lambda name: {"text": f"fact {name}"},
     "plan": lambda name: {"tasks": [name]},
     "delegate": lambda name: {
-        "task": f"child-of-{name} run{' wait' * name.startswith('a1')}{' start' * name.endswith('1')}"
+        "task": f"child-of-{name} run" + " wait" * name.startswith("a1") + " start" * name.endswith("1")
     },
     "wait": lambda name: {"seconds": 0.02 if ".0." in name else 2.5},
     "read": lambda name: {"path": "outside" if name.endswith("2") else "inside"},  # the first needs permission

@@ -104,12 +104,17 @@ ASKING = [*ONE, question()]  # the child's question is record 5
 @pytest.mark.parametrize(
     ("at_parent", "at_child", "expected", "is_news"),
     [
-        ([], ONE, "park child", False),
+        ([parked("child")], ONE, "park child", False),
         ([], [REQUEST, miss("wait", retry_at=2)], "park child", True),
-        ([parked("child", about="It waits.")], [REQUEST, miss("wait", retry_at=2)], "park child", False),
+        (
+            [parked("child", about=f"child {children.STALLED}")],
+            [REQUEST, miss("wait", retry_at=2)],
+            "park child",
+            False,
+        ),
         ([parked("child", about="It waits.")], [REQUEST, miss("wait", retry_at=2), *ONE], "park child", True),
         ([], ASKING, "question", True),
-        ([question(relayed=5)], ASKING, "park permission", False),
+        ([question(relayed=5), parked("permission", about="run ls")], ASKING, "park permission", False),
         ([question(relayed=5), answer("deny")], ASKING, "tell deny", True),
         ([question(relayed=4), answer("allow")], ASKING, "question", True),
         ([question(relayed=4), answer("allow_always")], ASKING, "tell allow_always", True),
@@ -120,12 +125,38 @@ ASKING = [*ONE, question()]  # the child's question is record 5
 )
 def test_a_childs_question_is_settled_at_either_end(at_parent, at_child, expected, is_news):
     parent = folded(USER, *calling(call("delegate", task="it")), dispatch(epoch=""), *at_parent)
-    child = folded(USER, *at_child)
-    step = children.follow(parent, parent.turn.open_calls[0], "child", child, 0.0)
-    (record,) = getattr(step, "records", step)
-    kind = "tell" if isinstance(step, children.Tell) else type(record).__name__.lower()
-    assert f"{kind} {getattr(record, 'awaits', getattr(record, 'verdict', ''))}".strip() == expected
-    assert children.has_news(parent, child) == is_news
+    found = [children.Child(parent.turn.open_calls[0], "child", folded(USER, *at_child))]
+    assert move_in_words(children.follow(parent, found, 0.0)) == expected
+    assert children.has_news(parent, found) == is_news
+
+
+def move_in_words(step):
+    (record,) = getattr(step, "records", [step])
+    kind = "tell" if getattr(step, "in_child", False) else type(record).__name__.lower()
+    return f"{kind} {getattr(record, 'awaits', getattr(record, 'verdict', ''))}".strip()
+
+
+@pytest.mark.parametrize(
+    ("at_parent", "first", "second", "expected"),
+    [
+        ([], ONE, ONE, "park child"),
+        ([], ASKING, [*saying(), DONE], "result"),
+        ([question(relayed=5)], ASKING, [*saying(), DONE], "park permission"),
+        ([question(relayed=5), answer("deny")], ASKING, [*saying(), DONE], "tell deny"),
+        ([question(1, relayed=5), answer("allow", 1)], ASKING, ASKING, "tell allow"),
+    ],
+)
+def test_of_several_children_an_answer_goes_first_and_a_question_last(at_parent, first, second, expected):
+    both = calling(*[call("delegate", task="it")] * 2)
+    parent = folded(USER, *both, dispatch(0, ""), dispatch(1, ""), *at_parent)
+    states = (folded(USER, *first), folded(USER, *second))
+    found = [children.Child(*child) for child in zip(parent.turn.open_calls, "ab", states, strict=True)]
+    assert move_in_words(children.follow(parent, found, 0.0)) == expected
+
+
+def test_a_question_waits_for_the_reads_that_have_their_dispatches():
+    state = folded(USER, *calling(*[call("read_file", path="a")] * 2), dispatch(0))
+    assert permissions.admit(state, state.turn, state.turn.open_calls[1], RISKY, Settings(), 0.0) == []
 
 
 @pytest.mark.parametrize(

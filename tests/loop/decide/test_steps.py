@@ -6,6 +6,7 @@ from perdure.protocol.errors import Problem
 from perdure.protocol.session import records as r
 from perdure.protocol.session.state import MAX_STRIKES
 from perdure.protocol.settings import Limits, Settings, Tools
+from perdure.protocol.settings.redact import PLACEHOLDER
 from perdure.workers.loop.decide import recovery, steps
 from tests.rig.records import (
     DONE,
@@ -23,9 +24,10 @@ from tests.rig.records import (
     saying,
 )
 
-SETTINGS = Settings(limits=Limits(max_rounds=3, max_repeats=2))
+SETTINGS = Settings(limits=Limits(max_rounds=3, max_repeats=2, parallel=3), tools=Tools(snapshots=False))
 ONE, TWO = calling(call()), calling(call(), call())
 REMEMBER = calling(call("remember", text="it"))
+READ, HELP = call("read_file", path="a"), call("delegate", task="it")
 STEER, CANCEL = r.Steer(content="also"), r.Cancel()
 CRASHES = [r.Resume()] * (MAX_STRIKES + 1)
 
@@ -34,8 +36,12 @@ def words(step):
     match step:
         case steps.AskModel(first):
             return "ask" + " first" * first
-        case steps.PrepareCall(call):
-            return f"prepare {call.index}"
+        case steps.BeginCalls(calls):
+            return "begin " + " ".join(str(call.index) for call in calls)
+        case steps.FollowChildren(calls):
+            return "follow " + " ".join(str(call.index) for call in calls)
+        case steps.TakeSnapshot(closes):
+            return "snapshot after" if closes else "snapshot before"
         case steps.Append([r.Park() as park]):
             return f"park for {park.awaits} until {park.until:g}"
         case steps.Append([r.Check()]):
@@ -94,22 +100,21 @@ def test_the_model_is_asked_until_it_has_answered_all_that_was_said(records, exp
 @pytest.mark.parametrize(
     ("records", "expected"),
     [
-        (TWO, "prepare 0"),
+        (TWO, "begin 0"),
         ([*TWO, question()], "park for permission until 600"),
         ([*TWO, question(), parked("permission")], ""),
-        ([*TWO, question(), parked("permission"), answer("allow")], "prepare 0"),
+        ([*TWO, question(), parked("permission"), answer("allow")], "begin 0"),
         ([*TWO, question(), answer("deny")], "log denied 0"),
         ([*TWO, question(), answer("expired")], "log denied 0"),
         ([*TWO, question(), answer("deny_always"), result()], "log denied 1"),
         ([*TWO, dispatch()], "run 0"),
         ([*TWO, dispatch(), r.Resume()], "run 0"),
-        ([*TWO, dispatch(), result()], "prepare 1"),
+        ([*TWO, dispatch(), result()], "begin 1"),
         ([*TWO, dispatch(1)], "run 1"),
         ([*TWO, dispatch(0), dispatch(1)], "run 0, run 1"),
-        ([*TWO, question(0), dispatch(1)], "run 1"),
         ([*TWO, dispatch(0), dispatch(1), result(1)], "run 0"),
         ([*TWO, result(1), result(0)], "ask"),
-        (REMEMBER, "log dispatch 0"),
+        (REMEMBER, "begin 0"),
         (waiting(60), "park for time until 60"),
         ([*waiting(60), parked("time")], ""),
         ([*waiting(60), parked("time"), STEER], "log ok 0"),
@@ -119,12 +124,64 @@ def test_the_model_is_asked_until_it_has_answered_all_that_was_said(records, exp
         (calling(call("teleport")), "log error 0"),
         (calling(call("run", shell="zsh")), "log error 0"),
         # A child's question, and its answer, are not about the call that delegated.
-        ([*ONE, dispatch(), question(relayed=9)], "run 0"),
-        ([*ONE, dispatch(), question(relayed=9), answer("deny")], "run 0"),
+        ([*calling(HELP), dispatch(), question(relayed=9)], "follow 0"),
+        ([*calling(HELP), dispatch(), question(relayed=9), answer("deny")], "follow 0"),
+        ([*calling(call("wait", job=1)), dispatch()], "run 0"),
+        ([*calling(call("wait", job=1)), dispatch(), parked("job", job=1)], ""),
+        ([*calling(call("wait", job=1)), dispatch(), parked("job", job=1), STEER], "run 0"),
+        ([*calling(r.Call("c", "wait", "{}")), dispatch()], "log error 0"),
+        (calling(call("run", command="rm -r out", folder="site")), "log error 0"),
+        (calling(call("run", command=f"echo {PLACEHOLDER} > .env")), "log error 0"),
     ],
 )
 def test_calls_begin_in_order_and_all_that_are_under_way_go_on(records, expected):
     assert decided(*records) == expected
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        (calling(READ, HELP, READ, READ), "begin 0 1 2"),
+        (calling(READ, call(), READ), "begin 0"),
+        (calling(call(), READ), "begin 0"),
+        (calling(READ, call("read_file", file="a"), READ), "begin 0"),
+        ([*calling(READ, HELP, READ), dispatch(0), dispatch(1)], "run 0, run 1"),
+        ([*calling(HELP, HELP, call()), dispatch(0), dispatch(1)], "follow 0 1"),
+        ([*calling(HELP, HELP, call()), dispatch(0), dispatch(1), result(1), result(0)], "begin 2"),
+        ([*calling(*[HELP] * 5), dispatch(0), dispatch(1), dispatch(2)], "follow 0 1 2"),
+        ([*calling(*[HELP] * 5), dispatch(0), dispatch(1), dispatch(2), result(1)], "begin 3"),
+        ([*calling(HELP, HELP), dispatch(0), dispatch(1), question(1, relayed=9)], "follow 1"),
+        ([*calling(HELP, HELP), dispatch(0), question(1)], "park for permission until 600"),
+    ],
+)
+def test_reads_and_delegates_overlap_up_to_the_limit_and_other_calls_run_alone(records, expected):
+    assert decided(*records) == expected
+
+
+BEFORE, AFTER = r.Snapshot(id="a"), r.Snapshot(closes=True, id="b")
+CHANGED = [*ONE, dispatch(), BEFORE, result()]
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        ([*calling(READ), dispatch()], "run 0"),
+        ([*calling(READ), dispatch(), result(), *saying()], "end end_turn"),
+        ([*ONE, dispatch()], "snapshot before"),
+        ([*calling(READ, HELP), dispatch(0), dispatch(1)], "snapshot before"),
+        ([*CHANGED, *ONE, dispatch()], "run 0"),
+        ([*CHANGED, *saying()], "snapshot after"),
+        ([*CHANGED, CANCEL], "snapshot after"),
+        ([*CHANGED, *saying(), AFTER], "end end_turn"),
+        ([*CHANGED, *CRASHES], "end crash_loop"),
+        ([*CHANGED, *ONE, question()], "snapshot after"),
+        ([*CHANGED, *ONE, question(), AFTER, answer("allow"), dispatch()], "snapshot before"),
+        ([*ONE, dispatch(), BEFORE, result(facts={"job": 1}), *waiting(60)], "park for time until 60"),
+        ([*ONE, dispatch(), r.Snapshot(problem="Too large."), result(), *saying()], "end end_turn"),
+    ],
+)
+def test_a_snapshot_comes_before_the_first_change_and_after_the_last_and_none_without_one(records, expected):
+    assert decided(*records, settings=Settings()) == expected
 
 
 def test_the_same_poll_is_a_loop_only_without_a_wait_between():
@@ -143,7 +200,7 @@ def checked(exit_code, status="ok"):
     [
         (saying(), "check"),
         (saying(stop="max_tokens"), "check"),
-        ([*saying(), r.Check(calls=[call()])], "prepare 0"),
+        ([*saying(), r.Check(calls=[call()])], "begin 0"),
         ([*saying(), *checked(0)], "end end_turn"),
         ([*saying(), *checked(0), STEER], "ask"),
         ([*saying(), *checked(1)], "ask"),
@@ -160,10 +217,6 @@ def checked(exit_code, status="ok"):
 def test_a_turn_with_a_check_is_done_only_once_that_passes(records, expected):
     settings = Settings(limits=Limits(max_rounds=6))
     assert decided(DONE, r.User(content="go", check="make"), *records, settings=settings) == expected
-
-
-def test_a_call_that_needs_no_machine_is_asked_about_too():
-    assert decided(*REMEMBER, settings=Settings(tools=Tools(approval="ask"))) == "log question 0"
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,8 @@ def test_a_file_reads_the_same_however_it_was_saved_and_an_edit_keeps_its_form(v
     (path := vm.work / f"saved-{encoding}-{ending.encode().hex()}").write_bytes(
         "café\ntwo\nthree\n".replace("\n", ending).encode(encoding)
     )
-    assert vm.call("read_file", path=path.name).text == "café\ntwo\nthree\n"
+    text, _, note = vm.call("read_file", path=path.name).text.partition("\n[")
+    assert text == "café\ntwo\nthree\n" and ("Windows-1252" in note) == (encoding == "cp1252")
     assert vm.call("edit_file", path=path.name, old="é\ntwo", new="és\n2\n2½").status == "ok"
     assert path.read_bytes() == "cafés\n2\n2½\nthree\n".replace("\n", ending).encode(encoding)
 

@@ -53,7 +53,7 @@ def _facts(settings: Settings, place: Place, now: float) -> dict[str, str]:
         backend = "sandbox" if shutil.which("bwrap") else "host"
     system = "Linux" if backend == "qemu" else _system()
     facts = {
-        "date": f"Today is {datetime.fromtimestamp(now):%A, %Y-%m-%d}.",
+        "date": f"Today is {datetime.fromtimestamp(now):%Y-%m-%d}.",
         "workspace": f"The workspace is {one_line(place.workspace)}. The system is {system}.",
         "machine": machine_topic(backend, settings.machine),
     }

@@ -16,7 +16,6 @@ from typing import Any
 
 from . import shell, x11
 from .keyboard import Keyboard
-from .output import fitted
 from .processes import Child, readable
 from .tool import Context, Refusal, Result, failed, ok, packed
 
@@ -75,7 +74,7 @@ class Desktop:
             self._display.focus(new[-1])
             self._keyboard.settle()
             return ok("Its window is open and has the focus.", facts=facts)
-        said = fitted(context.output.kept(), shell.SHOWN_CHARACTERS)
+        said = context.output.text(shell.SHOWN_CHARACTERS)
         state = "It still runs." if code is None else shell.describe_exit(code)
         text = f"No new window appeared in {facts['seconds']:.0f} s. {state}\n{said}".strip()
         return {**(failed(text) if code else ok(text)), "facts": {**facts, "exit_code": code}}

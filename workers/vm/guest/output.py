@@ -91,6 +91,20 @@ class Output:
                 "ending": self._ending,
             }
 
+    def text(self, room: int) -> str:
+        """Its two ends, if it has more characters than `room`, and where the rest can be read."""
+        if len(text := self.kept()) <= room:
+            return text
+        head = text[: room // 2]
+        tail = text[-(room // 2) :]
+        head = head[: head.rfind("\n", len(head) // 2) + 1 or len(head)]
+        tail = tail[tail.find("\n", 0, len(tail) // 2) + 1 :]
+        gap = f"{len(text[len(head) : -len(tail) or None].encode()) + self._dropped} bytes left out"
+        if path := save(text):
+            first = head.count("\n") + 1
+            gap += f". They begin at line {first} of {path}, which has the output for read_file or grep"
+        return head + ("" if head.endswith("\n") else "\n") + f"[... {gap} ...]\n{tail}"
+
     def kept(self) -> str:
         with self._changed:
             gap = b"\n[... %d bytes left out ...]\n" % self._dropped if self._dropped else b""
@@ -157,21 +171,6 @@ class Output:
         self._tail += data[room:]
         self._dropped += max(0, len(self._tail) - KEPT_BYTES)
         del self._tail[:-KEPT_BYTES]
-
-
-def fitted(text: str, room: int) -> str:
-    """Its two ends, if it is longer than `room`, and where the rest can be read."""
-    if len(text) <= room:
-        return text
-    head = text[: room // 2]
-    tail = text[-(room // 2) :]
-    head = head[: head.rfind("\n", len(head) // 2) + 1 or len(head)]
-    tail = tail[tail.find("\n", 0, len(tail) // 2) + 1 :]
-    gap = f"{len(text) - len(head) - len(tail)} characters left out"
-    if path := save(text):
-        first = head.count("\n") + 1
-        gap += f". They begin at line {first} of {path}, which has the output for read_file or grep"
-    return head + ("" if head.endswith("\n") else "\n") + f"[... {gap} ...]\n{tail}"
 
 
 def save(text: str) -> str:

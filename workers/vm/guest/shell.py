@@ -10,7 +10,6 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from .near import missing
-from .output import fitted
 from .processes import Child, readable
 from .tool import Context, Refusal, Result, ok, packed, tool
 
@@ -137,7 +136,7 @@ def run(
     running = Command(context, command, cwd)
     status, ending = running.finish(context.limit_s)
     whole = context.output.kept()
-    text = fitted(whole, min(context.room, SHOWN_CHARACTERS))
+    text = context.output.text(min(context.room, SHOWN_CHARACTERS))
     if status != "ok" or not text:
         text += ending if not text or text.endswith("\n") else f"\n{ending}"
     code = running.child.process.returncode

@@ -130,7 +130,9 @@ class TextFile:
         done = size = 0
         for match in self._matches(old, everywhere):
             ending = _ENDING.search(self.text, match.start()) or _ENDING.search(self.text)
-            replacement = self._refilled(_ENDING.sub(ending[0], new) if ending else new, old, match.groups())
+            replacement = self._refilled(new, old, match.groups())
+            if ending:
+                replacement = _with_endings(replacement, match[0], ending[0])
             parts += self.text[done : match.start()], replacement
             size += match.start() - done + len(replacement)
             places.append((size - len(replacement), size))
@@ -201,6 +203,12 @@ def _lines(text: str) -> Iterator[tuple[str, str]]:
     """Each with its ending. The last has none, and may be empty."""
     pieces = _ENDING.split(text)
     return zip(pieces[::2], [*pieces[1::2], ""])  # noqa: B905 - Python 3.9
+
+
+def _with_endings(new: str, replaced: str, usual: str) -> str:
+    """A line that stays keeps its own ending, in a file that has several kinds."""
+    own = {line: ending for line, ending in _lines(replaced) if ending}
+    return "".join(line + (ending and own.get(line, usual)) for line, ending in _lines(new))
 
 
 def _masked(text: str) -> list[str]:
