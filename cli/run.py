@@ -1,6 +1,5 @@
 """`run`, and the commands for a turn that is already running: `attach`, `steer`, `answer`, `wake` and `cancel`."""
 
-import sys
 from collections.abc import Iterable
 
 import click
@@ -12,11 +11,11 @@ from ..protocol.messages import loop as m
 from ..protocol.messages.events import Cursor
 from ..protocol.paths import Home, new_session_id
 from ..protocol.session.records import Answer, End, Entry, User, Verdict
-from ..protocol.text import decode_saved, well_formed
 from ..protocol.views import listing
 from ..protocol.views.wording import awaited, describe_end, whole_call
 from .common import SESSION_ID, client_of, confirmer, emit_json, pass_home, say
 from .follow import Follower
+from .prompt import file_option, read_prompt
 from .table import counted
 
 VERDICTS: dict[str, Verdict] = {"allow": "allow", "deny": "deny", "always": "allow_always", "never": "deny_always"}
@@ -25,6 +24,7 @@ VERDICTS: dict[str, Verdict] = {"allow": "allow", "deny": "deny", "always": "all
 @click.command()
 @click.argument("prompt")
 @click.option("-s", "--session", type=SESSION_ID, help="Open this session, or create it.")
+@file_option
 @click.option("--resume", is_flag=True, help="Only open the session; never create it.")
 @click.option("--speaker", metavar="NAME", help="Who says this. It is logged, and never sent to the model.")
 @click.option("--model", metavar="NAME", help='Use [models.NAME] from this turn on; "" goes back to [model].')
@@ -39,6 +39,7 @@ def run(
     home: Home,
     prompt: str,
     session: str | None,
+    paths: tuple[str, ...],
     resume: bool,
     speaker: str | None,
     model: str | None,
@@ -60,7 +61,7 @@ def run(
         raise click.UsageError("--queue and --expected-revision exclude each other: earlier turns change the history.")
     id = session or new_session_id()
     try:
-        content = _read_prompt(prompt)
+        content, files = read_prompt(prompt, paths)
         m.check_labels(id, speaker=speaker)
         if until is not None:
             m.check_command(until)
@@ -72,6 +73,7 @@ def run(
         if model is not None:
             opened.configure(model=model)
         options = PromptOptions(speaker=speaker, expected_revision=expected_revision, queue=queue, until=until)
+        options["files"] = files
         if detach:
             _show_submitted(opened.submit(content, allow_all=yes, **options), as_json=as_json)
         else:
@@ -106,12 +108,13 @@ def attach(home: Home, session: str, yes: bool, as_json: bool) -> None:
 @click.command()
 @click.argument("session", type=SESSION_ID)
 @click.argument("text")
+@file_option
 @click.option("--speaker", metavar="NAME", help="Who says this.")
 @pass_home
-def steer(home: Home, session: str, text: str, speaker: str | None) -> None:
+def steer(home: Home, session: str, text: str, paths: tuple[str, ...], speaker: str | None) -> None:
     """Add TEXT to a session's running turn. The model reads it in its next round."""
-    content = _read_prompt(text)
-    turn = client_of(home).session(session, create=False).steer(content, speaker=speaker)
+    content, files = read_prompt(text, paths)
+    turn = client_of(home).session(session, create=False).steer(content, speaker=speaker, files=files)
     say(f"Added to turn {turn}.")
 
 
@@ -200,13 +203,3 @@ def _show_submitted(submitted: Submitted, *, as_json: bool) -> None:
     click.echo(submitted.session)
     fate = f"Queued as {submitted.queued}" if submitted.queued else f"Turn {submitted.turn} has begun"
     say(f"{fate}. `perdure attach {submitted.session}` follows it.", dim=True)
-
-
-def _read_prompt(argument: str) -> str:
-    content = well_formed(argument)
-    if argument == "-":
-        data = sys.stdin.buffer.read(m.MAX_PROMPT_BYTES + 1) if sys.stdin else b""
-        m.check_prompt_size(len(data))
-        content = decode_saved(data)
-    m.check_prompt(content, [])
-    return content

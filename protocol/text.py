@@ -42,6 +42,14 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[len(text) - half :]}"
 
 
+def fenced(body: str) -> str:
+    """As a Markdown code block that nothing in `body` can close."""
+    fence = "```"
+    while fence in body:
+        fence *= 2
+    return f"{fence}\n{body}\n{fence}"
+
+
 def printable(text: str) -> str:
     """Show control characters as escapes, so that a terminal does not obey them. Newlines and tabs stay."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))

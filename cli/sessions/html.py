@@ -10,6 +10,7 @@ from ...protocol.session.records import Image
 from ...protocol.store.reader import Log
 from ...protocol.text import printable
 from ...protocol.views.report import Claim, Report, ReportedCall, Words
+from ...protocol.views.wording import file_label
 from ...supervisor.ops.importing.export import data_url
 
 OPEN_RESULT_LINES = 12  # a longer result starts folded
@@ -81,7 +82,8 @@ def _steps(home: Home, report: Report, *, headings: bool = True) -> Iterator[Mar
 def _words(log: Log, words: Words) -> Iterator[Markup]:
     yield _tag("span.label", {"user": "Asked", "assistant": "Said", "error": "Ended"}[words.role])
     speaker = _tag("strong", f"{words.speaker}: ") if words.speaker else ""
-    yield _tag("div", _tag("p", speaker, words.text.strip()), *_images(log, words.images))
+    files = [_tag("p", file_label(name)) for name in words.files]
+    yield _tag("div", _tag("p", speaker, words.text.strip()), *files, *_images(log, words.images))
 
 
 def _call(home: Home, log: Log, call: ReportedCall) -> Iterator[Markup]:

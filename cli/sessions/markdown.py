@@ -29,6 +29,7 @@ def _message(message: Message) -> Iterator[str]:
     if message.content.strip():
         yield _fenced(message.content) if message.role == "tool" else _quoted(message.content)
     yield from (f"Image: {_literal(f'{image.mime}, blobs/{image.blob}')}" for image in message.images)
+    yield from (f"File: {_literal(name)}" for name in message.files)
     for call in () if message.result else message.calls:
         yield f"Calls {_literal(call.name)}:"
         yield _fenced(call.arguments)

@@ -12,7 +12,7 @@ from ...protocol.text import one_line, printable
 from ...protocol.views.listing import Listed
 from ...protocol.views.report import Report, ReportedCall
 from ...protocol.views.transcript import Message
-from ...protocol.views.wording import describe_record, describe_wait
+from ...protocol.views.wording import describe_record, describe_wait, file_label
 from ..table import counted
 
 RESULT_LINES = 8
@@ -90,7 +90,7 @@ def _steps(report: Report, indent: str = "") -> Iterator[str]:
             label = {"user": "asked", "assistant": "said", "error": "ended"}[step.role]
             first, *rest = printable(step.text.strip()).split("\n")
             yield f"{indent}{style(label.ljust(6), fg=_COLOURS[step.role])} {first}"
-            yield from (f"{indent}       {line}" for line in rest)
+            yield from (f"{indent}       {line}" for line in (*rest, *map(file_label, step.files)))
 
 
 def _call(call: ReportedCall) -> str:
@@ -112,6 +112,7 @@ def _message(message: Message, full: bool) -> Iterator[str]:
         yield from (style(line, dim=True) for line in _indented(message.thought))
     yield from _indented(_abridged(message.content) if message.result and not full else message.content)
     yield from (f"  [{one_line(f'{image.mime}: blobs/{image.blob}')}]" for image in message.images)
+    yield from (f"  {file_label(name)}" for name in message.files)
     for call in () if message.result else message.calls:
         about = call.arguments if full else subject_of(call)
         yield f"  {style('calls', fg='yellow')} {one_line(f'{call.name} {about}')}"

@@ -16,17 +16,19 @@ from ..messages import loop as m
 from ..messages.events import Cursor
 from ..messages.memory import Hit, Hits, SearchMemory
 from ..paths import Home, check_name, current_folder, new_key, new_session_id
-from ..session.records import Park, Question, Queued, User, Verdict
+from ..session.records import Attachment, Park, Question, Queued, User, Verdict
 from ..settings import Approval
 from ..text import well_formed
 from ..views import listing, transcript
 from ..wire.control import Status
 from ..wire.frames import Message, Ok
 from ..wire.link import M, expect
+from .attachments import File, read_files
 from .events import Event, Submitted, TurnFailed, TurnResult, events_of
 from .stack import Confirm, Stack, Terms
 
 CLOSED = Problem("closed", "The client was closed while this request was open.", "What it set going goes on.")
+NO_FILES = "The turn has no files: its key was first used without them, or the stack needs `perdure restart`."
 
 T = TypeVar("T")
 # True allows the call and False denies it. None leaves the question open, for `answer` or another client.
@@ -55,6 +57,7 @@ class PromptOptions(TypedDict, total=False):
     key: str | None  # a turn with this key begins once: a repeat joins it, or gets its result
     speaker: str | None  # logged, and never sent to the model
     images: Sequence[bytes]  # PNG, JPEG, GIF or WebP
+    files: Sequence[File]  # paths of text files and images, from the current folder
     expected_revision: str | None  # refuse unless the history is still this one
     queue: bool  # if the session is busy, wait in its inbox
     until: str | None  # a command that must succeed before the turn is done
@@ -232,12 +235,15 @@ class AsyncSession:
         """
         return self._events(m.Follow(self.id, until, cursor=after), on_question)
 
-    async def steer(self, words: str, *, speaker: str | None = None, key: str | None = None) -> int:
+    async def steer(
+        self, words: str, *, speaker: str | None = None, key: str | None = None, files: Sequence[File] = ()
+    ) -> int:
         """Add to the running turn, and return its number. The model reads the words in its next round."""
         key = key or new_key()
-        content, _, speaker = _checked(words, (), key, speaker)
+        pictures, texts = await self._read(files, ())
+        content, speaker = _checked(words, pictures, texts, key, speaker)
         info = await self.info()
-        await self._perdure.request(m.SteerTurn(self.id, key, info.run, content, speaker=speaker), Ok)
+        await self._perdure.request(m.SteerTurn(self.id, key, info.run, content, pictures, speaker, texts), Ok)
         return info.turns
 
     async def cancel(self, turn: int | None = None, *, key: str = "") -> None:
@@ -294,13 +300,24 @@ class AsyncSession:
 
     async def _turn(self, prompt: str, options: PromptOptions) -> m.Turn:
         key = options.get("key") or new_key()
-        content, pictures, speaker = _checked(prompt, options.get("images", ()), key, options.get("speaker"))
+        pictures, texts = await self._read(options.get("files", ()), options.get("images", ()))
+        content, speaker = _checked(prompt, pictures, texts, key, options.get("speaker"))
         _check_types(str | None, until=(check := options.get("until")))
         if check is not None:
             m.check_command(check)
         terms = await self._perdure.start()
         turn = m.Turn(self.id, key, content, pictures, speaker, options.get("expected_revision"), *terms)
-        return replace(turn, queue=bool(options.get("queue")), check=well_formed(check or ""))
+        return replace(turn, queue=bool(options.get("queue")), check=well_formed(check or ""), files=texts)
+
+    async def _read(self, files: Sequence[File], images: Sequence[bytes]) -> tuple[list[m.Picture], list[Attachment]]:
+        if isinstance(files, str | os.PathLike):
+            raise TypeError("files must be a list of paths, not one path")
+        for data in images:
+            _check_types(bytes, **{"each of images": data})
+        pictures = [m.Picture(m.picture_type(data) or "unknown", data) for data in images]
+        if not files:
+            return pictures, []
+        return await self._perdure._wire.run_blocking(lambda: read_files([*pictures, *files]))
 
     async def _events(self, request: Message, on_question: OnQuestion | None) -> AsyncGenerator[Event, None]:
         async with aclosing(self._perdure.answers(request)) as answers:
@@ -308,6 +325,8 @@ class AsyncSession:
                 for event in events_of(answer):
                     if isinstance(request, m.Turn) and isinstance(event.record, User):
                         m.require_check(request.check, event.record)
+                        if request.files and not event.record.files:
+                            self._perdure._notify(NO_FILES)
                     yield event
                     if on_question and isinstance(event.record, Question):
                         await self._ask(event.record, on_question)
@@ -327,18 +346,15 @@ def _deny(question: Question) -> bool:
 
 
 def _checked(
-    text: str, images: Sequence[bytes], key: str, speaker: str | None
-) -> tuple[str, list[m.Picture], str | None]:
-    """A message as it can be sent."""
+    text: str, pictures: list[m.Picture], files: list[Attachment], key: str, speaker: str | None
+) -> tuple[str, str | None]:
+    """A message's words and speaker as they can be sent."""
     _check_types(str, message=text, key=key)
     _check_types(str | None, speaker=speaker)
-    for data in images:
-        _check_types(bytes, **{"each of images": data})
     content = well_formed(text)
-    pictures = [m.Picture(m.picture_type(data) or "unknown", data) for data in images]
-    m.check_prompt(content, pictures)
+    m.check_prompt(content, pictures, files)
     m.check_labels(key, speaker=speaker)
-    return content, pictures, speaker and well_formed(speaker)
+    return content, speaker and well_formed(speaker)
 
 
 def _check_types(kind: type | UnionType, **values: object) -> None:

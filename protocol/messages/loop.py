@@ -1,5 +1,6 @@
 """Requests to the loop worker. Each that changes state is safe to send twice."""
 
+from collections.abc import Sequence
 from typing import Literal, Self
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from .events import Cursor, Event, Meter
 
 MAX_PROMPT_BYTES = 8 * 1024 * 1024
 MAX_SYSTEM_BYTES = 512 * 1024
+MAX_FILES = 64  # of text, which counts towards MAX_PROMPT_BYTES
 MAX_IMAGES = 16
 MAX_IMAGE_BYTES = 8 * 1024 * 1024
 MAX_LABEL_CHARACTERS = 1024  # a key, title or chat id
@@ -64,6 +66,8 @@ class SessionInfo(Message, frozen=True):
     question: Question | None = None  # that is waiting for an answer
     waiting: Park | None = None  # what the open turn waits for
     queue: list[QueuedPrompt] = []  # oldest first
+    model_name: str = ""  # that the next turn will ask for, whereas `meter` tells of the latest request
+    context_tokens: int = 0  # that model's window, if the settings name it
 
 
 class Describe(Message, frozen=True):
@@ -276,11 +280,21 @@ def check_labels(key: str, *others: str, speaker: str | None = None) -> None:
         raise PerdureError("too_large", message, "Use a shorter one.")
 
 
-def check_prompt(content: str, pictures: list[Picture]) -> None:
+def check_prompt(content: str, pictures: list[Picture], files: Sequence[Attachment] = ()) -> None:
     """Clients call this before they create a session for the prompt; the loop calls it again."""
     if not pictures and not content.strip():
         raise PerdureError("invalid_request", "The prompt is empty.", "Say what you want done.")
-    check_prompt_size(len(content.encode()))
+    check_prompt_size(len(content.encode()) + sum(len(file.text.encode()) for file in files))
+    check_attachments(pictures, files)
+
+
+def check_attachments(pictures: list[Picture], files: Sequence[Attachment]) -> None:
+    if len(files) > MAX_FILES or sum(len(file.text) for file in files) > MAX_PROMPT_BYTES:
+        message = f"A prompt may hold {MAX_FILES} text files of {MAX_PROMPT_BYTES >> 20} MiB in all."
+        raise PerdureError("too_large", message, "Attach fewer, or name them in the prompt for the model to read.")
+    if not all(0 < len(file.name) <= MAX_LABEL_CHARACTERS for file in files):
+        message = f"An attached file needs a name of 1 to {MAX_LABEL_CHARACTERS} characters."
+        raise PerdureError("invalid_request", message, "Give it one, such as notes.txt.")
     if len(pictures) > MAX_IMAGES or any(len(picture.data) > MAX_IMAGE_BYTES for picture in pictures):
         message = f"A prompt may hold {MAX_IMAGES} images of up to {MAX_IMAGE_BYTES >> 20} MiB each."
         raise PerdureError("too_large", message, "Send fewer or smaller ones.")

@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 from msgspec import Struct
 
+from ..text import fenced, one_line
 from .records import Check, Image, Reply, Result, Steer, Summary, Task, User
 from .usage import estimate_tokens
 
@@ -134,7 +135,10 @@ class History(Struct, omit_defaults=True):
 def text_for_model(message: User | Steer | Reply | Result) -> str:
     if isinstance(message, User | Reply) and message.sent_as is not None:
         return message.sent_as
-    return message.content if isinstance(message, User | Steer) else message.text
+    if not isinstance(message, User | Steer):
+        return message.text
+    files = (f"Attached file {one_line(file.name)}:\n" + fenced(file.text.removesuffix("\n")) for file in message.files)
+    return "\n\n".join([message.content, *files])
 
 
 def tokens_of(message: User | Steer | Reply | Result) -> int:

@@ -27,6 +27,7 @@ class Words(Struct, tag="words", tag_field="kind"):
     text: str
     speaker: str | None = None
     images: list[r.Image] = []
+    files: list[str] = []  # their names
 
 
 class ReportedCall(Struct, tag="call", tag_field="kind"):
@@ -141,7 +142,8 @@ def _steps(entries: list[r.Entry]) -> list[Words | ReportedCall]:
     for record in entries:
         pairing.take(record)
         if isinstance(record, r.User | r.Steer) and (record.content or record.images):
-            steps.append(Words(record.turn, record.time, "user", record.content, record.speaker, record.images))
+            files = [file.name for file in record.files]
+            steps.append(Words(record.turn, record.time, "user", record.content, record.speaker, record.images, files))
         elif isinstance(record, r.Reply):
             if record.text.strip():
                 steps.append(Words(record.turn, record.time, "assistant", record.text))

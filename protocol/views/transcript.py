@@ -25,6 +25,7 @@ class Message(Struct):
     calls: list[r.Call] = []  # that an assistant message makes; for a tool message, the one that it answers
     result: r.Result | None = None
     check: bool = False  # the call is the turn's check, and not the model's
+    files: list[str] = []  # the names of the attached text files
 
 
 def transcript(entries: Iterable[r.Entry]) -> list[Message]:
@@ -38,10 +39,9 @@ def transcript(entries: Iterable[r.Entry]) -> list[Message]:
         match record:
             case r.User():
                 partial = None
-                messages.append(Message("user", record.content, *at, speaker=record.speaker, images=record.images))
+                messages.append(_said(record))
             case r.Steer():
-                steer = Message("user", record.content, *at, steer=True, speaker=record.speaker, images=record.images)
-                messages.append(steer)
+                messages.append(_said(record))
             case r.Partial():
                 if partial is None and record.text:
                     messages.append(partial := Message("assistant", "", *at, partial=True))
@@ -71,3 +71,11 @@ def transcript(entries: Iterable[r.Entry]) -> list[Message]:
             case _:
                 assert_never(record)
     return messages
+
+
+def _said(record: r.User | r.Steer) -> Message:
+    message = Message("user", record.content, record.turn, record.seq, record.time, speaker=record.speaker)
+    message.steer = isinstance(record, r.Steer)
+    message.images = record.images
+    message.files = [file.name for file in record.files]
+    return message

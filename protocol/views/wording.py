@@ -77,7 +77,7 @@ def describe_record(record: r.AnyRecord, call: r.Call | None = None) -> str:
         case r.Wake():
             return "Trying again now." if record.early else ""
         case r.Queued():
-            return f"Queued as {record.seq}: {brief(record.prompt.content)}"
+            return f"Queued as {record.seq}: {brief(record.prompt.content)}{attachment_labels(record.prompt)}"
         case r.Withdrawn():
             return f"The queued prompt {record.queued} will not run. {record.reason}"
         case r.Check():
@@ -155,6 +155,15 @@ def whole_call(call: r.Call) -> str:
         texts = []
     subject_is_all = call.name in TOOLS and texts == [subject_of(call)]
     return f"{call.name} {texts[0] if subject_is_all else call.arguments}"
+
+
+def attachment_labels(said: r.User | r.Steer) -> str:
+    """To follow a message's words."""
+    return " [image]" * len(said.images) + "".join(f" {file_label(file.name)}" for file in said.files)
+
+
+def file_label(name: str) -> str:
+    return f"[file: {one_line(name)}]"
 
 
 def brief(text: str) -> str:

@@ -68,7 +68,7 @@ class LoopHandlers:
             return await Follower(session, request.cursor or Cursor(), caller.send).follow_turn(request.key)
 
     async def _submit(self, session: Session, request: m.Turn) -> None:
-        m.check_prompt(request.content, request.pictures)
+        m.check_prompt(request.content, request.pictures, request.files)
         if request.check:
             m.check_command(request.check)
         if not request.queue:
@@ -81,6 +81,7 @@ class LoopHandlers:
             content=request.content,
             speaker=request.speaker,
             images=images,
+            files=request.files,
             key=request.key,
             approval=request.approval,
             backend=request.backend,
@@ -112,13 +113,12 @@ class LoopHandlers:
         async with self._use(request.session) as session:
             async with session.admitting(request.key) as is_new:
                 if is_new:
-                    m.check_prompt(request.content, request.pictures)
+                    m.check_prompt(request.content, request.pictures, request.files)
                     await self._world.learn_key(session.state)
                     images = await session.store_pictures(request.pictures)
                     self._check_run(session, request.run)
-                    session.append(
-                        r.Steer(content=request.content, speaker=request.speaker, images=images, key=request.key)
-                    )
+                    steer = r.Steer(content=request.content, speaker=request.speaker, images=images, key=request.key)
+                    session.append(replace(steer, files=request.files))
                     self._scheduler.attend(session)
             await session.synced()
         return Ok()
@@ -331,6 +331,7 @@ class LoopHandlers:
         state = session.state
         start = session.start
         turn = session.state.open_turn
+        config = models.find(self._world.settings(), state.model)
         info = m.SessionInfo(
             session=session.id,
             uid=start.uid,
@@ -348,6 +349,8 @@ class LoopHandlers:
             question=turn.open_question if turn else None,
             waiting=state.parked,
             queue=[m.QueuedPrompt.of(queued) for queued in state.inbox],
+            model_name=(config.name or config.provider) if config else state.model,
+            context_tokens=config.context_tokens if config else 0,
         )
         await session.synced()
         return info

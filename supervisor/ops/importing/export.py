@@ -35,6 +35,7 @@ def _extras(message: Message, record: r.AnyRecord) -> dict[str, Any]:
         "reasoning": message.thought,
         "partial": message.partial,
         "steer": message.steer,
+        "files": message.files,
         "tool_calls": [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
             for call in message.calls

@@ -16,7 +16,8 @@ def enqueue(session: str, state: State, prompt: r.User) -> r.Queued:
     hint = f"Wait for some of them, or withdraw some: `perdure queue list {session}`."
     if len(state.inbox) >= MAX_QUEUED:
         raise PerdureError("overloaded", f"Session {session!r} already has {MAX_QUEUED} queued prompts.", hint)
-    if sum(len(queued.prompt.content) for queued in state.inbox) + len(prompt.content) > MAX_QUEUED_CHARACTERS:
+    prompts = [*(queued.prompt for queued in state.inbox), prompt]
+    if sum(len(one.content) + sum(len(file.text) for file in one.files) for one in prompts) > MAX_QUEUED_CHARACTERS:
         message = f"The queued prompts of session {session!r} would pass {MAX_QUEUED_CHARACTERS} characters."
         raise PerdureError("overloaded", message, hint)
     return r.Queued(prompt=prompt, model=state.model)

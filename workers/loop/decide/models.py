@@ -24,7 +24,7 @@ _DEFAULTS = {key: getattr(Model(), key) for key in _SHAPING}
 
 def table(settings: Settings, name: str) -> Model:
     """`[models.<name>]`, or `[model]` for ""."""
-    if config := _find(settings, name):
+    if config := find(settings, name):
         return config
     known = ", ".join(sorted(settings.models)) or "none"
     hint = (
@@ -36,7 +36,7 @@ def table(settings: Settings, name: str) -> Model:
 
 def choose(settings: Settings, name: str) -> list[Choice]:
     """The model of that table, then its fallbacks. A table that is gone is for the turn to report."""
-    if (config := _find(settings, name)) is None:
+    if (config := find(settings, name)) is None:
         return [Choice(name)]
     return [_choice(one, table(settings, one)) for one in (name, *config.fallback)]
 
@@ -72,7 +72,7 @@ def has_lost_its_key(settings: Settings, choice: Choice) -> bool:
     return choice.keyed and not has_moved(settings, choice) and not table(settings, choice.table).has_key
 
 
-def _find(settings: Settings, name: str) -> Model | None:
+def find(settings: Settings, name: str) -> Model | None:
     return settings.models.get(name) if name else settings.model
 
 

@@ -26,7 +26,7 @@ class _Past:
                 self.end(r.End(outcome="done", stop_reason="end_turn"))
                 self._turn = self._turn + 1
                 self._open = True
-                said = {name: getattr(record, name) for name in ("content", "speaker", "images", "sent_as")}
+                said = {name: getattr(record, name) for name in ("content", "speaker", "images", "files", "sent_as")}
                 self._add(r.User(seq=record.seq, time=record.time, **said))
             case r.Summary():
                 self._close_calls()

@@ -7,6 +7,7 @@ from msgspec import Struct
 from ....protocol.errors import PerdureError
 from ....protocol.messages.loop import IMAGE_TYPES, MAX_IMAGE_BYTES, Picture, check_prompt
 from ....protocol.session.records import Image
+from ....protocol.text import fenced
 from ....protocol.wire.jsonrpc import Json
 
 ReadBlob = Callable[[str], bytes]
@@ -93,11 +94,3 @@ def _read_resource(resource: Resource) -> str | Picture:
     except UnicodeDecodeError:
         return f"[{resource.uri}: {len(resource.blob)} bytes of {resource.mime_type or 'binary data'}, not shown]"
     return f"Contents of {resource.uri}:\n{fenced(body)}"
-
-
-def fenced(body: str) -> str:
-    """As a Markdown code block that nothing in `body` can close."""
-    fence = "```"
-    while fence in body:
-        fence *= 2
-    return f"{fence}\n{body}\n{fence}"

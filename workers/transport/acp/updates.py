@@ -7,8 +7,8 @@ from ....protocol.messages.relay import Dialect, Place
 from ....protocol.session import records as r
 from ....protocol.session.fold import title_of
 from ....protocol.session.tools import proposed_change, subject_of
-from ....protocol.text import printable
-from ....protocol.views.wording import RESTARTED, clock_time, describe
+from ....protocol.text import fenced, printable
+from ....protocol.views.wording import RESTARTED, clock_time, describe, file_label
 from ....protocol.wire import jsonrpc
 from ....protocol.wire.jsonrpc import Json
 from . import calls, content, waits
@@ -83,7 +83,7 @@ class Updates:
         if question.relayed:  # a child session's ids mean nothing in this one
             shown["toolCallId"] = call.id if call else f"question_{question.seq}"
         reason = f"{question.reason} Answer by {clock_time(question.expires, question.time)}."
-        description = f"{reason}\n\n{content.fenced(printable(subject_of(about)))}".lstrip()
+        description = f"{reason}\n\n{fenced(printable(subject_of(about)))}".lstrip()
         params = self.version.permission(shown, description, proposed_change(about), workspace)
         options = [{"optionId": verdict, "kind": kind, "name": name} for verdict, (kind, name) in CHOICES.items()]
         request = jsonrpc.request(
@@ -152,6 +152,7 @@ class Updates:
 
     def _user(self, record: r.User | r.Steer) -> bytes:
         blocks = content.blocks(record.content, record.images, self._read_blob)
+        blocks += [content.text(f"\n{file_label(file.name)}") for file in record.files]
         return self.version.user(self._session, message_id(record), blocks)
 
     def _result(self, result: r.Result, call: r.Call) -> bytes:

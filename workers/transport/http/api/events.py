@@ -86,6 +86,10 @@ def _show(event: Event) -> tuple[str, dict[str, Any]] | None:
                 shown["calls"] = [_call(call) for call in record.calls]
             elif isinstance(record, r.Question):
                 shown["about"] = _call(record.about)
+            elif isinstance(record, r.User | r.Steer):
+                shown |= _file_names(record)
+            elif isinstance(record, r.Queued):
+                shown["prompt"] |= _file_names(record.prompt)
             more = {"call": event.call and _call(event.call), "meter": event.meter}
             return "record", shown | {name: value for name, value in more.items() if value}
         case Ended(end=end):
@@ -93,6 +97,10 @@ def _show(event: Event) -> tuple[str, dict[str, Any]] | None:
             return "ended", msgspec.structs.asdict(Outcome.of(event)) | closing
         case _:
             return None
+
+
+def _file_names(said: r.User | r.Steer) -> dict[str, list[str]]:
+    return {"files": [file.name for file in said.files]} if said.files else {}
 
 
 def _call(call: r.Call) -> dict[str, str]:

@@ -72,14 +72,23 @@ class NewSession(Body):
     system: str | None = None
 
 
+class TextFile(Body):
+    name: Annotated[str, Meta(description="What the model and the transcript call it, such as `notes.txt`.")]
+    text: str
+
+
 class Words(Body):
     content: str
     images: Annotated[list[str], Meta(description="Base64 `data:` URLs.")] = []
+    files: Annotated[list[TextFile], Meta(description="Text files, which the model is sent after `content`.")] = []
     speaker: Label | None = None
+
+    def attachments(self) -> list[r.Attachment]:
+        return [r.Attachment(file.name, file.text) for file in self.files]
 
     def pictures(self) -> list[loop.Picture]:
         pictures = [read_picture(url) for url in self.images]
-        loop.check_prompt(self.content, pictures)
+        loop.check_prompt(self.content, pictures, self.attachments())
         return pictures
 
 
@@ -103,6 +112,7 @@ class Prompt(Words):
             key=key,
             content=self.content,
             pictures=self.pictures(),
+            files=self.attachments(),
             speaker=self.speaker,
             expected_revision=self.expected_revision,
             queue=self.queue,
@@ -239,7 +249,8 @@ async def steer(request: web.Request, session: str, body: Steering) -> Accepted:
     server = request.app[SERVER]
     key = derived_key(read_label(request, KEY) or new_key(), "steer")
     run = body.run or (await server.ask(loop.Describe(session), loop.SessionInfo)).run
-    await server.ask(loop.SteerTurn(session, key, run, body.content, body.pictures(), body.speaker), Ok)
+    steering = loop.SteerTurn(session, key, run, body.content, body.pictures(), body.speaker, body.attachments())
+    await server.ask(steering, Ok)
     return Accepted()
 
 

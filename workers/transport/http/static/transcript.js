@@ -151,11 +151,12 @@ export class Transcript {
     this.#add(node);
   }
 
-  #user({ kind, content, speaker, time, images = [], check, unattended, allow_all }) {
+  #user({ kind, content, speaker, time, images = [], files = [], check, unattended, allow_all }) {
     const terms = [unattended && "detached", allow_all && "every call allowed", check && `until \`${check}\` succeeds`];
     const about = [speaker, kind === "steer" && "steered", ...terms, moment(time)].filter(Boolean).join(" · ");
     const pictures = images.map((image) => picture(this.session, image, this.signal));
-    return h(`.user.from-${kind}`, h(".bubble", content, pictures), h("small", about));
+    const names = files.map((name) => h("div", h("small", `[file: ${name}]`)));
+    return h(`.user.from-${kind}`, h(".bubble", content, names, pictures), h("small", about));
   }
 
   #rewind(kept) {

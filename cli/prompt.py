@@ -1,0 +1,65 @@
+"""A message as a command line gives it: an argument or stdin, and the files of `--file`."""
+
+import fcntl
+import os
+import select
+import stat
+import sys
+import termios
+from collections.abc import Sequence
+from contextlib import suppress
+
+import click
+
+from ..protocol.client.attachments import Attached, File, read_files, read_stream
+from ..protocol.messages import loop as m
+from ..protocol.text import decode_saved, well_formed
+from .common import say
+
+STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0")
+
+file_option = click.option(
+    "--file",
+    "paths",
+    type=click.Path(readable=False),
+    metavar="PATH",
+    multiple=True,
+    help="Attach a text file or an image; - is stdin. It can be repeated.",
+)
+
+
+def read_prompt(argument: str, paths: Sequence[str]) -> tuple[str, list[Attached]]:
+    """Whatever is wrong with it is raised here, before there is a session for it."""
+    stdin_uses = (argument == "-") + sum(path in STDIN_NAMES for path in paths)
+    if stdin_uses > 1:
+        raise click.UsageError("Stdin can be read only once: give - either as the text or to one --file.")
+    if not stdin_uses and _stdin_may_hold_something():
+        say("Stdin is not read. To attach what is piped in, add `--file -`.")
+    content = well_formed(argument)
+    if argument == "-":
+        data = sys.stdin.buffer.read(m.MAX_PROMPT_BYTES + 1) if sys.stdin else b""
+        m.check_prompt_size(len(data))
+        content = decode_saved(data)
+    pictures, texts = read_files(map(_file, paths))
+    m.check_prompt(content, pictures, texts)
+    return content, [*pictures, *texts]
+
+
+def _file(path: str) -> File:
+    if path not in STDIN_NAMES:
+        return path
+    if not sys.stdin:
+        raise click.UsageError("Stdin is closed, so there is nothing for `--file -` to attach.")
+    return read_stream("stdin", sys.stdin.buffer)
+
+
+def _stdin_may_hold_something() -> bool:
+    """It neither waits nor reads: the pipe may never be written, or belong to a `while read` loop around us."""
+    with suppress(OSError):
+        status = os.fstat(0)
+        if stat.S_ISREG(status.st_mode):
+            return status.st_size > os.lseek(0, 0, os.SEEK_CUR)
+        if stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode):
+            is_ready = bool(select.select([0], [], [], 0)[0])  # with no bytes to read, that means its end
+            return not is_ready or any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
