@@ -1,96 +1,79 @@
-"""Slash commands. Each is a request or two to the loop, and a sentence made of the answer."""
+"""Slash commands. Each is a function and a row of `COMMANDS`, and serves both forms of the chat through a `Host`."""
 
 import re
-from typing import NamedTuple
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, Protocol
 
 from ...protocol.errors import PerdureError
 from ...protocol.messages import loop as m
-from ...protocol.paths import new_key
+from ...protocol.paths import check_name, new_key, new_session_id
 from ...protocol.settings import APPROVALS
 from ...protocol.settings.schema import nearest
-from ...protocol.text import one_line
+from ...protocol.text import one_line, span
+from ...protocol.views import listing
 from ...protocol.views.wording import awaited
-from ...protocol.wire.frames import Message
+from ...protocol.wire.frames import Message, Ok
+from ...protocol.wire.link import M
 from ..sessions.text import usage_line
+from ..table import counted
 from . import waits
 from .options import Chat
 
-# Each with its argument and its line in /help.
-COMMANDS = {
-    "/help": ("", "Show this."),
-    "/queue": ("[TEXT]", "Send TEXT once the turn has ended, or list the queued prompts."),
-    "/withdraw": ("NUMBER", "Take a prompt out of the queue."),
-    "/wake": ("", "Have a waiting turn go on now."),
-    "/cancel": ("", "Stop the turn. A queued prompt then begins."),
-    "/model": ("[NAME]", "Show the model, or use [models.NAME]; `default` is [model]."),
-    "/approval": ("[MODE]", "Show when calls ask, or set it: ask, auto or allow."),
-    "/compact": ("", "Summarise the context now."),
-    "/rewind": ("TURN", "Forget the turns after this one. Files stay as they are."),
-    "/usage": ("", "Show the session's tokens and cost."),
-    "/detach": ("", "Leave. The turn and the queued prompts go on."),
-}
+LISTED_SESSIONS = 10
+MENTION_ROW = ("@PATH", "In a message, attach that file or image.")
+
 _ALIASES = {"/exit": "/detach", "/quit": "/detach", "/?": "/help"}
 _COMMAND = re.compile(r"(/[A-Za-z]+|/\?)(?:[ \t]+(.*))?")
 _QUEUE = re.compile(r"(/queue)\s+(.*)", re.IGNORECASE | re.DOTALL)  # its argument alone may have several lines
+
+
+class Host(Protocol):
+    """A form of the chat. The plain one has no event loop, so a command may await nothing but these methods."""
+
+    chat: Chat
+    is_following: bool  # then the session's events show what a command did to a turn or the queue
+
+    async def request(self, message: Message, kind: type[M]) -> M:
+        """To the loop, once the session exists."""
+
+    async def enqueue(self, typed: str) -> None: ...
+
+    def note(self, text: str) -> None: ...
+
+    def table(self, rows: list[tuple[str, str]]) -> None: ...
+
+
+class Leave(Exception):
+    """The chat leaves its session: for the one of `to`, or else for good."""
+
+    def __init__(self, to: Chat | None = None) -> None:
+        self.to = to
+
+
+class _Misuse(Exception):
+    """The argument is not what the command takes."""
+
+
+class Row(NamedTuple):
+    run: Callable[[Host, str], Awaitable[None]]
+    argument: str  # as /help shows it; "" if it takes none
+    summary: str
 
 
 class Command(NamedTuple):
     name: str
     argument: str
 
-    @property
-    def prompt(self) -> str:
-        """That is to be queued, or ""."""
-        return self.argument if self.name == "/queue" else ""
-
-    def request(self, chat: Chat) -> Message:
-        """For every command but /help, /detach and one with a `prompt`. It is answered with SessionInfo."""
-        session = chat.session
-        key = new_key()
-        chosen = [mode for mode in APPROVALS if mode == self.argument.lower()]
-        match self:
-            case "/model", name if name:
-                back = name == "default" and name not in chat.stack.settings.models
-                return m.Configure(session, key, model="" if back else name)
-            case "/approval", _ if chosen:
-                return m.Configure(session, key, approval=chosen[0])
-            case "/compact", "":
-                return m.Compact(session, key)
-            case "/rewind", turn if turn.isdecimal() and len(turn) < 10:
-                return m.RewindSession(session, key, int(turn))
-            case "/withdraw", number if number.isdecimal() and len(number) < 16:
-                return m.Describe(session)
-            case "/model" | "/approval" | "/usage" | "/queue" | "/wake" | "/cancel", "":
-                return m.Describe(session)
-            case _:
-                argument, summary = COMMANDS[self.name]
-                raise PerdureError("invalid_request", f"Write it as: {self.name} {argument}".rstrip(), summary)
-
-    def action(self, info: m.SessionInfo) -> Message | None:
-        """What is sent after `request`, to the turn or the queue that `info` shows. It is answered with Ok."""
-        match self.name:
-            case "/withdraw":
-                return m.Withdraw(info.session, new_key(), int(self.argument))
-            case "/wake" if info.waiting:
-                return m.WakeTurn(info.session, info.waiting.seq)
-            case "/cancel" if info.run:
-                return m.CancelTurn(info.session, info.turns)
-            case _:
-                return None
-
-    def report(self, chat: Chat, info: m.SessionInfo) -> str:
-        reports = {
-            "/queue": waits.list_queue(info.queue),
-            "/withdraw": f"Withdrew the queued prompt {self.argument}.",
-            "/wake": _woken(info),
-            "/cancel": f"Cancelling turn {info.turns}." if info.run else "No turn is running.",
-            "/model": _models(chat, info),
-            "/approval": f"Approval is {info.approval!r}.",
-            "/compact": f"The context is now about {info.meter.fill:,} tokens.",
-            "/rewind": f"The model now knows nothing after turn {self.argument}.",
-            "/usage": f"So far: {usage_line(info.meter.usage)}.",
-        }
-        return reports[self.name]
+    async def run(self, host: Host) -> None:
+        row = COMMANDS[self.name]
+        try:
+            if self.argument and not row.argument:
+                raise _Misuse
+            await row.run(host, self.argument)
+        except _Misuse:
+            usage = f"{self.name} {row.argument}".rstrip()
+            raise PerdureError("invalid_request", f"Write it as: {usage}", row.summary) from None
 
 
 DETACH = Command("/detach", "")
@@ -109,20 +92,143 @@ def parse(line: str) -> Command | None:
 
 
 def help_rows() -> list[tuple[str, str]]:
-    return [(f"{name} {argument}".strip(), summary) for name, (argument, summary) in COMMANDS.items()]
+    return [(f"{name} {row.argument}".strip(), row.summary) for name, row in COMMANDS.items()]
 
 
-def _woken(info: m.SessionInfo) -> str:
-    if info.waiting is None:
-        return "No turn is waiting."
-    if info.waiting.awaits == "child":
-        return "If the helper was waiting, it goes on now."
-    return f"The turn goes on now. It was waiting for {awaited(info.waiting).rstrip('.')}."
+async def _help(host: Host, _: str) -> None:
+    host.table([MENTION_ROW, *help_rows()])
 
 
-def _models(chat: Chat, info: m.SessionInfo) -> str:
-    names = ["default", *chat.stack.settings.models]
-    chosen = info.model or "default"
-    others = ", ".join(name for name in names if name != chosen)
+async def _queue(host: Host, typed: str) -> None:
+    if typed:
+        await host.enqueue(typed)
+    else:
+        host.note(waits.list_queue((await _info(host)).queue))
+
+
+async def _withdraw(host: Host, number: str) -> None:
+    await host.request(m.Withdraw(host.chat.session, new_key(), _number(number)), Ok)
+    if not host.is_following:
+        host.note(f"Withdrew the queued prompt {number}.")
+
+
+async def _wake(host: Host, _: str) -> None:
+    if (park := (await _info(host)).waiting) is None:
+        host.note("No turn is waiting.")
+        return
+    await host.request(m.WakeTurn(host.chat.session, park.seq), Ok)
+    if park.awaits == "child":  # the helper's events are not this session's
+        host.note("If the helper was waiting, it goes on now.")
+    elif not host.is_following:
+        host.note(f"The turn goes on now. It was waiting for {awaited(park).rstrip('.')}.")
+
+
+async def _cancel(host: Host, _: str) -> None:
+    if not (info := await _info(host)).run:
+        host.note("No turn is running.")
+        return
+    await host.request(m.CancelTurn(info.session, info.turns), Ok)
+    if not host.is_following:
+        host.note(f"Cancelling turn {info.turns}.")
+
+
+async def _model(host: Host, name: str) -> None:
+    back = name == "default" and name not in host.chat.stack.settings.models
+    change = m.Configure(host.chat.session, new_key(), model="" if back else name)
+    chosen = (await _info(host, change if name else None)).model or "default"
+    others = ", ".join(one for one in ("default", *host.chat.stack.settings.models) if one != chosen)
     rest = f"The others are: {others}." if others else "Add others to config.toml as [models.NAME]."
-    return one_line(f"This session's model is {chosen!r}. {rest}")
+    host.note(one_line(f"This session's model is {chosen!r}. {rest}"))
+
+
+async def _approval(host: Host, typed: str) -> None:
+    mode = next((mode for mode in APPROVALS if mode == typed.lower()), None)
+    if typed and not mode:
+        raise _Misuse
+    info = await _info(host, m.Configure(host.chat.session, new_key(), approval=mode) if mode else None)
+    host.note(f"Approval is {info.approval!r}.")
+
+
+async def _compact(host: Host, _: str) -> None:
+    info = await _info(host, m.Compact(host.chat.session, new_key()))
+    host.note(f"The context is now about {info.meter.fill:,} tokens.")
+
+
+async def _rewind(host: Host, turn: str) -> None:
+    await _info(host, m.RewindSession(host.chat.session, new_key(), _number(turn)))
+    host.note(f"The model now knows nothing after turn {turn}.")
+
+
+async def _usage(host: Host, _: str) -> None:
+    host.note(f"So far: {usage_line((await _info(host)).meter.usage)}.")
+
+
+async def _new(host: Host, _: str) -> None:
+    raise Leave(host.chat._replace(session=new_session_id()))
+
+
+async def _resume(host: Host, typed: str) -> None:
+    chat = host.chat
+    if not typed:
+        _list_sessions(host)
+        return
+    # A number means what it did when the list was shown, however the order has changed since.
+    numbered = {str(number): id for number, id in enumerate(chat.listed, 1)}
+    id = check_name(numbered.get(typed, typed))
+    if id.isdecimal() and not chat.stack.home.session(id).is_dir():
+        raise PerdureError("no_such_session", f"No session was listed as {id}.", "/resume lists them.")
+    listing.open_log(chat.stack.home, id)
+    if id != chat.session:
+        raise Leave(chat._replace(session=id))
+    host.note(f"This is session {id}.")
+
+
+def _list_sessions(host: Host) -> None:
+    chat = host.chat
+    recent = listing.page(chat.stack.home, limit=LISTED_SESSIONS, workspace=chat.workspace, children=False).sessions
+    host.chat = chat._replace(listed=tuple(one.id for one in recent))
+    if not recent:
+        host.note(f"No session has {one_line(chat.workspace)} as its workspace yet.")
+        return
+    rows = []
+    for number, one in enumerate(recent, 1):
+        facts = [
+            one.id,
+            counted(one.turns, "turn"),
+            "running" if one.open else f"{span(time.time() - one.updated)} ago",
+        ]
+        facts += ["this one"] * (one.id == chat.session)
+        rows.append((str(number), f"{one_line(one.title) or 'No title'} ({', '.join(facts)})"))
+    host.table(rows)
+    host.note("/resume NUMBER or /resume ID switches. `perdure sessions list` shows all.")
+
+
+async def _detach(host: Host, _: str) -> None:
+    raise Leave
+
+
+async def _info(host: Host, change: Message | None = None) -> m.SessionInfo:
+    return await host.request(change or m.Describe(host.chat.session), m.SessionInfo)
+
+
+def _number(typed: str) -> int:
+    if not typed.isdecimal() or len(typed) > 15:
+        raise _Misuse
+    return int(typed)
+
+
+COMMANDS = {
+    "/help": Row(_help, "", "Show this."),
+    "/queue": Row(_queue, "[TEXT]", "Send TEXT once the turn has ended, or list the queued prompts."),
+    "/withdraw": Row(_withdraw, "NUMBER", "Take a prompt out of the queue."),
+    "/wake": Row(_wake, "", "Have a waiting turn go on now."),
+    "/cancel": Row(_cancel, "", "Stop the turn. A queued prompt then begins."),
+    "/model": Row(_model, "[NAME]", "Show the model, or use [models.NAME]; `default` is [model]."),
+    "/approval": Row(_approval, "[MODE]", "Show when calls ask, or set it: ask, auto or allow."),
+    "/compact": Row(_compact, "", "Summarise the context now."),
+    "/rewind": Row(_rewind, "TURN", "Forget the turns after this one. Files stay as they are."),
+    "/usage": Row(_usage, "", "Show the session's tokens and cost."),
+    "/new": Row(_new, "", "Start a fresh session. A running turn goes on."),
+    "/resume": Row(_resume, "[ID]", "List this folder's recent sessions, or switch to one by its id or number."),
+    "/detach": Row(_detach, "", "Leave. The turn and the queued prompts go on."),
+}

@@ -22,6 +22,7 @@ class Chat(NamedTuple):
     workspace: str  # of the session, if it has to be created
     speaker: str | None
     yes: bool
+    listed: tuple[str, ...] = ()  # the sessions that /resume last showed
 
     def exists(self) -> bool:
         return self.stack.home.session(self.session).is_dir()
@@ -32,6 +33,15 @@ class Chat(NamedTuple):
             if self.exists():
                 return Log(self.stack.home, self.session).state()
         return State()
+
+    def session_workspace(self) -> str:
+        start = self.state().start
+        return start.workspace if start else self.workspace
+
+    def latest_turn(self) -> int:
+        """That no rewind has undone."""
+        state = self.state()
+        return next((turn for turn in range(state.turns, 0, -1) if state.is_active(turn)), 0)
 
     def replay_from(self) -> Cursor:
         """Before the last few turns. Only the newest segment is read, however long the session is."""

@@ -4,69 +4,107 @@ import codecs
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from typing import NoReturn
 
 from ...protocol.client import Cursor, Perdure, Session
+from ...protocol.client.attachments import Attached
 from ...protocol.errors import PerdureError
 from ...protocol.messages import loop as m
-from ...protocol.text import decode_saved
-from ...protocol.wire.frames import Ok
+from ...protocol.text import decode_saved, one_line
+from ...protocol.wire.frames import Message
+from ...protocol.wire.link import M
 from ..common import has_terminal, say
 from . import commands, waits
 from .listener import Listener
+from .mentions import read_mentions
 from .options import Chat
 
 
-class _Leave(Exception):
-    """/detach, or the end of input during a wait."""
-
-
 def converse(perdure: Perdure, chat: Chat) -> None:
-    say(f"session {chat.session}", dim=True)
-    try:
-        with suppress(_Leave):
-            PlainChat(perdure, chat).run()
-    except KeyboardInterrupt:
-        _take_leave(chat)
-        raise
-    _take_leave(chat)
+    lines = filter(str.strip, _lines())
+    while True:
+        say(f"session {chat.session}", dim=True)
+        try:
+            PlainChat(perdure, chat).run(lines)
+        except commands.Leave as leave:
+            if leave.to is None:
+                _take_leave(chat)
+                return
+            for line in waits.left_for_another(chat):
+                say(line, dim=True)
+            chat = leave.to
+        except KeyboardInterrupt:
+            _take_leave(chat)
+            raise
 
 
 class PlainChat:
+    """One session of the chat. It is a `commands.Host`."""
+
     def __init__(self, perdure: Perdure, chat: Chat) -> None:
+        self.chat = chat
+        self.is_following = False
         self._perdure = perdure
-        self._chat = chat
         self._unseen: Cursor | None = None  # after which prompts that were queued during a turn of ours begin
 
-    def run(self) -> None:
+    def run(self, lines: Iterator[str]) -> NoReturn:
         """A turn that is still open goes first, except that a script's commands need not sit out its wait."""
-        park = self._chat.state().parked
+        park = self.chat.state().parked
         if park and waits.hint(park) and not has_terminal():
             say(waits.waiting(park), dim=True)
-        elif self._chat.exists():
+        elif self.chat.exists():
             self._watch()
-        for line in filter(str.strip, _lines()):
+        for line in lines:
             with _forgiving():
                 self._take(line)
             if self._unseen and has_terminal():
                 with _forgiving():
                     self._watch()
+        raise commands.Leave
+
+    async def request(self, message: Message, kind: type[M]) -> M:
+        self._session()
+        return self._perdure.request(message, kind)
+
+    async def enqueue(self, typed: str) -> None:
+        if not self.is_following and not self.chat.state().has_work:
+            self._take_turn(typed)
+            return
+        files = self._attach(typed)
+        with closing(self._session().stream(typed, speaker=self.chat.speaker, queue=True, files=files)) as events:
+            first = next(events)
+        if not self.is_following:
+            say(first.text or f"Turn {first.turn} has begun.")
+
+    def note(self, text: str) -> None:
+        say(text)
+
+    def table(self, rows: list[tuple[str, str]]) -> None:
+        margin = 2 + max(len(name) for name, _ in rows)
+        say("\n".join(name.ljust(margin) + text for name, text in rows))
 
     def _take(self, line: str) -> None:
-        command = commands.parse(line)
-        if command is None:
-            self._take_turn(line)
-        elif command.prompt and not self._chat.state().has_work:
-            self._take_turn(command.prompt)
-        else:
+        if command := commands.parse(line):
             self._run_command(command, following=False)
+        else:
+            self._take_turn(line)
+
+    def _attach(self, typed: str) -> list[Attached]:
+        files, notes = read_mentions(typed, self.chat.session_workspace())
+        for note in notes:
+            say(note)
+        if files:
+            say(one_line(f"Attached {', '.join(files)}."), dim=True)
+        return list(files.values())
 
     def _take_turn(self, prompt: str) -> None:
         m.check_prompt(prompt, [])
-        if self._unseen or self._chat.state().has_work:
+        if self._unseen or self.chat.state().has_work:
             self._watch()
+        files = self._attach(prompt)
         listener = self._listener()
         try:
-            listener.take_turn(prompt, speaker=self._chat.speaker)
+            listener.take_turn(prompt, speaker=self.chat.speaker, files=files)
         finally:
             listener.stop_listening()
             self._unseen = listener.cursor if listener.saw_queued else None
@@ -82,41 +120,26 @@ class PlainChat:
 
     def _read_during_wait(self) -> None:
         if not (line := decode_saved(sys.stdin.buffer.readline())):
-            raise _Leave
+            raise commands.Leave
         try:
             if command := commands.parse(line):
                 self._run_command(command, following=True)
             elif line.strip():
-                self._session().steer(line.rstrip("\n"), speaker=self._chat.speaker)
+                self._session().steer(line.rstrip("\n"), speaker=self.chat.speaker, files=self._attach(line))
         except PerdureError as error:
             say(str(error.problem))
 
     def _run_command(self, command: commands.Command, *, following: bool) -> None:
-        """While a turn is followed, its events say what was queued or withdrawn."""
-        if command == commands.DETACH:
-            raise _Leave
-        if command.name == "/help":
-            say("\n".join(f"{usage:18}{summary}" for usage, summary in commands.help_rows()))
-        elif command.prompt:
-            with closing(self._session().stream(command.prompt, speaker=self._chat.speaker, queue=True)) as events:
-                first = next(events)
-            if not following:
-                say(first.text or f"Turn {first.turn} has begun.")
-        else:
-            request = command.request(self._chat)
-            self._session()
-            info = self._perdure.request(request, m.SessionInfo)
-            if action := command.action(info):
-                self._perdure.request(action, Ok)
-            if not (action and following):
-                say(command.report(self._chat, info))
+        self.is_following = following
+        with suppress(StopIteration):
+            command.run(self).send(None)  # nothing here suspends, so one step takes it to its end
 
     def _listener(self) -> Listener:
-        return Listener(self._perdure, self._session(), self._read_during_wait, yes=self._chat.yes)
+        return Listener(self._perdure, self._session(), self._read_during_wait, yes=self.chat.yes)
 
     def _session(self) -> Session:
         """A new session is made only when there is something to put in it."""
-        chat = self._chat
+        chat = self.chat
         return self._perdure.session(chat.session, workspace=chat.workspace, create=not chat.exists())
 
 

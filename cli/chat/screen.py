@@ -4,10 +4,12 @@ import asyncio
 import os
 import signal
 import time
+from collections.abc import Callable, Iterator
 
 from prompt_toolkit import ANSI, Application
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
 from prompt_toolkit.filters import is_searching
 from prompt_toolkit.formatted_text import AnyFormattedText
 from prompt_toolkit.history import InMemoryHistory
@@ -22,8 +24,8 @@ from ...protocol.messages.loop import check_prompt
 from ...protocol.session import records as r
 from ...protocol.text import one_line, well_formed
 from ..common import profile, say
-from . import commands, waits
-from .conversation import Conversation
+from . import commands, mentions, waits
+from .conversation import MAX_UNSENT, Conversation, Unsent
 from .footer import SPIN_S, activity, fit, footer, wait_rows
 from .options import Chat
 from .render import hang, paint
@@ -41,11 +43,13 @@ _KEYS = (
     ("Up, Ctrl-R", "Recall or search earlier messages."),
     ("Ctrl-C", "Cancel the turn, or clear the line."),
     ("Ctrl-D", "Leave. The turn and the queued prompts go on."),
+    ("Tab", "Complete a command, or a path after @."),
 )
 
 
 def converse(chat: Chat) -> None:
     conversation = asyncio.run(_converse(chat))
+    chat = conversation.chat
     for line in waits.left_behind(chat.state(), cancelling=conversation.cancelling):
         say(line, dim=True)
     if chat.exists():
@@ -59,9 +63,20 @@ async def _converse(chat: Chat) -> Conversation:
     return screen.conversation
 
 
+class _Completer(Completer):
+    def __init__(self, workspace: Callable[[], str]) -> None:
+        self._workspace = workspace
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        typed = document.text_before_cursor
+        yield from (Completion(name, -len(typed)) for name in commands.COMMANDS if name.startswith(typed))
+        for path, replaced in mentions.completions(typed, self._workspace()):
+            yield Completion(path, -replaced, path[path.rfind("/", 0, -1) + 1 :])
+
+
 class Screen:
     def __init__(self, chat: Chat) -> None:
-        self._chat = chat
+        self._unsent: Unsent = asyncio.Queue(MAX_UNSENT)
         self._view = View()
         self._tip = ""  # shown in the footer's place until the next key
         self._leaving = False
@@ -69,7 +84,7 @@ class Screen:
         self._offered: r.Question | None = None  # whose choices are on the screen
         self._begun_under: r.Question | None = None  # `_offered` as it was at the line's first character
         self._was_empty = True
-        self._input = self._make_input(search := SearchToolbar())
+        self._input = self._make_input(chat, search := SearchToolbar())
         rows: list[AnyContainer] = [
             Window(FormattedTextControl(self._above), dont_extend_height=True),
             self._input,
@@ -88,13 +103,13 @@ class Screen:
             before_render=lambda app: self._before_frame(),
             output=output,
         )
-        self.conversation = Conversation(chat, self._view, self._app.invalidate)
+        self.conversation = Conversation(chat, self._view, self._app.invalidate, self._unsent)
 
     async def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self._exit)
         self._print([""])  # tmux takes an erase from the top row for a `clear`, and keeps a copy of what was there
-        talking = asyncio.create_task(self.conversation.run())
+        talking = asyncio.create_task(self._talk())
         spinning = asyncio.create_task(self._spin())
         talking.add_done_callback(lambda _: self._exit())
         try:
@@ -109,6 +124,13 @@ class Screen:
         self._print([*self._view.take_final(), ""])
         if not talking.cancelled():
             talking.result()
+
+    async def _talk(self) -> None:
+        while chat := await self.conversation.run():
+            self._view.end_session()
+            for line in waits.left_for_another(self.conversation.chat, cancelling=self.conversation.cancelling):
+                self._view.note(line)
+            self.conversation = Conversation(chat, self._view, self._app.invalidate, self._unsent)
 
     def _exit(self) -> None:
         if self._app.is_running and not self._app.is_done:
@@ -151,13 +173,15 @@ class Screen:
         width = self._app.output.get_size().columns
         typed = self._input.text
         offers = [usage for usage, _ in commands.help_rows() if typed[:1] == "/" and usage.startswith(typed.strip())]
-        standing = footer(self._chat.session, self.conversation.turn, self.conversation.meter, width)
+        if (state := self._input.buffer.complete_state) and not offers:
+            offers = [one.display_text for one in state.completions[state.complete_index or 0 :]]
+        standing = footer(self.conversation.chat.session, self.conversation.turn, self.conversation.meter, width)
         return ANSI(paint(self._tip or fit(offers, width) or standing, "dim"))
 
-    def _make_input(self, search: SearchToolbar) -> TextArea:
+    def _make_input(self, chat: Chat, search: SearchToolbar) -> TextArea:
         area = TextArea(
-            history=InMemoryHistory(self._chat.earlier_messages()),
-            completer=WordCompleter(list(commands.COMMANDS), sentence=True),
+            history=InMemoryHistory(chat.earlier_messages()),
+            completer=_Completer(lambda: self.conversation.workspace),
             complete_while_typing=False,
             search_field=search,
             dont_extend_height=True,
@@ -209,7 +233,7 @@ class Screen:
                 check_prompt(line, [])
                 self.conversation.send(line)
             elif command.name == "/help":
-                self._view.table([*_KEYS, *commands.help_rows()])
+                self._view.table([*_KEYS, commands.MENTION_ROW, *commands.help_rows()])
             elif command == commands.DETACH:
                 self._leave()
             else:

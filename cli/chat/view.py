@@ -7,6 +7,7 @@ from ...protocol.client import Event, TurnResult
 from ...protocol.errors import Problem
 from ...protocol.session import records as r
 from ...protocol.text import clip, one_line
+from ...protocol.views.wording import attachment_labels
 from . import calls
 from .render import MAX_BLOCK_CHARACTERS, Prose, draw_markdown, hang
 
@@ -80,6 +81,12 @@ class View:
         lines = [hang(f"  {name}".ljust(margin), text, self.width, "", "bold") for name, text in rows]
         self._add("table", [line for some in lines for line in some], gap=True)
 
+    def end_session(self) -> None:
+        """The next one numbers its records afresh."""
+        self.end_prose()
+        self._asked = self._started = (0, 0)
+        self._check = 0
+
     def end_prose(self) -> None:
         self._thought = ""
         self._add_prose(*self._prose.rest())
@@ -94,7 +101,7 @@ class View:
                 if isinstance(said, r.User) and said.queued:
                     self.note(f"The queued prompt {said.queued} begins.")
                 who = f"{one_line(said.speaker)}: " if said.speaker else ""
-                text = who + clip(said.content.strip(), MESSAGE_CHARACTERS) + " [image]" * len(said.images)
+                text = who + clip(said.content.strip(), MESSAGE_CHARACTERS) + attachment_labels(said)
                 mark = "> " if isinstance(said, r.User) else "+ "
                 self._add("user", hang(mark, text, self.width, "bold", "bold cyan"), gap=True)
             case r.Check() as check:

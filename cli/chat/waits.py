@@ -7,6 +7,7 @@ from ...protocol.session import records as r
 from ...protocol.session.state import State
 from ...protocol.views.wording import brief, clock_time, describe_wait
 from ..table import counted
+from .options import Chat
 
 
 def hint(park: r.Park) -> str:
@@ -26,6 +27,14 @@ def list_queue(queue: list[QueuedPrompt]) -> str:
     if not rows:
         return "No prompt is queued. /queue TEXT adds one."
     return "\n".join([f"{counted(len(rows), 'queued prompt')}. /withdraw NUMBER takes one back.", *rows])
+
+
+def left_for_another(chat: Chat, *, cancelling: bool = False) -> list[str]:
+    """What is said of a session at /new or /resume."""
+    if not chat.exists():
+        return []
+    going_on = left_behind(chat.state(), cancelling=cancelling)
+    return [f"Left session {chat.session}. `/resume {chat.session}` comes back to it.", *going_on]
 
 
 def left_behind(state: State, *, cancelling: bool = False) -> list[str]:
