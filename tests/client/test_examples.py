@@ -16,6 +16,7 @@ WRITE = calls("write_file", {"path": "README.md", "content": "Tidy."})
 CASES = [
     ([says("Fixed.")], "1 Fixed. 15"),
     ([says("Half ", "whole.")], "Half whole."),
+    ([says("The disk is full.")], "['build.log'] The disk is full."),
     ([WRITE, calls("run", {"command": "ls"}, id="call_2"), says("Done.")], "{'write_file': 1}"),
     ([WRITE, says("Updated.")], "Updated."),
     ([fails(402, "Out of credits.")], "1 quota_exceeded Add credit"),
@@ -27,6 +28,7 @@ CASES = [
 def test_an_example_prints_what_its_page_leads_one_to_expect(stack, model, code, case):
     answers, last_line = case
     model.script(*answers)
+    (stack.workspace / "build.log").write_text("No space left on device\n")
     stack.set(tools_approval="ask")
     options = {"env": stack.env, "cwd": stack.workspace, "capture_output": True, "text": True, "timeout": PATIENCE_S}
     ran = subprocess.run([sys.executable, "-W", "error", "-c", code], **options)

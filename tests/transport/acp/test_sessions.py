@@ -24,6 +24,13 @@ def test_load_replays_what_was_said_live_and_resume_replays_nothing(connect, mod
     assert conversation(second) == conversation(first) and second.text(kind="user_message_chunk") == "question"
 
 
+def test_load_names_an_attached_file_without_its_text(connect, stack):
+    (stack.workspace / "a.txt").write_text("the quota table")
+    stack.run("read", "--file", "a.txt")
+    (acp := connect()).load("a")
+    assert acp.text(kind="user_message_chunk") == "read\n[file: a.txt]"
+
+
 def test_a_client_joins_a_running_turn_and_then_each_sees_the_others(connect, model):
     model.script(says("one ", hold := Hold(), "two"), says(" three"))
     first, second = connect(), connect()

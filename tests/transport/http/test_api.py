@@ -65,6 +65,23 @@ def test_a_prompt_against_an_old_revision_is_refused(web):
     assert web.ok(path)["turns"] == 1
 
 
+def test_text_files_reach_the_model_and_are_read_back_as_their_names(web):
+    path, hold = web.session(), Hold()
+    web.model.script(says("a", hold), says("b"))
+    body = {"content": "read", "files": [{"name": "a.txt", "text": "the quota table"}]}
+    assert web.request(f"{path}/prompt", body | {"files": [{"name": "", "text": ""}]}).status == 400
+    web.ok(f"{path}/prompt", body)
+    hold.wait_until_reached()
+    web.ok(f"{path}/steer", body)
+    web.ok(f"{path}/prompt", body | {"queue": True})
+    with closing(web.stream(f"{path}/events")) as stream:
+        hold.release()
+        events = stream.until(lambda event: ended(event) and event.data["turn"] == 2)
+    assert web.model.bodies[-1].count(b"the quota table") == 3
+    assert "quota" not in str(events) and str(events).count("'files': ['a.txt']") == 4
+    assert web.ok(path)["messages"][0]["files"] == ["a.txt"]
+
+
 def test_a_running_turn_is_steered_and_cancelled(web):
     path, first, second = web.session(), Hold(), Hold()
     web.model.script(says("a", first), says("b", second))
