@@ -173,7 +173,8 @@ class Conversation:
         """Few events have a meter, and none comes when the settings change or another client creates the session."""
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._stale.wait(), REFRESH_S)
+                async with asyncio.timeout(REFRESH_S):  # `wait_for` can swallow the cancel that ends the chat
+                    await self._stale.wait()
             self._stale.clear()
             with suppress(PerdureError):  # `_follow` or the next message meets the same failure
                 if self._opened.done():

@@ -20,7 +20,7 @@ MAX_MENTIONS = 200  # different ones that are looked for in one message
 MAX_OFFERS = 200
 CLOSE = 0.85  # how like a file's name a bare word must be to pass for a slip
 
-_START = r"""(?<![^\s(\[,"'“‘])@(?!@)"""
+_START = r"""(?<![^\s(\[,"'“‘])@(?!@)(?!(?<=["']@)/)"""  # "@/lib" is an import in JavaScript
 _BARE = r"(?:\\[^\n]|(?!,@)[^\s\\])"
 _MENTION = re.compile(rf"""{_START}(?:"([^"\n]{{1,1024}})"|'([^'\n]{{1,1024}})'|({_BARE}{{1,1024}}))""")
 _BEGUN = re.compile(rf"""{_START}(?:"([^"\n]*)|'([^'\n]*)|(?!["'])({_BARE}*))\Z""")
