@@ -1,4 +1,4 @@
-"""The `sandbox` back end: the guest inside bubblewrap, with the root that `mounts` plans."""
+"""Boots sandboxes."""
 
 import asyncio
 import os
@@ -9,14 +9,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ....protocol.errors import PerdureError
-from ....protocol.messages.calls import Invocation, Outcome
-from ....protocol.paths import Home
-from .. import hints
-from ..connection import Connection
-from ..guest.shell import SHELL
-from . import environment, mounts
-from .base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, own_python
+from .....protocol.errors import PerdureError
+from .....protocol.messages.calls import Invocation, Outcome
+from .....protocol.paths import Home
+from ... import hints
+from ...connection import Connection
+from ...guest.shell import SHELL
+from .. import environment
+from ..base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, own_python
+from . import mounts
 
 PROBE_S = 20.0
 REPROBE_S = 30.0  # so that installing bubblewrap needs no restart

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ....protocol import settings
-from .base import GUEST_CODE, own_python
+from .....protocol import settings
+from ..base import GUEST_CODE, own_python
 from .toolchains import toolchains
 
 GUEST_PARENT = Path("/dev/.perdure")  # in /dev, the one writable place that no workspace can cover
