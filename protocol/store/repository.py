@@ -35,8 +35,7 @@ def find(folder: str | Path) -> Repository | None:
             if os.path.lexists(entry := top / ".git"):
                 if top != start and entry.lstat().st_uid != os.getuid():
                     break
-                if repository := _at(top):
-                    return repository
+                return _at(top)  # or an agent could gain the repository around its own by damaging that
     return None
 
 
@@ -58,7 +57,9 @@ def _at(top: Path) -> Repository | None:
         common_dir = git_dir
     else:
         return None
-    is_repository = (git_dir / "HEAD").is_file() and (common_dir / "objects").is_dir()
+    is_repository = (
+        (git_dir / "HEAD").is_file() and (common_dir / "HEAD").is_file() and (common_dir / "objects").is_dir()
+    )
     return Repository(top, git_dir, common_dir) if is_repository else None
 
 

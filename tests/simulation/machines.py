@@ -47,7 +47,7 @@ class Machines:
     def __init__(self, world, process):
         self._world, self._process = world, process
 
-    async def provide(self, owner, backend):
+    async def provide(self, owner, backend, terminal):
         if not await self.find(owner):
             self._world.point(self._process, "send")
             self._world.guests[owner.uid] = Guest(self._world)

@@ -29,8 +29,8 @@ class Machine(Protocol):
 
 
 class Machines(Protocol):
-    async def provide(self, owner: Owner, backend: Backend) -> Machine:
-        """The owner's machine. If it has none, one is booted, in an epoch that was never used."""
+    async def provide(self, owner: Owner, backend: Backend, terminal: dict[str, str]) -> Machine:
+        """The owner's machine, given these variables. If it has none, one is booted, in an epoch never used before."""
 
     async def find(self, owner: Owner) -> Machine | None:
         """The owner's machine if it lives, also one that an earlier vm worker booted."""
@@ -56,7 +56,7 @@ class Dispatcher:
     async def prepare(self, request: Prepare) -> Prepared:
         if request.call.name not in TOOLS:
             return await self._servers.prepare(request)
-        machine = await self._machines.provide(request.owner, request.backend)
+        machine = await self._machines.provide(request.owner, request.backend, request.call.environment)
         return machine.prepare(request.call, request.backend)
 
     async def execute(self, request: Execute) -> Outcome:

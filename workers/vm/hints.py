@@ -1,11 +1,13 @@
 """When a machine has blocked something, the result says so and names the setting that lifts it."""
 
+import os
 import re
 
 from msgspec.structs import replace
 
 from ...protocol.messages.calls import Invocation, Outcome
 from ...protocol.session.tools import TOOLS
+from ...protocol.store import repository
 from .backends.base import Spec
 
 _NETWORK = re.compile(
@@ -14,8 +16,26 @@ _NETWORK = re.compile(
     r"|unable to resolve|bad address|no such host|dial tcp|no matching distribution",
     re.IGNORECASE,
 )
-_READ_ONLY = re.compile(r"read-only file system|EROFS|\.git/config.*busy", re.IGNORECASE)
-_MISSING = re.compile(r"no such file or directory|not found|ENOENT|bad interpreter|not a git repository", re.IGNORECASE)
+_UNREACHED = re.compile(
+    r"name resolution|could not resolve|network is unreachable|EAI_AGAIN|ENETUNREACH", re.IGNORECASE
+)
+_READ_ONLY = re.compile(r"read-only file system|EROFS", re.IGNORECASE)
+_GIT_GUARD = re.compile(
+    r"could not (write|lock) config file|\.git\b.{0,300}(resource busy|read-only file system)", re.IGNORECASE
+)
+_SIGNING = re.compile(r"failed to sign the data|user\.signingkey|couldn't load public key", re.IGNORECASE)
+_CREDENTIALS = re.compile(
+    r"\bE40[13]\b|ENEEDAUTH|\b40[13]\b.{0,20}(unauthori[sz]ed|forbidden|error)|(error|status|code|got):? 40[13]\b"
+    r"|could not read username|authentication (failed|required)|permission denied \(publickey|^User for .*:"
+    r"|host key verification failed|no token found",
+    re.IGNORECASE | re.MULTILINE,
+)
+_SNAP = re.compile(r"snap-confine|snapd\.socket|/snap/bin/")
+_MISSING = re.compile(
+    r"no such file or directory|not ?found|ENOENT|bad interpreter|not a git repository|does not exist|invalid path"
+    r"|(cannot|can't|could not|couldn't|unable to) (open|find|load|locate)",
+    re.IGNORECASE,
+)
 _MEMORY = re.compile(r"MemoryError|cannot allocate|out of memory|bad_alloc|memory exhausted", re.IGNORECASE)
 _PROCESSES = re.compile(r"fork: .*temporarily unavailable|can't start new thread|cannot fork", re.IGNORECASE)
 _PATH = re.compile(r"(?<![\w./])/[\w.@+-][\w./@+-]{0,300}")
@@ -32,11 +52,10 @@ def explained(spec: Spec, call: Invocation, outcome: Outcome, hidden: bool = Fal
     hints = []
     if not settings.network and _NETWORK.search(text):
         hints.append("This machine has no network, and its localhost is its own. machine.network = true gives it one.")
-    if spec.backend == "sandbox" and _READ_ONLY.search(text):
-        hints.append(
-            "Only the workspace can be changed, apart from .git/hooks and .git/config. "
-            'machine.backend = "host" lifts that.'
-        )
+    if settings.network and _UNREACHED.search(text):
+        hints.append("If the user's network needs a proxy, machine.env passes on variables such as HTTPS_PROXY.")
+    if spec.backend == "sandbox":
+        hints += _of_a_sandbox(spec, text)
     if hidden:
         hints.append("Of the user's files, only the workspace is here. machine.read_paths adds folders to read.")
     if _MEMORY.search(text):
@@ -44,6 +63,33 @@ def explained(spec: Spec, call: Invocation, outcome: Outcome, hidden: bool = Fal
     if _PROCESSES.search(text):
         hints.append(f"Processes are limited to {settings.processes} by machine.processes.")
     return noted(outcome, hints)
+
+
+def _of_a_sandbox(spec: Spec, text: str) -> list[str]:
+    hints = []
+    if _GIT_GUARD.search(text):
+        hints.append(
+            "Git's config (.git/config) and hooks are read-only here, in worktrees and submodules too. "
+            'Use `git -c NAME=VALUE`, or ask the user to make the change. machine.backend = "host" lifts that.'
+        )
+    elif _READ_ONLY.search(text):
+        hints.append('Only the workspace can be changed. machine.backend = "host" lifts that.')
+    workspace = spec.owner.workspace
+    if "not a git repository" in text and os.path.lexists(f"{workspace}/.git") and not repository.find(workspace):
+        hints.append(
+            "The workspace's .git names a repository that does not name it back, so that is not here. The user can "
+            'run `git worktree repair` in the workspace, or if it is no worktree, `git config core.worktree "$PWD"`.'
+        )
+    if _SIGNING.search(text):
+        hints.append("The user's signing keys are not here. `--no-gpg-sign` commits without; tell the user if you do.")
+    if spec.settings.network and _CREDENTIALS.search(text):
+        hints.append(
+            "The user's credentials for git and package registries are not here. "
+            "machine.read_paths can show a file such as ~/.npmrc whole, and machine.env can pass on a variable."
+        )
+    if _SNAP.search(text):
+        hints.append("A snap's launcher cannot work here. Run the program itself, from /snap/NAME/current.")
+    return hints
 
 
 def noted(outcome: Outcome, notes: list[str]) -> Outcome:

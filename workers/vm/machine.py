@@ -52,13 +52,7 @@ class RunningMachine:
             await driver.unpause(spec)
         machine = cls(worker, driver, spec, guest := await Connection.open(driver.address(spec), hang_s))
         try:
-            held = await guest.greet(
-                driver.boot_s if booted else hang_s,
-                unattended_s=max(UNATTENDED_IDLES * spec.settings.idle_s, hang_s),
-                environment=driver.environment(spec) | environment.UNATTENDED,
-                limits=driver.limits(spec),
-                desktop=spec.settings.desktop,
-            )
+            held = await machine.greet(driver.boot_s if booted else hang_s)
             await driver.greeted(spec, guest, booted)
         except BaseException:
             guest.abandon("was given up")
@@ -67,6 +61,15 @@ class RunningMachine:
         for id in [] if booted else held:
             machine._claim(id, "", started=True)
         return machine
+
+    async def greet(self, within_s: float) -> list[str]:
+        return await self.guest.greet(
+            within_s,
+            unattended_s=max(UNATTENDED_IDLES * self.spec.settings.idle_s, self.guest.hang_s),
+            environment=self.driver.environment(self.spec) | environment.UNATTENDED,
+            limits=self.driver.limits(self.spec),
+            desktop=self.spec.settings.desktop,
+        )
 
     @property
     def epoch(self) -> str:

@@ -79,7 +79,8 @@ class MachineCommands:
 
     async def _enter(self, request: machines.EnterMachine, caller: Caller) -> machines.Entrance:
         owner = await self._owner(request.session)
-        machine = await self._pool.find(owner) or await self._pool.provide(owner, self._worker.settings.machine.backend)
+        backend = self._worker.settings.machine.backend
+        machine = await self._pool.find(owner) or await self._pool.provide(owner, backend, {})
         await machine.driver.check()
         await machine.synchronise()
         return machines.Entrance(*machine.driver.shell(machine.spec), owner.workspace)

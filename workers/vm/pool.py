@@ -66,14 +66,12 @@ class Pool:
             return None
         return self._usable(owner) or await self._exclusively(owner, lambda: self._find(owner))
 
-    async def provide(self, owner: Owner, backend: Backend) -> RunningMachine:
+    async def provide(self, owner: Owner, backend: Backend, terminal: dict[str, str]) -> RunningMachine:
         machine = self._usable(owner)
         if machine and (backend, machine.spec.backend) == ("auto", "sandbox"):
             backend = "sandbox"
         backend = await self._drivers.resolve(backend)
-        if (machine := self._usable(owner)) and not self._outdated(machine, backend):
-            return machine
-        return await self._exclusively(owner, lambda: self._provide(owner, backend))
+        return await self._exclusively(owner, lambda: self._provide(owner, backend, terminal))
 
     async def discard(self, owner: Owner, epoch: str, why: str) -> None:
         async def stop() -> None:
@@ -104,7 +102,7 @@ class Pool:
             if await self._find(owner):
                 await self._find_idle(owner)
                 await self._stop(owner, f"was restored to {name}")
-            return await self._boot(owner, backend, name)
+            return await self._boot(owner, backend, {}, name)
 
         return await self._exclusively(owner, restore)
 
@@ -153,25 +151,26 @@ class Pool:
             return None
         return machine
 
-    async def _provide(self, owner: Owner, backend: Backend) -> RunningMachine:
+    async def _provide(self, owner: Owner, backend: Backend, terminal: dict[str, str]) -> RunningMachine:
         machine = await self._find(owner)
-        if machine and not self._outdated(machine, backend):
+        same = machine and (machine.spec.backend, machine.spec.owner.workspace) == (backend, owner.workspace)
+        if machine and same and (await self._refresh(machine, terminal) or machine.is_working()):
             machine.reserve()
             return machine
         await self._drivers[backend].check()
         await self._stop(owner, "was replaced, as its settings or its workspace had changed")
-        return await self._boot(owner, backend)
+        return await self._boot(owner, backend, terminal)
 
-    def _outdated(self, machine: RunningMachine, backend: Backend) -> bool:
+    async def _refresh(self, machine: RunningMachine, terminal: dict[str, str]) -> bool:
+        """Bring the machine up to date. False if only a new one would be."""
+        if terminal != machine.spec.terminal:
+            machine.spec = self.specs[machine.spec.owner.uid] = replace(machine.spec, terminal=terminal)
+            self._save(machine.spec)
+            await machine.greet(machine.guest.hang_s)
         spec = machine.spec
         now = self._worker.settings.machine
-        if spec.backend != backend:
-            return True
         changed = replace(spec.settings, backend=now.backend, idle_s=now.idle_s, max_running=now.max_running) != now
-        # What has only appeared waits for the next turn: this one may have made it, and be setting it up.
-        pins = {path: inode for path, inode in spec.pins.items() if inode or not machine.in_turn}
-        moved = bool(pins) and not pins.items() <= machine.driver.pins(spec.owner.workspace).items()
-        return (changed or moved) and not machine.is_working()
+        return await machine.driver.refresh(spec, new_turn=not machine.in_turn) and not changed
 
     async def _find_idle(self, owner: Owner) -> RunningMachine:
         if (machine := await self._find(owner)) is None:
@@ -181,9 +180,10 @@ class Pool:
             raise PerdureError("session_busy", problem, "Wait for the turn to end, or cancel it.")
         return machine
 
-    async def _boot(self, owner: Owner, backend: Backend, snapshot: str = "") -> RunningMachine:
+    async def _boot(
+        self, owner: Owner, backend: Backend, terminal: dict[str, str], snapshot: str = ""
+    ) -> RunningMachine:
         driver = self._drivers[backend]
-        path = self._path(owner)
         if not os.path.isdir(owner.workspace):
             problem = f"The workspace {owner.workspace} no longer exists."
             raise PerdureError("no_workspace", problem, "Create the folder again, or start a new session.")
@@ -192,10 +192,10 @@ class Pool:
             await self._make_room(since)
             settings = self._worker.settings.machine
             pins = driver.pins(owner.workspace)
-            spec = self.specs[owner.uid] = Spec(owner, backend, os.urandom(8).hex(), settings, time.time(), pins)
+            spec = Spec(owner, backend, os.urandom(8).hex(), settings, time.time(), pins, terminal)
+            self.specs[owner.uid] = spec
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.write_bytes(msgspec.json.encode(spec))
+            self._save(spec)
             await driver.boot(spec, snapshot)
             return await self._attach(spec, booted=True)
         except (Lost, PerdureError, OSError) as error:
@@ -258,6 +258,12 @@ class Pool:
         _remove(self._path(owner))
         del self.specs[owner.uid]
         self._freed.set()
+
+    def _save(self, spec: Spec) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = self._folder / f"{spec.epoch}.draft"
+        draft.write_bytes(msgspec.json.encode(spec))
+        draft.rename(self._path(spec.owner))
 
     def _path(self, owner: Owner) -> Path:
         return self._folder / f"{check_name(owner.uid, 'uid')}.json"

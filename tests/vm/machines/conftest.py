@@ -1,6 +1,9 @@
+import os
+
 import pytest
 
-from tests.vm.machines.harness import Gate, Vm
+from perdure.protocol.settings.environment import OF_A_TERMINAL
+from tests.vm.machines.harness import Gate, Vm, write
 
 
 @pytest.fixture(scope="module")
@@ -29,3 +32,15 @@ def gate(vm):
     made = Gate(vm)
     yield made
     made.remove()
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    """A home folder with a secret in it."""
+    (home := tmp_path / "user").mkdir()
+    write(home / ".ssh/key", "canary")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", os.defpath)
+    for name in OF_A_TERMINAL - {"PATH"}:
+        monkeypatch.delenv(name, raising=False)
+    return home

@@ -57,6 +57,7 @@ class Vm:
         self.home.create()
         self.crashes, self._owners, self._numbers = [], [], itertools.count(1)
         self.owner = self.session()
+        self.terminal = {}  # the variables of the one that asks
         self._start(Settings(machine=Machine(backend=backend, **machine), supervisor=Supervisor(hang_s=hang_s)))
 
     @property
@@ -85,7 +86,8 @@ class Vm:
 
     def invocation(self, name, arguments, owner=None):
         owner = owner or self.owner
-        return Invocation(f"{owner.uid}-{next(self._numbers)}-0", owner.session, 1, owner.workspace, name, arguments)
+        id = f"{owner.uid}-{next(self._numbers)}-0"
+        return Invocation(id, owner.session, 1, owner.workspace, name, arguments, self.terminal)
 
     def prepared(self, name, /, owner=None, **arguments):
         return self.ask(Prepare(owner or self.owner, self.invocation(name, arguments, owner), self.backend))
@@ -99,6 +101,9 @@ class Vm:
 
     def release(self, request):
         self.ask(Release(request.owner, request.call.session, request.call.id))
+
+    def end_turn(self):
+        self.ask(Release(self.owner, self.owner.session))
 
     def call(self, name, /, **arguments):
         outcome = self.ask(request := self.prepare(name, **arguments))
@@ -176,3 +181,9 @@ class Gate:
 
 def on_every(backends):
     return pytest.mark.parametrize("backend", backends, scope="module")
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)

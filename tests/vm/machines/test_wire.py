@@ -161,7 +161,8 @@ def test_the_guest_has_a_runner_for_every_tool_of_a_machine_and_it_takes_the_too
     for name, tool in TOOLS.items():
         if tool.runner in functions:
             parameters = inspect.signature(functions[tool.runner][name]).parameters
-            assert tuple(one for one in parameters if one not in ("self", "context")) == tool.arguments.__struct_fields__
+            names = tuple(one for one in parameters if one not in ("self", "context"))
+            assert names == tool.arguments.__struct_fields__
     assert calls.RUNNERS.keys() <= TOOLS.keys()
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -20,6 +21,7 @@ from ....protocol.messages.calls import Invocation, Outcome
 from ....protocol.messages.vm import Owner
 from ....protocol.paths import Home, socket_address
 from ..connection import Connection
+from . import environment
 
 EPOCH = "PERDURE_MACHINE"  # the environment variable that ties a process to one machine
 GUEST_CODE = Path(__file__).parents[1] / "guest"
@@ -35,6 +37,7 @@ class Spec(Struct, frozen=True):
     settings: settings.Machine  # as they were at the boot
     since: float
     pins: dict[str, int] = {}  # see MachineDriver.pins
+    terminal: dict[str, str] = {}  # the variables of the one that asked last, and the only field that changes
 
 
 class Program(NamedTuple):
@@ -69,19 +72,20 @@ class MachineDriver(ABC):
         return ""
 
     def pins(self, workspace: str) -> dict[str, int]:
-        """A number that identifies each file that a boot fastens on to, and 0 for one that it would if it were there.
-
-        A machine is replaced once one of these paths has another number.
-        """
+        """The inode of each folder of the host that a machine which boots now can write."""
         return {}
+
+    async def refresh(self, spec: Spec, *, new_turn: bool) -> bool:
+        """Before each call, bring the machine up to date with the host. False if only a new one would be."""
+        return True
 
     def limits(self, spec: Spec) -> dict[str, int]:
         """Resource limits, by their names in `resource`, for the guest to put on itself and its commands."""
         return {}
 
     def environment(self, spec: Spec) -> dict[str, str]:
-        """Variables for a guest that cannot inherit them."""
-        return {}
+        """The variables of commands. Each greeting gives them to the guest anew."""
+        return environment.allowed(spec.settings.env, spec.terminal)
 
     async def unpause(self, spec: Spec) -> None:  # noqa: B027
         """Runs before a later vm worker attaches: an earlier one may have been killed with the machine paused."""
@@ -114,7 +118,10 @@ class MachineDriver(ABC):
         """End every process of the machine, in whatever state it is."""
         await self.kill(spec)
         for path in self.folder.glob(f"{spec.epoch}.*"):
-            path.unlink(missing_ok=True)
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
 
     async def kill(self, spec: Spec) -> None:
         await asyncio.to_thread(_kill_marked, spec.epoch)

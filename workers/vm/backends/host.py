@@ -4,7 +4,6 @@ from ....protocol.messages.calls import Invocation
 from ....protocol.session.tools import TOOLS
 from ..guest.files import claims_workspace
 from ..guest.shell import SHELL
-from . import environment
 from .base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, own_python
 
 
@@ -12,10 +11,10 @@ class Host(MachineDriver):
     async def boot(self, spec: Spec, snapshot: str = "") -> None:
         with self.listen(spec) as listener:
             argv = guest_argv(own_python(), GUEST_CODE.parent, "socket", str(listener.fileno()))
-            self.start(spec, Program(argv, environment.allowed(spec.settings.env)), listener.fileno())
+            self.start(spec, Program(argv, self.environment(spec)), listener.fileno())
 
     def shell(self, spec: Spec) -> Program:
-        return Program([SHELL, "-i"], environment.allowed(spec.settings.env))
+        return Program([SHELL, "-i"], self.environment(spec))
 
     def ask(self, spec: Spec, call: Invocation) -> str:
         if TOOLS[call.name].kind != "read":

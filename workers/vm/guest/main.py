@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from . import processes, wire
+from . import processes, strays, wire
 from .calls import Answer, Calls
 
 FIRST_HELLO_S = 600.0  # how long a guest waits for the vm worker that booted it
@@ -31,12 +31,15 @@ class Guest:
         self._heard_at = time.monotonic()
         self._unattended_s = FIRST_HELLO_S
         self._greeted = threading.Event()
+        self._variables: set[str] = set()  # that the last greeting gave
         self.ops: dict[str, Callable[[dict[str, Any], Answer], None]] = {
             "hello": self._hello,
             "ping": lambda request, answer: answer(None),
             "execute": self._calls.execute,
             "interrupt": self._calls.interrupt,
             "release": self._calls.release,
+            "watch": strays.watch,
+            "strays": strays.report,
         }
 
     def listen(self, listener: socket.socket) -> NoReturn:
@@ -74,6 +77,9 @@ class Guest:
         self._unattended_s = request["unattended_s"]
         self._calls.has_screen = request["desktop"]
         os.environ.update(request["environment"])
+        for name in self._variables - request["environment"].keys():
+            os.environ.pop(name, None)
+        self._variables = set(request["environment"])
         for name, value in request["limits"].items():
             with suppress(ValueError, OSError, OverflowError):  # the host's own limit is lower
                 resource.setrlimit(getattr(resource, name), (value, value))

@@ -25,7 +25,6 @@ GRACE_S = 0.5  # after the end of its input, and again after SIGTERM
 MAX_SWEEPS = 5
 
 _WATCHDOG = "trap '' HUP INT TERM; read _; kill -s KILL 0"
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
 
 
 class Process(asyncio.SubprocessProtocol):
@@ -52,7 +51,7 @@ class Process(asyncio.SubprocessProtocol):
             lambda: self,
             os.path.expanduser(settings.command),
             *settings.args,
-            env=allowed(_CERTIFICATES) | settings.env | marks,
+            env=allowed(()) | settings.env | marks,
             cwd=folder,
             process_group=self._watchdog.pid,
         )

@@ -23,7 +23,7 @@ from ... import hints
 from ...connection import Connection
 from ...dispatch import Lost
 from ...guest.tool import packed
-from .. import environment
+from .. import environment, strays
 from ..base import MachineDriver, Program, Spec
 from . import store
 from .hardware import IMG, PACKAGES, PORTS, SYSTEM, Hardware, guest_code
@@ -71,8 +71,7 @@ class Qemu(MachineDriver):
 
     def environment(self, spec: Spec) -> dict[str, str]:
         """Only what `machine.env` names: the host's paths and locale mean nothing inside."""
-        allowed = environment.allowed(spec.settings.env)
-        return {name: value for name, value in allowed.items() if name in spec.settings.env}
+        return {name: value for name, value in super().environment(spec).items() if name in spec.settings.env}
 
     async def unpause(self, spec: Spec) -> None:
         if not self._file(spec, "hardware").exists():
@@ -86,12 +85,14 @@ class Qemu(MachineDriver):
 
     async def before(self, spec: Spec, guest: Connection, call: Invocation) -> None:
         await self._mirror(spec).copy_in()
+        await strays.watch(guest, call, [spec.owner.workspace])
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
         if TOOLS[call.name].kind == "read" and outcome.status == "ok":  # it changed nothing, and a scan takes time
             return outcome
         outcome = hints.explained(spec, call, outcome)
-        return hints.noted(outcome, await self._mirror(spec).copy_out())
+        notes = await self._mirror(spec).copy_out()
+        return hints.noted(outcome, notes + await strays.notes(guest, call, "on the VM's disk"))
 
     async def synchronise(self, spec: Spec, guest: Connection, *, parting: bool) -> list[str]:
         if not parting:

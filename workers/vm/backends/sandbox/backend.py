@@ -1,6 +1,7 @@
-"""Boots sandboxes."""
+"""Boots sandboxes, and keeps them up to date with the host between calls."""
 
 import asyncio
+import logging
 import os
 import re
 import shutil
@@ -9,24 +10,31 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from .....protocol.errors import PerdureError
 from .....protocol.messages.calls import Invocation, Outcome
 from .....protocol.paths import Home
 from ... import hints
 from ...connection import Connection
 from ...guest.shell import SHELL
-from .. import environment
+from .. import environment, strays
 from ..base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, own_python
-from . import mounts
+from . import files, guards, mounts
+from .namespace import Namespace
+from .remount import Rule
+from .toolchains import toolchains
 
 PROBE_S = 20.0
 REPROBE_S = 30.0  # so that installing bubblewrap needs no restart
-STAND_IN = 1000  # the id that root has inside
 CODE = GUEST_CODE.parents[2]
 
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
 _INSTALL = "Install it with `sudo apt install bubblewrap` (or dnf, pacman)"
 _OR_HOST = 'or set machine.backend = "host" to run with no sandbox.'
+_GIT_CONFIG_PLACES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
+
+log = logging.getLogger(__name__)
 
 
 class Sandbox(MachineDriver):
@@ -35,6 +43,8 @@ class Sandbox(MachineDriver):
         self._program, self._usage = "", ""  # of a bubblewrap that has worked
         self._refusal: tuple[float, PerdureError] | None = None
         self._probing = asyncio.Lock()
+        self._guards: dict[str, dict[Path, Rule]] = {}  # by epoch, as they were planned at the turn's start
+        self._terminals: dict[str, dict[str, str]] = {}  # by epoch, the last whose toolchains were all there
 
     async def check(self) -> None:
         async with self._probing:
@@ -54,13 +64,14 @@ class Sandbox(MachineDriver):
     async def boot(self, spec: Spec, snapshot: str = "") -> None:
         # With no `--die-with-parent`, the sandbox outlives this worker.
         argv, variables = await asyncio.to_thread(self._bubblewrap, spec)
-        with self.listen(spec) as listener:
+        with self.listen(spec) as listener, open(self._file(spec, "info"), "wb") as info:
             guest = guest_argv(own_python(), mounts.GUEST_PARENT, "socket", str(listener.fileno()))
-            self.start(spec, Program([*argv, "--new-session", "--", *guest], variables), listener.fileno())
+            argv += ["--info-fd", str(info.fileno()), "--new-session", "--", *guest]
+            self.start(spec, Program(argv, variables), listener.fileno(), info.fileno())
 
     def shell(self, spec: Spec) -> Program:
         """A second sandbox built to the same plan: it shares the workspace, not /tmp or the processes."""
-        argv, variables = self._bubblewrap(spec)
+        argv, variables = self._bubblewrap(replace(spec, pins=self.pins(spec.owner.workspace)))
         inside = ["--chdir", os.path.realpath(spec.owner.workspace), "--die-with-parent", "--new-session"]
         return Program(
             [*argv, *inside, "--", *guest_argv(own_python(), mounts.GUEST_PARENT, "shell", SHELL)], variables
@@ -79,7 +90,25 @@ class Sandbox(MachineDriver):
         return ""
 
     def pins(self, workspace: str) -> dict[str, int]:
-        return mounts.pins(Path(workspace))
+        return {str(path): _inode(path) for path in mounts.writable(workspace, self.home)}
+
+    def environment(self, spec: Spec) -> dict[str, str]:
+        """Git reads the copy of the user's config, wherever the config itself is and wherever git was built."""
+        variables = super().environment(spec)
+        kept = {name: value for name, value in variables.items() if name not in _GIT_CONFIG_PLACES}
+        return kept | {"TMPDIR": "/tmp", "GIT_CONFIG_SYSTEM": str(mounts.FILES / "gitconfig")}
+
+    async def refresh(self, spec: Spec, *, new_turn: bool) -> bool:
+        """What has only appeared waits for the next turn: this one may have made it, and be setting it up."""
+        try:
+            known = not new_turn and self._terminals.get(spec.epoch) == spec.terminal
+            complete = known or await asyncio.to_thread(self._survey, spec)
+            await self._guard(spec)
+        except OSError as error:
+            log.warning("A sandbox could not be kept up to date: %s", error, extra={"session": spec.owner.session})
+            return False
+        unmoved = os.path.realpath(spec.owner.workspace) in spec.pins
+        return complete and unmoved and all(_inode(Path(path)) == inode for path, inode in spec.pins.items())
 
     def limits(self, spec: Spec) -> dict[str, int]:
         # RLIMIT_AS would count the address space that Node, Go and Java reserve and never use.
@@ -89,50 +118,73 @@ class Sandbox(MachineDriver):
             limits["RLIMIT_NPROC"] = spec.settings.processes
         return limits
 
+    async def before(self, spec: Spec, guest: Connection, call: Invocation) -> None:
+        """The call may have waited long for its permission, and git on the host has gone on meanwhile."""
+        with suppress(OSError):
+            await self._guard(spec)
+        await strays.watch(guest, call, list(spec.pins))
+
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
         # By name alone: looking for the path on the host would tell the model what exists there.
-        shown = (spec.owner.workspace, "/usr/", "/bin/", "/lib", "/proc/", "/dev/", *spec.settings.read_paths)
-        hidden = any(not path.startswith(shown) for path in hints.missed_paths(outcome.text))
-        return hints.explained(spec, call, outcome, hidden)
+        shown = (spec.owner.workspace, *spec.pins, "/usr/", "/bin/", "/lib", "/proc/", "/dev/")
+        missed = hints.missed_paths(outcome.text)
+        hidden = any(not path.startswith((*shown, *spec.settings.read_paths)) for path in missed)
+        outcome = hints.explained(spec, call, outcome, hidden)
+        return hints.noted(outcome, await strays.notes(guest, call, "in the sandbox's memory"))
+
+    async def stop(self, spec: Spec) -> None:
+        self._guards.pop(spec.epoch, None)
+        self._terminals.pop(spec.epoch, None)
+        await super().stop(spec)
+
+    def _survey(self, spec: Spec) -> bool:
+        """Write the sandbox's files and plan its guards anew. False if it lacks a mount."""
+        namespace = Namespace(self._file(spec, "info"))
+        variables = environment.allowed(spec.settings.env, spec.terminal)
+        self._guards[spec.epoch] = self._plan_guards(spec)
+        written = files.write(self._file(spec, "files"), spec, variables)
+        needed = mounts.surroundings(spec.owner.workspace, self.home)
+        # Toolchains take longer to find, and a program that the user installs is no reason to end the agent's servers.
+        if self._terminals.get(spec.epoch) != spec.terminal:
+            needed.update(toolchains(variables, Path(spec.owner.workspace), spec.settings.network))
+            needed.update(written.needed, written.copies)
+        writable = self.pins(spec.owner.workspace).keys() <= spec.pins.keys()
+        if complete := writable and all(map(namespace.has, mounts.showable(needed, variables))):
+            self._terminals[spec.epoch] = spec.terminal
+        return complete
+
+    def _plan_guards(self, spec: Spec) -> dict[Path, Rule]:
+        return guards.plan(list(map(Path, spec.pins)), mounts.shown_repository(Path(spec.owner.workspace), self.home))
+
+    async def _guard(self, spec: Spec) -> None:
+        namespace = Namespace(self._file(spec, "info"))
+        if lacking := namespace.lacking(self._guards.get(spec.epoch, {})):
+            await asyncio.to_thread(namespace.guard, lacking)
 
     def _bubblewrap(self, spec: Spec) -> Program:
-        variables = environment.allowed(spec.settings.env) | {"TMPDIR": "/tmp"}
+        workspace = Path(spec.owner.workspace)
+        variables = environment.allowed(spec.settings.env, spec.terminal)
+        written = files.write(self._file(spec, "files"), spec, variables)
+        readable = mounts.surroundings(spec.owner.workspace, self.home) | written.needed
+        readable.update(toolchains(variables, workspace, spec.settings.network))
+        contents = mounts.Contents(list(map(Path, spec.pins)), readable, written.copies, self._plan_guards(spec))
+        self._guards.setdefault(spec.epoch, contents.guards)
+        self._terminals.setdefault(spec.epoch, spec.terminal)
         size = ("--size", str(spec.settings.memory_mb * 2**20)) if "--size" in self._usage else ()
-        plan = mounts.plan(Path(spec.owner.workspace), self.home.root, spec.settings, variables, (*size, "--tmpfs"))
         argv = [self._program, *_isolation(self._usage), *(["--share-net"] if spec.settings.network else [])]
-        argv += self._identity(spec, variables)
-        for mount in plan:
+        argv += ["--uid", str(files.UID), "--gid", str(files.GID)]
+        for mount in mounts.plan(workspace, self.home, spec.settings, variables, contents, (*size, "--tmpfs")):
             argv += [*mount.options, str(mount.path)]
-        return Program(argv, variables)
+        return Program(argv, self.environment(spec))
 
-    def _identity(self, spec: Spec, variables: dict[str, str]) -> list[str]:
-        """One user and one group exist inside, so no others are named, and the user is never root.
-
-        Programs that see root or a `tty` group try to change owners, fail, and exit: tar and xterm do.
-        """
-        uid = os.getuid() or STAND_IN
-        gid = os.getgid() or STAND_IN
-        name = variables.get("USER") or "user"
-        options = ["--uid", str(uid), "--gid", str(gid)]
-        entries = {
-            "passwd": f"{name}:x:{uid}:{gid}::{variables.get('HOME', '/tmp')}:{SHELL}",
-            "group": f"{name}:x:{gid}:",
-            "gitconfig": _git_author(variables),
-        }
-        for table, entry in entries.items():
-            (path := self.folder / f"{spec.epoch}.{table}").write_bytes(os.fsencode(entry + "\n"))
-            options += ["--ro-bind", str(path), f"/etc/{table}"]
-        return options
+    def _file(self, spec: Spec, suffix: str) -> Path:
+        return self.folder / f"{spec.epoch}.{suffix}"
 
 
-def _git_author(variables: dict[str, str]) -> str:
-    """Git refuses to commit without a name. The rest of the user's config stays out, since it can hold tokens."""
-    lines = ["[user]"]
-    with suppress(OSError, subprocess.TimeoutExpired):
-        said = _output("git", "-C", "/", "config", "--get-regexp", r"^user\.(name|email)$", **variables).stdout
-        for key, value in re.findall(r"^user\.(name|email) (.*)", said, re.MULTILINE):
-            lines.append('{} = "{}"'.format(key, re.sub(r'["\\]', r"\\\g<0>", value)))
-    return "\n".join(lines)
+def _inode(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_ino
+    return 0
 
 
 def _isolation(usage: str) -> list[str]:
@@ -157,7 +209,7 @@ def _probe() -> tuple[str, str]:
     return program, usage
 
 
-def _output(*argv: str, **env: str) -> "subprocess.CompletedProcess[str]":
+def _output(*argv: str) -> "subprocess.CompletedProcess[str]":
     return subprocess.run(
-        argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=PROBE_S
+        argv, env={}, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=PROBE_S
     )

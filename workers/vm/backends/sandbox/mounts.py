@@ -6,27 +6,41 @@ A read-only mount of the whole disk would not do: it shows every secret, and sti
 import glob
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from .....protocol import settings
+from .....protocol.paths import Home
+from .....protocol.store import repository, skills
 from ..base import GUEST_CODE, own_python
-from .toolchains import toolchains
+from .remount import EMPTY, Rule
 
-GUEST_PARENT = Path("/dev/.perdure")  # in /dev, the one writable place that no workspace can cover
+FILES = Path(EMPTY).parent  # those that are written for this sandbox
+GUEST_PARENT = FILES.parent  # in /dev, the one writable place that no workspace can cover
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/var/cache/fontconfig")
 # fmt: off
-_ETC = (
-    "X11", "alternatives", "ca-certificates", "ca-certificates.conf", "crypto-policies", "debian_version", "fonts",
-    "hosts", "java*", "ld.so.*", "locale.alias", "localtime", "magic", "manpath.config", "mime.types", "nsswitch.conf",
-    "os-release", "perl", "pki/ca-trust", "pki/tls/cert.pem", "pki/tls/certs", "protocols", "python3*",
-    "services", "ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf", "terminfo", "timezone",
-)
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/snap")
+# What programs under /usr need from elsewhere. None is a service's, since those hold passwords.
+_SYSTEM_DATA = {
+    "/etc": (
+        "ImageMagick*", "OpenCL", "R", "X11", "alternatives", "ant.*", "ca-certificates", "ca-certificates.conf",
+        "chromium", "chromium.d", "clang", "crypto-policies", "debian_version", "dotnet", "dpkg", "emacs", "firefox*",
+        "fonts", "fpc*.cfg", "gdb", "ghostscript", "gprofng.rc", "groff", "groovy", "hosts", "inputrc", "java*",
+        "julia", "jvm", "ld.so.*", "libreoffice", "locale.alias", "localtime", "lsb-release", "luarocks", "magic",
+        "manpath.config", "matplotlibrc", "maven", "mime.types", "mono", "nsswitch.conf", "ocamlfind.conf*",
+        "octave*", "os-release", "papersize", "perl", "php/*/cli", "php/*/mods-available", "php.d", "php.ini",
+        "pki/ca-trust", "pki/java", "pki/tls/cert.pem", "pki/tls/certs", "postgresql-common/user_clusters",
+        "protocols", "python3*", "racket", "sbcl*", "services", "sgml", "ssl/cert.pem", "ssl/certs",
+        "ssl/openssl.cnf", "tcltk", "terminfo", "texlive", "texmf", "timezone", "vim", "xml",
+    ),
+    "/var/lib": (
+        "aspell", "dictionaries-common", "gems", "ghc", "ghostscript", "libreoffice", "sgml-base", "texmf", "xml-core",
+    ),
+    "/var/cache": ("fontconfig",),
+}
 # fmt: on
-_ETC_NETWORK = ("gai.conf", "host.conf", "resolv.conf")
+_NETWORK_DATA = {"/etc": ("gai.conf", "host.conf", "resolv.conf")}
 
 
 class Mount(NamedTuple):
@@ -34,87 +48,117 @@ class Mount(NamedTuple):
     options: tuple[str, ...]  # bubblewrap's, up to the path
 
 
+class Contents(NamedTuple):
+    writable: list[Path]  # with their links resolved
+    readable: set[Path]
+    copies: dict[Path, Path]  # for a path inside, the file of the host that stands in for it
+    guards: dict[Path, Rule]
+
+
+def shown_repository(workspace: Path, home: Home) -> repository.Repository | None:
+    """None also for one that could only be shown together with Perdure's home or the whole of /tmp."""
+    found = repository.find(workspace)
+    return found if found and found.top not in (*_homes(home), Path("/tmp"), Path("/var"), Path("/var/tmp")) else None
+
+
+def writable(workspace: str, home: Home) -> list[Path]:
+    """The workspace, and then its repository's git directory if that lies elsewhere."""
+    real = Path(os.path.realpath(workspace))
+    found = shown_repository(real, home)
+    return [real, found.common_dir] if found and not found.common_dir.is_relative_to(real) else [real]
+
+
+def surroundings(workspace: str, home: Home) -> set[Path]:
+    """The skills, and the whole working tree: git would take a file that it cannot see for deleted."""
+    found = shown_repository(Path(workspace), home)
+    folders = [folder for folder in skills.readable_folders(home, workspace) if folder.is_dir()]
+    folders = [folder for folder in folders if folder.resolve() not in _homes(home)]
+    return {*folders, *([found.top] if found else [])}
+
+
+def showable(paths: Iterable[Path], variables: Mapping[str, str]) -> set[Path]:
+    """Those that exist, less any that would bring the whole of the user's home or of /tmp with it."""
+    private = [Path(os.path.realpath(folder)) for folder in _private(variables)]
+    found = {path: os.path.realpath(path) for path in paths if os.path.exists(path)}
+    return {path for path, real in found.items() if not any(folder.is_relative_to(real) for folder in private)}
+
+
 def plan(
-    workspace: Path, home: Path, machine: settings.Machine, environment: Mapping[str, str], scratch: tuple[str, ...]
+    workspace: Path,
+    home: Home,
+    machine: settings.Machine,
+    variables: Mapping[str, str],
+    contents: Contents,
+    scratch: tuple[str, ...],
 ) -> list[Mount]:
     """Outer folders first, so that the most particular rule for a path is the one that holds."""
-    real = workspace.resolve()
-    user = Path(environment.get("HOME", "/"))
+    real = contents.writable[0]
+    homes = _homes(home)
     mounts = [Mount(Path("/proc"), ("--proc",)), Mount(Path("/dev"), ("--dev",))]
-    private = {Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"), user} - {Path("/"), Path()}
-    mounts += [Mount(path, scratch) for path in sorted(private) if not path.is_relative_to(real)]
+    private = [
+        path for path in _private(variables) if not (path.is_relative_to(real) or path.is_relative_to(workspace))
+    ]
+    mounts += [Mount(path, scratch) for path in private]
     mounts += [mount for mount in _system(machine.network) if not mount.path.is_relative_to(real)]
     mounts += [_read_only(GUEST_CODE, GUEST_PARENT / GUEST_CODE.name)]
-    wanted = {Path(sys.base_prefix), Path(own_python()), *toolchains(environment, workspace, machine.network)}
-    wanted = {path for path in wanted if not any(folder.is_relative_to(path) for folder in private)}
-    mounts += _readable(wanted | set(map(Path, machine.read_paths)), [real, *map(Path, _SYSTEM)])
-    for view in dict.fromkeys([real, workspace]):
-        if view == real or not any(_shows(mount, view) for mount in mounts):
-            mounts += [Mount(view, ("--bind", str(real))), *_git(real, view)]
-    mounts += _masks(home.resolve(), mounts)
-    sealed = [] if real == Path("/") else [Mount(Path("/"), ("--remount-ro",))]  # or a stray write would seem to work
-    return sorted(mounts, key=lambda mount: len(mount.path.parts)) + sealed
+    mounts += [Mount(path, ("--bind", str(path))) for path in contents.writable]
+    wanted = showable({Path(sys.base_prefix), Path(own_python()), *contents.readable}, variables)
+    wanted |= set(map(Path, machine.read_paths))
+    for path in sorted(wanted | {Path(os.path.realpath(path)) for path in wanted}):
+        is_alias = workspace != real and path.is_relative_to(workspace)
+        if os.path.exists(path) and not _shown(path, mounts, homes) and not is_alias:
+            mounts.append(_read_only(path))
+    if not _shown(workspace, mounts, homes):
+        mounts.append(Mount(workspace, ("--symlink", str(real))))
+    masks = _masks(homes, mounts)
+    for path, source in contents.copies.items():
+        if path == FILES or not _shown(path, mounts, homes):
+            mounts.append(_read_only(source, path))
+        elif os.path.exists(path):  # in a folder of the host, bubblewrap can neither make a file nor mount on a link
+            mounts.append(_read_only(source, path.resolve()))
+    for path, rule in contents.guards.items():
+        if rule != "hidden":
+            mounts.append(Mount(path, ("--bind-try" if rule == "fixed" else "--ro-bind-try", str(path))))
+        elif path.is_dir():
+            masks.append(path)
+        else:
+            mounts.append(_read_only(contents.copies[FILES] / Path(EMPTY).name, path))
+    mounts += [Mount(path, ("--tmpfs",)) for path in masks]
+    sealed = masks if real == Path("/") else [*masks, Path("/")]  # or a stray write would seem to work
+    return sorted(mounts, key=lambda mount: len(mount.path.parts)) + [Mount(path, ("--remount-ro",)) for path in sealed]
 
 
-def pins(workspace: Path) -> dict[str, int]:
-    """A mount holds on to a file, not to its name, and git on the host replaces `.git/config` at each change.
-
-    That frees its inode for the next replacement, so the guarded paths go by the time of their last change.
-    """
-    git = workspace / ".git"
-    found = {str(git): 0}
-    for path in (workspace, git, git / "config", git / "hooks"):
-        with suppress(OSError):
-            found[str(path)] = path.lstat().st_ctime_ns if path.parent == git else path.stat().st_ino
-    return found
+def _private(variables: Mapping[str, str]) -> set[Path]:
+    return {Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"), Path(variables.get("HOME", "/"))} - {Path("/"), Path()}
 
 
 def _system(network: bool) -> Iterator[Mount]:
     for path in map(Path, _SYSTEM):
-        if path.is_symlink():
+        if path.is_symlink() and os.path.realpath(path).startswith("/usr/"):
             yield Mount(path, ("--symlink", os.readlink(path)))
         elif path.exists():
             yield _read_only(path)
-    for pattern in _ETC + (_ETC_NETWORK if network else ()):
-        yield from (_read_only(Path(path)) for path in sorted(glob.glob(f"/etc/{pattern}")))
+    for folder, patterns in (*_SYSTEM_DATA.items(), *(_NETWORK_DATA.items() if network else ())):
+        yield from (_read_only(Path(path)) for pattern in patterns for path in sorted(glob.glob(f"{folder}/{pattern}")))
 
 
-def _readable(wanted: set[Path], shown: list[Path]) -> Iterator[Mount]:
-    for path in sorted(wanted | {Path(os.path.realpath(path)) for path in wanted}):
-        if os.path.exists(path) and not any(path.is_relative_to(folder) for folder in shown):
-            shown.append(path)
-            yield _read_only(path)
+def _shown(path: Path, mounts: list[Mount], homes: list[Path]) -> bool:
+    """Whether a folder of the host brings it along, with no mask in between."""
+    masked = [home for home in homes if home in path.parents]
+    around = [mount for mount in mounts if path.is_relative_to(mount.path) and "--tmpfs" not in mount.options]
+    return any(not any(mount.path in home.parents for home in masked) for mount in around)
 
 
-def _git(workspace: Path, view: Path) -> Iterator[Mount]:
-    """Git on the host runs what the hooks and the config name. `.git` is a mount too, so that it cannot be swapped."""
-    git = workspace / ".git"
-    if git.is_symlink() or not git.exists():
-        return
-    with suppress(OSError):
-        (git / "hooks").mkdir(exist_ok=True)
-    guarded = [git / "hooks", git / "config"]
-    if all(path.exists() and not path.is_symlink() for path in guarded):
-        yield Mount(view / ".git", ("--bind", str(git)))
-        yield from (_read_only(path, view / ".git" / path.name) for path in guarded)
-    else:
-        yield _read_only(git, view / ".git")
+def _homes(home: Home) -> list[Path]:
+    """A profile lies in another home."""
+    root = home.root.resolve()
+    return [root, root.parents[1]] if root.parent.name == "profiles" else [root]
 
 
-def _masks(home: Path, mounts: list[Mount]) -> list[Mount]:
+def _masks(homes: list[Path], mounts: list[Mount]) -> list[Path]:
     """Perdure's home holds every log and every worker's socket, so it is covered wherever it would show."""
     sources = [(mount.path, Path(os.path.realpath(mount.options[1]))) for mount in mounts if "bind" in mount.options[0]]
-    homes = [home, home.parents[1]] if home.parent.name == "profiles" else [home]  # a profile lies in another home
-    return [
-        Mount(path / hidden.relative_to(source), ("--tmpfs",))
-        for path, source in sources
-        for hidden in homes
-        if source in hidden.parents
-    ]
-
-
-def _shows(mount: Mount, path: Path) -> bool:
-    return "--tmpfs" not in mount.options and path.is_relative_to(mount.path)
+    return [path / home.relative_to(source) for path, source in sources for home in homes if source in home.parents]
 
 
 def _read_only(source: Path, path: Path | None = None) -> Mount:
