@@ -23,6 +23,7 @@ _READ_ONLY = re.compile(r"read-only file system|EROFS", re.IGNORECASE)
 _GIT_GUARD = re.compile(
     r"could not (write|lock) config file|\.git\b.{0,300}(resource busy|read-only file system)", re.IGNORECASE
 )
+_HALF_CHECKOUT = re.compile(r"^(error|warning): unable to (unlink|create file) .{0,300}Read-only file", re.MULTILINE)
 _SIGNING = re.compile(r"failed to sign the data|user\.signingkey|couldn't load public key", re.IGNORECASE)
 _CREDENTIALS = re.compile(
     r"\bE40[13]\b|ENEEDAUTH|\b40[13]\b.{0,20}(unauthori[sz]ed|forbidden|error)|(error|status|code|got):? 40[13]\b"
@@ -74,6 +75,11 @@ def _of_a_sandbox(spec: Spec, text: str) -> list[str]:
         )
     elif _READ_ONLY.search(text):
         hints.append('Only the workspace can be changed. machine.backend = "host" lifts that.')
+    if _HALF_CHECKOUT.search(text):
+        hints.append(
+            "Git could not update files outside the workspace, and now takes them for changed: do not commit them. "
+            "To undo a checkout, `git add` them and check out the last branch. To stash, use `git stash -- .`."
+        )
     workspace = spec.owner.workspace
     if "not a git repository" in text and os.path.lexists(f"{workspace}/.git") and not repository.find(workspace):
         hints.append(

@@ -90,6 +90,16 @@ def test_a_submodule_takes_commits_from_its_superproject_and_cannot_be_swapped(v
     assert vm.run("mv .git/modules/libs .git/modules/moved || mv .git/modules .git/moved").status == "error"
 
 
+def test_a_checkout_that_cannot_reach_beyond_the_subfolder_warns_and_a_stash_of_the_subfolder_works(vm, user):
+    main = repository(user / "main")
+    write(main / "other/file", "second")
+    git(main, "commit", "-am", "second")
+    vm.owner = vm.session(main / "app")
+    assert "do not commit them" in vm.run("git checkout -q HEAD~1").text
+    assert vm.run("git add ../other && git checkout -q main && echo x > file && git stash -q -- .").status == "ok"
+    assert git(main, "status", "--porcelain", "--branch") == "## main"
+
+
 def test_a_subfolder_that_is_reached_through_a_link_has_its_repository(vm, user):
     (user / "link").symlink_to(layout("subfolder", user)[0])
     vm.owner = vm.session(user / "link")

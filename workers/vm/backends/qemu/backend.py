@@ -23,6 +23,7 @@ from ... import hints
 from ...connection import Connection
 from ...dispatch import Lost
 from ...guest.tool import packed
+from ...guest.tree import is_unshared
 from .. import environment, strays
 from ..base import MachineDriver, Program, Spec
 from . import store
@@ -92,6 +93,8 @@ class Qemu(MachineDriver):
             return outcome
         outcome = hints.explained(spec, call, outcome)
         notes = await self._mirror(spec).copy_out()
+        if outcome.status == "ok" and any(map(is_unshared, call.arguments.get("path", "").split("/"))):
+            notes = [*notes, "Written only on the VM's disk: the user has a copy of their own of that folder."]
         return hints.noted(outcome, notes + await strays.notes(guest, call, "on the VM's disk"))
 
     async def synchronise(self, spec: Spec, guest: Connection, *, parting: bool) -> list[str]:

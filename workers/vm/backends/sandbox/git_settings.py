@@ -38,6 +38,7 @@ def copies(variables: Mapping[str, str], workspace: Path, folder: Path) -> dict[
     entries += [("include.path", str(path)) for path in (*system, *own)]
     copier = _Copier(user, workspace, folder)
     lines = list(copier.lines(entries, workspace, trusted=True))
+    lines.append(_line("gc.auto", "0"))  # it fails on other worktrees' folders, and leaves a log that stops the host's
     if found := repository.find(workspace):  # git reads this config itself, but cannot reach what it includes
         includes = [entry for entry in _entries(found.common_dir / "config", workspace) if _INCLUDE.fullmatch(entry[0])]
         if included := "".join(copier.lines(includes, found.common_dir, trusted=False)):

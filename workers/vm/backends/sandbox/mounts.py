@@ -71,8 +71,8 @@ def writable(workspace: str, home: Home) -> list[Path]:
 def surroundings(workspace: str, home: Home) -> set[Path]:
     """The skills, and the whole working tree: git would take a file that it cannot see for deleted."""
     found = shown_repository(Path(workspace), home)
-    folders = [folder for folder in skills.readable_folders(home, workspace) if folder.is_dir()]
-    folders = [folder for folder in folders if folder.resolve() not in _homes(home)]
+    folders = skills.readable_folders(home, workspace)
+    folders = [path for path in folders if Path(os.path.realpath(path)) not in _homes(home)]
     return {*folders, *([found.top] if found else [])}
 
 
@@ -145,7 +145,8 @@ def _system(network: bool) -> Iterator[Mount]:
 def _shown(path: Path, mounts: list[Mount], homes: list[Path]) -> bool:
     """Whether a folder of the host brings it along, with no mask in between."""
     masked = [home for home in homes if home in path.parents]
-    around = [mount for mount in mounts if path.is_relative_to(mount.path) and "--tmpfs" not in mount.options]
+    places = {path, *path.parents}
+    around = [mount for mount in mounts if mount.path in places and "--tmpfs" not in mount.options]
     return any(not any(mount.path in home.parents for home in masked) for mount in around)
 
 
