@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from .redact import SECRET_NAME, conceal, url_secrets
+from .redact import conceal
 
 # fmt: off
 OF_THE_STACK = {"HOME", "LOGNAME", "SHELL", "TMPDIR", "USER"}
@@ -49,11 +49,6 @@ def of_terminal(environ: Mapping[str, str], more: Iterable[str]) -> dict[str, st
             if kept is not None:
                 found[name] = kept
     return found
-
-
-def is_secret(name: str, value: str) -> bool:
-    """Such a variable is never logged, so commands get it from the stack's own environment and not a terminal's."""
-    return bool(url_secrets(value) or (name not in OF_A_TERMINAL and SECRET_NAME.search(name)))
 
 
 def without_credentials(value: str) -> str | None:

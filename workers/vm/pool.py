@@ -23,8 +23,8 @@ from ...protocol.paths import check_name
 from ...protocol.settings import Backend
 from ..runtime import Worker
 from .backends import MachineDrivers
-from .backends.base import Spec
-from .dispatch import Lost
+from .backends.base import GUEST_VERSION, Spec
+from .interface import Lost
 from .machine import RunningMachine
 
 ROOM_WAIT_S = 120.0  # how long a boot waits for a place under the cap
@@ -154,7 +154,7 @@ class Pool:
     async def _provide(self, owner: Owner, backend: Backend, terminal: dict[str, str]) -> RunningMachine:
         machine = await self._find(owner)
         same = machine and (machine.spec.backend, machine.spec.owner.workspace) == (backend, owner.workspace)
-        if machine and same and (await self._refresh(machine, terminal) or machine.is_working()):
+        if machine and same and await self._refresh(machine, terminal):
             machine.reserve()
             return machine
         await self._drivers[backend].check()
@@ -162,15 +162,18 @@ class Pool:
         return await self._boot(owner, backend, terminal)
 
     async def _refresh(self, machine: RunningMachine, terminal: dict[str, str]) -> bool:
-        """Bring the machine up to date. False if only a new one would be."""
+        """Bring the machine up to date. False if it is to be replaced instead."""
         if terminal != machine.spec.terminal:
             machine.spec = self.specs[machine.spec.owner.uid] = replace(machine.spec, terminal=terminal)
-            self._save(machine.spec)
             await machine.greet(machine.guest.hang_s)
+            self._save(machine.spec)
         spec = machine.spec
         now = self._worker.settings.machine
         changed = replace(spec.settings, backend=now.backend, idle_s=now.idle_s, max_running=now.max_running) != now
-        return await machine.driver.refresh(spec, new_turn=not machine.in_turn) and not changed
+        fits = await machine.driver.refresh(spec, new_turn=not machine.in_turn)
+        if not await machine.driver.guard(spec):
+            return machine.has_call()  # a job may run for days, which is too long to go unguarded
+        return (fits and not changed and spec.guest_version == GUEST_VERSION) or machine.is_working()
 
     async def _find_idle(self, owner: Owner) -> RunningMachine:
         if (machine := await self._find(owner)) is None:
@@ -192,7 +195,7 @@ class Pool:
             await self._make_room(since)
             settings = self._worker.settings.machine
             pins = driver.pins(owner.workspace)
-            spec = Spec(owner, backend, os.urandom(8).hex(), settings, time.time(), pins, terminal)
+            spec = Spec(owner, backend, os.urandom(8).hex(), settings, time.time(), pins, GUEST_VERSION, terminal)
             self.specs[owner.uid] = spec
         try:
             self._save(spec)

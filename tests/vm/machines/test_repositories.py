@@ -165,9 +165,10 @@ def test_a_config_that_is_replaced_while_a_call_awaits_permission_is_guarded(vm)
     assert vm.ask(request).status == "error"
 
 
-def test_a_sandbox_that_cannot_be_guarded_again_is_replaced(vm, monkeypatch):
+def test_a_sandbox_that_cannot_be_guarded_again_is_replaced_even_with_a_job(vm, monkeypatch):
     repository(vm.work)
     lives = serve(vm)
+    vm.run("sleep 600", background=True)
     monkeypatch.setattr(remount, "__file__", "/nowhere")
     git(vm.work, "config", "a.b", "c")
     assert not changeable(vm, [".git/config"]) and not lives()

@@ -5,7 +5,8 @@ import os
 import pytest
 from msgspec.structs import replace
 
-from perdure.protocol.settings.environment import is_secret, of_terminal
+from perdure.protocol.settings.environment import of_terminal
+from perdure.protocol.settings.redact import secrets_in
 from tests.vm.machines.harness import write
 
 pytestmark = pytest.mark.parametrize("backend", ["host", "sandbox"])
@@ -60,7 +61,7 @@ def test_a_new_toolchain_replaces_only_a_sandbox_and_only_once_it_is_not_working
 def test_a_registrys_address_arrives_without_its_password(make_vm, user, backend):
     vm = make_vm(backend)
     vm.terminal = of_terminal({"GOPROXY": "https://a:b@example.com/go,direct", "GIT_AUTHOR_NAME": "Ada"}, ())
-    assert not any(is_secret(*variable) for variable in vm.terminal.items())
+    assert not any(secrets_in(*variable) for variable in vm.terminal.items())
     assert vm.run("echo $GOPROXY").text == "https://example.com/go,direct\n"
 
 

@@ -25,6 +25,7 @@ from . import environment
 
 EPOCH = "PERDURE_MACHINE"  # the environment variable that ties a process to one machine
 GUEST_CODE = Path(__file__).parents[1] / "guest"
+GUEST_VERSION = 1  # raise it with what a guest can do. One of another version is replaced once it is free
 STOP_S = 5.0
 
 
@@ -37,6 +38,7 @@ class Spec(Struct, frozen=True):
     settings: settings.Machine  # as they were at the boot
     since: float
     pins: dict[str, int] = {}  # see MachineDriver.pins
+    guest_version: int = 0
     terminal: dict[str, str] = {}  # the variables of the one that asked last, and the only field that changes
 
 
@@ -77,6 +79,10 @@ class MachineDriver(ABC):
 
     async def refresh(self, spec: Spec, *, new_turn: bool) -> bool:
         """Before each call, bring the machine up to date with the host. False if only a new one would be."""
+        return True
+
+    async def guard(self, spec: Spec) -> bool:
+        """Before each call, put back what protection a change on the host has taken off. False if that fails."""
         return True
 
     def limits(self, spec: Spec) -> dict[str, int]:

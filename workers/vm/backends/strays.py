@@ -7,8 +7,8 @@ from ....protocol.messages.calls import Invocation
 from ....protocol.session.tools import TOOLS
 from ....protocol.text import one_line, well_formed
 from ..connection import Connection
-from ..dispatch import Lost
 from ..guest.files import claims_workspace
+from ..interface import Lost
 
 MAX_PATHS = 50
 MAX_NAMED = 3
@@ -22,7 +22,7 @@ async def watch(guest: Connection, call: Invocation, kept: list[str]) -> None:
     """Before the call. What is written in the folders `kept` reaches the host."""
     if paths := _named(call):
         with suppress(Lost):  # the call itself will find that out
-            await guest.ask("watch", guest.hang_s, call=call.id, paths=paths, workspace=call.workspace, kept=kept)
+            await guest.ask("watch_paths", guest.hang_s, call=call.id, paths=paths, workspace=call.workspace, kept=kept)
 
 
 async def notes(guest: Connection, call: Invocation, where: str) -> list[str]:

@@ -38,7 +38,10 @@ class Guest:
             "execute": self._calls.execute,
             "interrupt": self._calls.interrupt,
             "release": self._calls.release,
-            "watch": strays.watch,
+            "watch": self._calls.watch,
+            "stop_job": self._calls.stop_job,
+            "save_output": self._calls.save_output,
+            "watch_paths": strays.watch,
             "strays": strays.report,
         }
 

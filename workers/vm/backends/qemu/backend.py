@@ -21,9 +21,9 @@ from .....protocol.paths import Home
 from .....protocol.session.tools import TOOLS
 from ... import hints
 from ...connection import Connection
-from ...dispatch import Lost
 from ...guest.tool import packed
 from ...guest.tree import is_unshared
+from ...interface import Lost
 from .. import environment, strays
 from ..base import MachineDriver, Program, Spec
 from . import store

@@ -103,12 +103,21 @@ class Sandbox(MachineDriver):
         try:
             known = not new_turn and self._terminals.get(spec.epoch) == spec.terminal
             complete = known or await asyncio.to_thread(self._survey, spec)
-            await self._guard(spec)
         except OSError as error:
             log.warning("A sandbox could not be kept up to date: %s", error, extra={"session": spec.owner.session})
             return False
         unmoved = os.path.realpath(spec.owner.workspace) in spec.pins
         return complete and unmoved and all(_inode(Path(path)) == inode for path, inode in spec.pins.items())
+
+    async def guard(self, spec: Spec) -> bool:
+        try:
+            namespace = Namespace(self._file(spec, "info"))
+            if lacking := namespace.lacking(self._guards.get(spec.epoch, {})):
+                await asyncio.to_thread(namespace.guard, lacking)
+        except OSError as error:
+            log.warning("A sandbox's guards could not be renewed: %s", error, extra={"session": spec.owner.session})
+            return False
+        return True
 
     def limits(self, spec: Spec) -> dict[str, int]:
         # RLIMIT_AS would count the address space that Node, Go and Java reserve and never use.
@@ -120,8 +129,7 @@ class Sandbox(MachineDriver):
 
     async def before(self, spec: Spec, guest: Connection, call: Invocation) -> None:
         """The call may have waited long for its permission, and git on the host has gone on meanwhile."""
-        with suppress(OSError):
-            await self._guard(spec)
+        await self.guard(spec)
         await strays.watch(guest, call, list(spec.pins))
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
@@ -155,11 +163,6 @@ class Sandbox(MachineDriver):
 
     def _plan_guards(self, spec: Spec) -> dict[Path, Rule]:
         return guards.plan(list(map(Path, spec.pins)), mounts.shown_repository(Path(spec.owner.workspace), self.home))
-
-    async def _guard(self, spec: Spec) -> None:
-        namespace = Namespace(self._file(spec, "info"))
-        if lacking := namespace.lacking(self._guards.get(spec.epoch, {})):
-            await asyncio.to_thread(namespace.guard, lacking)
 
     def _bubblewrap(self, spec: Spec) -> Program:
         workspace = Path(spec.owner.workspace)
