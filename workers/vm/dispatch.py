@@ -32,7 +32,7 @@ class Dispatcher:
     async def prepare(self, request: Prepare) -> Prepared:
         if request.call.name not in TOOLS:
             return await self._servers.prepare(request)
-        machine = await self._machines.provide(request.owner, request.backend)
+        machine = await self._machines.provide(request.owner, request.backend, request.call.environment)
         return machine.prepare(request.call, request.backend)
 
     async def execute(self, request: Execute, on_output: OnOutput = lambda output: None) -> Outcome:

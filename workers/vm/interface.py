@@ -50,8 +50,8 @@ class Machine(Protocol):
 
 
 class Machines(Protocol):
-    async def provide(self, owner: Owner, backend: Backend) -> Machine:
-        """The owner's machine. If it has none, one is booted, in an epoch that was never used."""
+    async def provide(self, owner: Owner, backend: Backend, terminal: dict[str, str]) -> Machine:
+        """The owner's machine, given these variables. If it has none, one is booted, in an epoch never used before."""
 
     async def find(self, owner: Owner) -> Machine | None:
         """The owner's machine if it lives, also one that an earlier vm worker booted."""

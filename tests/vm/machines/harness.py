@@ -60,6 +60,7 @@ class Vm:
         self.given = {}  # more fields of each invocation
         self.printed = []  # each piece of live output
         self.owner = self.session()
+        self.terminal = {}  # the variables of the one that asks
         self._start(Settings(machine=Machine(backend=backend, **machine), supervisor=Supervisor(hang_s=hang_s)))
 
     @property
@@ -89,7 +90,7 @@ class Vm:
     def invocation(self, name, arguments, owner=None):
         owner = owner or self.owner
         id = f"{owner.uid}-{next(self._numbers)}-0"
-        return Invocation(id, owner.session, 1, owner.workspace, name, arguments, **self.given)
+        return Invocation(id, owner.session, 1, owner.workspace, name, arguments, self.terminal, **self.given)
 
     def prepared(self, name, /, owner=None, **arguments):
         return self.ask(Prepare(owner or self.owner, self.invocation(name, arguments, owner), self.backend))
@@ -103,6 +104,9 @@ class Vm:
 
     def release(self, request):
         self.ask(Release(request.owner, request.call.session, request.call.id))
+
+    def end_turn(self):
+        self.ask(Release(self.owner, self.owner.session))
 
     def call(self, name, /, **arguments):
         outcome = self.ask(request := self.prepare(name, **arguments))
@@ -180,3 +184,9 @@ class Gate:
 
 def on_every(backends):
     return pytest.mark.parametrize("backend", backends, scope="module")
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
