@@ -15,6 +15,7 @@ from .render import hang, paint
 
 RESULT_LINES = 6
 DIFF_LINES = 40
+PATCH_LINES = 2000  # of /diff
 MAX_COMPARED_LINES = 4000  # difflib's time grows with the square of this
 _BAR = "  │ "
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
@@ -48,6 +49,21 @@ def result(record: r.Result, call: r.Call | None, width: int, *, agreed: bool) -
     if call and call.name in TOOLS and TOOLS[call.name].kind == "read" and not record.images:
         return [paint(_BAR + counted(len(record.text.splitlines()), "line"), "dim")]
     return _excerpt(record.text, width)
+
+
+def output(lines: list[str], width: int) -> list[str]:
+    """Of a command that is running. The last line is the unfinished one."""
+    return [_cut(printable(line).expandtabs(4), width, "dim") for line in (lines if any(lines[-1:]) else lines[:-1])]
+
+
+def patch(text: str, width: int) -> list[str]:
+    lines = _split(text) if text else []
+    styles = (("bold" if line.startswith("diff ") else _DIFF_STYLES.get(line[:1], "")) for line in lines)
+    rows = [
+        row for line, style in zip(lines[:PATCH_LINES], styles, strict=False) for row in _folded(line, width, style)
+    ]
+    rest = [paint("  ┆ `perdure sessions diff` prints it all.", "dim")] * (len(lines) > PATCH_LINES)
+    return rows + _more(len(lines) - PATCH_LINES) + rest
 
 
 def _proposal(call: r.Call) -> list[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Slash commands. Each is a function and a row of `COMMANDS`, and serves both forms of the chat through a `Host`."""
 
+import os
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -7,12 +8,14 @@ from typing import NamedTuple, Protocol
 
 from ...protocol.errors import PerdureError
 from ...protocol.messages import loop as m
+from ...protocol.messages.jobs import JobList, JobReport, ListJobs, LookAtJob
+from ...protocol.messages.snapshots import Changes, DiffSession, UndoReport, UndoTurn
 from ...protocol.paths import check_name, new_key, new_session_id
 from ...protocol.settings import APPROVALS
 from ...protocol.settings.schema import nearest
 from ...protocol.text import one_line, span
 from ...protocol.views import listing
-from ...protocol.views.wording import awaited
+from ...protocol.views.wording import awaited, brief, describe_changes, describe_job, describe_undone
 from ...protocol.wire.frames import Message, Ok
 from ...protocol.wire.link import M
 from ..sessions.text import usage_line
@@ -21,6 +24,7 @@ from . import waits
 from .options import Chat
 
 LISTED_SESSIONS = 10
+JOB_CHARACTERS = 3000  # of its output
 MENTION_ROW = ("@PATH", "In a message, attach that file or image.")
 
 _ALIASES = {"/exit": "/detach", "/quit": "/detach", "/?": "/help"}
@@ -34,14 +38,16 @@ class Host(Protocol):
     chat: Chat
     is_following: bool  # then the session's events show what a command did to a turn or the queue
 
-    async def request(self, message: Message, kind: type[M]) -> M:
-        """To the loop, once the session exists."""
+    async def request(self, message: Message, kind: type[M], worker: str = "loop") -> M:
+        """Once the session exists."""
 
     async def enqueue(self, typed: str) -> None: ...
 
     def note(self, text: str) -> None: ...
 
     def table(self, rows: list[tuple[str, str]]) -> None: ...
+
+    def patch(self, text: str) -> None: ...
 
 
 class Leave(Exception):
@@ -159,6 +165,47 @@ async def _rewind(host: Host, turn: str) -> None:
     host.note(f"The model now knows nothing after turn {turn}.")
 
 
+async def _diff(host: Host, turn: str) -> None:
+    changes = await host.request(DiffSession(host.chat.session, _number(turn) if turn else None), Changes)
+    host.patch(changes.patch)
+    host.note(describe_changes(changes))
+
+
+async def _undo(host: Host, turn: str) -> None:
+    report = await host.request(UndoTurn(host.chat.session, new_key(), _number(turn) if turn else None), UndoReport)
+    if not host.is_following:
+        host.note(describe_undone(report.undone))
+
+
+async def _jobs(host: Host, number: str) -> None:
+    if number:
+        report = await _look_at_job(host, number, stop=False)
+        host.note(report.output.text + describe_job(report.job))
+    elif jobs := (await host.request(ListJobs(await _owner_uid(host)), JobList, "vm")).jobs:
+        host.note("\n".join(f"{describe_job(job)} {brief(job.command)}" for job in jobs))
+    else:
+        host.note("The session has had no job.")
+
+
+async def _stop(host: Host, number: str) -> None:
+    host.note(describe_job((await _look_at_job(host, number, stop=True)).job))
+
+
+async def _look_at_job(host: Host, number: str, *, stop: bool) -> JobReport:
+    request = LookAtJob(await _owner_uid(host), _number(number), stop, room=JOB_CHARACTERS)
+    return await host.request(request, JobReport, "vm")
+
+
+async def _owner_uid(host: Host) -> str:
+    return listing.owner_uid(host.chat.stack.home, (await _info(host)).session)
+
+
+async def _move(host: Host, typed: str) -> None:
+    folder = os.path.realpath(os.path.join(host.chat.workspace, os.path.expanduser(typed.strip("\"'"))))
+    info = await _info(host, m.Configure(host.chat.session, new_key(), workspace=folder))
+    host.note(f"The session now works in {one_line(info.workspace)}.")
+
+
 async def _usage(host: Host, _: str) -> None:
     host.note(f"So far: {usage_line((await _info(host)).meter.usage)}.")
 
@@ -227,6 +274,11 @@ COMMANDS = {
     "/approval": Row(_approval, "[MODE]", "Show when calls ask, or set it: ask, auto or allow."),
     "/compact": Row(_compact, "", "Summarise the context now."),
     "/rewind": Row(_rewind, "TURN", "Forget the turns after this one. Files stay as they are."),
+    "/diff": Row(_diff, "[TURN]", "Show what the session, or one turn, changed in the workspace."),
+    "/undo": Row(_undo, "[TURN]", "Take back the last turn's changes to the workspace, or that turn's."),
+    "/jobs": Row(_jobs, "[NUMBER]", "List the background jobs, or show the end of one's output."),
+    "/stop": Row(_stop, "NUMBER", "Kill a background job."),
+    "/move": Row(_move, "[FOLDER]", "Work in that folder from now on, or in the chat's own."),
     "/usage": Row(_usage, "", "Show the session's tokens and cost."),
     "/new": Row(_new, "", "Start a fresh session. A running turn goes on."),
     "/resume": Row(_resume, "[ID]", "List this folder's recent sessions, or switch to one by its id or number."),

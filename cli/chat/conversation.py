@@ -101,9 +101,9 @@ class Conversation:
             self._in_background(self._session.answer(self.question, verdict))
         self.question = None
 
-    async def request(self, message: Message, kind: type[M]) -> M:
+    async def request(self, message: Message, kind: type[M], worker: str = "loop") -> M:
         await self._open()
-        return await self._perdure.request(message, kind)
+        return await self._perdure.request(message, kind, worker)
 
     async def enqueue(self, typed: str) -> None:
         files = await self._attach(typed)
@@ -116,6 +116,9 @@ class Conversation:
 
     def table(self, rows: list[tuple[str, str]]) -> None:
         self._view.table(rows)
+
+    def patch(self, text: str) -> None:
+        self._view.patch(text)
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(self._showing_failure(work))
@@ -179,6 +182,7 @@ class Conversation:
             with suppress(PerdureError):  # `_follow` or the next message meets the same failure
                 if self._opened.done():
                     info = await self._session.info()
+                    self.workspace = info.workspace
                     # A request in flight counts as unreported, so during a turn the usage is that of its events.
                     meter = replace(_meter_of(info), usage=self.meter.usage) if info.run else _meter_of(info)
                     if meter != self.meter:
@@ -252,7 +256,7 @@ class Conversation:
         if isinstance(event.record, r.EndsWait):
             self.waiting = None
         match event.record:
-            case None:
+            case None if event.kind != "output":
                 self.doing = "thinking" if event.kind.startswith("thought") else "writing"
             case r.User() as user:
                 self.turn = max(self.turn, user.turn)

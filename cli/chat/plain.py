@@ -10,7 +10,7 @@ from ...protocol.client import Cursor, Perdure, Session
 from ...protocol.client.attachments import Attached
 from ...protocol.errors import PerdureError
 from ...protocol.messages import loop as m
-from ...protocol.text import decode_saved, one_line
+from ...protocol.text import decode_saved, one_line, printable
 from ...protocol.wire.frames import Message
 from ...protocol.wire.link import M
 from ..common import has_terminal, say
@@ -62,9 +62,9 @@ class PlainChat:
                     self._watch()
         raise commands.Leave
 
-    async def request(self, message: Message, kind: type[M]) -> M:
+    async def request(self, message: Message, kind: type[M], worker: str = "loop") -> M:
         self._session()
-        return self._perdure.request(message, kind)
+        return self._perdure.request(message, kind, worker)
 
     async def enqueue(self, typed: str) -> None:
         if not self.is_following and not self.chat.state().has_work:
@@ -78,6 +78,9 @@ class PlainChat:
 
     def note(self, text: str) -> None:
         say(text)
+
+    def patch(self, text: str) -> None:
+        print(printable(text), end="", flush=True)
 
     def table(self, rows: list[tuple[str, str]]) -> None:
         margin = 2 + max(len(name) for name, _ in rows)

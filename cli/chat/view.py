@@ -15,6 +15,7 @@ MAX_COLUMNS = 120
 MESSAGE_CHARACTERS = 4000  # that are shown of a user's message
 THOUGHT_CHARACTERS = 1000
 THOUGHT_LINES = 3
+OUTPUT_LINES = 12  # of a running command
 
 
 class View:
@@ -22,6 +23,7 @@ class View:
         self._final: list[str] = []
         self._prose = Prose()
         self._thought = ""
+        self._output: list[str] = []  # its last lines, and then the unfinished one
         self._held: list[tuple[str, list[str], bool]] = []  # came in the middle of a reply, and will follow it
         self._last = ""  # the kind of the last thing shown: a gap comes between two kinds
         self._asked = self._started = (0, 0)  # the latest calls that were so shown
@@ -47,6 +49,7 @@ class View:
         else:
             thought = " ".join(self._thought.split())
             lines = ["", *hang("  ", thought, self.width, "dim italic")[-THOUGHT_LINES:]] if thought else []
+            lines += calls.output(self._output, self.width)
         return lines + [line for _, some, _ in self._held for line in ("", *some)]
 
     def show(self, event: Event) -> None:
@@ -60,6 +63,8 @@ class View:
                 self.note(event.text)
             case "thought_restart":
                 self._thought = ""
+            case "output":
+                self._output = [*self._output[:-1], *event.text.split("\n")[:-1], event.pending][-OUTPUT_LINES - 1 :]
             case _:
                 self._logged(event)
 
@@ -81,11 +86,15 @@ class View:
         lines = [hang(f"  {name}".ljust(margin), text, self.width, "", "bold") for name, text in rows]
         self._add("table", [line for some in lines for line in some], gap=True)
 
+    def patch(self, text: str) -> None:
+        self._add("patch", calls.patch(text, self.width), gap=True)
+
     def end_session(self) -> None:
         """The next one numbers its records afresh."""
         self.end_prose()
         self._asked = self._started = (0, 0)
         self._check = 0
+        self._output = []
 
     def end_prose(self) -> None:
         self._thought = ""
@@ -112,6 +121,7 @@ class View:
             case r.Dispatch() as record:
                 self._start(record, event.call)
             case r.Result() as record:
+                self._output = []
                 self._start(record, event.call)
                 agreed = self._asked == (record.reply, record.index)
                 self._add("call", calls.result(record, event.call, self.width, agreed=agreed))
@@ -126,6 +136,7 @@ class View:
                     self.note(event.text)
 
     def _start(self, record: r.CallRecord, call: r.Call | None) -> None:
+        """A result that does not follow its own call, as when calls overlap, gets that call's line again."""
         if call and self._started != (record.reply, record.index):
             self._started = record.reply, record.index
             self._add("call", calls.start(call, self.width, is_check=record.reply == self._check), gap=True)

@@ -14,7 +14,7 @@ def hint(park: r.Park) -> str:
     """What can be typed to shorten it. Nothing for a question, which has its own line, or for a helper at work."""
     if park.awaits == "permission" or (park.awaits == "child" and not park.about):
         return ""
-    return "/wake ends the wait" if park.awaits == "time" else "/wake tries now"
+    return "/wake ends the wait" if park.awaits in ("time", "job") else "/wake tries now"
 
 
 def waiting(park: r.Park) -> str:

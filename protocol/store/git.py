@@ -1,7 +1,7 @@
-"""Git on the host, with a git directory that Perdure has made.
+"""The one way in which Perdure runs git on the host.
 
-An agent can write its workspace, and a repository's config can name programs. So git is never pointed at a
-repository's own directory for more than reading a ref, and sees none of the user's or the system's configuration.
+An agent can write its workspace, and a repository's config can name programs. So git sees none of the user's or the
+system's configuration, and is pointed at a repository's own directory only to read a ref or to list names.
 """
 
 import os
@@ -25,18 +25,19 @@ def git(
 ) -> bytes:
     """Its output. `holding` are locks that are to last as long as git does. Raises GitFailed or TimeoutError."""
     environment = {
-        "PATH": os.pathsep.join(folder for folder in os.get_exec_path() if _is_outside(folder, work_tree)),
+        "PATH": _trusted_path(work_tree),
         "LC_ALL": "C",
         "GIT_DIR": str(git_dir),
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_ATTR_NOSYSTEM": "1",
         "GIT_NO_REPLACE_OBJECTS": "1",
+        "GIT_ALLOW_PROTOCOL": "",  # or a partial clone would fetch what it lacks, through a command in its config
         **({"GIT_WORK_TREE": str(work_tree)} if work_tree else {}),
         **variables,
     }
     try:
         done = subprocess.run(
-            ["git", *arguments],
+            ["git", "-c", "core.fsmonitor=", *arguments],
             env=environment,
             cwd=work_tree or git_dir,
             input=input,
@@ -63,8 +64,7 @@ def make_git_dir(folder: Path, config: str) -> None:
     (folder / "HEAD").write_text("ref: refs/heads/none\n")
 
 
-def _is_outside(folder: str, work_tree: Path | None) -> bool:
-    """A stack is often started with a project's virtualenv on its PATH, and an agent could put a `git` there."""
-    if not folder.startswith("/") or {".venv", "venv", "node_modules"} & set(folder.split("/")):
-        return False
-    return work_tree is None or work_tree == Path("/") or not Path(folder).is_relative_to(work_tree)
+def _trusted_path(work_tree: Path | None) -> str:
+    """The system's first: a stack is often started with a project's virtualenv on its PATH, where an agent can write."""
+    others = [one for one in os.get_exec_path() if one.startswith("/") and not one.startswith(f"{work_tree}/")]
+    return os.pathsep.join([os.defpath, *others])

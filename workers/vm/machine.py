@@ -7,6 +7,8 @@ from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ...protocol.errors import PerdureError, storage_error
 from ...protocol.messages.calls import Invocation, Outcome, Output
 from ...protocol.messages.vm import Prepared
@@ -32,6 +34,7 @@ FELL_BACK = (
     "Tools run on this computer with no sandbox, because bubblewrap does not work here. "
     'See `perdure doctor`, or set machine.backend = "host" to choose this.'
 )
+KEPT_FOR_JOBS = "The machine keeps its old [machine] settings for as long as a job runs in it. See `perdure job list`."
 
 
 class _Claim(NamedTuple):
@@ -97,6 +100,11 @@ class RunningMachine:
     def epoch(self) -> str:
         return self.spec.epoch
 
+    @property
+    def has_current_settings(self) -> bool:
+        now = self._worker.settings.machine
+        return replace(self.spec.settings, backend=now.backend, idle_s=now.idle_s, max_running=now.max_running) == now
+
     def open_calls(self) -> int:
         """Those that are about to run, running, or finished and not yet in the log. A job counts as one."""
         now = time.monotonic()
@@ -122,6 +130,8 @@ class RunningMachine:
         if call.id not in self._claims or not self._claims[call.id].started:
             self._claim(call.id, call.session, started=False)
         notice = FELL_BACK if (backend, self.spec.backend) == ("auto", "host") else ""
+        if self.jobs and not self.has_current_settings:
+            notice = KEPT_FOR_JOBS
         ask = self.driver.ask(self.spec, call)
         return Prepared(self.epoch, self.spec.backend, self.spec.settings.desktop, ask, notice)
 

@@ -168,12 +168,10 @@ class Pool:
             await machine.greet(machine.guest.hang_s)
             self._save(machine.spec)
         spec = machine.spec
-        now = self._worker.settings.machine
-        changed = replace(spec.settings, backend=now.backend, idle_s=now.idle_s, max_running=now.max_running) != now
         fits = await machine.driver.refresh(spec, new_turn=not machine.in_turn)
         if not await machine.driver.guard(spec):
             return machine.has_call()  # a job may run for days, which is too long to go unguarded
-        return (fits and not changed and spec.guest_version == GUEST_VERSION) or machine.is_working()
+        return (fits and machine.has_current_settings and spec.guest_version == GUEST_VERSION) or machine.is_working()
 
     async def _find_idle(self, owner: Owner) -> RunningMachine:
         if (machine := await self._find(owner)) is None:

@@ -25,9 +25,10 @@ _KEPT = "Only what is in the workspace reaches the user."
 _MACHINES = {
     "host": "Commands run directly on the user's computer, as the user, with no sandbox.",
     "sandbox": (
-        "Commands run in a sandbox, with the system's programs and the user's toolchains but no root and none of the "
-        f"user's other files or credentials. /tmp and ~ are the sandbox's own memory. {_KEPT} Git can commit, but its "
-        "config and hooks are read-only."
+        "Commands run in a sandbox, with the system's programs, the user's toolchains and the settings of package "
+        "managers, but no root, no credentials and none of the user's other files. /tmp and ~ are its own memory. "
+        f"{_KEPT} The rest of a repository around the workspace is read-only. Git can commit under the user's name, "
+        "but its config and hooks are read-only, so `remote add`, `push -u` and `submodule update` are for the user."
     ),
     "qemu": f"Commands run as root in a Debian VM, on a copy of the workspace that is kept in step. {_KEPT}",
 }

@@ -40,7 +40,7 @@ def copies(variables: Mapping[str, str], workspace: Path, folder: Path) -> dict[
     lines = list(copier.lines(entries, workspace, trusted=True))
     lines.append(_line("gc.auto", "0"))  # it fails on other worktrees' folders, and leaves a log that stops the host's
     if found := repository.find(workspace):  # git reads this config itself, but cannot reach what it includes
-        includes = [entry for entry in _entries(found.common_dir / "config", workspace) if _INCLUDE.fullmatch(entry[0])]
+        includes = [entry for entry in _entries(found.common_dir / "config") if _INCLUDE.fullmatch(entry[0])]
         if included := "".join(copier.lines(includes, found.common_dir, trusted=False)):
             lines.append(_line(f"includeif.gitdir:{found.git_dir}.path", copier.add(included)))
     return copier.files | {"gitconfig": "".join(lines)}
@@ -73,7 +73,7 @@ class _Copier:
                     yield _line(key, self.add(_read(path)))
             elif _INCLUDE.fullmatch(key) and self._room:
                 self._room -= 1
-                included = self.lines(_entries(path, self._workspace), path.parent, trusted=trusted and not inside)
+                included = self.lines(_entries(path), path.parent, trusted=trusted and not inside)
                 if text := "".join(included):
                     yield _line(self._condition(key, base), self.add(text))
 
@@ -90,9 +90,9 @@ def _read(path: Path) -> str:
     return repository.read_small(Path(os.path.realpath(path)))
 
 
-def _entries(path: Path, workspace: Path) -> list[tuple[str, str]]:
+def _entries(path: Path) -> list[tuple[str, str]]:
     text = _read(path)
-    return _parse(text, workspace) if text else []
+    return _parse(text) if text else []
 
 
 def _line(key: str, value: str) -> str:

@@ -36,8 +36,8 @@ def plan(writable: Sequence[Path], found: repository.Repository | None) -> dict[
     top = found.top if found else workspace
     guards = chain(*map(planner.of_git_dir, git_dirs), planner.of_tree(top))
     rules = {path: rule for path, rule in islice(guards, MAX_GUARDS) if planner.can_write(path)}
-    if top != workspace:
-        rules |= dict(islice(_secrets(top, workspace), MAX_HIDDEN))
+    if found and top != workspace:
+        rules |= dict(islice(_secrets(found, workspace), MAX_HIDDEN))
     return dict(sorted(rules.items()))
 
 
@@ -102,10 +102,10 @@ class _Planner:
                 yield from self._of_modules(inner, depth + 1)
 
 
-def _secrets(top: Path, workspace: Path) -> Guards:
+def _secrets(found: repository.Repository, workspace: Path) -> Guards:
     """What looks like a secret in the rest of the working tree. Only if git ignores it, or git would see a change."""
-    for name in host_git.ignored(top, workspace):
-        path = top / name
+    for name in host_git.ignored(found):
+        path = found.top / name
         beside = not (path.is_relative_to(workspace) or workspace.is_relative_to(path))
         if beside and _SECRET.search(path.name) and _is_plain(path) and not os.path.exists(path / "pyvenv.cfg"):
             yield path, "hidden"
