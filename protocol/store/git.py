@@ -65,6 +65,6 @@ def make_git_dir(folder: Path, config: str) -> None:
 
 
 def _trusted_path(work_tree: Path | None) -> str:
-    """The system's first: a stack is often started with a project's virtualenv on its PATH, where an agent can write."""
+    """The system's first: a stack often has a project's virtualenv on its PATH, and an agent can write that."""
     others = [one for one in os.get_exec_path() if one.startswith("/") and not one.startswith(f"{work_tree}/")]
     return os.pathsep.join([os.defpath, *others])

@@ -1,4 +1,5 @@
 from contextlib import asynccontextmanager
+from functools import cache
 from itertools import count, islice
 
 import pytest
@@ -7,9 +8,10 @@ from msgspec.structs import replace
 from perdure.protocol.session import records as r
 from perdure.protocol.store.reader import Log
 from perdure.protocol.store.writer import Writer
-from perdure.workers.loop.decide import inbox, recovery
+from perdure.workers.loop.decide import inbox, recovery, snapshots, steps
 from perdure.workers.loop.model.interface import Window
 from perdure.workers.loop.parking import Parking
+from perdure.workers.loop.sessions import session
 from perdure.workers.loop.sessions.marker import Marker
 from perdure.workers.loop.sessions.session import Session
 from perdure.workers.vm.dispatch import Dispatcher
@@ -115,3 +117,27 @@ def breaches_of_long_waits():
 def test_a_restored_turn_that_goes_on_is_caught(monkeypatch):
     monkeypatch.setattr(recovery, "after_restore", lambda state, seq, taken: [])
     assert "restored" in first_breach("restore_again", "P3: turn")
+
+
+def test_a_command_that_does_not_wait_for_its_snapshot_is_caught(monkeypatch):
+    monkeypatch.setattr(snapshots, "is_due_before", lambda state, turn, under_way: False)
+    assert "no snapshot" in first_breach("kill", "P3")
+
+
+def test_an_undo_that_leaves_no_marker_is_caught(monkeypatch):
+    monkeypatch.setattr(session, "_WORK", r.Queued | r.Withdrawn)
+    schedules = (Schedule(seed, point, "kill") for seed in range(300) for point in range(seed % 9 + 1, 300, 9))
+    assert any(
+        "an undo" in breach for schedule in schedules if undoes(schedule.seed) for breach in run(schedule).breaches
+    )
+
+
+@cache
+def undoes(seed):
+    world = run(Schedule(seed))
+    return any(isinstance(record, r.Undo) for record in Log(world.home, "a", Disk(world.medium)).entries())
+
+
+def test_commands_that_overlap_are_caught(monkeypatch):
+    monkeypatch.setattr(steps, "is_read", lambda call, offered: True)
+    assert "side by side" in first_breach("kill", "P3")

@@ -187,7 +187,8 @@ class Pool:
         driver = self._drivers[backend]
         if not os.path.isdir(owner.workspace):
             problem = f"The workspace {owner.workspace} no longer exists."
-            raise PerdureError("no_workspace", problem, "Create the folder again, or start a new session.")
+            hint = f"Create it again, or if it has moved, run `perdure sessions move {owner.session} FOLDER`."
+            raise PerdureError("no_workspace", problem, hint)
         since = time.monotonic()
         async with self._admission:
             await self._make_room(since)

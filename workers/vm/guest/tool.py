@@ -55,9 +55,7 @@ class Context:
 
     def check_workspace(self) -> None:
         if not os.path.isdir(self.workspace) or os.stat(self.workspace).st_nlink == 0:  # a mount outlives its folder
-            raise Refusal(
-                f"The workspace {self.workspace} no longer exists. The user must create it again, or say where it has moved."
-            )
+            raise Refusal(f"The workspace {self.workspace} no longer exists. Ask the user where it is.")
 
 
 def tool(function: Callable[..., Result]) -> Callable[..., Result]:
