@@ -45,6 +45,7 @@ class Track:
 class Multiplexer:
     def __init__(self, link: Link, write: Callable[[bytes], None], clock: Callable[[], float] = time.monotonic) -> None:
         self.unanswered = 0
+        self.environment: dict[str, str] = {}  # for the commands of this client's turns
         self._link = link
         self._write = write
         self._clock = clock
@@ -62,7 +63,8 @@ class Multiplexer:
             self._dialect = jsonrpc.negotiate(params)
         session = jsonrpc.session_of(params)
         track = self._track(session) if session else Track("")
-        self._enqueue(track, Ask(new_key(), id, method, params, approval, backend, dialect=self._dialect))
+        environment = self.environment if method == "session/prompt" else {}
+        self._enqueue(track, Ask(new_key(), id, method, params, approval, backend, environment, dialect=self._dialect))
 
     def respond(self, id: bytes, result: bytes) -> None:
         """A response to anything but an open permission request is ignored."""

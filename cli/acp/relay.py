@@ -10,7 +10,8 @@ from ...protocol.client.stack import Terms
 from ...protocol.errors import PerdureError, Problem
 from ...protocol.paths import Home
 from ...protocol.settings import Limits
-from ...protocol.text import printable
+from ...protocol.settings.environment import of_terminal
+from ...protocol.text import printable, well_formed
 from ...protocol.wire import jsonrpc
 from ...protocol.wire.blocking import Client
 from ...supervisor.ops.stack import ManagedStack
@@ -36,6 +37,8 @@ class Connection:
             raise
         self.client = Client(stack.home, "transport", stack.tend)
         self.multiplexer = Multiplexer(self.client.link, stdio.write)
+        environment = of_terminal(os.environ, stack.settings.machine.env)
+        self.multiplexer.environment = {name: well_formed(value) for name, value in environment.items()}
 
     def terms(self) -> Terms:
         """After a stop, somebody else may have started the stack, with looser settings than this client's."""

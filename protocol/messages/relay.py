@@ -41,6 +41,7 @@ class Place(Struct, frozen=True, omit_defaults=True):
     prompt: Prompt | None = None
     question: str = ""  # the JSON-RPC id of the open permission request
     replay_to: int = 0  # the last `seq` of a replay that is under way
+    output: str = ""  # the last finished lines of the running command, since each update must bring all that it shows
 
 
 class Lines(Message, frozen=True):
@@ -74,6 +75,7 @@ class Ask(Placed, frozen=True):
     params: bytes  # likewise
     approval: Approval | None = None
     backend: Backend | None = None
+    environment: dict[str, str] = {}  # with a prompt: the relay's, and so the editor's
 
 
 class Watch(Placed, frozen=True):

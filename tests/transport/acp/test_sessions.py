@@ -117,7 +117,8 @@ def test_options_change_the_model_and_the_mode_for_every_client(connect, model):
 def test_a_load_from_another_folder_says_where_the_session_works(connect, tmp_path):
     acp = connect()
     acp.load(acp.new(), cwd=str(tmp_path))
-    assert f"works in {acp.cwd}" in acp.text(kind="agent_thought_chunk")
+    told = acp.text(kind="agent_thought_chunk")
+    assert f"works in {acp.cwd}" in told and "perdure sessions move" in told
 
 
 def test_a_client_is_told_of_a_rewind_and_goes_on_from_it(connect, stack, model):

@@ -124,15 +124,30 @@ class Agent:
         info = await self._describe(session)
         if servers or not info.run:  # one who only joins to look must not take the tools from a running turn
             await self._loop.call(m.Configure(session, ask.key, servers=servers), m.SessionInfo)
+        moves = not os.path.isdir(info.workspace)
+        if moves:
+            info = await self._move(info, f"{ask.key}.move", cwd)
         data = b""
         if ask.method == "session/load" or (ask.dialect.v2 and params.replay_from):
             data += await stream.replay(info)
+        elif moves:
+            await stream.follow("now")  # which tells of the move
         if os.path.realpath(cwd) != os.path.realpath(info.workspace):
-            data += stream.updates.notice(f"This session works in {info.workspace}, not in {cwd}.")
+            hint = f"To move it, run `perdure sessions move {session}` there while it is idle."
+            data += stream.updates.notice(f"This session works in {info.workspace}, not in {cwd}. {hint}")
         data += stream.present(info) + jsonrpc.result(
             ask.id, stream.updates.version.opened(info, self._worker.settings)
         )
         return Lines(data, replace(stream.place, attached=True))
+
+    async def _move(self, info: m.SessionInfo, key: str, folder: str) -> m.SessionInfo:
+        """A busy session stays where it is. It must still load, so that its turn can be answered or stopped."""
+        try:
+            return await self._loop.call(m.Configure(info.session, key, workspace=folder), m.SessionInfo)
+        except PerdureError as error:
+            if error.problem.type != "session_busy":
+                raise
+            return info
 
     async def _prompt(self, ask: Ask, params: p.Submit, stream: UpdateStream) -> Lines:
         place = stream.place
@@ -142,6 +157,7 @@ class Agent:
         key = f"acp:{params.idempotency_key}" if ask.dialect.v2 and params.idempotency_key else ask.key
         content, pictures = read_prompt(params.prompt)
         turn = m.Turn(place.session, key, content, pictures, params.speaker, None, ask.approval, ask.backend)
+        turn = replace(turn, output=True, environment=ask.environment)
         async with aclosing(self._loop.backlog(turn)) as events:
             first, _ = await anext(events)
             return await self._begin(ask, stream, expect(first, Logged), events)

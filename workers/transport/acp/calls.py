@@ -7,11 +7,12 @@ from typing import Any
 
 from ....protocol.errors import PerdureError
 from ....protocol.session.records import Call, Dispatch
-from ....protocol.session.tools import TOOLS, Wait, arguments_of, uses
-from ....protocol.views.wording import clock_time, describe_call, describe_check
+from ....protocol.session.tools import TOOLS, Run, Wait, arguments_of, uses
+from ....protocol.views.wording import brief, clock_time, describe_call, describe_check
 from ....protocol.wire.jsonrpc import Json
 
 MAX_PATCH_LINES = 5000  # difflib can take quadratic time
+MAX_OUTPUT_CHARACTERS = 8000  # of a running command. Each update repeats them
 
 
 def describe(call: Call, workspace: str) -> Json:
@@ -19,7 +20,7 @@ def describe(call: Call, workspace: str) -> Json:
     tool = TOOLS.get(call.name)
     shown: Json = {
         "toolCallId": call.id,
-        "title": describe_call(call) or "(unnamed tool)",
+        "title": _title(call, arguments or {}),
         "kind": tool.kind if tool else "other",
         "rawInput": call.arguments if arguments is None else arguments,
     }
@@ -35,11 +36,19 @@ def describe_as_check(call: Call, workspace: str) -> Json:
 
 def started(call: Call, dispatch: Dispatch) -> Json:
     """A `wait` says when it ends in its title, which an editor shows even where it folds thoughts away."""
-    seconds = (_arguments(call) or {}).get("seconds", 0) if uses(call, Wait) else 0
+    arguments = _arguments(call) or {}
+    seconds = arguments.get("seconds", 0) if uses(call, Wait) and "job" not in arguments else 0
     shown: Json = {"toolCallId": call.id, "status": "in_progress"}
     if 0 < seconds < 2**32:
         shown["title"] = f"{call.name} until {clock_time(dispatch.time + seconds, dispatch.time)}"
     return shown
+
+
+def last_lines(output: str) -> str:
+    """As many whole ones as an update may show, after a mark if there were more."""
+    if len(output) <= MAX_OUTPUT_CHARACTERS:
+        return output
+    return "…\n" + output[-MAX_OUTPUT_CHARACTERS:].partition("\n")[2]
 
 
 def located(path: str, workspace: str) -> str:
@@ -55,6 +64,15 @@ def git_patch(path: str, old: str | None, new: str) -> str | None:
     body = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
     mode = "new file mode 100644\n" if old is None else ""
     return f"diff --git {path} {path}\n{mode}{body}"
+
+
+def _title(call: Call, arguments: dict[str, Any]) -> str:
+    title = describe_call(call) or "(unnamed tool)"
+    if uses(call, Run) and arguments.get("cwd"):
+        title += f" (in {brief(arguments['cwd'])})"
+    if uses(call, Run) and arguments.get("background"):
+        title += " (as a job)"
+    return title
 
 
 def _arguments(call: Call) -> dict[str, Any] | None:

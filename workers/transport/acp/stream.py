@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 
 from ....protocol.messages.events import Cursor, Ended, Event, Logged, Said
-from ....protocol.messages.loop import Describe, Follow, SessionInfo
+from ....protocol.messages.loop import Describe, Follow, SessionInfo, Until
 from ....protocol.messages.relay import Dialect, Lines, Place
 from ....protocol.session import records as r
 from ....protocol.store.reader import Log
@@ -61,8 +61,9 @@ class UpdateStream:
             await self._pass_on(event, more)
         return self._lines(b"")
 
-    async def follow(self, until: Literal["idle", "ever"]) -> None:
-        async with aclosing(self._loop.backlog(Follow(self.place.session, until, cursor=self.place.cursor))) as events:
+    async def follow(self, until: Until) -> None:
+        follow = Follow(self.place.session, until, cursor=self.place.cursor, output=True)
+        async with aclosing(self._loop.backlog(follow)) as events:
             async for event, more in events:
                 await self._pass_on(event, more and until == "ever")
                 if until == "idle" and not (self.place.prompt or self.place.turn):

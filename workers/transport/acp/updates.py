@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from ....protocol.messages.events import Ended, Event, Logged, Meter, Said
+from ....protocol.messages.events import Ended, Event, Logged, Meter, Printed, Said
 from ....protocol.messages.relay import Dialect, Place
 from ....protocol.session import records as r
 from ....protocol.session.fold import title_of
 from ....protocol.session.tools import proposed_change, subject_of
 from ....protocol.text import printable
-from ....protocol.views.wording import RESTARTED, clock_time, describe
+from ....protocol.views.wording import RESTARTED, clock_time, describe, whole_call
 from ....protocol.wire import jsonrpc
 from ....protocol.wire.jsonrpc import Json
 from . import calls, content, waits
@@ -34,10 +34,12 @@ class Updates:
 
     def tell(self, event: Event) -> bytes:
         """The frames for one event. A replay has the conversation only, not how it came about."""
-        self.place = replace(self.place, cursor=event.cursor)
+        self.place = replace(self.place, cursor=event.cursor, output=self.place.output if event.cursor.lines else "")
         match event:
             case Said():
                 return self._said(event)
+            case Printed():
+                return self._printed(event)
             case Logged() if self.place.replay_to:
                 return self._conversation(event)
             case Logged():
@@ -68,7 +70,8 @@ class Updates:
     def notice(self, text: str, severity: str = "warning") -> bytes:
         """For a client without notices it is a thought, which is shown but not taken for the answer."""
         if self._dialect.notices:
-            return self._update("notice", severity=severity, title=text)
+            title, _, rest = text.strip().partition("\n")
+            return self._update("notice", severity=severity, title=title, **({"description": rest} if rest else {}))
         id = f"notice_{self.place.cursor.seq}"
         return self._update("agent_thought_chunk", messageId=id, content=content.text(f"{text}\n"))
 
@@ -83,8 +86,10 @@ class Updates:
         if question.relayed:  # a child session's ids mean nothing in this one
             shown["toolCallId"] = call.id if call else f"question_{question.seq}"
         reason = f"{question.reason} Answer by {clock_time(question.expires, question.time)}."
-        description = f"{reason}\n\n{content.fenced(printable(subject_of(about)))}".lstrip()
-        params = self.version.permission(shown, description, proposed_change(about), workspace)
+        change = proposed_change(about)
+        proposal = subject_of(about) if change else whole_call(about).removeprefix(f"{about.name} ")
+        description = f"{reason}\n\n{content.fenced(printable(proposal))}".lstrip()
+        params = self.version.permission(shown, description, change, workspace)
         options = [{"optionId": verdict, "kind": kind, "name": name} for verdict, (kind, name) in CHOICES.items()]
         request = jsonrpc.request(
             id, "session/request_permission", {"sessionId": self._session, **params, "options": options}
@@ -105,6 +110,12 @@ class Updates:
         id = f"{said.lane}_{self.place.message}"
         return notice + (self._update(kind, messageId=id, content=content.text(said.text)) if said.text else b"")
 
+    def _printed(self, printed: Printed) -> bytes:
+        self.place = replace(self.place, output=calls.last_lines(self.place.output + printed.text))
+        output = printable(self.place.output + printed.pending).removesuffix("\n")
+        shown = [{"type": "content", "content": content.text(content.fenced(output))}]
+        return self._update("tool_call_update", toolCallId=printed.call.id, content=shown)
+
     def _conversation(self, event: Logged) -> bytes:
         match record := event.record:
             case r.User():
@@ -122,6 +133,11 @@ class Updates:
                 return self._update("tool_call_update", **calls.started(event.call, record))
             case r.Result() if event.call:
                 return self._result(record, event.call)
+            case r.Undone():  # or a replay would show edits that no longer stand
+                return self.notice(describe(event), "warning" if record.problem or record.kept else "info")
+            case r.Change(workspace=str(folder)):
+                self.place = replace(self.place, workspace=folder)
+                return self.notice(f"This session has moved to {folder}.", "info")
             case _:
                 return b""
 
@@ -141,8 +157,8 @@ class Updates:
                 return self.notice(describe(event), "info")
             case r.Rewind():
                 return self.notice(f"{describe(event)} Load it again to see it so.") + self._rewound(record)
-            case r.Dispatch() | r.Answer() | r.Result() | r.Resume():
-                return b""  # a call shows its own state, and a restart changes nothing for the client
+            case r.Dispatch() | r.Answer() | r.Result() | r.Undone() | r.Resume():
+                return b""  # those are told with the conversation, and a restart changes nothing for the client
             case _:
                 return self.notice(words) if (words := describe(event)) else b""
 

@@ -20,13 +20,16 @@ def meta(park: r.Park | None) -> Json:
         "until": _timestamp(park.until) if 0 < park.until < YEAR_10000 else None,
         "about": park.about,
         "child": park.child or None,
+        "others": park.others,
+        "job": park.job or None,
     }
     return {"perdure": {"waiting": waiting}}
 
 
 def with_hint(words: str, park: r.Park, session: str) -> str:
     """An editor has no button for an extension, so its user is given the command."""
-    return f"{words} To go on now: `perdure wake {session}`." if park.awaits in ("time", "model") else words
+    can_wake = park.awaits in ("time", "model", "job")
+    return f"{words} To go on now: `perdure wake {session}`." if can_wake else words
 
 
 def may_end_a_wait(record: r.AnyRecord, call: r.Call | None) -> bool:
