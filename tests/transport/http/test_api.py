@@ -105,7 +105,7 @@ def test_a_stream_resumes_after_a_kill_in_mid_answer_with_each_event_once(web):
     events += web.stream(f"{path}/events?until=idle", Last_Event_ID=events[-1].id)
     assert said(events) == "Half\u2028 and the rest"
     assert [event.data.get("kind", event.name) for event in events if event.name != "said"] == [
-        *("user", "request", "reply", "ended")
+        *("user", "briefing", "request", "reply", "ended")
     ]
     for n, event in enumerate(events):
         rest = list(web.stream(f"{path}/events?until=now", Last_Event_ID=event.id))

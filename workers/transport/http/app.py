@@ -46,6 +46,7 @@ async def serve(worker: Worker, listener: socket.socket, token: str) -> None:
         limiter.drop_all()
         await runner.cleanup()
         server.loop.link.close()
+        server.vm.link.close()
 
 
 def _application(server: HttpServer) -> web.Application:

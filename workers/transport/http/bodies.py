@@ -24,11 +24,11 @@ _STATUSES = {
     401: "unauthorized",
     402: "budget_exceeded",
     403: "forbidden",
-    404: "not_found no_such_session no_such_model",
+    404: "not_found no_such_session no_such_model no_such_job",
     405: "method_not_allowed",
     408: "too_slow",
     409: "session_busy session_exists no_such_run no_such_question compression_snapshot_stale "
-    "not_queued withdrawn needs_answer",
+    "not_queued withdrawn needs_answer nothing_to_undo no_snapshot",
     413: "too_large",
     422: "check_failed",
     500: "internal invalid_settings newer_format crash_loop",

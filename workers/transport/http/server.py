@@ -30,6 +30,7 @@ class HttpServer:
         self.home = worker.home
         self.token = token
         self.loop = worker.peer("loop")
+        self.vm = worker.peer("vm")
         self.connections = self.streams = 0
         self.waiting: Counter[str] = Counter()  # OpenAI clients that are waiting for a turn, by session
 
@@ -44,6 +45,14 @@ class HttpServer:
                 return await self.loop.call(message, kind)
         except TimeoutError:
             raise loop_unavailable(timeout_s) from None
+
+    async def ask_vm(self, message: Message, kind: type[M]) -> M:
+        try:
+            async with asyncio.timeout(ASK_S):
+                return await self.vm.call(message, kind)
+        except TimeoutError:
+            words = f"The vm worker did not answer within {ASK_S:g} s."
+            raise PerdureError("unavailable", words, "See `perdure status`.") from None
 
     async def status(self) -> control.Status:
         if (status := await asyncio.to_thread(control.ask, self.home, control.Inspect())) is None:
@@ -71,6 +80,15 @@ class HttpServer:
         if not info.workspace.endswith(Path(workspace).name):
             os.rmdir(workspace)
         return info
+
+    def workspaces_for(self, info: SessionInfo) -> list[str]:
+        """Where a client may move a session. It never chooses a folder, so these are those that `open` can give.
+
+        The second is the session's own fresh one, for when the home has moved.
+        """
+        name = os.path.basename(info.workspace)
+        own = str(self.home.root / "workspaces" / name) if name.startswith(f"{info.session}.") else ""
+        return [folder for folder in (self.settings.http.workspace, own) if folder]
 
     def _configured_workspace(self) -> str:
         if (named := self.settings.http.workspace) and not os.path.isdir(named):

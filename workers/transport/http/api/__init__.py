@@ -3,10 +3,10 @@
 from aiohttp import web
 
 from ..bodies import json_response
-from . import events, sessions, stack
+from . import events, jobs, sessions, stack, workspace
 from .endpoints import describe
 
-ENDPOINTS = [*sessions.endpoints, *events.endpoints, *stack.endpoints]
+ENDPOINTS = [*sessions.endpoints, *events.endpoints, *workspace.endpoints, *jobs.endpoints, *stack.endpoints]
 
 
 def routes() -> list[web.RouteDef]:

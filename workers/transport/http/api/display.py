@@ -54,7 +54,7 @@ def _display_record(event: Logged) -> Display:
     if isinstance(record, r.Result) and record.diff:
         display.diff = diffs.compare(record.diff)
     if isinstance(record, r.Park):
-        display.awaited = AWAITED[record.awaits]
+        display.awaited = AWAITED[record.awaits] + "s" * bool(record.others)
         display.advice = key_advice(record)
     return display
 

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from .....protocol.messages.events import Cursor, Ended, Event, Logged, Said, Shown
+from .....protocol.messages.events import Cursor, Ended, Event, Logged, Printed, Said, Shown
 from .....protocol.messages.loop import Describe, Follow, SessionInfo
 from .....protocol.paths import Home
 from .....protocol.session import records as r
@@ -27,8 +27,8 @@ from .sessions import Outcome
 
 RETRY_MS = 500  # how soon an EventSource comes back
 
-_ID = re.compile(r"[0-9]{1,15}(?:\.[0-9]{1,10}){4}")
-_INTERNAL = ("opaque", "history", "tools", "models")  # large, or for the provider's eyes only
+_ID = re.compile(r"[0-9]{1,15}(?:\.[0-9]{1,10}){4}(?:\.[0-9]{1,15})?")
+_INTERNAL = ("opaque", "history", "tools", "models", "topics")  # large, or for the provider's eyes only
 
 endpoints = Endpoints()
 
@@ -37,6 +37,7 @@ class Span(Struct):
     turns: Annotated[int, Meta(ge=0, description="Without Last-Event-ID, replay only so many turns. 0 for all.")] = 0
     until: Annotated[Literal["now", "idle", "ever"], Meta(description="`idle` ends once no work is left.")] = "ever"
     display: Annotated[bool, Meta(description="Add to each event a `display`, with what a page shows of it.")] = False
+    output: Annotated[bool, Meta(description="Also send what a running command prints.")] = False
 
 
 @endpoints.on("GET", "/sessions/{session}/events", media="text/event-stream", header="Last-Event-ID")
@@ -45,6 +46,9 @@ async def follow(request: web.Request, session: str, query: Span) -> web.StreamR
 
     `said` is more of the model's words, `record` a record that is on disk, `ended` the end of a turn, and `error`
     the end of the stream. Each event comes once, through any restart.
+
+    `output` is more of a running command's output: `text` has finished lines to append, and `pending` the unfinished
+    one, in place of the last. `reply` and `index` name the call. It is not replayed, and the `result` replaces it.
 
     A `display` leaves out what is empty. It has `words`, the event as every front end words it; `text` and `thought`,
     the record's Markdown as lists of nodes, each a string or `{tag, children, attributes}`; `calls`, a `{kind, brief}`
@@ -61,7 +65,7 @@ async def follow(request: web.Request, session: str, query: Span) -> web.StreamR
         cursor = await asyncio.to_thread(_before_last, server.home, session, query.turns)
     else:
         cursor = Cursor()
-    events = _events(server, Follow(session, query.until, cursor=cursor), query.display)
+    events = _events(server, Follow(session, query.until, cursor=cursor, output=query.output), query.display)
     return await sse.stream(request, events, {}, "error")
 
 
@@ -80,6 +84,9 @@ def _show(event: Event) -> tuple[str, dict[str, Any]] | None:
     match event:
         case Said():
             return "said", {"turn": event.turn, "text": event.text, "lane": event.lane, "anew": event.anew}
+        case Printed():
+            about = {"turn": event.turn, "reply": event.reply, "index": event.index}
+            return "output", about | {"text": event.text, "pending": event.pending}
         case Logged(record=record):
             shown = {name: value for name, value in msgspec.to_builtins(record).items() if name not in _INTERNAL}
             if isinstance(record, r.Reply):
@@ -101,7 +108,8 @@ def _call(call: r.Call) -> dict[str, str]:
 
 
 def _id(cursor: Cursor) -> str:
-    return f"{cursor.seq}.{cursor.text.characters}.{cursor.text.crc}.{cursor.thought.characters}.{cursor.thought.crc}"
+    id = f"{cursor.seq}.{cursor.text.characters}.{cursor.text.crc}.{cursor.thought.characters}.{cursor.thought.crc}"
+    return f"{id}.{cursor.lines}" if cursor.lines else id
 
 
 def _cursor(id: str, info: SessionInfo) -> Cursor:
@@ -109,7 +117,7 @@ def _cursor(id: str, info: SessionInfo) -> Cursor:
     if not numbers or numbers[0] > info.seq:
         hint = "Send the id of the last event that arrived, or none to start again."
         raise invalid(f"{id[:80]!r} is not the id of an event of session {info.session!r}.", hint)
-    return Cursor(numbers[0], Shown(*numbers[1:3]), Shown(*numbers[3:]))
+    return Cursor(numbers[0], Shown(*numbers[1:3]), Shown(*numbers[3:5]), *numbers[5:])
 
 
 def _before_last(home: Home, session: str, turns: int) -> Cursor:

@@ -24,7 +24,7 @@ from .endpoints import Endpoints
 TOP_SESSIONS = 10
 
 # What needs a person comes first, and what waits on purpose last. None stands for a turn that runs.
-_ORDER: list[Awaited | None] = ["permission", "key", "model", None, "child", "time"]
+_ORDER: list[Awaited | None] = ["permission", "key", "model", None, "child", "job", "time"]
 
 endpoints = Endpoints()
 
