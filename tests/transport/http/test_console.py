@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig import PATIENCE_S, Hold, Stack, calls, fails, need, says, wait_for
+from tests.rig import PATIENCE_S, Answer, Hold, Stack, calls, fails, need, says, wait_for
 
+from .test_projects import begin, gate
 from .web import DAY_S, PNG_URL, Web
 
 pytestmark = pytest.mark.slow
@@ -306,3 +307,73 @@ def test_the_list_of_open_turns_shows_the_most_pressing_of_many_and_counts_the_r
     expect(rows.first).to_contain_text(HOSTILE)
     expect(rows.last).to_contain_text(re.compile("waiting for a set time.*since .+ until .+"))
     expect(page.get_by_role("main")).to_contain_text("And 6 more")
+
+
+def test_output_comes_as_text_is_bounded_and_leaves_a_reader_where_they_are(page, web, expect):
+    steps = [f"seq 100; echo '{HOSTILE}'", "echo more", "for n in $(seq 12); do seq -f %0999g 40; sleep 0.15; done"]
+    command = "".join(f"{step}; echo step{n}; {gate(n)}; " for n, step in enumerate(steps))
+    path, workspace = begin(web, calls("run", {"command": command}))
+    visit(page, web, path)
+    output = page.locator(".printing")
+    at_end = "pre => pre.scrollHeight - pre.scrollTop - pre.clientHeight < 8"
+    expect(output).to_contain_text(f"{HOSTILE}\nstep0")
+    assert output.evaluate(at_end) and page.locator("main img").count() == 0
+    output.evaluate("""pre => {
+        const text = pre.children[1].firstChild;
+        getSelection().setBaseAndExtent(text, 0, text, 1);
+        pre.scrollTop = 30;
+    }""")
+    web.kill("transport")
+    (workspace / "0").touch()
+    expect(output).to_contain_text("step0\nmore\nstep1")
+    assert output.evaluate("pre => [pre.scrollTop, getSelection().toString()]") == [30, "1"]
+    output.evaluate("pre => { getSelection().empty(); pre.scrollTop = pre.scrollHeight; }")
+    (workspace / "1").touch()
+    expect(output).to_contain_text("step2")
+    assert output.evaluate(at_end) and len(output.text_content()) < 201_000 and "step0" not in output.text_content()
+    (workspace / "2").touch()
+    expect(page.locator(".call[data-state=ok] .output").last).to_contain_text("step2")
+
+
+def test_a_job_is_shown_with_the_wait_for_it_and_is_stopped(page, web, expect):
+    job = calls("run", {"command": f"echo '{HOSTILE}'; sleep 600", "background": True})
+    visit(page, web, begin(web, job, calls("wait", {"job": 1}))[0])
+    expect(page.get_by_role("group", name="Wait")).to_contain_text("Waiting for a job")
+    expect(page.locator(".call").last).to_have_attribute("data-state", "waiting")
+    jobs = page.get_by_role("group", name="Jobs")
+    jobs.get_by_role("button", name="Show job 1").click()
+    expect(jobs.locator("pre")).to_have_text(HOSTILE)
+    jobs.get_by_role("button", name="Stop job 1").click()
+    expect(jobs.locator(".badge")).to_have_text("stopped")
+    expect(page.get_by_role("log")).to_contain_text("Turn 1")
+
+
+def test_helpers_that_overlap_are_each_shown_running_with_a_link(page, web, expect):
+    path = web.session()
+    web.model.script(Answer(calls=[(id, "delegate", {"task": id}) for id in "ab"]), says(Hold()))
+    web.ok(f"{path}/prompt", {"content": "go", "allow_all": True})
+    visit(page, web, path)
+    wait = page.get_by_role("group", name="Wait")
+    expect(wait).to_contain_text("Waiting for its helpers")
+    expect(wait.get_by_role("link")).to_have_count(2)
+    expect(page.locator(".call[data-state=running]")).to_have_count(2)
+
+
+def test_changes_are_shown_as_text_and_undone_after_a_question(page, web, expect):
+    command = f"echo '{HOSTILE}' > '<b>.txt'; echo -- x > kept"
+    path, workspace = begin(web, calls("run", {"command": command}), wait=True)
+    (workspace / "kept").write_text("mine")
+    visit(page, web, path)
+    page.get_by_role("link", name="What it changed").click()
+    expect(page.locator(".changes summary code")).to_have_text(["<b>.txt", "kept"])
+    expect(page.locator(".diff > *")).to_have_text([f"+ {HOSTILE}", "+ -- x"])
+    for answer in ("Keep the changes", "Undo"):
+        assert (workspace / "<b>.txt").exists()
+        page.get_by_role("button", name="Undo…").click()
+        page.get_by_role("group", name="Undo").get_by_role("button", name=answer).click()
+    expect(page.get_by_role("list", name="Restored")).to_have_text("<b>.txt")
+    expect(page.get_by_role("list", name="Left as they are")).to_contain_text("kept")
+    page.get_by_role("link", name="Back to the session").click()
+    expect(page.get_by_role("log")).to_contain_text("Undid part of turn 1.")
+    page.get_by_role("link", name="Changes", exact=True).click()
+    expect(page.locator(".changes")).to_contain_text("No file was changed.")

@@ -1,6 +1,7 @@
 // The frame around the views: signing in, navigation, keys, and the state of the connection.
 
 import { connection, token } from "./api.js";
+import { changesView } from "./changes.js";
 import { fill, h, icon, problem, refill, sessionLink } from "./dom.js";
 import { logsView } from "./logs.js";
 import { sessionView } from "./session.js";
@@ -112,7 +113,8 @@ function showConsole(signal) {
     const { name, id, query } = place();
     links.forEach((link) => (link.ariaCurrent = link.hash === `#/${name}` ? "page" : null));
     if (id) stack.refresh();
-    const draw = name === "sessions" && id ? sessionView : VIEWS.get(name);
+    const ofSession = query.has("changes") ? changesView : sessionView;
+    const draw = name === "sessions" && id ? ofSession : VIEWS.get(name);
     fill(main, draw({ id, query, stack, signal: view.signal }));
     stack.watch(view.signal, () => drawSidebar(stack, recent, health));
   };

@@ -3,6 +3,7 @@
 import { getBlob } from "./api.js";
 import { badge, fill, h, icon, problem, sessionLink } from "./dom.js";
 import { duration, period, plural } from "./format.js";
+import { LiveOutput } from "./output.js";
 
 const STATES = {
   pending: ["circle", ""],
@@ -20,7 +21,7 @@ const DIFF_TAGS = { "+": "ins", "-": "del", " ": "span" };
 const output = (text) => h("pre.output", { tabindex: 0 }, text);
 const blobPath = (session, name) => `/sessions/${session}/blobs/${name}`;
 
-function diffLines({ lines, left_out }) {
+export function diffLines({ lines, left_out }) {
   const row = (line) => (line === "@" ? h("span.gap", "⋯") : h(DIFF_TAGS[line[0]], `${line[0]} ${line.slice(1)}`));
   const rest = left_out > 0 && h("span.gap", `And ${plural(left_out, "more line")}.`);
   return h("pre.diff", { tabindex: 0 }, lines.map(row), rest);
@@ -44,6 +45,7 @@ export class CallCard {
   #mark = h("span.mark");
   #facts = h("span.facts");
   #body = h(".call-body");
+  #live = null;
 
   constructor(call, { brief }, session, signal) {
     Object.assign(this, { call, session, signal });
@@ -60,23 +62,41 @@ export class CallCard {
     fill(this.#facts, facts, word && h("span", word));
   }
 
+  print({ text, pending }) {
+    if (!this.#live) {
+      this.#live = new LiveOutput();
+      fill(this.#body, this.#subject(), this.#live.node);
+      this.node.open = true;
+    }
+    this.#live.add(text, pending);
+  }
+
   finish({ status, text, facts = {}, images = [], blob, display: { diff } }) {
+    const place = this.#live?.place;
+    this.#live = null;
     this.set(
       status,
       diff && [h("ins", `+${diff.added}`), h("del", `−${diff.removed}`)],
+      facts.job && h("span", `job ${facts.job}`),
       Boolean(facts.exit_code) && h("span", `exit ${facts.exit_code}`),
       facts.seconds >= 0 && !diff && h("span", duration(facts.seconds)),
     );
-    const long = this.call.subject.length > 50 || this.call.subject.includes("\n");
     const shown = diff ? diffLines(diff) : !images.length && output(text || "No output.");
     fill(
       this.#body,
-      long && h("pre.output.subject", this.call.subject),
+      this.#subject(),
       shown || [text && output(text), images.map((image) => picture(this.session, image, this.signal))],
       blob && h("button.quiet", { onclick: () => this.#save(blob) }, "Save the whole output"),
       facts.session && h("p", sessionLink(facts.session, "Open the session that did this")),
     );
     if (diff || images.length || status === "unknown") this.node.open = true;
+    if (place && shown) shown.scrollTop = place;
+  }
+
+  /** Where the summary cannot show it whole. */
+  #subject() {
+    const { subject } = this.call;
+    return (subject.length > 50 || subject.includes("\n")) && h("pre.output.subject", subject);
   }
 
   async #save(blob) {

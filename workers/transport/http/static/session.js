@@ -5,6 +5,7 @@ import { questionCard } from "./calls.js";
 import { Composer } from "./composer.js";
 import { badge, fill, h, icon, page, problem, refill, sessionLink } from "./dom.js";
 import { cost, count, tokens } from "./format.js";
+import { Jobs } from "./jobs.js";
 import { turnState } from "./stack.js";
 import { Transcript } from "./transcript.js";
 import { Queue, waitCard } from "./waiting.js";
@@ -42,9 +43,10 @@ class SessionPage {
       stop: () => post(`${this.path}/cancel`, { turn: this.#open.turn }),
     });
     this.queue = new Queue(session.queue, (number) => this.#withdraw(number));
+    const jobs = new Jobs(this.path, signal, (action) => this.composer.attempt(action));
     this.column = h(".column", this.transcript.node, this.#activity);
     this.scroller = h(".scroller", { tabindex: -1 }, this.column);
-    const dock = h(".column", this.#plan, this.queue.node, this.#wait, this.#question, this.composer.node);
+    const dock = h(".column", this.#plan, jobs.node, this.queue.node, this.#wait, this.#question, this.composer.node);
     fill(node, this.#head, this.scroller, h(".dock", dock));
     this.#stickToEnd();
     this.#drawHead();
@@ -55,8 +57,8 @@ class SessionPage {
     if (turns && this.session.turns > turns) {
       this.column.prepend(h("a.earlier", { href: `#${this.path}?all` }, "Show earlier turns"));
     }
-    return follow(`${this.path}/events?display=true&turns=${turns}`, this.signal, (name, data) => {
-      if (!["said", "record", "ended"].includes(name)) return;
+    return follow(`${this.path}/events?display=true&output=true&turns=${turns}`, this.signal, (name, data) => {
+      if (!["said", "output", "record", "ended"].includes(name)) return;
       this.transcript[name](data);
       if (name === "record") this.queue.record(data);
       this.#meter = data.meter ?? this.#meter;
@@ -76,9 +78,10 @@ class SessionPage {
       case "request":
         return this.#doing(data.purpose === "summary" ? "Compacting the context" : "Waiting for the model");
       case "said":
+      case "output":
         return this.#doing("");
       case "dispatch":
-        return this.#doing(data.display.words);
+        return this.#doing(this.#overlapping() || data.display.words);
       case "cancel":
         return this.#doing("Stopping");
       case "park":
@@ -89,6 +92,7 @@ class SessionPage {
         return this.#ask(null);
       case "result":
         this.#ask(null);
+        this.#doing(this.#overlapping());
         return data.plan && this.#drawPlan(data.plan);
     }
   }
@@ -119,6 +123,11 @@ class SessionPage {
     this.#open = user;
     this.composer.running = Boolean(user);
     this.#ask(null);
+  }
+
+  #overlapping() {
+    const { length } = this.transcript.running;
+    return length > 1 ? `${length} calls are running` : "";
   }
 
   #doing(text) {
@@ -168,6 +177,7 @@ class SessionPage {
         meter?.window > 0 && figure(`${Math.round((100 * meter.fill) / meter.window)}%`, "context"),
         figure(count(tokens(usage)), "tokens"),
         usage.budget_usd > 0 && figure(cost(usage), "cost"),
+        !parent && h("a.button.to-changes", { href: `#${this.path}?changes` }, "Changes"),
         h("a.button", { href: `#/logs?session=${id}` }, "Logs"),
       ),
     ]);

@@ -50,6 +50,8 @@ export class Transcript {
   #began = 0;
   #words = null;
   #calls = new Map();
+  #before = ""; // the id of the snapshot that opened the turn's last span
+  #changed = false; // whether the turn changed files
   #lap = null; // the marker of the last try in an outage, which may have hundreds
 
   constructor(session, signal) {
@@ -63,6 +65,15 @@ export class Transcript {
     }
     if (!this.#words) this.#add((this.#words = new Words()).node);
     this.#words.add(lane, text, anew);
+  }
+
+  output(printed) {
+    this.#calls.get(`${printed.reply}.${printed.index}`)?.print(printed);
+  }
+
+  /** The cards of the calls that are under way. */
+  get running() {
+    return [...this.#calls.values()].filter((card) => card.node.dataset.state === "running");
   }
 
   /** A kind of record that has no case here is shown by its words, if it has any. */
@@ -85,7 +96,13 @@ export class Transcript {
         this.#add(marker(words, "circle"));
         return this.#reply(record);
       case "park": // the page shows a wait for as long as it lasts
-        return record.awaits === "time" && this.#running()?.set("waiting");
+        return ["time", "job"].includes(record.awaits) && this.running[0]?.set("waiting");
+      case "snapshot":
+        if (!record.id) return this.#add(marker(words));
+        if (!record.closes) return (this.#before = record.id);
+        return (this.#changed ||= record.id !== this.#before);
+      case "undone":
+        return this.#add(marker(words, "again"));
       case "wake":
       case "queued":
         return;
@@ -124,7 +141,10 @@ export class Transcript {
     const ending = words && (outcome === "failed" ? problem(words) : marker(words));
     const used = tokens(usage) > 0 && [`${count(tokens(usage))} tokens`, usage.cost_usd > 0 && cost(usage)];
     const facts = [`Turn ${turn}`, time > this.#began && duration(time - this.#began), used, census];
-    this.#add(h("footer", ending, facts.flat().filter(Boolean).join(" · ")));
+    const link = h("a", { href: `#/sessions/${this.session}?changes&turn=${turn}` }, "What it changed");
+    const line = h("span", facts.flat().filter(Boolean).join(" · "), this.#changed && [" · ", link]);
+    this.#add(h("footer", ending, line));
+    this.#changed = false;
     this.#turn = this.#lap = null;
   }
 
@@ -136,10 +156,6 @@ export class Transcript {
       this.#calls.set(`${seq}.${index}`, card);
       this.#add(card.node);
     });
-  }
-
-  #running() {
-    return [...this.#calls.values()].find((card) => card.node.dataset.state === "running");
   }
 
   #miss({ remedy, display }) {

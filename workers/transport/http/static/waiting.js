@@ -7,9 +7,11 @@ const SHOWN_CHARACTERS = 2000;
 
 /** For a `park` record. A helper's own page has the means to end its waits. */
 export function waitCard(park, wake) {
-  const { awaits, about, child, display } = park;
+  const { awaits, about, child, others = [], display } = park;
   // The second half of a double click could end the next wait too.
-  const tryNow = h("button", { onclick: ({ detail }) => detail < 2 && wake() }, icon("again"), "Try now");
+  const label = awaits === "job" ? "Go on now" : "Try now";
+  const tryNow = h("button", { onclick: ({ detail }) => detail < 2 && wake() }, icon("again"), label);
+  const helpers = [child, ...others].map((id, n) => sessionLink(id, `Helper ${n + 1}`));
   return h(
     "section.wait",
     { role: "group", "aria-label": "Wait", "data-awaits": awaits },
@@ -19,10 +21,11 @@ export function waitCard(park, wake) {
       h("b", `Waiting for ${display.awaited}`),
       " ",
       h("span", period(park)),
-      about && h("p", about),
+      about && h("p", awaits === "job" && "Job ", about),
       display.advice && h("p", display.advice),
+      others.length > 0 && h("p.helpers", helpers),
     ),
-    child ? sessionLink(child, "Open its session") : tryNow,
+    child ? !others.length && sessionLink(child, "Open its session") : tryNow,
   );
 }
 
