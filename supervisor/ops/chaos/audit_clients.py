@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ....protocol.session import records as r
 from ....protocol.session.fold import apply
 from ....protocol.session.state import State
+from . import script
 from .evidence import Evidence, Seen
 
 Records = list[r.AnyRecord]
@@ -22,6 +23,7 @@ def what_clients_saw(evidence: Evidence) -> Iterator[str]:
     for seen in evidence.seen:
         turn = turns[seen.session, seen.number]
         breaches = [*_messages(seen, turn, read), *_ending(seen, turn), *_text(seen, turn), *_events(seen, turn)]
+        breaches += _output(seen)
         if unfounded := set(seen.usage) - totals.get(seen.session, set()):
             breaches.append(f"P4: it was told of usage that the log does not bear out: {sorted(unfounded)}")
         yield from (f"{breach} (turn {seen.number} of {seen.session}, {seen.kind})" for breach in breaches)
@@ -74,6 +76,13 @@ def _text(seen: Seen, turn: Records) -> Iterator[str]:
     yield from (f"P6: the reply {text!r} was not shown" for text in replies)
 
 
+def _output(seen: Seen) -> Iterator[str]:
+    """The last lines may come only with the result."""
+    for token, lines in seen.printed.items():
+        if lines != script.printed(token)[: len(lines)]:
+            yield f"P6: the output of command {token} was shown as {lines}"
+
+
 def _events(seen: Seen, turn: Records) -> Iterator[str]:
     if seen.events != (due := list(_events_due(seen, turn))):
         yield f"P6: the client got the events {seen.events}, for {due}"
@@ -86,7 +95,7 @@ def _events_due(seen: Seen, turn: Records) -> Iterator[str]:
     calls = {record.seq: record.calls for record in turn if isinstance(record, r.Reply)}
     for record in turn:
         match seen.kind, record:
-            case "direct", _:
+            case "direct" | "undo", _:
                 yield f"{record.seq} {type(record).__name__}"
             case "run", r.Dispatch(reply=reply, index=index):
                 yield calls[reply][index].name

@@ -1,6 +1,7 @@
 """The part of the audit for P9: each park ends once, a timed one not before its time, and no outage fails a turn."""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ Records = list[r.AnyRecord]
 SLACK_S = 0.01  # records and timers round their times
 _ENDINGS = (r.Wake, r.Answer, r.Result, r.Cancel, r.End)
 _WORK = (r.User, r.Request, r.Reply, r.Miss, r.Summary, r.Question, r.Dispatch, r.Park)
-_OWN_ENDING = {"time": r.Result, "permission": r.Answer, "model": r.Wake, "key": r.Wake, "child": r.Wake}
+_OWN_ENDING = {"time": r.Result, "permission": r.Answer, "model": r.Wake, "key": r.Wake, "child": r.Wake, "job": r.Wake}
 
 
 @dataclass
@@ -39,18 +40,23 @@ def waits_of(log: Records) -> list[Wait]:
     waits: list[Wait] = []
     calls: list[r.Call] = []
     due = 0.0
+    waiting = for_job = (0, 0)  # the last call of `wait`, and the last that parked for a job
     for record in log:
         if waits and waits[-1].ending is None:
-            waits[-1].steered |= isinstance(record, r.Steer) and waits[-1].park.awaits == "time"
+            waits[-1].steered |= isinstance(record, r.Steer) and waits[-1].park.awaits in ("time", "job")
             waits[-1].ending = record if isinstance(record, _ENDINGS + _WORK) else None
         match record:
             case r.Reply():
                 calls = record.calls
             case r.Dispatch(index=index) if calls[index].name == "wait":
-                due = record.time + json.loads(calls[index].arguments)["seconds"]
+                waiting = record.reply, index
+                due = record.time + json.loads(calls[index].arguments).get("seconds", math.inf)
+            case r.Result(reply=reply, index=index) if (reply, index) == for_job and " is running." in record.text:
+                waits[-1].due = due  # since its job gave it no reason to end
             case r.Miss():
                 due = record.retry_at
             case r.Park():
+                for_job = waiting if record.job else for_job
                 waits.append(Wait(record, due if record.awaits in ("time", "model") else 0.0))
             case _:
                 pass
@@ -60,7 +66,8 @@ def waits_of(log: Records) -> list[Wait]:
 def parks_end_once(evidence: Evidence) -> Iterator[str]:
     waits = {session: waits_of(log) for session, log in evidence.logs.items()}
     # A wake of a parent is passed on to whatever wait its child is in by then.
-    hurried = {wait.park.child for id in waits for wait in waits[id] if (id, wait.park.seq) in evidence.woken}
+    parks = (wait.park for id in waits for wait in waits[id] if (id, wait.park.seq) in evidence.woken)
+    hurried = {child for park in parks for child in (park.child, *park.others)}
     for session, log in evidence.logs.items():
         for wait in waits[session]:
             woken = evidence.woken.get((session, wait.park.seq))
@@ -79,16 +86,20 @@ def _fault(wait: Wait, woken: float | None, *, may_be_woken: bool) -> str:
     ending = wait.ending
     if ending is None:
         return "never ended"
-    if not _can_end(wait.park, ending):
+    if not _can_end(wait, ending):
         return f"was followed by the {type(ending).__name__.lower()} at {ending.seq}, which cannot end it"
     if wait.is_cut_short and not (wait.steered or may_be_woken):
-        return f"ended {wait.due - ending.time:.3f} s early, and nobody asked for that"
+        when = "while its job ran" if wait.park.job else f"{wait.due - ending.time:.3f} s early"
+        return f"ended {when}, and nobody asked for that"
     if woken is not None and not wait.park.child and ending.time > woken + SLACK_S:
         return "went on after a wake was acknowledged"
     return ""
 
 
-def _can_end(park: r.Park, record: r.AnyRecord) -> bool:
+def _can_end(wait: Wait, record: r.AnyRecord) -> bool:
+    park = wait.park
+    if wait.steered and isinstance(record, r.Result):
+        return True
     if isinstance(record, r.End):
         return record.outcome == "failed"
     is_news_of_child = bool(park.child) and isinstance(record, r.Wake)

@@ -4,16 +4,17 @@ import asyncio
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from random import Random
 
 from ....protocol.errors import PerdureError
 from ....protocol.messages import loop as m
-from ....protocol.messages.events import Ended, Logged, Said
+from ....protocol.messages.events import Ended, Event, Logged, Printed, Said
 from ....protocol.paths import new_key
 from ....protocol.session import records as r
 from ....protocol.wire.frames import Ok
+from ....protocol.wire.link import expect
 from ....protocol.wire.peer import Peer
 from . import script
 from .evidence import GIVING_UP, Evidence, GivenUp, Kind, Seen, Trouble
@@ -22,6 +23,7 @@ from .folder import TrialFolder
 STUCK_S = 120.0  # for one turn
 STEERED, CANCELLED, RECONFIGURED, DENIED = 0.2, 0.1, 0.2, 0.2  # shares of turns, and of questions
 CHECKED, HURRIED = 0.2, 0.4  # the share of turns that have a check, and of waits that a client cuts short
+RECONNECTED = 0.3  # the share of a command's pieces of output after which a direct client asks anew
 MEDDLE_S = 0.4  # the latest that a steer or cancel follows the first sign of its turn
 
 
@@ -32,6 +34,7 @@ class Client(ABC):
         self.session = f"chaos{number}"
         self.turns = 0
         self._folder = folder
+        self._workspace = folder.workspace
         self._evidence = evidence
         self._random = Random(f"{seed} client {number}")
         self._loop = Peer.at(folder.home, "loop")
@@ -78,7 +81,7 @@ class Client(ABC):
                 await self._loop.call(m.Follow(self.session, "idle"), Ok)
 
     async def _open(self) -> None:
-        opening = m.Open(self.session, new_key(), str(self._folder.workspace), exclusive=True)
+        opening = m.Open(self.session, new_key(), str(self._workspace), exclusive=True)
         await self._loop.call(opening, m.SessionInfo)
 
     async def _set_approval(self, *, ask: bool) -> None:
@@ -112,7 +115,7 @@ class Watcher(Client):
         self._since = time.time()
         self._begun.clear()
         seen = Seen(self.kind, self.session, self.turns, script.prompt(self.conversation, self.turns))
-        if meddle and self.kind in ("direct", "run"):  # ACP has no way to name one
+        if meddle and not self.kind.startswith("acp"):  # ACP has no way to name one
             seen.check = self._draw_check(seen.prompt)
         async with asyncio.timeout(STUCK_S):
             if meddle and self.turns > 1 and self._random.random() < RECONFIGURED:
@@ -171,23 +174,37 @@ class Watcher(Client):
 class Direct(Watcher):
     """Speaks frames to the loop, and so sees every record. It wakes some of the turns that it sees parked."""
 
+    _ended = 0  # the `seq` of its last turn's end
+
     async def _prompt(self, seen: Seen) -> None:
         if seen.number == 1:
             await self._open()
         mid_message = False
-        turn = m.Turn(self.session, new_key(), seen.prompt, check=seen.check)
-        async with aclosing(self._loop.stream(turn)) as events:
+        turn = m.Turn(self.session, new_key(), seen.prompt, check=seen.check, output=True)
+        async with aclosing(self._events(turn, seen)) as events:
             async for event in events:
                 self._begun.set()
                 if isinstance(event, Said):
                     seen.messages.append((seen.messages.pop() if mid_message and not event.anew else "") + event.text)
                     mid_message = True
+                elif isinstance(event, Printed):
+                    seen.printed.setdefault(script.token_of(event.call.arguments), []).extend(event.text.splitlines())
                 elif isinstance(event, Logged | Ended):
                     record = self._note(seen, event)
                     mid_message &= not isinstance(record, r.Reply)
                     if isinstance(record, r.Park) and record.awaits != "permission" and self._random.random() < HURRIED:
                         await asyncio.sleep(self._random.uniform(0, MEDDLE_S))
                         await self._wake_turn(record)
+
+    async def _events(self, turn: m.Turn, seen: Seen) -> AsyncGenerator[Event, None]:
+        while not seen.ending:
+            async with aclosing(self._loop.stream(turn)) as answers:
+                async for answer in answers:
+                    yield expect(answer, Event)
+                    if isinstance(answer, Printed) and self._random.random() < RECONNECTED:
+                        turn = turn.after(answer)
+                        seen.reconnections += 1
+                        break
 
     def _note(self, seen: Seen, event: Logged | Ended) -> r.AnyRecord:
         record = event.record if isinstance(event, Logged) else event.end
@@ -198,6 +215,7 @@ class Direct(Watcher):
             self._loop.hint(m.Decide(self.session, record.seq, self._verdict(seen, record.seq)))
         elif isinstance(record, r.End):
             seen.ending = record.stop_reason or str(record.problem)
+            self._ended = record.seq
         return record
 
 
@@ -214,6 +232,9 @@ class Run(Watcher):
         seen.messages = (first + shown).decode(errors="replace").splitlines()
         said = asides.decode(errors="replace")
         seen.events = [line.split()[1] for line in said.splitlines() if line.startswith("> ")]
+        for line in said.splitlines():
+            if line.startswith("  | "):
+                seen.printed.setdefault(script.token_of(line), []).append(line.removeprefix("  | "))
         _, failed, reason = said.partition("Error: ")
         if process.returncode not in (0, 1) or "Traceback" in said:
             raise Trouble(f"`perdure run` exited with {process.returncode}: {said[-1000:]}")

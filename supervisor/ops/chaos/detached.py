@@ -105,7 +105,7 @@ class Absent(Client):
         await asyncio.sleep(self._random.choice(DELAYS_S))
         if park.awaits == "permission":
             await self._answer(park)
-        elif park.awaits == "time" and self._random.random() < STEERED:
+        elif park.awaits in ("time", "job") and self._random.random() < STEERED:
             await self._steer(park)
         else:
             await self._wake_turn(park)

@@ -5,14 +5,24 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from ....protocol.messages.jobs import Job
+from ....protocol.messages.snapshots import Changes
 from ....protocol.session import records as r
 from ....protocol.store.facts import Ledger
 from ....protocol.store.process_log import Line
 
-Kind = Literal["acp v1", "acp v2", "acp buzz", "run", "direct", "detached"]
+Kind = Literal["acp v1", "acp v2", "acp buzz", "run", "direct", "detached", "undo"]
+Files = dict[str, str]  # the text of each, by its path in the workspace
 
 # How a link words the `crash_loop` of a request.
 GIVING_UP = re.compile(r"The (\w+) worker died (\d+) times in a row")
+
+
+class Results(NamedTuple):
+    """What a request held of one reply's calls."""
+
+    reply: str  # its text
+    calls: list[tuple[str, str]]  # each result in order: the arguments of the call that it names, and its text
 
 
 @dataclass
@@ -28,6 +38,8 @@ class Served:
     refused: bool = False
     finished: bool = False  # all of the answer was written to the connection
     nudged: bool = False  # it ends with the nudge that follows an empty reply
+    results: Results | None = None
+    undo_notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -46,6 +58,26 @@ class Seen:
     cancelled: float | None = None  # when a cancel was acknowledged
     ending: str = ""  # a stop reason, or an error's message
     check: str = ""
+    printed: dict[str, list[str]] = field(default_factory=dict)  # the lines of running commands, by their tokens
+    reconnections: int = 0  # by choice, in the midst of those
+
+
+@dataclass
+class Review:
+    """What a client with a folder of its own found there around one turn, and around the undo of it."""
+
+    session: str
+    turn: int
+    before: Files
+    after: Files
+    diff: Changes
+    edited: Files = field(default_factory=dict)  # by hand, between the diff and the undo
+    report: r.Undone | None = None  # unless the client left without waiting for it
+    undone: Files | None = None  # once the undo was over
+
+    @property
+    def changed(self) -> list[str]:
+        return sorted({path for path, _ in self.before.items() ^ self.after.items()})
 
 
 @dataclass
@@ -87,6 +119,8 @@ class Evidence:
     # The parks that a client asked to end, by session and `seq`, and when that was acknowledged.
     woken: dict[tuple[str, int], float] = field(default_factory=dict)
     put_away: set[tuple[str, int]] = field(default_factory=set)  # likewise, those that were seen in a parked marker
+    reviews: list[Review] = field(default_factory=list)
+    jobs: dict[str, list[Job]] = field(default_factory=dict)  # by session, as they were listed after the last turn
     troubles: list[str] = field(default_factory=list)  # breaches that were plain as they happened
     given_up: list[GivenUp] = field(default_factory=list)
     struck_epochs: set[str] = field(default_factory=set)  # of the machines whose guest was signalled

@@ -17,7 +17,7 @@ from ....protocol.store.reader import Log
 from ....protocol.store.verify import verify_all
 from .evidence import Evidence
 from .model import MAX_RETRIES, NAME, WINDOW
-from .script import CHECKS, EFFECTS
+from .script import CHECKS, EFFECTS, PAGES
 
 IDLE_S = 60  # so that the stack does not stay for long if the trial itself is killed
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -33,14 +33,20 @@ class TrialFolder:
             message = f"Could not make a folder in {under or 'the temporary folder'}: {error.strerror}."
             raise PerdureError("storage", message, "Name a folder that you can write with --under.") from error
         self.home = Home(self.root / "home")
-        self.workspace = self.root / "work"
+        self.workspace = self.make_workspace("work")
         user = self.root / "user"
         self.home.create()
-        self.workspace.mkdir()
         user.mkdir()
         self._program = program
         self._environ = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self._environ |= {"HOME": str(user), "PERDURE_HOME": str(self.home.root)}
+
+    def make_workspace(self, name: str) -> Path:
+        workspace = self.root / name
+        workspace.mkdir()
+        for page, text in PAGES.items():
+            (workspace / page).write_text(text)
+        return workspace
 
     def configure(self, model_url: str, backend: str, hang_s: float) -> None:
         self.home.config.write_text(
@@ -94,5 +100,5 @@ class TrialFolder:
         shutil.rmtree(self.root, ignore_errors=True)
 
     def _tokens_in(self, name: str) -> Counter[str]:
-        path = self.workspace / name
-        return Counter(path.read_text(errors="replace").split() if path.exists() else ())
+        paths = self.root.glob(f"work*/{name}")
+        return Counter(token for path in paths for token in path.read_text(errors="replace").split())

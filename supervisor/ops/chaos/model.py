@@ -14,7 +14,7 @@ from typing import Any
 from aiohttp import web
 
 from .evidence import Served
-from .script import Answer, Script, is_nudge, may_wait
+from .script import Answer, Script, is_nudge, last_results, may_wait, undo_notes
 
 WINDOW = 3000  # tokens: small, so that sessions are compacted every few turns
 PIECES, PIECE_S = 4, 0.03  # a reply takes long enough for a kill to land inside it
@@ -68,6 +68,8 @@ class Model:
         usage = len(body) // 4, chance.randint(10, 99)
         served = Served(answer.conversation, answer.place, blake2b(body).hexdigest(), time.time(), usage, answer.steers)
         served.nudged = is_nudge(asked["messages"][-1])
+        served.results = last_results(asked["messages"])
+        served.undo_notes = undo_notes(asked["messages"])
         self._ledger.append(served)
         if "stream_options" in asked and answer.conversation == QUIRKY:
             served.refused = True

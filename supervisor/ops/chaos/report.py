@@ -11,10 +11,12 @@ from ....protocol.session import records as r
 from ....protocol.session.billing import charges
 from ....protocol.session.tools import has_succeeded
 from ....protocol.session.usage import Totals
-from .audit import records
+from .audit_calls import overlaps
 from .audit_checks import checks_of
+from .audit_jobs import looks_at_jobs
 from .audit_parks import waits_of
 from .evidence import Evidence
+from .logs import calls_of, records
 from .recovery import under_fire
 from .trial import Trial
 
@@ -24,6 +26,8 @@ _EVENTS: dict[str, type[r.Record]] = {
     "steers": r.Steer,
     "questions": r.Question,
     "compactions": r.Summary,
+    "briefings": r.Briefing,
+    "snapshots": r.Snapshot,
 }
 
 
@@ -58,6 +62,11 @@ class Report(Struct, frozen=True):
     outages: int  # laps that outlasted `limits.max_retries`
     checks: dict[str, int]
     replacement_ms: dict[str, float]  # from the signal to a supervisor to the repeated request, with no client's help
+    overlaps: dict[str, int]  # calls that were dispatched while another of their reply had no result, by tool
+    jobs: dict[str, int]  # by their state at the end; a session keeps only its latest
+    job_calls: dict[str, int]
+    live_output: dict[str, int]
+    undos: dict[str, int]
 
 
 def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) -> Report:
@@ -101,7 +110,36 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
         outages=sum(miss.remedy == "wait" for miss in records(evidence, r.Miss)),
         checks=_count("passed" if has_succeeded(result) else "did not pass" for result in checked),
         replacement_ms={name: round(1000 * seconds, 1) for name, seconds in trial.replacements_s.items()},
+        overlaps=_count(call.name for log in evidence.logs.values() for call in overlaps(log)),
+        jobs=_count(job.state for jobs in evidence.jobs.values() for job in jobs),
+        job_calls=_job_calls(evidence),
+        live_output={
+            "lines": sum(len(lines) for seen in evidence.seen for lines in seen.printed.values()),
+            "reconnections": sum(seen.reconnections for seen in evidence.seen),
+        },
+        undos=_undos(evidence),
     )
+
+
+def _job_calls(evidence: Evidence) -> dict[str, int]:
+    looks = Counter("stops" if one.arguments.get("stop") else one.call.name for one in looks_at_jobs(evidence))
+    return {
+        "starts": sum("job" in one.result.facts for one in calls_of(evidence, "run") if one.result),
+        "waits": looks["wait"],
+        "looks": looks["job"],
+        "stops": looks["stops"],
+        "lists": sum(not one.arguments for one in calls_of(evidence, "job") if one.dispatch),
+    }
+
+
+def _undos(evidence: Evidence) -> dict[str, int]:
+    undone = [review for review in evidence.reviews if review.undone is not None]
+    return {
+        "diffs": len(evidence.reviews),
+        "undos": len(undone),
+        "after an edit by hand": sum(bool(review.edited) for review in undone),
+        "with the client gone": sum(review.report is None for review in undone),
+    }
 
 
 def _fates(evidence: Evidence) -> dict[str, int]:

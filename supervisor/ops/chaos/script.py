@@ -3,7 +3,7 @@
 Conversation `c3` is prompted with `Task [c3.17]` in its 17th turn, and that turn's second reply begins `[c3.17.2]`.
 A summary keeps the last such mark. Every command and fact holds the serial number of the request that it answers,
 so an effect can be traced to one call even when a retry asks for the same thing again. A conversation that nobody
-attends is named like `u3`, and a child's like `c3-40-0`.
+attends is named like `u3`, one that changes files in a folder of its own like `f3`, and a child's like `c3-40-0`.
 """
 
 import json
@@ -11,15 +11,27 @@ import re
 from random import Random
 from typing import Any, NamedTuple
 
+from .evidence import Results
+
 EFFECTS = "effects"  # the file in the workspace to which each command adds its token
 CHECKS = "checks"  # likewise for each run of a check
 MAX_FACTS = 1500  # short of what memory holds
 REWORDED = 0.3  # the share of attempts that word their reply in a way of their own
 WAITS_S = (0.1, 0.4, 1.5, 2.0)  # the longer ones outlast the second after which a parked session leaves memory
+LINES = 5  # that a command prints, with a pause after each
+PAUSES_S = (0, 0.02, 0.12, 0.2)  # with the longer ones, a command lasts long enough to be shown as it runs
+JOB_PAUSES_S = (0, 0.2, 0.4, 0.7)
+PAGES = {f"page{number}": f"This is page {number}." for number in range(4)}  # files to read, in every workspace
+SIDE_BY_SIDE = 0.15  # the share of replies with calls in which those overlap
 
-_MARK = re.compile(r"\[([cu][\d-]+)\.(\d+)(?:\.(\d+))?\]")
+_MARK = re.compile(r"\[([cuf][\d-]+)\.(\d+)(?:\.(\d+))?\]")
 _TOKEN = re.compile(r"\be\d+x\d\b")
+_REPLY_MARK = re.compile(r"\[[cuf][\d-]+\.\d+\.\d+\]")
+_STARTED = re.compile(r"Started job (\d+)")
+_UNDONE = re.compile(r"the user undid .* as before it: (.*)\.\]")
 _WORDS = "amber birch cedar delta ember fjord grove héron inlet jetty kelp larch marsh north otter 港 ✓"
+
+Call = tuple[str, dict[str, Any]]  # name and arguments
 
 
 class Answer(NamedTuple):
@@ -46,8 +58,18 @@ def token_of(arguments: str) -> str:
     return found[0] if (found := _TOKEN.search(arguments)) else ""
 
 
-def command(token: str, seconds: float) -> str:
-    return f"echo {token} >> {EFFECTS}; sleep {seconds}; echo {output(token)}"
+def command(token: str, pause_s: float) -> str:
+    talk = f"for n in {' '.join(map(str, range(LINES)))}; do echo {token}:$n; sleep {pause_s}; done"
+    return f"echo {token} >> {EFFECTS}; {talk}; echo {output(token)}"
+
+
+def printed(token: str) -> list[str]:
+    return [*(f"{token}:{line}" for line in range(LINES)), output(token)]
+
+
+def exit_code(token: str) -> int:
+    """Of a job."""
+    return sum(token.encode()) % 5
 
 
 def output(token: str) -> str:
@@ -66,7 +88,7 @@ def check(prompt: str) -> str:
 
 def may_wait(answer: Answer) -> bool:
     """Whether an outage must park this request. The first of a turn whose client is watching rightly fails."""
-    is_watched = answer.conversation.startswith("c") and "-" not in answer.conversation
+    is_watched = not answer.conversation.startswith("u") and "-" not in answer.conversation
     return answer.place is not None and (answer.place[1] > 1 or not is_watched)
 
 
@@ -76,6 +98,25 @@ def fact(token: str) -> str:
 
 def is_nudge(message: dict[str, Any]) -> bool:
     return "last reply was empty" in str(message.get("content"))
+
+
+def last_results(messages: list[dict[str, Any]]) -> Results | None:
+    """Of the last reply in a request that made calls."""
+    results: list[dict[str, Any]] = []
+    for message in reversed(messages):
+        if message["role"] == "tool":
+            results.insert(0, message)
+        elif calls := {call["id"]: call["function"]["arguments"] for call in message.get("tool_calls") or ()}:
+            return Results(
+                message["content"], [(calls.get(one["tool_call_id"], ""), one["content"]) for one in results]
+            )
+    return None
+
+
+def undo_notes(messages: list[dict[str, Any]]) -> list[str]:
+    """The files named by each note of an undo that follows the last reply."""
+    story = "\n".join(str(message.get("content")) for message in messages)
+    return _UNDONE.findall(_REPLY_MARK.split(story)[-1])
 
 
 class Script:
@@ -88,7 +129,7 @@ class Script:
         if not request.get("tools"):
             return _summary(messages[-1][1])
         asked = [text for role, text in messages if role == "user"]
-        conversation, turn = re.findall(r"Task \[([cu][\d-]+)\.(\d+)\]", "\n".join(asked))[-1]
+        conversation, turn = re.findall(r"Task \[([cuf][\d-]+)\.(\d+)\]", "\n".join(asked))[-1]
         marks = (mark for _, text in messages for mark in _MARK.findall(text))
         round = 1 + max(int(mark[2] or 0) for mark in marks if mark[:2] == (conversation, turn))
         rounds = Random(f"{self._seed} {conversation} {turn}").choice((1, 2, 2, 3, 4))
@@ -97,23 +138,72 @@ class Script:
         words = plan.choices(_WORDS.split(), k=plan.randint(10, 60))
         if attempt.random() < REWORDED:
             words[attempt.randrange(len(words)) :] = attempt.choices(_WORDS.split(), k=attempt.randint(1, 20))
-        count = plan.choice((1, 1, 2)) if round < rounds else 0
-        calls = [self._call(plan, conversation, serial, index) for index in range(count)]
+        calls = self._calls(plan, conversation, serial, messages) if round < rounds else []
         steers = tuple(words for words in [steer(prompt(conversation, int(turn)))] if words in "\n".join(asked))
         text = f"[{conversation}.{turn}.{round}] {' '.join(words)}."
-        return Answer(conversation, (int(turn), round), text, calls, steers)
+        encoded = [(name, json.dumps(arguments)) for name, arguments in calls]
+        return Answer(conversation, (int(turn), round), text, encoded, steers)
 
-    def _call(self, plan: Random, conversation: str, serial: int, index: int) -> tuple[str, str]:
+    def _calls(self, plan: Random, conversation: str, serial: int, messages: list[tuple[str, str]]) -> list[Call]:
+        if plan.random() < SIDE_BY_SIDE:
+            return _side_by_side(plan, conversation, serial)
+        calls = [self._call(plan, conversation, serial, index) for index in range(plan.choice((1, 1, 2)))]
+        results = [text for role, text in messages if role == "tool"]
+        if jobs := _STARTED.findall("\n".join(results[-3:])):
+            calls.append(_about_job(plan, int(jobs[-1])))
+        if conversation.startswith("f"):
+            calls.append(_change(plan, f"e{serial}x{len(calls)}"))
+        return calls
+
+    def _call(self, plan: Random, conversation: str, serial: int, index: int) -> Call:
         token = f"e{serial}x{index}"
         draw = plan.random()
-        if draw < (0.3 if conversation.startswith("u") else 0.1) and "-" not in conversation:
-            return "delegate", json.dumps({"task": prompt(f"{conversation}-{serial}-{index}", 1)})
-        if 0.65 < draw <= 0.8:
-            return "wait", json.dumps({"seconds": plan.choice(WAITS_S)})
-        if draw > 0.8 and self._facts < MAX_FACTS:
+        if draw < (0.2 if conversation.startswith("u") else 0.05) and "-" not in conversation:
+            return _delegate(conversation, serial, index)
+        if 0.5 < draw <= 0.7:
+            job = f"{command(token, plan.choice(JOB_PAUSES_S))}; exit {exit_code(token)}"
+            return "run", {"command": job, "background": True}
+        if 0.7 < draw <= 0.83:
+            return "wait", {"seconds": plan.choice(WAITS_S)}
+        if draw > 0.83 and self._facts < MAX_FACTS:
             self._facts += 1
-            return "remember", json.dumps({"text": fact(token)})
-        return "run", json.dumps({"command": command(token, plan.choice((0, 0.05, 0.1, 0.3)))})
+            return "remember", {"text": fact(token)}
+        return "run", {"command": command(token, plan.choice(PAUSES_S))}
+
+
+def _delegate(conversation: str, serial: int, index: int) -> Call:
+    return "delegate", {"task": prompt(f"{conversation}-{serial}-{index}", 1)}
+
+
+def _side_by_side(plan: Random, conversation: str, serial: int) -> list[Call]:
+    """A read's limit only makes its call unlike any other."""
+    calls: list[Call] = [("read_file", {"path": page, "limit": 1 + serial}) for page in PAGES]
+    plan.shuffle(calls)
+    if "-" not in conversation:
+        for index in plan.sample(range(len(calls)), plan.choice((0, 2, 2, 3))):
+            calls[index] = _delegate(conversation, serial, index)
+    return calls
+
+
+def _about_job(plan: Random, number: int) -> Call:
+    calls: list[Call] = [
+        ("wait", {"job": number}),
+        ("wait", {"job": number, "seconds": plan.choice(WAITS_S)}),
+        ("job", {"number": number}),
+        ("job", {"number": number, "stop": True}),
+        ("job", {}),
+    ]
+    return plan.choices(calls, (3, 2, 2, 2, 1))[0]
+
+
+def _change(plan: Random, token: str) -> Call:
+    """One change takes many files, so that a kill can land in the midst of its undo."""
+    path = f"notes/{plan.randrange(4)}"
+    if plan.random() < 0.25:
+        return "write_file", {"path": path, "content": f"{token}\n"}
+    many = f"mkdir -p many/deep; for n in $(seq 20); do echo {token}-$n > many/deep/$n; done"
+    change = plan.choice((f"mkdir -p notes; echo {token} >> {path}", many, f"rm -rf {path} many"))
+    return "run", {"command": f"{command(token, 0)}; {change}"}
 
 
 def _summary(story: str) -> Answer:

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from itertools import cycle
 
 from ....protocol.errors import PerdureError
+from ....protocol.messages.jobs import JobList, ListJobs
+from ....protocol.views.listing import owner_uid
+from ....protocol.wire.peer import Peer
 from . import targets
 from .clients import STUCK_S, Client, Direct, Run
 from .detached import Absent
@@ -18,9 +21,10 @@ from .folder import TrialFolder
 from .killer import Killer
 from .model import Model
 from .recovery import Stopwatch
+from .reviewer import Reviewer
 
 # The first can start a dead stack again, which a direct client cannot. A process for each turn makes `run` dear.
-KINDS: tuple[Kind, ...] = ("acp v1", "direct", "run", "acp v2", "acp buzz", "detached", "direct", "detached")
+KINDS: tuple[Kind, ...] = ("acp v1", "direct", "run", "acp v2", "acp buzz", "detached", "undo", "detached")
 PAUSE_S = 0.02  # between two turns of a session, for each session that there is
 PROGRESS_S = 0.25
 MAX_TIMED = 7
@@ -104,9 +108,22 @@ class Trial:
                 self.evidence.put_away |= self._folder.put_away()
                 progress(self)
             killing.cancel()
+        await self._list_jobs([client.session for client in clients if client.turns])
+
+    async def _list_jobs(self, sessions: list[str]) -> None:
+        home = self._folder.home
+        vm = Peer.at(home, "vm")
+        try:
+            async with asyncio.timeout(STUCK_S):
+                for session in sessions:
+                    self.evidence.jobs[session] = (await vm.call(ListJobs(owner_uid(home, session)), JobList)).jobs
+        except (PerdureError, TimeoutError) as error:
+            self.evidence.troubles.append(f"job: the jobs could not be listed: {error!r}")
+        finally:
+            vm.link.close()
 
     def _client(self, kind: Kind, number: int) -> Client:
-        makers: dict[Kind, type[Client]] = {"direct": Direct, "run": Run, "detached": Absent}
+        makers: dict[Kind, type[Client]] = {"direct": Direct, "run": Run, "detached": Absent, "undo": Reviewer}
         make = makers.get(kind, Editor)
         return make(kind, number, self._folder, self.evidence, self._plan.seed)
 
