@@ -39,8 +39,8 @@ ONLY = {"protocol.store.writer": "workers.loop", "supervisor.ops": "supervisor.o
 
 # These have no disk, clock, socket or chance. They may import only each other, and libraries that have none either.
 PURE = """protocol.session workers.loop.decide protocol.errors protocol.text protocol.settings.__init__
-    protocol.settings.redact protocol.settings.environment protocol.messages protocol.wire.frames workers.loop.model.interface
-    workers.loop.model.context protocol.views.wording"""
+    protocol.settings.redact protocol.settings.environment protocol.messages protocol.wire.frames
+    workers.loop.model.interface workers.loop.model.context protocol.views.wording"""
 PURE_LIBRARIES = """bisect codecs collections.abc copyreg dataclasses datetime functools hashlib itertools json math
     msgpack msgspec re types typing urllib.parse webencodings zlib"""
 IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "today", "utcnow"}
