@@ -15,6 +15,8 @@ from perdure.supervisor.ops.chaos.audit import audit
 from perdure.supervisor.ops.chaos.evidence import Evidence, GivenUp, Seen, Served
 from perdure.supervisor.ops.chaos.recovery import under_fire
 
+from .spoiling import change, swap
+
 PROMPT = script.prompt("c1", 1)
 STEER = script.steer(PROMPT)
 FACT = Fact("f1", script.fact("e1x1"), "conversation", 0.0)
@@ -45,25 +47,18 @@ def evidence():
     log += [replace(record, seq=seq, time=float(seq), turn=1) for seq, record in enumerate(turn, 2)]
     events = ["begun", "a pending", "b pending", "a in_progress", "a over", "b in_progress", "b over", "ended"]
     shown, told = ["One tw", "One three.", "Done."], [(100, 11), (300, 23)]
+    lines = {"e1x0": script.printed("e1x0")[:2]}
     return Evidence(
         served=[
             Served("c1", (1, 1), "same", 3.0, (100, 10)),
             Served("c1", (1, 1), "same", 6.0, (100, 11), finished=True),
             Served("c1", (1, 2), "next", 13.0, (200, 12), (STEER,), finished=True),
         ],
-        seen=[Seen("acp buzz", "s", 1, PROMPT, shown, events, told, steers=[STEER], ending="end_turn")],
+        seen=[Seen("acp buzz", "s", 1, PROMPT, shown, events, told, steers=[STEER], ending="end_turn", printed=lines)],
         logs={"s": log},
         effects=Counter(e1x0=1),
         facts=Ledger((FACT,), (Receipt("k", "f1", "stored"),)),
     )
-
-
-def change(evidence, seq, **fields):
-    evidence.logs["s"][seq - 1] = replace(evidence.logs["s"][seq - 1], **fields)
-
-
-def swap(evidence, seq, record):
-    evidence.logs["s"][seq - 1] = replace(record, seq=seq, time=float(seq), turn=1)
 
 
 def said(text, time=5.0, worker="supervisor"):
@@ -101,6 +96,9 @@ FLAWS = {
     "a repeated event": ("P6", lambda e: e.seen[0].events.insert(4, "a over")),
     "a lost event": ("P6", lambda e: e.seen[0].events.remove("a over")),
     "a question put twice": ("P6", lambda e: e.seen[0].verdicts.extend([(8, "allow")] * 2)),
+    "a line of output shown twice": ("P6", lambda e: e.seen[0].printed["e1x0"].append("e1x0:1")),
+    "output out of order": ("P6", lambda e: e.seen[0].printed["e1x0"].reverse()),
+    "a line of output that was skipped": ("P6", lambda e: e.seen[0].printed["e1x0"].pop(0)),
     "a wrong ending": ("P6", lambda e: setattr(e.seen[0], "ending", "cancelled")),
     "a request given up for no reason": ("P6", lambda e: e.given_up.append(GivenUp(GAVE_UP, 2.0, 9.0))),
     "a retry with other bytes": ("P7", lambda e: setattr(e.served[1], "digest", "other")),

@@ -3,7 +3,6 @@
 from collections import Counter
 
 import pytest
-from msgspec.structs import replace
 
 from perdure.protocol.errors import Problem
 from perdure.protocol.session import records as r
@@ -11,11 +10,11 @@ from perdure.supervisor.ops.chaos import script
 from perdure.supervisor.ops.chaos.audit import audit
 from perdure.supervisor.ops.chaos.evidence import Decided, Detached, Evidence
 
+from .spoiling import DONE, NOTHING, change, is_found, log_of, swap
+
 PROMPTS = [script.prompt("u1", number) for number in (1, 2, 3, 4)]
 CHECK = r.Call("check", "run", script.check(PROMPTS[0]))
 BUSY = Problem("model_unavailable", "Busy.")
-DONE = r.End(outcome="done", stop_reason="end_turn")
-NOTHING = r.Notice(text="")
 
 
 def user(number, **fields):
@@ -54,10 +53,6 @@ def evidence():
         24: r.Result(reply=22, index=0, status="ok", text="", facts={"exit_code": 0}),
         25: DONE,
     }
-    turns = [first, {26: user(2, queued=3), 27: DONE}, {28: user(4, queued=5), 29: DONE}]
-    log = [r.Start(seq=1, format=2, uid="u", workspace="/w", system="", tools=[])]
-    for turn, records in enumerate(turns, 1):
-        log += [replace(record, seq=seq, time=float(seq), turn=turn) for seq, record in records.items()]
     return Evidence(
         detached=[
             Detached("s", "k1", PROMPTS[0], CHECK.arguments, acknowledged=True),
@@ -66,18 +61,9 @@ def evidence():
             Detached("s", "k4", PROMPTS[3], acknowledged=True, queued=5),
         ],
         decided={CHECK: Decided("allow", "its session")},
-        logs={"s": log},
+        logs={"s": log_of(first, {26: user(2, queued=3), 27: DONE}, {28: user(4, queued=5), 29: DONE})},
         check_runs=Counter({script.check_token(PROMPTS[0]): 2}),
     )
-
-
-def change(evidence, seq, **fields):
-    evidence.logs["s"][seq - 1] = replace(evidence.logs["s"][seq - 1], **fields)
-
-
-def swap(evidence, seq, record):
-    turn = evidence.logs["s"][seq - 1].turn
-    evidence.logs["s"][seq - 1] = replace(record, seq=seq, time=float(seq), turn=turn)
 
 
 def cut_off(evidence, seq):
@@ -132,7 +118,7 @@ def test_unattended_turns_that_kept_every_promise_pass(evidence):
 def test_each_flaw_is_a_breach_of_its_own_promise(evidence, flaw):
     promise, words, spoil = FLAWS[flaw]
     spoil(evidence)
-    assert any(breach.startswith(f"{promise}:") and words in breach for breach in audit(evidence))
+    assert is_found(evidence, promise, words)
 
 
 def test_a_wait_may_end_early_once_it_is_woken(evidence):
@@ -154,8 +140,10 @@ def test_a_steer_may_cut_short_the_wait_tool_and_not_an_outage(evidence):
     assert len(audit(evidence)) == 1
 
 
-def test_a_wake_of_a_parent_may_end_the_wait_of_its_child(evidence):
-    parent = [evidence.logs["s"][0], r.Park(seq=2, awaits="child", since=1.0, child="s"), r.Wake(seq=3)]
+@pytest.mark.parametrize(("child", "others"), [("s", []), ("sibling", ["s"])])
+def test_a_wake_of_a_parent_may_end_the_wait_of_any_of_its_children(evidence, child, others):
+    park = r.Park(seq=2, awaits="child", since=1.0, child=child, others=others)
+    parent = [evidence.logs["s"][0], park, r.Wake(seq=3)]
     evidence.logs["parent"] = parent
     change(evidence, 15, time=14.5)
     assert audit(evidence)

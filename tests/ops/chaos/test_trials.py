@@ -46,13 +46,13 @@ def report_of(trial, code):
 
 
 def test_a_short_trial_with_every_kind_of_client_finds_no_breach_and_leaves_nothing(chaos):
-    report = report_of(chaos("--kills", 15, "--seed", 1, "--sessions", 6, "--backend", "host", "--hang", 3), 0)
+    report = report_of(chaos("--kills", 15, "--seed", 1, "--sessions", 7, "--backend", "host", "--hang", 3), 0)
     assert report["breaches"] == []
     assert sum(sum(roles.values()) for roles in report["signals"].values()) == 15
-    assert set(report["clients"]) == {"acp v1", "acp v2", "acp buzz", "run", "direct", "detached"}
+    assert set(report["clients"]) == {"acp v1", "acp v2", "acp buzz", "run", "direct", "detached", "undo"}
     assert report["events"]["resumes"] and report["requests"]["unreported"] and report["recovery"]["kills"]
     assert set(report["replacement_ms"]) == {"SIGKILL", "SIGSTOP"}
-    assert report["detached"]["begun at once"] and report["parks"]
+    assert report["detached"]["begun at once"] and report["parks"] and report["undos"]["diffs"]
     assert list(chaos.disk.iterdir()) == []
 
 
@@ -95,10 +95,13 @@ def test_the_promises_hold_through_hundreds_of_kills(chaos, backend):
     report = report_of(chaos("--kills", 600, "--sessions", 16, "--backend", backend), 0)
     assert report["breaches"] == []
     assert {"loop", "memory", "vm", "transport", "guest"} <= set(report["signals"]["SIGKILL"])
-    assert all(report["events"].values()) and set(report["calls"]) == {"run", "remember", "delegate", "wait"}
+    assert all(report["events"].values())
+    assert set(report["calls"]) == {"run", "remember", "delegate", "wait", "job", "read_file", "write_file"}
     assert report["turns"]["cancelled"] and report["outcomes"]["denied"]
     assert all(report["detached"].values()) and set(report["checks"]) == {"passed", "did not pass"}
     assert set(report["answers"]) == {"at its session", "at the parent", "at the child"}
-    assert set(report["parks"]) == {"time", "permission", "model", "child"}
+    assert set(report["parks"]) == {"time", "permission", "model", "child", "job"}
     assert {"result", "answer", "wake", "early wake", "steer"} <= set(report["park_endings"])
     assert report["parks_put_away"] and report["outages"]
+    assert set(report["overlaps"]) == {"read_file", "delegate"} and {"ended", "stopped"} <= set(report["jobs"])
+    assert all(count for name in ("job_calls", "live_output", "undos") for count in report[name].values())
