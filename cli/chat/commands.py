@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from ...protocol.errors import PerdureError
@@ -171,8 +172,9 @@ async def _diff(host: Host, turn: str) -> None:
     host.note(describe_changes(changes))
 
 
-async def _undo(host: Host, turn: str) -> None:
-    report = await host.request(UndoTurn(host.chat.session, new_key(), _number(turn) if turn else None), UndoReport)
+async def _undo(host: Host, turn: str, *, redo: bool = False) -> None:
+    request = UndoTurn(host.chat.session, new_key(), _number(turn) if turn else None, redo)
+    report = await host.request(request, UndoReport)
     if not host.is_following:
         host.note(describe_undone(report.undone))
 
@@ -276,6 +278,7 @@ COMMANDS = {
     "/rewind": Row(_rewind, "TURN", "Forget the turns after this one. Files stay as they are."),
     "/diff": Row(_diff, "[TURN]", "Show what the session, or one turn, changed in the workspace."),
     "/undo": Row(_undo, "[TURN]", "Take back the last turn's changes to the workspace, or that turn's."),
+    "/redo": Row(partial(_undo, redo=True), "[TURN]", "Bring back what the last /undo took away."),
     "/jobs": Row(_jobs, "[NUMBER]", "List the background jobs, or show the end of one's output."),
     "/stop": Row(_stop, "NUMBER", "Kill a background job."),
     "/move": Row(_move, "[FOLDER]", "Work in that folder from now on, or in the chat's own."),

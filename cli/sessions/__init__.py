@@ -4,9 +4,11 @@ import click
 
 from .change import compact, delete, fork, prune, rewind
 from .read import export, list_, report, show, verify
-from .workspace import diff, move, undo
+from .workspace import diff, move, redo, undo
 
 
-@click.group(commands=[list_, show, report, verify, export, diff, undo, compact, fork, rewind, move, delete, prune])
+@click.group(
+    commands=[list_, show, report, verify, export, diff, undo, redo, compact, fork, rewind, move, delete, prune]
+)
 def sessions() -> None:
     """List, read, check and change stored sessions."""

@@ -6,6 +6,7 @@ import click
 from msgspec.structs import asdict
 
 from ...protocol.paths import Home, current_folder
+from ...protocol.session.records import Undone
 from ...protocol.text import one_line, printable
 from ...protocol.views.wording import describe_changes, describe_undone
 from ..common import client_of, emit_json, pass_home, say
@@ -44,12 +45,17 @@ def undo(home: Home, session: str, turn: int | None, as_json: bool) -> None:
 
     A file that has been changed since stays as it is, and is named. The conversation stays, and the model is told.
     """
-    undone = client_of(home).session(session, create=False).undo(turn)
-    if as_json:
-        lists = {name: getattr(undone, name) for name in ("restored", "kept", "uncovered")}
-        emit_json({"session": session, "turn": undone.undoes, **lists})
-    else:
-        click.echo(printable(describe_undone(undone)))
+    _tell(session, client_of(home).session(session, create=False).undo(turn), as_json)
+
+
+@click.command()
+@session_argument
+@click.option("--turn", type=click.IntRange(1, 2**53), metavar="N", help="This turn, in place of the last undone.")
+@json_option
+@pass_home
+def redo(home: Home, session: str, turn: int | None, as_json: bool) -> None:
+    """Bring back what the last undo took away."""
+    _tell(session, client_of(home).session(session, create=False).redo(turn), as_json)
 
 
 @click.command()
@@ -64,3 +70,11 @@ def move(home: Home, session: str, folder: str | None, as_json: bool) -> None:
         emit_json({"session": session, "workspace": info.workspace})
     else:
         say(f"Session {session} now works in {one_line(info.workspace)}.")
+
+
+def _tell(session: str, undone: Undone, as_json: bool) -> None:
+    if as_json:
+        lists = {name: getattr(undone, name) for name in ("restored", "kept", "uncovered")}
+        emit_json({"session": session, "turn": undone.undoes, **lists})
+    else:
+        click.echo(printable(describe_undone(undone)))

@@ -309,6 +309,11 @@ class AsyncSession:
         _check_types(int | None, turn=turn)
         return (await self._perdure.request(UndoTurn(self.id, key or new_key(), turn), UndoReport)).undone
 
+    async def redo(self, turn: int | None = None, *, key: str | None = None) -> Undone:
+        """Take back the last undo, or that of this turn, on the same terms."""
+        _check_types(int | None, turn=turn)
+        return (await self._perdure.request(UndoTurn(self.id, key or new_key(), turn, redo=True), UndoReport)).undone
+
     async def jobs(self) -> list[Job]:
         """Its background jobs and those of its children, oldest first."""
         return (await self._perdure.request(ListJobs(await self._owner_uid()), JobList, "vm")).jobs

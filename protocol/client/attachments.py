@@ -1,5 +1,6 @@
 """A file that a person names, read into what a message carries: an image, or text under its name."""
 
+import hashlib
 import os
 import select
 import stat
@@ -46,7 +47,7 @@ def read_file(path: str | os.PathLike[str], folder: str = "") -> Attached:
             poll.register(file, select.POLLIN)
             poll.poll(WRITER_MS)
             os.set_blocking(file.fileno(), True)
-            return read_stream(name, file)
+            return read_stream(name, file, os.path.realpath(place) if os.path.isfile(place) else "")
     except IsADirectoryError:
         raise _refusal(name, "it is a folder", "Attach the files in it, or ask the model to look there.") from None
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -57,7 +58,7 @@ def read_file(path: str | os.PathLike[str], folder: str = "") -> Attached:
         raise _refusal(name, str(error.strerror).lower(), "Name a file that you can read.") from error
 
 
-def read_stream(name: str, file: BinaryIO) -> Attached:
+def read_stream(name: str, file: BinaryIO, path: str = "") -> Attached:
     data = file.read(MAX_FILE_BYTES + 1)
     if not data and not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         raise _refusal(name, "nothing was written to it", "Check the command that was to write it.")
@@ -71,7 +72,8 @@ def read_stream(name: str, file: BinaryIO) -> Attached:
     if "\0" in (text := decode_saved(data)):
         hint = "Save text as UTF-8, and an image as PNG, JPEG, GIF or WebP."
         raise _refusal(name, "it is binary, and no image that a model takes", hint)
-    return Attachment(well_formed(name), text)
+    stamps = {well_formed(path): hashlib.sha256(data).hexdigest()[:16]} if path else {}  # as `read_file` would
+    return Attachment(well_formed(name), text, stamps)
 
 
 def locate(name: str, folder: str) -> str:

@@ -166,6 +166,7 @@ class Session:
     rewind = _blocking(AsyncSession.rewind)
     diff = _blocking(AsyncSession.diff)
     undo = _blocking(AsyncSession.undo)
+    redo = _blocking(AsyncSession.redo)
     jobs = _blocking(AsyncSession.jobs)
     job = _blocking(AsyncSession.job)
     move = _blocking(AsyncSession.move)

@@ -25,7 +25,7 @@ class Invocation(Struct, frozen=True):
     environment: dict[str, str] = {}  # of the terminal that asked, less any credential; empty if none did
     room: int = 0  # characters that its result may have; 0 for no limit but the tool's own
     stamps: dict[str, str] = {}  # of the files that the model has seen, for a tool that has a path
-    secret_lengths: list[int] = []  # only where its arguments hold the placeholder of a secret
+    secret_marks: list[tuple[int, int]] = []  # only where its arguments hold the placeholder of a secret
 
 
 class Output(Message, frozen=True):

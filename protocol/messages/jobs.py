@@ -27,6 +27,7 @@ class LookAtJob(Message, frozen=True):
     stop: bool = False
     line: int = 0  # the first that is wanted
     room: int = 0  # characters; 0 for all that is kept
+    save: bool = False  # whether to fill in `saved`
 
 
 class JobReport(Message, frozen=True):

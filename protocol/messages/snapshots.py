@@ -22,6 +22,7 @@ class UndoTurn(Message, frozen=True):
     session: str
     key: str
     turn: int | None = None
+    redo: bool = False  # bring them back instead: those of this turn, or of the last that was undone
 
 
 class ChangedFile(Struct, frozen=True):
@@ -48,6 +49,7 @@ class TakeSnapshot(Message, frozen=True):
 
 class Taken(Message, frozen=True):
     id: str  # the same for the same files
+    file_time_ns: int = 0  # just before it, by the clock that dates files
 
 
 class CompareSnapshots(Message, frozen=True):

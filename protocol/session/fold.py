@@ -188,7 +188,7 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
         case r.Pardon():
             turn.strikes = 0
         case r.Snapshot():
-            turn.snapshot = None if record.closes else record
+            turn.snapshot = None if record.closes and record.id else record
         case r.Briefing() | r.Undo() | r.Undone():
             pass
         case r.User() | r.Queued() | r.Withdrawn() | r.Start() | r.Change() | r.Rewind() | r.Checkpoint():
@@ -261,7 +261,8 @@ def _advance_call(
                 turn.strikes = 0
             if record.status == "unknown" and call.dispatch and call.dispatch.backend:  # which says that it is gone
                 state.epoch = ""
-            turn.has_job = turn.has_job or "job" in record.facts
+            if job := record.facts.get("job"):
+                turn.jobs = [one for one in turn.jobs if one != job] + [job] * bool(record.facts.get("running"))
             if call.has_waited or (turn.parked and turn.parked.awaits == "time"):  # polling with waits is no loop
                 turn.doings = []
                 turn.echoes = []

@@ -19,6 +19,7 @@ MAX_SHOWN_IMAGES = 20
 MAX_STAMPS = 500
 NEWS = "[A note from Perdure, not from the user. Since your last turn:]"
 UNDONE = "[A note from Perdure: the user undid the changes of an earlier turn. These files are as before it: {files}.]"
+REDONE = "[A note from Perdure: the user brought back changes that they had undone, to these files: {files}.]"
 WITHDRAWN = "[A request was refused and is left out here. Calls were made for it, and may have changed the workspace.]"
 
 
@@ -55,6 +56,8 @@ class History(Struct, omit_defaults=True):
     def add(self, message: User | Steer | Reply) -> None:
         tokens = self._count(message)
         self.exchanges.append(Exchange(message, tokens))
+        for file in [] if isinstance(message, Reply) else message.files:
+            self._stamp(file.stamps)
         if not isinstance(message, Reply) and message.images:
             self._show_images(message.seq)
 
@@ -77,16 +80,12 @@ class History(Struct, omit_defaults=True):
 
     def tell_of(self, undone: Undone, last_turn: int) -> None:
         if undone.restored:
-            words = UNDONE.format(files=", ".join(undone.restored))
+            words = (REDONE if undone.redo else UNDONE).format(files=", ".join(undone.restored))
             self.add_nudge(Steer(seq=undone.seq, time=undone.time, turn=last_turn, content=words))
 
     def add_result(self, result: Result) -> None:
         tokens = self._count(result)
-        for path, stamp in result.stamps.items():
-            self.stamps.pop(path, None)
-            self.stamps[path] = stamp
-            if len(self.stamps) > MAX_STAMPS:
-                del self.stamps[next(iter(self.stamps))]
+        self._stamp(result.stamps)
         if "job" in result.facts:
             self.job_lines[str(result.facts["job"])] = result.facts.get("lines", 0)
         if result.plan is not None:
@@ -135,6 +134,13 @@ class History(Struct, omit_defaults=True):
         self.exchanges = exchanges
         self.tokens = estimate_tokens(self.summary) + sum(exchange.tokens for exchange in exchanges)
         self._restate()  # since a note may have gone
+
+    def _stamp(self, stamps: dict[str, str]) -> None:
+        for path, stamp in stamps.items():
+            self.stamps.pop(path, None)
+            self.stamps[path] = stamp
+            if len(self.stamps) > MAX_STAMPS:
+                del self.stamps[next(iter(self.stamps))]
 
     def _restate(self) -> None:
         self.surroundings = "\n\n".join(self.topics.values())

@@ -51,6 +51,7 @@ class Attachment(Value, frozen=True):
 
     name: str
     text: str
+    stamps: dict[str, str] = {}  # as in a result, if it is a file of this host
 
 
 class Diff(Value, frozen=True):
@@ -99,6 +100,7 @@ class Span(Value, frozen=True):
 
     before: str
     after: str
+    began_ns: int = 0  # by the clock that dates files
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
@@ -299,17 +301,18 @@ class Result(CallRecord, frozen=True, kw_only=True):
     images: list[Image] = []
     blob: str = ""  # more of the output than `text` holds
     diff: Diff | None = None
-    facts: dict[str, Any] = {}  # exit_code, seconds, path, bytes, width, height, session, job, lines
+    facts: dict[str, Any] = {}  # exit_code, seconds, path, bytes, width, height, session, job, running, lines
     plan: list[Task] | None = None  # the whole plan, if this call changed it
     spent: Totals | None = None  # by a child session
     stamps: dict[str, str] = {}  # of each file as the model now knows it, by its real path
 
 
 class Snapshot(Record, frozen=True, kw_only=True):
-    """The workspace before the turn changes it, or if it `closes` that span, afterwards."""
+    """The workspace before a round changes it, or if it `closes` that span, afterwards."""
 
     closes: bool = False
     id: str = ""
+    file_time_ns: int = 0  # when it was taken, by the clock that dates files
     problem: str = ""  # why there is none
 
 
@@ -319,6 +322,7 @@ class Undo(Record, frozen=True, kw_only=True):
     undoes: int  # the turn
     spans: list[Span]
     key: str = ""
+    redo: bool = False  # it takes back that turn's undo, so the spans run backwards
 
 
 class Undone(Record, frozen=True, kw_only=True):
@@ -329,6 +333,7 @@ class Undone(Record, frozen=True, kw_only=True):
     kept: list[str] = []  # each with the reason
     uncovered: list[str] = []  # likewise: what snapshots leave out
     snapshot: str = ""  # that was taken first
+    redo: bool = False
     problem: Problem | None = None
 
 

@@ -121,7 +121,7 @@ class Turn(Struct, omit_defaults=True):
     check_result: Result | None = None
     checks: int = 0  # since the model last made a call
     snapshot: Snapshot | None = None  # that opened the span which it is in
-    has_job: bool = False  # it started one or looked at one, which may change the workspace at any time
+    jobs: list[int] = []  # that were running when it last heard of them, and may change the workspace at any time
 
     @property
     def caller(self) -> Reply | None:

@@ -1,6 +1,7 @@
 """Keeping configured secrets out of what is logged or sent to a model."""
 
 import re
+import zlib
 from collections.abc import Collection, Iterable, Sequence
 from urllib.parse import unquote
 
@@ -11,13 +12,13 @@ _STAND_IN = re.compile(r"no.?key|not.?(needed|required|used)|dummy|placeholder|y
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SECRET_WORD = re.compile(
     r"(api|access|secret|private)?keys?|\w*(token|secret|password|passwd)s?|pass(phrase)?|pwd|pat|dsn"
-    r"|auth(orization)?|credentials?|cookie|sig(nature)?"
 )
+_SECRET_LAST_WORD = re.compile(r"auth(orization)?|credentials?|cookie|sig(nature)?")
 _ABOUT_A_SECRET = re.compile(
     r"\b(file|path|dir|url|uri|endpoint|host|domain|name|user(name)?|email|id|type|method|mode|scopes?|sock|header"
     r"|limit|prefix|(project|public|primary|sort|partition|cache|issue) key)$"
 )
-_PATH = re.compile(r"(?!.*[A-Za-z0-9]{16})(~|\.{0,2})/[\w.@ /-]*")
+_PATH = re.compile(r"(?!.*[A-Za-z0-9]{16})((~|\.{0,2})/[\w.@ /-]*|[\w./-]+\.(json|pem|key|p12|ya?ml))")
 
 
 def worth_masking(secrets: Iterable[str]) -> list[str]:
@@ -33,9 +34,8 @@ def worth_masking(secrets: Iterable[str]) -> list[str]:
 def is_secret(name: str, value: str) -> bool:
     """For a variable or a header. It goes by whole words: AUTHOR is no AUTH, and a KEY_FILE only says where one is."""
     words = [word.lower() for word in _WORD.findall(name)]
-    if not any(map(_SECRET_WORD.fullmatch, words)) or _ABOUT_A_SECRET.search(" ".join(words)):
-        return False
-    return not _PATH.fullmatch(value)
+    says_so = any(map(_SECRET_WORD.fullmatch, words)) or any(map(_SECRET_LAST_WORD.fullmatch, words[-1:]))
+    return says_so and not _ABOUT_A_SECRET.search(" ".join(words)) and not _PATH.fullmatch(value)
 
 
 def secrets_in(name: str, value: str) -> list[str]:
@@ -49,6 +49,11 @@ def mask(text: str, secrets: Iterable[str]) -> str:
     return text
 
 
+def marks_of(secrets: Iterable[str]) -> list[tuple[int, int]]:
+    """Enough for a machine to find each in a file that holds it, and far too little to make it out."""
+    return sorted((len(secret), zlib.crc32(secret.encode()) & 0xFFFF) for secret in secrets)
+
+
 def mask_cut(text: str, secrets: Collection[str]) -> str:
     """For text that goes on unseen: an end that may be the start of a secret is left out."""
     return mask(text[: _doubtful_from(text, secrets)], secrets)
@@ -59,15 +64,17 @@ class StreamMask:
 
     def __init__(self, secrets: Collection[str]) -> None:
         self._secrets = secrets
-        self._before = ""  # the last character that was let through
+        self._before = ""  # the last few characters that were let through, with which a secret may have begun
         self._held = ""
 
     def take(self, piece: str) -> str:
-        text = self._held + piece
-        doubtful = max(0, _doubtful_from(self._before + text, self._secrets) - len(self._before))
-        self._before = text[doubtful - 1] if doubtful else self._before
-        self._held = text[doubtful:]
-        return mask(text[:doubtful], self._secrets)
+        before = self._before
+        text = before + self._held + piece
+        end = max(len(before), _doubtful_from(text, self._secrets))
+        self._before = text[:end][-TELLING_CHARACTERS:]
+        self._held = text[end:]
+        masked = mask(text[:end], self._secrets)
+        return masked[len(before) if masked.startswith(before) else masked.index(PLACEHOLDER) :]
 
     def rest(self) -> str:
         """When the stream was cut off."""
@@ -123,6 +130,8 @@ def url_secrets(url: str) -> list[str]:
     """Its password, or its user if it has no password, and the secret values of its query."""
     user = re.search(r"://([^/]+)@", url)
     found = [user[1].split(":", 1)[-1]] if user else []
+    if user and ":" not in user[1] and not url.startswith(("http", "git+http")):  # a database's user is only a name
+        found = []
     found += [value for _, value in _NAMED.findall(url)]
     return list(dict.fromkeys([*found, *map(unquote, found)]))
 

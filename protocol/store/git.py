@@ -4,10 +4,12 @@ An agent can write its workspace, and a repository's config can name programs. S
 system's configuration, and is pointed at a repository's own directory only to read a ref or to list names.
 """
 
-import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+# Not the stack's own, which often has a project's virtualenv on it.
+SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin:/home/linuxbrew/.linuxbrew/bin"
 
 
 class GitFailed(Exception):
@@ -25,7 +27,7 @@ def git(
 ) -> bytes:
     """Its output. `holding` are locks that are to last as long as git does. Raises GitFailed or TimeoutError."""
     environment = {
-        "PATH": _trusted_path(work_tree),
+        "PATH": SYSTEM_PATH,
         "LC_ALL": "C",
         "GIT_DIR": str(git_dir),
         "GIT_CONFIG_NOSYSTEM": "1",
@@ -48,7 +50,11 @@ def git(
     except subprocess.TimeoutExpired:
         raise TimeoutError from None
     except OSError as error:
-        why = "git is not installed" if error.filename == "git" else f"{error.filename}: {error.strerror}"
+        why = (
+            "git is not installed in /usr/bin or /usr/local/bin"
+            if error.filename == "git"
+            else f"{error.filename}: {error.strerror}"
+        )
         raise GitFailed(why) from error
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().splitlines() or [f"it ended with {done.returncode}"]
@@ -62,9 +68,3 @@ def make_git_dir(folder: Path, config: str) -> None:
         (folder / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / "config").write_text(config)
     (folder / "HEAD").write_text("ref: refs/heads/none\n")
-
-
-def _trusted_path(work_tree: Path | None) -> str:
-    """The system's first: a stack often has a project's virtualenv on its PATH, and an agent can write that."""
-    others = [one for one in os.get_exec_path() if one.startswith("/") and not one.startswith(f"{work_tree}/")]
-    return os.pathsep.join([os.defpath, *others])

@@ -120,12 +120,16 @@ def describe_changes(changes: Changes) -> str:
 
 def describe_undone(undone: r.Undone) -> str:
     if undone.problem:
-        return f"Turn {undone.undoes} was not undone. {undone.problem}"
-    lists = {"Restored": undone.restored, "Left as they are": undone.kept, "Not covered": undone.uncovered}
+        return f"Turn {undone.undoes} was not {'redone' if undone.redo else 'undone'}. {undone.problem}"
+    lists = {"Put back": undone.restored, "Left as they are": undone.kept, "Not covered": undone.uncovered}
     lines = [f"{heading}: {', '.join(names)}" for heading, names in lists.items() if names]
     if not undone.restored:
-        return "\n".join([f"Nothing of turn {undone.undoes} could be taken back.", *lines])
-    return "\n".join([f"Undid {'part of ' * bool(undone.kept)}turn {undone.undoes}.", *lines])
+        return "\n".join(
+            [f"Nothing of turn {undone.undoes} could be {'brought' if undone.redo else 'taken'} back.", *lines]
+        )
+    return "\n".join(
+        [f"{'Redid' if undone.redo else 'Undid'} {'part of ' * bool(undone.kept)}turn {undone.undoes}.", *lines]
+    )
 
 
 def describe_job(job: Job) -> str:

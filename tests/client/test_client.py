@@ -192,7 +192,7 @@ def test_sessions_are_listed_searched_forked_rewound_and_deleted(connect, model)
     session = perdure.session("a", system="Be brief.", title="Animals")
     session.run("The zebra is striped.")
     session.run("two")
-    assert text_of(model.requests[0]["messages"][0]) == "Be brief."
+    assert text_of(model.requests[0]["messages"][0]).startswith("Be brief.\n\n")
     assert [(hit.session, hit.turn) for hit in perdure.search("zebra")][:1] == [("a", 1)]
     fork = session.fork("b", to_turn=1)
     assert fork.configure(approval="ask").approval == "ask" and fork.compact().turns == 1

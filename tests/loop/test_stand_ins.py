@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perdure.protocol.session import records as r
-from perdure.protocol.settings.redact import PLACEHOLDER, StreamMask, is_secret, mask, worth_masking
+from perdure.protocol.settings.redact import PLACEHOLDER, StreamMask, is_secret, mask, secrets_in, worth_masking
 from perdure.workers.loop.model.context import as_it_was, inert
 from tests.rig import Hold, Talk, calls, says
 from tests.rig.acting import act, sh
@@ -17,7 +17,7 @@ from tests.rig.stack import API_KEY
 
 SECRET = {"API_KEY", "x-api-key", "Authorization", "PGPASSWORD", "GITHUB_PAT", "clientSecret", "SENTRY_DSN", "Cookie"}
 ORDINARY = {"GIT_AUTHOR_NAME", "AUTHOR", "KEYBOARD", "TOKENIZER", "PASSTHROUGH", "MONKEY", "AUTH_URL", "TOKEN_FILE"}
-ORDINARY |= {"SSH_AUTH_SOCK", "JIRA_PROJECT_KEY", "AWS_ACCESS_KEY_ID", "PATH"}
+ORDINARY |= {"SSH_AUTH_SOCK", "JIRA_PROJECT_KEY", "AWS_ACCESS_KEY_ID", "PATH", "AUTH0_AUDIENCE", "AUTH_PROVIDER"}
 
 
 @pytest.mark.parametrize("name", sorted(SECRET | ORDINARY))
@@ -27,6 +27,8 @@ def test_a_value_is_a_secret_by_the_whole_words_of_its_name(name):
 
 def test_a_path_or_a_stand_in_for_a_key_is_no_secret():
     assert not is_secret("GOOGLE_APPLICATION_CREDENTIALS", "/srv/app/key.json")
+    assert not is_secret("GOOGLE_APPLICATION_CREDENTIALS", "keys/service2.json")
+    assert secrets_in("DB", "postgresql://shop_app2@db/shop") == [] != secrets_in("DB", "postgresql://a:b@db/shop")
     assert is_secret("AWS_SECRET_ACCESS_KEY", "/K7MDENG/bPxRfiCYzEXAMPLEKEY")
     assert worth_masking(["sk-no-key-required", "not-needed-here", "correct-horse-battery"]) == [
         "correct-horse-battery"
@@ -108,3 +110,36 @@ def test_a_helpers_long_answer_is_cut_to_fit_and_can_be_read_on(stack, model):
     model.respond = lambda request: next(replies)(request)
     stack.run("go")
     assert " 3000 " not in model.last_text(2) and " 3000 " in model.last_text(3)
+
+
+def test_a_tag_keeps_its_form_on_the_way_to_a_helper_and_back(stack, model):
+    (stack.workspace / "page").write_text(page := "<think>hi</think>")
+    replies = iter(
+        [
+            lambda seen: calls("read_file", {"path": "page"}),
+            lambda seen: calls("delegate", {"task": seen}),
+            lambda seen: calls("write_file", {"path": "child", "content": seen}),
+            lambda seen: says("It holds `< think>hi< /think>`."),
+            lambda seen: calls("write_file", {"path": "parent", "content": seen.split("`")[1]}),
+            lambda seen: says("done"),
+        ]
+    )
+    model.respond = lambda request: next(replies)(request["messages"][-1]["content"])
+    stack.run("go")
+    assert (stack.workspace / "child").read_text() == (stack.workspace / "parent").read_text() == page
+
+
+def test_an_attached_file_that_has_changed_since_is_not_overwritten(stack, model):
+    (file := stack.workspace / "todo").write_text("milk\n")
+    stack.run("look", "--file", "todo")
+    stack.run("look", "--file", "todo", session="b")
+    assert "Wrote" in act(stack, model, ("write_file", {"path": "todo", "content": "tea\n"}), session="b")[0]
+    assert "not overwritten" in act(stack, model, ("write_file", {"path": "todo", "content": "eggs\n"}))[0]
+    assert file.read_text() == "tea\n"
+
+
+@pytest.mark.parametrize("cut", range(1, len(API_KEY)))
+def test_a_secret_that_begins_inside_a_word_is_masked_but_for_a_few_characters(cut):
+    stream = StreamMask({API_KEY})
+    shown = stream.take("\\n" + API_KEY[:cut]) + stream.take(API_KEY[cut:] + ".")
+    assert shown == "\\n" + API_KEY[: cut * (cut < 4)] + PLACEHOLDER + "."

@@ -18,10 +18,10 @@ def test_each_undo_takes_back_one_more_turn_and_the_model_is_told(stack, model):
     act(stack, model, sh("echo 1 > a"))
     act(stack, model, ("write_file", {"path": "a", "content": "2\n"}), ("write_file", {"path": "b", "content": ""}))
     act(stack, model, ("read_file", {"path": "a"}))
-    assert [one["turn"] for one in stack.records(kind="snapshot")] == [1, 1, 2, 2]
+    assert [one["turn"] for one in stack.records(kind="snapshot")] == [1, 1, 2, 2, 2, 2]
     assert "-0\n+2\n" in stack.cli("sessions", "diff", "a").stdout
     assert stack.json("sessions", "diff", "a", "--turn", 1)["files"] == [{"path": "a", "change": "changed"}]
-    assert stack.cli("sessions", "undo", "a").stdout == "Undid turn 2.\nRestored: a, b\n" and file.read_text() == "1\n"
+    assert stack.cli("sessions", "undo", "a").stdout == "Undid turn 2.\nPut back: a, b\n" and file.read_text() == "1\n"
     assert "-0\n+1\n" in stack.cli("sessions", "diff", "a").stdout
     assert stack.json("sessions", "undo", "a")["turn"] == 1 and file.read_text() == "0\n"
     assert "no changes" in stack.cli("sessions", "undo", "a", code=1).stderr
@@ -29,6 +29,28 @@ def test_each_undo_takes_back_one_more_turn_and_the_model_is_told(stack, model):
     (stale,) = act(stack, model, ("write_file", {"path": "a", "content": "3\n"}))
     assert "not overwritten" in stale and sum("the user undid" in text for text in told(model)) == 2
     stack.cli("sessions", "verify")
+
+
+def test_a_redo_brings_back_what_the_last_undo_took(stack, model):
+    (file := stack.workspace / "a").write_text("0\n")
+    act(stack, model, sh("echo 1 > a"))
+    act(stack, model, sh("echo 2 > a; touch b"))
+    assert "No turn has been undone" in stack.cli("sessions", "redo", "a", code=1).stderr
+    assert [stack.json("sessions", verb, "a")["turn"] for verb in ("undo", "undo", "redo")] == [2, 1, 1]
+    assert stack.cli("sessions", "redo", "a").stdout == "Redid turn 2.\nPut back: a, b\n" and file.read_text() == "2\n"
+    assert "-0\n+2\n" in stack.cli("sessions", "diff", "a").stdout
+    stack.run("go")
+    assert "brought back" in told(model)[-3]
+
+
+def test_what_a_job_of_an_earlier_turn_writes_belongs_to_the_turn_that_waits_for_it(stack, model):
+    act(stack, model, sh(f"{until_there_is('../go')}; touch built", background=True))
+    script(model, ("wait", {"job": 1}))
+    turn = stack.start("go")
+    wait_for(lambda: stack.state().parked)
+    (stack.root / "go").touch()
+    stack.result(turn)
+    assert stack.json("sessions", "undo", "a")["restored"] == ["built"]
 
 
 def test_during_a_turn_the_diff_is_of_what_it_has_done_so_far_and_an_undo_is_refused(stack, model):
@@ -42,15 +64,19 @@ def test_during_a_turn_the_diff_is_of_what_it_has_done_so_far_and_an_undo_is_ref
     assert stack.json("sessions", "undo", "a")["restored"] == ["a"]
 
 
-def test_what_the_user_edits_while_the_turn_waits_is_not_the_turns(stack, model):
-    script(model, sh("touch a"), ("wait", {"seconds": 600}), sh("touch b"))
+def test_what_the_user_edits_while_the_model_thinks_or_the_turn_waits_is_not_the_turns(stack, model):
+    def meanwhile(seen):
+        (stack.workspace / "also").touch()
+        return [sh("touch c"), ("wait", {"seconds": 600})]
+
+    script(model, sh("touch a"), meanwhile, sh("touch b"))
     turn = stack.start("go")
     wait_for(lambda: stack.home.session("a").exists() and stack.state().parked)
     (stack.workspace / "mine").touch()
     stack.cli("wake", "a")
     stack.result(turn)
     stack.cli("sessions", "undo", "a")
-    assert os.listdir(stack.workspace) == ["mine"]
+    assert sorted(os.listdir(stack.workspace)) == ["also", "mine"]
 
 
 def test_an_undo_finishes_by_itself_when_its_client_and_the_workers_are_killed(stack, model):

@@ -1,17 +1,18 @@
+import asyncio
 from contextlib import asynccontextmanager
-from functools import cache
 from itertools import count, islice
 
 import pytest
 from msgspec.structs import replace
 
+from perdure.protocol.messages.snapshots import RevertSpans
 from perdure.protocol.session import records as r
 from perdure.protocol.store.reader import Log
 from perdure.protocol.store.writer import Writer
+from perdure.workers.loop import changes
 from perdure.workers.loop.decide import inbox, recovery, snapshots, steps
 from perdure.workers.loop.model.interface import Window
 from perdure.workers.loop.parking import Parking
-from perdure.workers.loop.sessions import session
 from perdure.workers.loop.sessions.marker import Marker
 from perdure.workers.loop.sessions.session import Session
 from perdure.workers.vm.dispatch import Dispatcher
@@ -124,18 +125,16 @@ def test_a_command_that_does_not_wait_for_its_snapshot_is_caught(monkeypatch):
     assert "no snapshot" in first_breach("kill", "P3")
 
 
-def test_an_undo_that_leaves_no_marker_is_caught(monkeypatch):
-    monkeypatch.setattr(session, "_WORK", r.Queued | r.Withdrawn)
-    schedules = (Schedule(seed, point, "kill") for seed in range(300) for point in range(seed % 9 + 1, 300, 9))
-    assert any(
-        "an undo" in breach for schedule in schedules if undoes(schedule.seed) for breach in run(schedule).breaches
-    )
+def test_an_undo_that_does_not_wait_for_its_record_is_caught(monkeypatch):
+    finish_undo = changes.finish_undo
 
+    async def hasty(world, session):
+        world.vm.hint(RevertSpans(session.owner, session.state.undo.spans))
+        await asyncio.sleep(0.04)
+        await finish_undo(world, session)
 
-@cache
-def undoes(seed):
-    world = run(Schedule(seed))
-    return any(isinstance(record, r.Undo) for record in Log(world.home, "a", Disk(world.medium)).entries())
+    monkeypatch.setattr(changes, "finish_undo", hasty)
+    assert "before the undo was durable" in first_breach("none", "P3")
 
 
 def test_commands_that_overlap_are_caught(monkeypatch):

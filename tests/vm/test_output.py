@@ -26,6 +26,8 @@ def printed(*pieces):
         ("a\r\nb\r\n", "a\nb\n"),
         ("10%\r50%\r100%\nnext\n", "100%\nnext\n"),
         ("done\r", "done"),
+        ("price\r name\n3\r apple\n", "price\\r\n name\n3\\r\n apple\n"),
+        ("".join(f"got {n} rows\r" for n in range(999)) + "\n", "got 0 rows\\r\ngot 998 rows\n"),
         ("busy\r\x1b[K", ""),
         ("busy\x1b[2K\x1b[1Gfree\n", "free\n"),
         ("wait |\b/\b-\b \bok\n", "wait ok\n"),
@@ -71,6 +73,16 @@ def test_a_folder_for_outputs_that_others_can_read_is_not_used(tmp_path, monkeyp
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     Path(output.save("one")).parent.chmod(0o777)
     assert output.save("two") == ""
+
+
+def test_long_lines_stay_within_the_bounds():
+    assert len(printed(*["x" * 80_000 + "\n"] * 150).kept()) < 2 * output.KEPT_BYTES + output.MAX_SCREEN_CHARACTERS + 99
+
+
+def test_a_watcher_ends_with_the_last_state_of_rows_that_were_redrawn():
+    made = printed("a\nb\n", "\x1b[2Aa done\nb FAILED\n")
+    made.close()
+    assert made.watch(2, 0)["lines"] == ["a done", "b FAILED"]
 
 
 def test_a_watcher_that_falls_behind_is_told_how_many_lines_it_missed():

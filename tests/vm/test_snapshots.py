@@ -30,9 +30,12 @@ class Workspace:
         return self.vm.ask(TakeSnapshot(self.vm.owner)).id
 
     def turn(self, script):
-        before = self.take()
+        written_ns = time.time_ns()
+        before = self.vm.until(
+            lambda: (taken := self.vm.ask(TakeSnapshot(self.vm.owner))).file_time_ns > written_ns and taken
+        )
         self.sh(script)
-        self.spans.append(Span(before, self.take()))
+        self.spans.append(Span(before.id, self.take(), before.file_time_ns))
 
     def diff(self):
         return self.vm.ask(CompareSnapshots(self.vm.owner, self.spans))
@@ -138,6 +141,22 @@ def test_what_is_not_covered_is_named_and_never_taken_for_new(work):
     undone = work.undo()
     assert {".env", "out/o", "big", "grows"} <= work.all().keys() and undone.restored == [".gitignore"]
     assert {"gone (over 8 MiB, and gone)", "grows (over 8 MiB at the time)"} <= set(undone.uncovered)
+
+
+def test_the_only_copy_of_what_was_moved_out_of_the_uncovered_is_not_deleted(work):
+    work.sh("printf '.env\\ndata/\\n' > .gitignore; echo k > .env; mkdir data src; echo d > data/d; echo s > src/s")
+    work.sh("truncate -s 9M dump")
+    work.turn("mv .env app.env; mv data storage; gzip dump; mv src lib; echo new > made")
+    undone = work.undo()
+    assert work.all().keys() == {".gitignore", "app.env", "storage/d", "dump.gz", "src/s"} and len(undone.kept) == 3
+
+
+def test_a_commit_is_named_as_not_covered(work):
+    work.sh(f"git init -q; {GIT} commit -qm x --allow-empty")
+    work.turn("touch a")
+    assert not work.diff().uncovered
+    work.turn(f"git add .; {GIT} commit -qm y")
+    assert work.diff().uncovered == [".git/ (git's own, and changed)"]
 
 
 def test_a_subfolder_goes_by_the_rules_of_its_repository(work):

@@ -24,7 +24,8 @@ async def take_snapshot(world: World, session: Session, *, closes: bool) -> None
     turn = session.state.open_turn
     try:
         async with asyncio.timeout(CANCELLED_S if turn and turn.cancelled else None):
-            record = r.Snapshot(closes=closes, id=(await world.vm.call(m.TakeSnapshot(session.owner), m.Taken)).id)
+            taken = await world.vm.call(m.TakeSnapshot(session.owner), m.Taken)
+        record = r.Snapshot(closes=closes, id=taken.id, file_time_ns=taken.file_time_ns)
     except TimeoutError:
         record = r.Snapshot(closes=closes, problem="The vm worker did not answer in time.")
     except PerdureError as error:
@@ -37,7 +38,7 @@ async def diff(world: World, session: Session, turn: int | None) -> m.Changes:
     changed = await _read(session, turn)
     if changed.is_open(last := session.state.turns):
         changed.close(last, (await world.vm.call(m.TakeSnapshot(session.owner), m.Taken)).id)
-    turns = [turn] if turn else sorted((changed.spans.keys() | changed.gaps.keys()) - changed.undone)
+    turns = [turn] if turn else changed.standing
     notices = [f"Turn {one} is not shown whole. {changed.gaps[one]}" for one in turns if one in changed.gaps]
     notices += [f"Turn {turn} has been undone."] * (turn in changed.undone)
     notices += ["No snapshots are taken, since tools.snapshots is off."] * (not world.settings().tools.snapshots)
@@ -53,8 +54,8 @@ async def begin_undo(session: Session, request: m.UndoTurn) -> None:
         seq = session.state.seq
         changed = await _read(session, request.turn)
         if seq == session.state.seq:
-            turn = changed.to_undo(request.turn)
-            session.append(r.Undo(undoes=turn, spans=changed.spans[turn], key=request.key))
+            undo = changed.redo(request.turn) if request.redo else changed.undo(request.turn)
+            session.append(replace(undo, key=request.key))
             return
 
 
@@ -65,9 +66,9 @@ async def finish_undo(world: World, session: Session) -> None:
     try:
         reverted = await world.vm.call(m.RevertSpans(session.owner, undo.spans), m.Reverted)
     except PerdureError as error:
-        session.append(r.Undone(undoes=undo.undoes, problem=error.problem))
+        session.append(r.Undone(undoes=undo.undoes, redo=undo.redo, problem=error.problem))
     else:
-        session.append(r.Undone(undoes=undo.undoes, **asdict(reverted)))
+        session.append(r.Undone(undoes=undo.undoes, redo=undo.redo, **asdict(reverted)))
     await session.synced()
 
 

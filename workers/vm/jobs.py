@@ -50,7 +50,7 @@ class Jobs:
         home: Home,
         disk: Disk,
         machines: Machines,
-        spawn: Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"],
+        spawn: Callable[[Coroutine[Any, Any, Any]], "asyncio.Task[Any]"],
         now: Callable[[], float],
         secrets: Callable[[], Collection[str]],
     ) -> None:
@@ -77,24 +77,9 @@ class Jobs:
 
     async def adopt(self, owner: Owner, call: Invocation, machine: Machine) -> Outcome:
         """The outcome of a call that has started a job. Asked again, it names the same number."""
-        numbers: list[int] = []
-
-        async def number_it() -> None:
-            async with self._numbering:
-                known = await self._all_of(owner.uid)
-                if found := [kept.job.number for kept in known if kept.call == call.id]:
-                    numbers.extend(found)
-                    return
-                numbers.append(known[-1].job.number + 1 if known else 1)
-                command = clip(call.arguments["command"], MAX_COMMAND_CHARACTERS)
-                kept = _Kept(owner, call.id, machine.epoch, Job(numbers[0], call.session, command, self._now()))
-                self._running[owner.uid, numbers[0]] = kept
-                await self._save(kept)
-                self._begin_following(kept)
-
-        await asyncio.shield(self._spawn(number_it()))  # to its end, even if the caller leaves
-        text = f"Started job {numbers[0]}. `job` shows its output or stops it, and `wait` waits for its end."
-        return Outcome("ok", text, facts={"job": numbers[0]})
+        number = await asyncio.shield(self._spawn(self._number(owner, call, machine)))  # even if the caller leaves
+        text = f"Started job {number}. `job` shows its output or stops it, and `wait` waits for its end."
+        return Outcome("ok", text, facts={"job": number, "running": True})
 
     async def look(self, request: LookAtJob) -> JobReport:
         kept = await self._find(request.uid, request.number)
@@ -109,7 +94,8 @@ class Jobs:
             await self.wait(AwaitJob(request.uid, request.number))
         output = kept.output.since(request.line).within(request.room or MAX_OUTPUT_CHARACTERS)
         saved = ""
-        if machine and (output.first > request.line or any(line.endswith("…") for line in output.lines)):
+        is_cut = output.first > request.line or any(line.endswith("…") for line in output.lines)
+        if machine and is_cut and request.save:
             with suppress(Lost):
                 saved = await machine.save_output(kept.call)
         return JobReport(kept.job, output, saved)
@@ -132,6 +118,19 @@ class Jobs:
             self._running.pop((uid, number), None)
         with suppress(OSError):
             await asyncio.to_thread(self._disk.remove, self._folder(owner.uid))
+
+    async def _number(self, owner: Owner, call: Invocation, machine: Machine) -> int:
+        async with self._numbering:
+            known = await self._all_of(owner.uid)
+            if same := next((kept for kept in known if kept.call == call.id), None):
+                return same.job.number
+            number = known[-1].job.number + 1 if known else 1
+            command = clip(call.arguments["command"], MAX_COMMAND_CHARACTERS)
+            kept = _Kept(owner, call.id, machine.epoch, Job(number, call.session, command, self._now()))
+            self._running[owner.uid, number] = kept
+            await self._save(kept)
+            self._begin_following(kept)
+            return number
 
     def _begin_following(self, kept: _Kept) -> None:
         key = kept.owner.uid, kept.job.number

@@ -231,7 +231,7 @@ class RunningMachine:
                 limit_s=limit_s,
                 room=call.room,
                 stamps=call.stamps,
-                secret_lengths=call.secret_lengths,
+                secret_marks=call.secret_marks,
             )
         finally:
             if relay:

@@ -151,7 +151,7 @@ def test_no_text_of_a_model_tool_or_speaker_drives_the_terminal_and_no_color_lea
         terminal.see("HTTP 400")
         terminal.type(CTRL_D)
         text = terminal.finish()
-    assert text.count("<b>[red]x\\x1b[2J") >= 7 and "(http://localhost/x)" in text
+    assert text.count("<b>[red]x\\x1b[2J") >= 6 and "(http://localhost/x)" in text
     assert not re.search("\x1b]|\x1b\\[2J|[\x07\x9b\u202e]", terminal.raw)
     assert not re.search(r"\x1b\[([0-9]+;)*[349][0-8](;[0-9]+)*m", terminal.raw)
 

@@ -18,7 +18,7 @@ def test_output_shows_while_it_comes_and_the_turn_can_be_compared_and_undone(sta
         terminal.type("/diff\r")
         terminal.see("│ -old\n  │ +new")
         terminal.type("/undo\r")
-        terminal.see("Restored: a.txt")
+        terminal.see("Put back: a.txt")
         terminal.type("/undo\r")
         terminal.see("no changes to the workspace")
         terminal.type(CTRL_D)
@@ -42,7 +42,7 @@ def test_a_piped_chat_has_the_same_commands(stack, model):
     act(stack, model, sh(r"printf '\033[2Jnew\n' > a.txt"))
     stack.workspace = stack.workspace.rename(stack.root / "moved")
     done = stack.cli("chat", "-s", "a", input=b"/move\n/diff 1\n/undo\n/jobs\n")
-    assert "+\\x1b[2Jnew" in done.stdout and "Restored: a.txt" in done.stderr and "had no job" in done.stderr
+    assert "+\\x1b[2Jnew" in done.stdout and "Put back: a.txt" in done.stderr and "had no job" in done.stderr
 
 
 def test_run_draws_an_unfinished_line_in_place_and_a_diff_cannot_drive_the_terminal(stack, model):

@@ -160,6 +160,7 @@ def test_reads_and_delegates_overlap_up_to_the_limit_and_other_calls_run_alone(r
 
 BEFORE, AFTER = r.Snapshot(id="a"), r.Snapshot(closes=True, id="b")
 CHANGED = [*ONE, dispatch(), BEFORE, result()]
+STARTED_A_JOB = [*ONE, dispatch(), BEFORE, result(facts={"job": 1, "running": True})]
 
 
 @pytest.mark.parametrize(
@@ -169,18 +170,22 @@ CHANGED = [*ONE, dispatch(), BEFORE, result()]
         ([*calling(READ), dispatch(), result(), *saying()], "end end_turn"),
         ([*ONE, dispatch()], "snapshot before"),
         ([*calling(READ, HELP), dispatch(0), dispatch(1)], "snapshot before"),
-        ([*CHANGED, *ONE, dispatch()], "run 0"),
-        ([*CHANGED, *saying()], "snapshot after"),
+        ([*TWO, dispatch(), BEFORE, result(), dispatch(1)], "run 1"),
+        (CHANGED, "snapshot after"),
+        ([*CHANGED, AFTER], "ask"),
+        ([*STARTED_A_JOB, *saying()], "snapshot after"),
         ([*CHANGED, CANCEL], "snapshot after"),
-        ([*CHANGED, *saying(), AFTER], "end end_turn"),
+        ([*CHANGED, AFTER, *saying()], "end end_turn"),
         ([*CHANGED, *CRASHES], "end crash_loop"),
-        ([*CHANGED, *ONE, question()], "snapshot after"),
-        ([*CHANGED, *ONE, question(), AFTER, answer("allow"), dispatch()], "snapshot before"),
-        ([*ONE, dispatch(), BEFORE, result(facts={"job": 1}), *waiting(60)], "park for time until 60"),
+        ([*TWO, dispatch(), BEFORE, result(), question(1)], "snapshot after"),
+        ([*CHANGED, AFTER, *ONE, dispatch()], "snapshot before"),
+        ([*STARTED_A_JOB, *waiting(60)], "park for time until 60"),
+        ([*STARTED_A_JOB, *calling(call("job", number=1)), dispatch(), result(facts={"job": 1})], "snapshot after"),
+        ([*calling(call("wait", job=1)), dispatch()], "snapshot before"),
         ([*ONE, dispatch(), r.Snapshot(problem="Too large."), result(), *saying()], "end end_turn"),
     ],
 )
-def test_a_snapshot_comes_before_the_first_change_and_after_the_last_and_none_without_one(records, expected):
+def test_a_snapshot_comes_before_a_rounds_first_change_and_after_its_last_and_none_without_one(records, expected):
     assert decided(*records, settings=Settings()) == expected
 
 

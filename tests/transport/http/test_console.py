@@ -371,7 +371,7 @@ def test_changes_are_shown_as_text_and_undone_after_a_question(page, web, expect
         assert (workspace / "<b>.txt").exists()
         page.get_by_role("button", name="Undo…").click()
         page.get_by_role("group", name="Undo").get_by_role("button", name=answer).click()
-    expect(page.get_by_role("list", name="Restored")).to_have_text("<b>.txt")
+    expect(page.get_by_role("list", name="Put back")).to_have_text("<b>.txt")
     expect(page.get_by_role("list", name="Left as they are")).to_contain_text("kept")
     page.get_by_role("link", name="Back to the session").click()
     expect(page.get_by_role("log")).to_contain_text("Undid part of turn 1.")

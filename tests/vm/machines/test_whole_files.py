@@ -22,7 +22,7 @@ class Model:
         self.path.write_bytes(data if isinstance(data, bytes) else data.encode())
 
     def __call__(self, tool, **arguments):
-        self._vm.given = {"stamps": dict(self._stamps), "secret_lengths": [len(KEY)]}
+        self._vm.given = {"stamps": dict(self._stamps), "secret_marks": redact.marks_of([KEY, OTHER])}
         outcome = self._vm.call(tool, **{"path": self.path.name} | arguments)
         self._vm.given = {}
         self._stamps |= outcome.stamps
@@ -100,6 +100,42 @@ def test_a_secret_can_be_renamed_or_removed_without_being_seen(model_with):
     model("edit_file", old=f"A={PLACEHOLDER}", new=f'API_KEY="{PLACEHOLDER}"')
     model("edit_file", old=f"B={PLACEHOLDER}", new="B=")
     assert model.path.read_text() == f'API_KEY="{KEY}"\nB=\n'
+
+
+@on_every(["host"])
+def test_the_placeholder_matches_nothing_but_a_secret(model_with):
+    model = model_with(f'KEY = "{KEY}"\nURL = "{"u" * len(KEY)}"\n')
+    model("edit_file", old=f'"{PLACEHOLDER}"', new="key()", all=True)
+    assert model.path.read_text() == f'KEY = key()\nURL = "{"u" * len(KEY)}"\n'
+
+
+@on_every(["host"])
+def test_an_encoding_that_was_named_does_not_outlast_the_content(model_with):
+    model = model_with("Größe\n".encode("latin-1"))
+    model("read_file", encoding="latin-1")
+    model.path.write_text("Größe\n")
+    assert model("read_file") == "Größe\n"
+
+
+@on_every(["host"])
+def test_what_could_not_be_decoded_is_not_copied_to_another_file(model_with):
+    model = model_with("é\n".encode() + b"\xff\n")
+    model("write_file", path="garbled", content=model("read_file").partition("\n[")[0])
+    assert model.status == "error"
+
+
+@on_every(["host"])
+def test_a_file_is_overwritten_only_once_all_of_it_has_been_read(model_with):
+    model = model_with("1\n2\n3\n")
+    model("read_file", limit=1)
+    model("read_file", offset=3)
+    assert "from line 2" in model("write_file", content="1\n")
+    model("read_file", offset=2)
+    model("read_file", limit=1)
+    assert "Wrote" in model("write_file", content="1\n2\n")
+    model.path.write_text("1\n2\nmine\n")
+    model("read_file", limit=1)
+    assert "not overwritten" in model("write_file", content="1\n")
 
 
 @on_every(["host"])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, State
 from ....protocol.session.tools import census
+from ..model.context import as_it_was
 from . import permissions, waiting
 from .calls import NOT_RUN, result_of
 
@@ -84,7 +85,7 @@ def result(call: OpenCall, id: str, child: State) -> r.Result:
     if turn is None or turn.end is None:
         return result_of(call, "cancelled", NOT_RUN)
     end = turn.end
-    said = turn.reply.text if turn.reply else ""
+    said = as_it_was(turn.reply.text, child) if turn.reply else ""
     status: r.Status = "ok"
     parts = [end.refusal if end.stop_reason == "refusal" else said]
     if end.stop_reason != "end_turn":

@@ -22,7 +22,9 @@ def after_look(turn: Turn, call: OpenCall, report: JobReport, line: int, now: fl
         report.saved and f"[{report.saved} has the output for read_file or grep]",
     ]
     facts = {"job": job.number, "lines": max(line, report.output.end)}
-    if job.exit_code is not None:
+    if job.state == "running":
+        facts["running"] = True
+    elif job.exit_code is not None:
         facts["exit_code"] = job.exit_code
     return Outcome("ok", "\n".join(filter(None, parts)), facts=facts)
 

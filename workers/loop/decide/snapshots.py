@@ -1,15 +1,17 @@
-"""When the workspace is snapshotted: before a turn's first change, and after its last.
+"""When the workspace is snapshotted: before a round's first change, and after its last.
 
-All that changes between the two passes for the turn's doing. A person is most likely to edit while the turn waits, so
-a wait closes the span too, unless something of the turn's own may be at work meanwhile.
+All that changes between the two passes for the turn's doing, and an undo takes it back. People edit while the model
+thinks and while the turn waits, so a span stays open through those only if a job or a helper is at work meanwhile.
 """
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from ....protocol.errors import PerdureError
 from ....protocol.session import records as r
 from ....protocol.session.state import MAX_STRIKES, OpenCall, State, Turn
-from ....protocol.session.tools import Delegate, is_read, uses
+from ....protocol.session.tools import Delegate, Wait, arguments_of, is_read, uses
 from .calls import needs_preparing
 
 
@@ -18,7 +20,7 @@ def is_due_before(state: State, turn: Turn, under_way: list[OpenCall]) -> bool:
     if turn.snapshot or turn.parked or (state.start and state.start.parent):
         return False
     return any(
-        uses(one.call, Delegate) or (needs_preparing(one) and not is_read(one.call, state.tools)) for one in under_way
+        _lets_another_work(one) or (needs_preparing(one) and not is_read(one.call, state.tools)) for one in under_way
     )
 
 
@@ -26,9 +28,14 @@ def is_due_at_end(turn: Turn) -> bool:
     return bool(turn.snapshot and turn.snapshot.id and turn.strikes <= MAX_STRIKES)
 
 
-def is_due_at_wait(turn: Turn) -> bool:
-    has_helper = any(call.dispatch and uses(call.call, Delegate) for call in turn.open_calls)
-    return is_due_at_end(turn) and not turn.has_job and not has_helper
+def is_due_at_pause(turn: Turn) -> bool:
+    return is_due_at_end(turn) and not turn.jobs and not any(map(_lets_another_work, turn.open_calls))
+
+
+def _lets_another_work(call: OpenCall) -> bool:
+    if call.dispatch and uses(call.call, Wait):
+        return "job" in arguments_of(call.call)
+    return bool(call.dispatch) and uses(call.call, Delegate)
 
 
 class Changed:
@@ -37,29 +44,47 @@ class Changed:
     def __init__(self, entries: Iterable[r.Entry]) -> None:
         self.spans: dict[int, list[r.Span]] = {}  # those in which something changed
         self.gaps: dict[int, str] = {}  # why some of a turn's changes have no snapshots
-        self.undone: set[int] = set()
-        self._open: dict[int, str] = {}
+        self.undone: dict[int, None] = {}  # the latest last
+        self._open: dict[int, r.Snapshot] = {}
         for entry in entries:
             if isinstance(entry, r.Snapshot):
                 self._take(entry)
-            elif isinstance(entry, r.End) and self._open.pop(entry.turn, ""):
+            elif isinstance(entry, r.End) and self.is_open(entry.turn):
+                del self._open[entry.turn]
                 self.gaps[entry.turn] = "It ended before its last snapshot."
             elif isinstance(entry, r.Undone) and not entry.problem:
-                self.undone.add(entry.undoes)
+                self.undone.pop(entry.undoes, None)
+                self.undone |= {} if entry.redo else {entry.undoes: None}
 
     def is_open(self, turn: int) -> bool:
         return turn in self._open
 
     def close(self, turn: int, id: str) -> None:
-        if (before := self._open.pop(turn, id)) != id:
-            self.spans.setdefault(turn, []).append(r.Span(before, id))
+        if (before := self._open.pop(turn, None)) is None or before.id == id:
+            return
+        spans = self.spans.setdefault(turn, [])
+        if spans and spans[-1].after == before.id:  # nothing happened between the two
+            spans[-1] = replace(spans[-1], after=id)
+        else:
+            spans.append(r.Span(before.id, id, before.file_time_ns))
 
-    def to_undo(self, turn: int | None) -> int:
-        """That turn, or else the last with changes. One whose changes are unknown is not passed over."""
-        if turn is None:
-            turn = max((self.spans.keys() | self.gaps.keys()) - self.undone, default=0)
+    @property
+    def standing(self) -> list[int]:
+        """The turns with changes, known or not, that were not undone."""
+        return sorted((self.spans.keys() | self.gaps.keys()) - self.undone.keys())
+
+    def redo(self, turn: int | None) -> r.Undo:
+        """Of that turn, or else of the last that was undone."""
+        turn = turn or next(reversed(self.undone), 0)
+        if turn not in self.undone or turn not in self.spans:
+            raise PerdureError("nothing_to_undo", f"{f'Turn {turn} has not' if turn else 'No turn has'} been undone.")
+        return r.Undo(undoes=turn, spans=[r.Span(one.after, one.before) for one in self.spans[turn][::-1]], redo=True)
+
+    def undo(self, turn: int | None) -> r.Undo:
+        """Of that turn, or else of the last with changes. One whose changes are unknown is not passed over."""
+        turn = turn or max(self.standing, default=0)
         if turn in self.spans:
-            return turn
+            return r.Undo(undoes=turn, spans=self.spans[turn])
         if turn in self.gaps:
             message = f"Turn {turn} cannot be undone. {self.gaps[turn]}"
             raise PerdureError("no_snapshot", message, "An earlier turn can be named by its number.")
@@ -73,4 +98,4 @@ class Changed:
         elif snapshot.closes:
             self.close(snapshot.turn, snapshot.id)
         else:
-            self._open[snapshot.turn] = snapshot.id
+            self._open[snapshot.turn] = snapshot

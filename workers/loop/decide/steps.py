@@ -81,7 +81,7 @@ def next_steps(state: State, turn: Turn, settings: Settings, now: float, failure
     match steps:
         case [EndTurn()] if snapshots.is_due_at_end(turn):
             return [TakeSnapshot(closes=True)]
-        case [Append([r.Park()])] if snapshots.is_due_at_wait(turn):
+        case [AskModel() | Append([r.Park()])] if snapshots.is_due_at_pause(turn):
             return [TakeSnapshot(closes=True)]
         case _:
             return steps

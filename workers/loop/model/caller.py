@@ -19,7 +19,7 @@ from ..decide.requests import ForReply, ForSummary, Observed
 from ..sessions.session import Session
 from ..world import World
 from . import images
-from .context import LARGE_TOKENS
+from .context import LARGE_TOKENS, as_it_was
 from .interface import Completion, Fitted, Model, ModelError, UserMessage
 
 T = TypeVar("T")
@@ -254,6 +254,7 @@ class Attempt:
         if not self._in_turn:  # a turn's retries must have the same bytes, so its context is not changed under it
             self._world.day.release(self)  # which that turn may be waiting for
             await session.until(lambda: not session.state.open_turn)
+        completion = replace(completion, text=as_it_was(completion.text, session.state))
         records = compaction.commit(plan, self.request, completion, session.state.history, key)
         session.extend(records, in_turn=self._in_turn)
         session.roll()

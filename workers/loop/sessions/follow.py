@@ -116,7 +116,7 @@ class Follower:
                     await self._send(said)
         if isinstance(record, r.Reply | r.End | r.User):
             self._shown = dict.fromkeys(LANES, Shown())
-        if isinstance(record, r.Result):
+        if isinstance(record, r.Dispatch | r.Result | r.Rewind):
             self._lines = 0
             self._pending = ""
         self._seq = record.seq

@@ -16,6 +16,7 @@ from ....protocol.session.tools import Delegate, arguments_of, uses
 from ....protocol.settings import Settings
 from ....protocol.views.calls import CallPairing
 from ..decide import budget, calls, children, models, permissions
+from ..model.context import as_it_was
 from ..sessions.cache import SessionCache
 from ..sessions.session import Session
 from ..world import World
@@ -40,7 +41,7 @@ class Delegation:
 
     async def begin(self, parent: Session, turn: Turn, call: OpenCall, settings: Settings) -> None:
         """Unless the child has begun."""
-        task = arguments_of(call.call)["task"]
+        task = as_it_was(arguments_of(call.call)["task"], parent.state)
         check_prompt(task, [])
         key = parent.call_id(call.reply, call.index)
         id = _child_id(parent, call.reply, call.index)
@@ -48,6 +49,7 @@ class Delegation:
         async with self._sessions.use(id) as child:
             if not child.state.turns:
                 self._turns.begin(child, _prompt(parent, turn, key, task, settings))
+                await child.synced()  # a parent may park only on what cannot be lost
 
     async def follow(self, parent: Session, turn: Turn, delegated: list[OpenCall]) -> None:
         """Take one step on what the children's logs now say."""
@@ -61,6 +63,7 @@ class Delegation:
             elif step.in_child:
                 child.extend(step.records)
                 self._turns.attend(child)
+                await child.synced()
             else:
                 for record in step.records:
                     parent.append(

@@ -18,7 +18,7 @@ from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, Turn
 from ....protocol.session.tools import TOOLS, AboutJob, Delegate, ReadFile, ReadOn, Wait, arguments_of, typed, uses
 from ....protocol.settings import Settings
-from ....protocol.settings.redact import PLACEHOLDER
+from ....protocol.settings.redact import PLACEHOLDER, marks_of
 from ....protocol.wire.link import expect
 from ..decide import calls, jobs, permissions, snapshots
 from ..model.context import UNKNOWN, as_it_was
@@ -179,7 +179,7 @@ class CallRunner:
             return await self._result(call, jobs.listed((await vm.call(ListJobs(session.owner.uid), JobList)).jobs))
         line = session.state.history.job_lines.get(str(number), 0)
         room = min(results.room(session, self._turn), JOB_CHARACTERS)
-        report = await vm.call(LookAtJob(session.owner.uid, number, stop, line, room), JobReport)
+        report = await vm.call(LookAtJob(session.owner.uid, number, stop, line, room, save=True), JobReport)
         seen = jobs.after_look(self._turn, call, report, line, self._world.now())
         return seen if isinstance(seen, r.Park) else await self._result(call, seen)
 
@@ -220,5 +220,5 @@ class CallRunner:
             environment=state.environment,
             room=results.room(session, self._turn),
             stamps=dict(state.history.stamps) if can_read and "path" in arguments else {},
-            secret_lengths=sorted(set(map(len, session.secrets))) if PLACEHOLDER in str(arguments) else [],
+            secret_marks=marks_of(session.secrets) if PLACEHOLDER in str(arguments) else [],
         )

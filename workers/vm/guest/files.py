@@ -36,13 +36,26 @@ _IMAGES = {
 }
 
 
+class _Stamp(NamedTuple):
+    """What the model knows of a file. The digest alone says that it knows all, as of one that was attached."""
+
+    digest: str = ""
+    unread: str = ""  # the first line that it has not seen
+    encoding: str = ""  # if it named one
+    garbled: str = ""  # set if it was shown U+FFFD for some bytes
+
+    def __str__(self) -> str:
+        return ":".join(self).rstrip(":")
+
+
 class _Found(NamedTuple):
-    """A file that is about to be changed."""
+    """A file as it is now."""
 
     data: bytes  # one byte more than MAX_FILE_BYTES at most
     status: os.stat_result
-    encoding: str  # that the model has read it with, or ""
-    is_stale: bool  # it is no longer what the model saw
+    digest: str
+    seen: _Stamp  # empty unless the model has seen this very content
+    is_stale: bool  # it has seen another
 
 
 @tool
@@ -52,29 +65,30 @@ def read_file(
     if (offset or 0) < 0 or (limit or 0) < 0:
         raise Refusal("offset is a line number counted from 1, and limit a number of lines. Neither can be negative.")
     target = locate(context.workspace, path)
-    named = _codec(encoding) if encoding else context.stamps.get(target, "").partition(" ")[2]
     with _open_existing(context, target, path) as file:
-        status = os.fstat(file.fileno())
-        data = file.read(SNIFF_BYTES if status.st_size > MAX_FILE_BYTES else MAX_FILE_BYTES)
-        known = {"facts": {"bytes": status.st_size}, "stamps": {target: _stamp(data, status, named)}}
+        found = _look_at(context, target, file)
+        size = found.status.st_size
         for mime, magic in _IMAGES.items():
-            if re.match(magic, data):
-                _check_size(status.st_size, path, MAX_IMAGE_BYTES, "Scale it down first.")
-                picture = {"mime": mime, "data": packed(data)}
-                return ok(f"{path} is an image ({mime}, {status.st_size} bytes).", picture=picture, **known)
-        codec = encoding_of(data[:SNIFF_BYTES], path, named)
-        if status.st_size > MAX_FILE_BYTES and not (offset or limit):
-            raise Refusal(f"{path} is too large to read whole ({status.st_size} bytes). Give offset and limit.")
+            if re.match(magic, found.data):
+                _check_size(size, path, MAX_IMAGE_BYTES, "Scale it down first.")
+                picture = {"mime": mime, "data": packed(found.data)}
+                about = f"{path} is an image ({mime}, {size} bytes)."
+                return ok(about, picture=picture, facts={"bytes": size}, stamps={target: found.digest})
+        named = _codec(encoding) if encoding else found.seen.encoding
+        codec = encoding_of(found.data[:SNIFF_BYTES], path, named)
+        if size > MAX_FILE_BYTES and not (offset or limit):
+            raise Refusal(f"{path} is too large to read whole ({size} bytes). Give offset and limit, or use run.")
         file.seek(0)
         try:
-            text = _lines(context, io.TextIOWrapper(file, codec, errors_for(codec)), offset or 1, limit)
+            text, follows = _lines(context, io.TextIOWrapper(file, codec, errors_for(codec)), offset or 1, limit)
         except UnicodeError as error:
             raise Refusal(f"{path} cannot be read as {codec}: {error}.") from None
+    stamp = _Stamp(found.digest, _unread(found.seen, offset or 1, follows), named, "?" * has_stray_bytes(text))
     if codec == "cp1252" and not named:
         text += DOUBT.format(how="as Windows-1252")
-    elif has_stray_bytes(text):
+    elif stamp.garbled:
         text += DOUBT.format(how=f"as {codec}, with U+FFFD for each byte that does not fit")
-    return ok(shown(text), **known)
+    return ok(shown(text), facts={"bytes": size}, stamps={target: str(stamp)})
 
 
 @tool
@@ -88,17 +102,22 @@ def write_file(context: Context, path: str, content: str) -> Result:
         found = _look_at(context, target, opened)
     if found and found.is_stale:
         raise Refusal(f"{path} has changed since you last read it, so it was not overwritten. Read it again first.")
+    if found and found.seen.unread:
+        raise Refusal(
+            f"You have not read {path} from line {found.seen.unread} on, so it was not overwritten. Read the rest, "
+            "or use edit_file, or remove the file with run."
+        )
     file = TextFile(b"", path, [])
     if found and len(found.data) <= MAX_FILE_BYTES:
         with suppress(Refusal):  # it is no text, so it has no form to keep
-            file = TextFile(found.data, path, context.secret_lengths, found.encoding)
-    text = file.rewritten(content)
+            file = TextFile(found.data, path, context.secret_marks, found.seen.encoding)
+    text = file.rewritten(content, saw_stray_bytes=any(stamp.endswith("?") for stamp in context.stamps.values()))
     data = file.encoded(text)
-    stamp = _stamp(data, _replace(target, path, data, found), found.encoding if found else "")
+    stamp = (found.seen if found else _Stamp())._replace(digest=_digest(data, _replace(target, path, data, found)))
     kept = f", keeping {file.form}" if file.form else ""
     old = found and (file.text or found.data[: 4 * MAX_DIFF_CHARACTERS + 1].decode("utf-8", "replace"))
     report = f"Wrote {len(data)} bytes to {path}{kept}.{_other_links(found)}"
-    return ok(report, diff=_diff(old, text), facts={"bytes": len(data)}, stamps={target: stamp})
+    return ok(report, diff=_diff(old, text), facts={"bytes": len(data)}, stamps={target: str(stamp)})
 
 
 @tool
@@ -109,12 +128,12 @@ def edit_file(context: Context, path: str, old: str, new: str, all: bool = False
     with _open_existing(context, target, path) as opened:
         found = _look_at(context, target, opened)
     _check_size(len(found.data), path, MAX_FILE_BYTES, "Change it with run.")
-    file = TextFile(found.data, path, context.secret_lengths, found.encoding)
+    file = TextFile(found.data, path, context.secret_marks, found.seen.encoding)
     text, places = file.edited(old, new, everywhere=all)
     if text == file.text:
         raise Refusal(f"old and new are the same, so nothing changed in {path}.")
     data = file.encoded(text)
-    stamp = _stamp(data, _replace(target, path, data, found), found.encoding)
+    stamp = found.seen._replace(digest=_digest(data, _replace(target, path, data, found)))
     report = f"Edited {path}{f' in {len(places)} places' if all else ''}.{_other_links(found)}"
     if found.is_stale:  # its stamp stays, since the model has still not seen the rest
         report += " It had also changed since you last read it."
@@ -122,7 +141,7 @@ def edit_file(context: Context, path: str, old: str, new: str, all: bool = False
         "\n".join([report, *_edited_lines(text, places)]),
         diff=_diff(file.text, text) or _diff(old, new),
         facts={"bytes": len(data)},
-        stamps={} if found.is_stale else {target: stamp},
+        stamps={} if found.is_stale else {target: str(stamp)},
     )
 
 
@@ -165,15 +184,27 @@ def _open_existing(context: Context, target: str, path: str) -> BinaryIO:
 def _look_at(context: Context, target: str, file: BinaryIO) -> _Found:
     status = os.fstat(file.fileno())
     data = file.read(MAX_FILE_BYTES + 1)
-    seen = context.stamps.get(target, "")
-    encoding = seen.partition(" ")[2]
-    return _Found(data, status, encoding, is_stale=bool(seen) and seen != _stamp(data, status, encoding))
+    digest = _digest(data, status)
+    seen = _Stamp(*context.stamps.get(target, "").split(":")[: len(_Stamp._fields)])
+    if seen.digest == digest:
+        return _Found(data, status, digest, seen, is_stale=False)
+    return _Found(data, status, digest, _Stamp(), is_stale=bool(seen.digest))
 
 
-def _stamp(data: bytes, status: os.stat_result, encoding: str) -> str:
+def _digest(data: bytes, status: os.stat_result) -> str:
     """By content, so that a file which was only touched, or copied into a VM, is still the same."""
     identity = data if status.st_size <= MAX_FILE_BYTES else b"%d %d" % (status.st_size, status.st_mtime_ns)
-    return f"{hashlib.sha256(identity).hexdigest()[:16]} {encoding}".strip()
+    return hashlib.sha256(identity).hexdigest()[:16]
+
+
+def _unread(seen: _Stamp, first: int, follows: int) -> str:
+    """After a read from the line `first` up to `follows`."""
+    if seen.digest and not seen.unread:
+        return ""
+    before = int(seen.unread or 1)
+    if first > before:
+        return str(before)
+    return str(max(before, follows)) if follows else ""
 
 
 def _codec(name: str) -> str:
@@ -190,25 +221,31 @@ def _check_size(size: int, path: str, limit: int, remedy: str) -> None:
         raise Refusal(f"{path} is too large: the limit is {limit} bytes. {remedy}")
 
 
-def _lines(context: Context, file: io.TextIOWrapper, first: int, limit: int | None) -> str:
+def _lines(context: Context, file: io.TextIOWrapper, first: int, limit: int | None) -> tuple[str, int]:
+    """And the first line that follows them or is cut, or 0."""
     deadline = time.monotonic() + context.limit_s
     number = 1
     room = most = min(context.room, MAX_READ_CHARACTERS)
-    pieces = []
+    pieces: list[str] = []
+    follows = 0
     while piece := file.readline(most):
         if context.interrupted.is_set or time.monotonic() > deadline:
             raise Refusal(f"The read was stopped at line {number}.")
         if number >= first:
             if len(piece) > room or (limit and number >= first + limit):
-                cut = f"\n[line {number} is cut here: see the rest of it with run]"
-                pieces.append(cut if number == first else f"[more follows: read on with offset {number}]")
+                follows = number
+                if number == first:
+                    pieces = [near.without_last_word("".join(pieces))]
+                    pieces.append(f"\n[line {number} is cut here: see the rest of it with run]")
+                else:
+                    pieces.append(f"[more follows: read on with offset {number}]")
                 break
             pieces.append(piece)
             room -= len(piece)
         number += piece.endswith("\n")
     if first == 1:
-        return "".join(pieces).removeprefix("\ufeff") or EMPTY
-    return "".join(pieces) or f"[there is no line {first}]"
+        return "".join(pieces).removeprefix("\ufeff") or EMPTY, follows
+    return "".join(pieces) or f"[there is no line {first}]", follows
 
 
 def _edited_lines(text: str, places: list[tuple[int, int]]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import heapq
 import os
 import re
 import unicodedata
@@ -44,11 +45,13 @@ def numbered(lines: list[str], start: int, end: int) -> str:
     return "\n".join(rows + [f"(and {len(numbers) - SHOWN_LINES} more lines)"] * (len(numbers) > SHOWN_LINES))
 
 
+def without_last_word(text: str) -> str:
+    """For text that is cut, since half of a secret would not be masked."""
+    return text[:-200] + re.sub(r"[\w+/=.-]*\Z", "", text[-200:], count=1)
+
+
 def _shortened(line: str) -> str:
-    """Between two words, since half of a secret would not be masked."""
-    if len(line) <= SHOWN_LINE_CHARACTERS:
-        return line
-    return re.sub(r"[\w+/=.-]{0,200}\Z", "…", line[:SHOWN_LINE_CHARACTERS], count=1)
+    return line if len(line) <= SHOWN_LINE_CHARACTERS else f"{without_last_word(line[:SHOWN_LINE_CHARACTERS])}…"
 
 
 def _respelt(target: str) -> str:
@@ -98,10 +101,16 @@ def _like_lines(lines: list[str], wanted: list[str]) -> int | None:
     places = [
         stripped.index(close) - offset
         for offset, anchor in anchors
-        for close in difflib.get_close_matches(anchor, set(stripped) - {""}, n=2, cutoff=0.6)
+        for close in difflib.get_close_matches(anchor, _sharing_words(anchor, stripped), n=2, cutoff=0.6)
     ]
     goal = {line.strip()[:200] for line in wanted}
     return max(places, key=lambda at: len(goal.intersection(stripped[max(0, at) : at + len(wanted)])), default=None)
+
+
+def _sharing_words(anchor: str, lines: list[str]) -> list[str]:
+    """A few, since difflib takes a millisecond for each."""
+    words = set(re.findall(r"\w+", anchor))
+    return heapq.nlargest(100, sorted(set(lines) - {""}), key=lambda line: len(words & set(re.findall(r"\w+", line))))
 
 
 def _unlike(there: str, given: str) -> str:

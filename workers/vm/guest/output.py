@@ -1,6 +1,7 @@
 """What a command has printed, as a terminal would leave it: without colours, and with each redrawn line only once.
 
-It is cleaned before it is cut, or a progress bar would crowd out the one line that matters.
+It is cleaned before it is cut, or a progress bar would crowd out the one line that matters. A line that a carriage
+return ends, and that does not look like progress, is kept with a visible `\\r`.
 """
 
 from __future__ import annotations
@@ -9,14 +10,16 @@ import codecs
 import hashlib
 import os
 import re
+import sys
 import threading
 from collections import deque
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 KEPT_BYTES = 2 * 1024 * 1024  # of each end
 MAX_ROWS = 100  # that a program can still go back to
-MAX_ROW_CHARACTERS = 256 * 1024
+MAX_SCREEN_CHARACTERS = 256 * 1024  # of those rows
+MAX_PROGRESS_CHARACTERS = 1000
 # What a watcher can be given.
 WATCHED_LINES = 1000
 WATCHED_CHARACTERS = 64 * 1024
@@ -27,6 +30,8 @@ _CONTROL = re.compile(
     r"(\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]P_^][^\x07\x1b\n]{0,4096}(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]|[\x1b\r\b\a])"
 )
 _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}|[\]P_^][^\x07\x1b\n]{0,4096}\x1b?|[ -/]{0,4})\Z")
+# Nothing, a share, a size, a bar or a spinner.
+_PROGRESS = re.compile(r"^\s*$|\d ?%|\d/\d|\d ?[kKMG]i?B|[=#.]{3}|[\u2500-\u259f\u2800-\u28ff…]|(?:^|\s)[|/\\-]\s*$")
 _MOVE = re.compile(r"\x1b\[(\d{0,6})([ABEFGJK])")
 
 
@@ -42,7 +47,9 @@ class Output:
         self._unfinished = ""  # the start of an escape sequence
         self._rows = [""]
         self._row = 0  # of the cursor
-        self._at_margin = False  # so that the next text takes the row's place
+        self._cursor: Literal["at the end", "returned", "placed"] = "at the end"  # by a carriage return; by an escape
+        self._wording = ""  # of the row that a carriage return last ended, without its numbers
+        self._redrawn_from = sys.maxsize  # the first row that has changed since watchers were given it
         self._head = bytearray()  # these three are of the rows that have scrolled away
         self._tail = bytearray()
         self._dropped = 0
@@ -62,13 +69,14 @@ class Output:
                     self._obey(piece)
                 elif piece:
                     self._write(piece)
+            self._keep_within_bounds()
             self._announce()
 
     def close(self, **ending: Any) -> None:
         """Watchers are given `ending`. Only the first counts."""
         with self._changed:
             if self._ending is None:
-                self._count([self._rows[-1]] if self._rows[-1] else [])
+                self._count(self._rows[self._redrawn_from : -1] + [self._rows[-1]] * bool(self._rows[-1]))
                 self._ending = ending
                 self._announce()
 
@@ -115,27 +123,37 @@ class Output:
         self._changed.notify_all()
 
     def _write(self, text: str) -> None:
+        if self._cursor == "returned" and not text.startswith("\n") and not self._is_redrawn():
+            self._cursor = "at the end"
+            text = f"\\r\n{text}"
         pieces = text.split("\n")
         revisited = min(len(pieces), len(self._rows) - self._row)
         for step, piece in enumerate(pieces[:revisited]):
             if step:
                 self._row += 1
-                self._at_margin = True
+                self._cursor = "placed"
             if piece:
-                self._rows[self._row] = piece if self._at_margin else self._rows[self._row] + piece
-                self._at_margin = False
+                self._set_row(self._rows[self._row] + piece if self._cursor == "at the end" else piece)
+                self._cursor = "at the end"
         if added := pieces[revisited:]:
             self._count([self._rows[-1], *added[:-1]])
             self._rows += added
             self._row = len(self._rows) - 1
-            self._at_margin = False
-        if len(self._rows[self._row]) > MAX_ROW_CHARACTERS or len(text) > MAX_ROW_CHARACTERS:
-            self._scroll(len(self._rows) - 1)
-            if len(self._rows[0]) > MAX_ROW_CHARACTERS:
-                self._keep(self._rows[0])
-                self._rows = [""]
-        elif len(self._rows) > 2 * MAX_ROWS:
-            self._scroll(len(self._rows) - MAX_ROWS)
+            self._cursor = "at the end"
+
+    def _is_redrawn(self) -> bool:
+        """Whether a carriage return is to wipe out the row. It may also be data, as in a line of a CRLF file."""
+        row = self._rows[self._row]
+        if len(row) > MAX_PROGRESS_CHARACTERS:
+            return False
+        is_repeated = (wording := re.sub(r"[\d.,]+", "0", row)) == self._wording and re.search(r"[^\W\d]{3}", row)
+        self._wording = wording
+        return bool(is_repeated or self._row < len(self._rows) - 1 or _PROGRESS.search(row))
+
+    def _set_row(self, text: str) -> None:
+        self._rows[self._row] = text
+        if self._row < len(self._rows) - 1:
+            self._redrawn_from = min(self._redrawn_from, self._row)
 
     def _obey(self, control: str) -> None:
         move = _MOVE.fullmatch(control)
@@ -146,13 +164,24 @@ class Output:
         elif kind in ("B", "E"):
             self._row = min(len(self._rows) - 1, self._row + (count or 1))
         elif kind == "\b":
-            self._rows[self._row] = self._rows[self._row][:-1]
+            self._set_row(self._rows[self._row][:-1])
         elif kind == "J" and not count:
             del self._rows[self._row + 1 :]
-        if kind in ("\r", "A", "B", "E", "F") or (kind == "G" and count <= 1):
-            self._at_margin = True
-        elif (kind == "K" and count) or (kind in ("K", "J") and not count and self._at_margin):
-            self._rows[self._row] = ""
+        if kind in ("A", "B", "E", "F") or (kind == "G" and count <= 1):
+            self._cursor = "placed"
+        elif kind == "\r" and self._cursor == "at the end":
+            self._cursor = "returned"
+        elif (kind == "K" and count) or (kind in ("K", "J") and not count and self._cursor != "at the end"):
+            self._set_row("")
+
+    def _keep_within_bounds(self) -> None:
+        if sum(map(len, self._rows[-2 * MAX_ROWS :])) > MAX_SCREEN_CHARACTERS:
+            self._scroll(len(self._rows) - 1)
+            if len(self._rows[0]) > MAX_SCREEN_CHARACTERS:
+                self._keep(self._rows[0])
+                self._rows = [""]
+        elif len(self._rows) > 2 * MAX_ROWS:
+            self._scroll(len(self._rows) - MAX_ROWS)
 
     def _count(self, lines: list[str]) -> None:
         self._line_count += len(lines)
@@ -163,6 +192,7 @@ class Output:
             self._keep("\n".join(self._rows[:rows]) + "\n")
             del self._rows[:rows]
             self._row = max(0, self._row - rows)
+            self._redrawn_from = self._redrawn_from - rows if self._redrawn_from >= rows else sys.maxsize
 
     def _keep(self, text: str) -> None:
         data = text.encode()

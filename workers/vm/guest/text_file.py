@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import codecs
 import re
+import zlib
 from collections import Counter, deque
 from collections.abc import Iterator
+from functools import cached_property
 
 from . import near
 from .tool import Refusal
@@ -70,12 +72,12 @@ def has_stray_bytes(text: str) -> bool:
 
 
 class TextFile:
-    """`secret_lengths` are all that the machine is told of the secrets that a placeholder may stand for."""
+    """`secret_marks` are all that the machine is told of the secrets: the length and a short checksum of each."""
 
-    def __init__(self, data: bytes, path: str, secret_lengths: list[int], encoding: str = "") -> None:
+    def __init__(self, data: bytes, path: str, secret_marks: list[list[int]], encoding: str = "") -> None:
         self.encoding = encoding_of(data[:SNIFF_BYTES], path, encoding)
         self._path = path
-        self._secret = "|".join([re.escape(PLACEHOLDER), *(f".{{{n}}}" for n in sorted(secret_lengths, reverse=True))])
+        self._secret_marks = secret_marks
         try:
             text = data.decode(self.encoding, errors_for(self.encoding))
         except UnicodeError as error:
@@ -98,7 +100,7 @@ class TextFile:
             message = f"{self._path} is saved as {self.encoding}, and the new text cannot be: {error}. Nothing changed."
             raise Refusal(f"{message} If it is in another encoding, read it with that one first.") from None
 
-    def rewritten(self, content: str) -> str:
+    def rewritten(self, content: str, *, saw_stray_bytes: bool = False) -> str:
         """Each line that the model has kept is the original again, and the others get the usual line ending."""
         content = self._without_notes(content.removeprefix(self._mark))
         originals: dict[str, deque[tuple[str, str]]] = {}
@@ -106,7 +108,7 @@ class TextFile:
             originals.setdefault(shown(line), deque()).append((line, ending))
         endings = Counter(_ENDING.findall(self.text))
         usual = max(endings, key=endings.__getitem__, default="\n")
-        is_garbled = has_stray_bytes(self.text)
+        is_garbled = has_stray_bytes(self.text) or (saw_stray_bytes and _UNREADABLE not in self.text)
         keeps_own_endings = "\r" in content
         parts: list[str] = []
         for line, ending in _lines(content):
@@ -128,8 +130,11 @@ class TextFile:
         parts: list[str] = []
         places = []
         done = size = 0
+        ending = _ENDING.search(self.text)
+        last_ending = max(self.text.rfind("\r"), self.text.rfind("\n"))
         for match in self._matches(old, everywhere):
-            ending = _ENDING.search(self.text, match.start()) or _ENDING.search(self.text)
+            if ending and ending.start() < match.start() <= last_ending:
+                ending = _ENDING.search(self.text, match.start())
             replacement = self._refilled(new, old, match.groups())
             if ending:
                 replacement = _with_endings(replacement, match[0], ending[0])
@@ -152,13 +157,23 @@ class TextFile:
             )
         return matches
 
+    @cached_property
+    def _secret(self) -> str:
+        """A pattern for what a placeholder can stand for in this file, itself included."""
+        starts = re.finditer(r"(?<![A-Za-z0-9])\S", self.text) if self._secret_marks else ()
+        found = {
+            text
+            for start in starts
+            for length, checksum in self._secret_marks
+            if _checksum(text := self.text[start.start() : start.start() + length]) == checksum
+        }
+        return "|".join(map(re.escape, [PLACEHOLDER, *sorted(found, key=len, reverse=True)]))
+
     def _pattern(self, text: str) -> re.Pattern[str]:
         """For whatever is shown as `text`. It has a group for each stand-in."""
         forms = {PLACEHOLDER: f"({self._secret})", _UNREADABLE: f"([{_UNREADABLE}\ud800-\udfff])"}
         lines = ("".join(forms.get(one) or re.escape(one) for one in _STAND_IN.split(line)) for line, _ in _lines(text))
-        pattern = "(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(lines)
-        before = r"(?<![\w-])" * text.startswith(PLACEHOLDER)
-        return re.compile(before + pattern + r"(?![\w-])" * text.endswith(PLACEHOLDER))
+        return re.compile("(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(lines))
 
     def _unmasked(self, line: str, originals: list[str]) -> str:
         found = list(filter(self._pattern(line).fullmatch, originals))
@@ -169,17 +184,19 @@ class TextFile:
         return line
 
     def _refilled(self, new: str, old: str, hidden: tuple[str, ...]) -> str:
-        """`hidden` is what the stand-ins in `old` stood for."""
-        stand_ins = _STAND_IN.findall(new)
-        if list(hidden) == _STAND_IN.findall(old):
-            if all(one in self.text or (one == _UNREADABLE and not has_stray_bytes(self.text)) for one in stand_ins):
-                return new
-        elif not stand_ins:
+        """`new`, with what the stand-ins in `old` stood for in the place of its own."""
+        wanted = _STAND_IN.findall(new)
+        matched = _STAND_IN.findall(old)
+        if not wanted or (list(hidden) == matched and all(map(self._is_meant_literally, wanted))):
             return new
-        elif stand_ins == _STAND_IN.findall(old) and (old.count(PLACEHOLDER) < 2 or _masked(old) == _masked(new)):
-            originals = iter(hidden)
-            return _STAND_IN.sub(lambda _: next(originals), new)
-        raise Refusal(_MASKED) if PLACEHOLDER in new else self._garbled("Edit around it.")
+        may_be_swapped = old.count(PLACEHOLDER) > 1 and _masked(old) != _masked(new)
+        if wanted != matched or may_be_swapped:
+            raise Refusal(_MASKED) if PLACEHOLDER in new else self._garbled("Edit around it.")
+        originals = iter(hidden)
+        return _STAND_IN.sub(lambda _: next(originals), new)
+
+    def _is_meant_literally(self, stand_in: str) -> bool:
+        return stand_in in self.text or (stand_in == _UNREADABLE and not has_stray_bytes(self.text))
 
     def _without_notes(self, content: str) -> str:
         self._refuse_cuts(content)
@@ -197,6 +214,10 @@ class TextFile:
 
     def _garbled(self, remedy: str) -> Refusal:
         return Refusal(_GARBLED.format(encoding=self.encoding, remedy=remedy))
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode("utf-8", "surrogatepass")) & 0xFFFF
 
 
 def _lines(text: str) -> Iterator[tuple[str, str]]:

@@ -49,7 +49,7 @@ class Context:
         self.limit_s: float = request["limit_s"]
         self.room: int = request.get("room") or sys.maxsize  # characters, for its result
         self.stamps: dict[str, str] = request.get("stamps", {})  # of the files that the model has seen, by real path
-        self.secret_lengths: list[int] = request.get("secret_lengths", [])
+        self.secret_marks: list[list[int]] = request.get("secret_marks", [])
         self.interrupted = Flag()
         self.output = Output()
 

@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from ....protocol.errors import PerdureError
 from ....protocol.session.records import Span
 from ....protocol.store.git import GitFailed
-from .store import KEPT_S, Manifest, Store
+from .store import GIT, KEPT_S, Manifest, Store
 
 _ID = re.compile(r"([0-9a-f]{16})/([0-9a-f]{40})")
 
@@ -34,6 +35,8 @@ class History:
     def __init__(self, stores: Path, spans: list[Span]) -> None:
         self.steps: dict[str, list[Step]] = {}
         self.modes: dict[str, int] = {}  # each file's permissions before its first step, where they were unusual
+        self.began_ns = spans[0].began_ns if spans else 0
+        self.has_lost_some = False  # of what was left out
         self._left_out: dict[str, str] = {}
         self._touched: dict[str, str] = {}  # those of them that are known to have changed
         found = [_ID.fullmatch(id) for span in spans for id in (span.before, span.after)]
@@ -57,6 +60,10 @@ class History:
         """Those that changed come first."""
         untouched = {path: why for path, why in self._left_out.items() if path not in self._touched}
         return [f"{path} ({why})" for some in (self._touched, untouched) for path, why in sorted(some.items())]
+
+    @cached_property
+    def old_blobs(self) -> set[str]:
+        return {step.old.blob for steps in self.steps.values() for step in steps if step.old}
 
     def content(self, version: Version) -> bytes:
         return self._git("cat-file", "blob", version.blob)
@@ -89,9 +96,11 @@ class History:
 
     def _compare_left_out(self, before: Manifest, after: Manifest) -> None:
         for path, why in (before.left_out | after.left_out).items():
-            self._left_out[path] = why.reason
+            if path != GIT:
+                self._left_out[path] = why.reason
             if path not in after.left_out and not after.lacks(path):
                 self._touched[path] = f"{why.reason}, and gone"
+                self.has_lost_some = True
             elif path in before.left_out and before.left_out[path] != why:
                 self._touched[path] = f"{why.reason}, and changed"
             elif not before.lacks(path):

@@ -49,6 +49,8 @@ def _revert_file(workspace: Path, path: str, history: History) -> str:
     if current == _SOMETHING_ELSE and steps[0].old is None:
         return "" if (workspace / path).is_dir() else CHANGED_SINCE
     wanted = _wanted(current, steps)
+    if current and wanted is None and _may_be_the_only_copy(workspace / path, current, history):
+        return "it is older than the turn, and no snapshot has it from before"
     if wanted != current:
         content = history.content(wanted) if wanted else b""
         with _opened(workspace, folder, create=True) as parent:
@@ -68,6 +70,13 @@ def _revert_file(workspace: Path, path: str, history: History) -> str:
     if wanted == steps[0].old:
         return ""
     return CHANGED_SINCE if wanted != steps[-1].old else "only its last change was undone: it was also edited meanwhile"
+
+
+def _may_be_the_only_copy(path: Path, current: Version, history: History) -> bool:
+    """A file that only seems new: it was moved out of what snapshots leave out, or its folder could not be read."""
+    found = path.lstat()
+    time_ns = min(found.st_ctime_ns, found.st_mtime_ns) if history.has_lost_some else found.st_ctime_ns
+    return time_ns < history.began_ns and current.blob not in history.old_blobs
 
 
 def _wanted(current: Version | None, steps: list[Step]) -> Version | None:

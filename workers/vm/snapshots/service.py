@@ -43,7 +43,7 @@ class Snapshots:
         self._too_large: dict[Path, tuple[float, str]] = {}
 
     async def take(self, request: m.TakeSnapshot) -> m.Taken:
-        return m.Taken(await self._in_workspace(request.owner, self._take))
+        return await self._in_workspace(request.owner, self._take)
 
     async def compare(self, request: m.CompareSnapshots) -> m.Changes:
         return await self._in_workspace(request.owner, lambda *_: _compare(History(self._stores, request.spans)))
@@ -55,7 +55,7 @@ class Snapshots:
             history = History(self._stores, request.spans)
             first = ""
             with suppress(PerdureError):  # what is about to be replaced is in the turn's own snapshots already
-                first = self._take(workspace, uid)
+                first = self._take(workspace, uid).id
             restored, kept = revert(workspace, history)
             return m.Reverted(_named(restored), _named(kept), _named(history.uncovered), first)
 
@@ -72,13 +72,14 @@ class Snapshots:
                 await self._prune(folder)
             await asyncio.sleep(PRUNING_S)
 
-    def _take(self, workspace: Path, uid: str) -> str:
+    def _take(self, workspace: Path, uid: str) -> m.Taken:
         until, why = self._too_large.get(workspace, (0.0, ""))
         if time.monotonic() >= until:
             self._too_large.pop(workspace, None)
             try:
                 home = Path(os.path.realpath(self._worker.home.root))
-                return f"{key_of(workspace)}/{Store(self._stores / key_of(workspace)).take(workspace, home, uid)}"
+                commit, file_time_ns = Store(self._stores / key_of(workspace)).take(workspace, home, uid)
+                return m.Taken(f"{key_of(workspace)}/{commit}", file_time_ns)
             except TooLarge as large:
                 why = str(large)
                 self._too_large[workspace] = time.monotonic() + TOO_LARGE_S, why

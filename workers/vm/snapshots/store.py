@@ -25,6 +25,7 @@ MAX_FILE_BYTES = 8 * 2**20
 MAX_FILES = 100_000  # that are new to one snapshot, and likewise that it leaves out
 MAX_NEW_BYTES = 512 * 2**20
 MAX_NESTING = 8  # of repositories in repositories
+GIT = ".git/"
 SCAN_S = 5.0
 WORK_S = 300.0
 KEPT_S = 30 * 86400
@@ -85,9 +86,14 @@ class Store:
         self.folder = folder
         self._lock: tuple[int, ...] = ()
 
-    def take(self, workspace: Path, private: Path, uid: str) -> str:
-        """The commit, which is kept for the session `uid`. `private` is left out, if it lies in the workspace."""
+    def take(self, workspace: Path, private: Path, uid: str) -> tuple[str, int]:
+        """The commit, which is kept for the session `uid`, and what a file made just before it has as its time.
+
+        `private` is left out, if it lies in the workspace.
+        """
         with self._locked():
+            os.utime(self.folder)
+            began_ns = self.folder.stat().st_mtime_ns
             self._prepare(workspace, private)
             try:
                 commit = self._commit(workspace)
@@ -95,7 +101,7 @@ class Store:
                 self._start_afresh()
                 commit = self._commit(workspace)
             self._pin(uid, commit)
-            return commit
+            return commit, began_ns
 
     def manifest(self, commit: str) -> Manifest:
         fields = json.loads(self.git("cat-file", "commit", commit).partition(b"\n\n")[2])
@@ -155,6 +161,8 @@ class Store:
         status = self._status(workspace)
         manifest = Manifest(modes=json.loads(last_message)["modes"] if last_message else {})
         manifest.left_out = {path: LeftOut("ignored", _stamp(workspace, path)) for path in status.ignored}
+        if os.path.lexists(workspace / ".git"):  # its log grows with each commit and checkout
+            manifest.left_out[GIT] = LeftOut("git's own", _stamp(workspace, f"{GIT}logs/HEAD"))
         added, removed = _sort_out(workspace, status.changed, manifest)
         manifest.left_out |= {path: LeftOut("a repository that could not be read", "") for path in status.nested}
         if len(added) > MAX_FILES or len(manifest.left_out) > MAX_FILES:

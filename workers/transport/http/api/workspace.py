@@ -33,6 +33,7 @@ class WorkspaceDiff(Struct):
 
 class Undoing(Body):
     turn: Annotated[Number | None, Meta(description="By default, the last with changes that still stand.")] = None
+    redo: Annotated[bool, Meta(description="Bring back what an undo took away, by default the last.")] = False
 
 
 class UndoneTurn(Struct):
@@ -60,8 +61,8 @@ async def undo(request: web.Request, session: str, body: Undoing) -> UndoneTurn:
     A file that has been changed since stays as it is. A repeat with the same key undoes nothing more. The errors are
     `session_busy`, `nothing_to_undo` and `no_snapshot`.
     """
-    key = derived_key(read_label(request, KEY) or new_key(), "undo", str(body.turn))
-    undone = (await request.app[SERVER].ask(UndoTurn(session, key, body.turn), UndoReport)).undone
+    key = derived_key(read_label(request, KEY) or new_key(), "redo" if body.redo else "undo", str(body.turn))
+    undone = (await request.app[SERVER].ask(UndoTurn(session, key, body.turn, body.redo), UndoReport)).undone
     return UndoneTurn(undone.undoes, undone.restored, undone.kept, undone.uncovered)
 
 

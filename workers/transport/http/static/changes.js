@@ -38,10 +38,14 @@ export function changesView({ id, query }) {
     keep.focus();
   }
 
-  async function undo() {
+  /** `again` is the turn whose undo is to be taken back. */
+  async function undo(again) {
     undoButton.disabled = true;
-    fill(notice, h(".activity", icon("ring"), "Undoing"));
-    fill(notice, await post(`${path}/undo`, { turn }).then(drawUndone, (error) => problem(error.message)));
+    fill(notice, h(".activity", icon("ring"), again ? "Redoing" : "Undoing"));
+    const redo = (report) => h(".buttons", h("button", { onclick: () => undo(report.turn) }, "Redo"));
+    const draw = (report) => drawUndone(report, again, !again && report.restored.length > 0 && redo(report));
+    const body = again ? { turn: again, redo: true } : { turn };
+    fill(notice, await post(`${path}/undo`, body).then(draw, (error) => problem(error.message)));
     await load();
     undoButton.disabled = false;
   }
@@ -64,14 +68,15 @@ const list = (heading, names) =>
     ),
   );
 
-function drawUndone({ turn, restored, kept, uncovered }) {
-  const undid = `Undid ${kept.length ? "part of " : ""}turn ${turn}`;
+function drawUndone({ turn, restored, kept, uncovered }, again, buttons) {
+  const undid = `${again ? "Redid" : "Undid"} ${kept.length ? "part of " : ""}turn ${turn}`;
   return h(
     "section.card.report",
     h("h2", restored.length ? undid : `Nothing of turn ${turn} could be taken back`),
-    list("Restored", restored),
+    list("Put back", restored),
     list("Left as they are", kept),
     list("Not covered", uncovered),
+    buttons,
   );
 }
 
