@@ -60,7 +60,7 @@ def inert(text: str) -> str:
 
 
 def as_it_was(value: Any, state: State) -> Any:
-    """The model's words or a call's arguments, less the space in each tag that the model was shown inert and has copied so."""
+    """The model's words or a call's arguments, less the space in each tag that it was shown inert and has copied."""
     if isinstance(value, dict):
         return {name: as_it_was(item, state) for name, item in value.items()}
     if isinstance(value, list):
