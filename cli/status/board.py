@@ -8,7 +8,7 @@ from ...protocol import locks
 from ...protocol.messages.loop import OpenTurn
 from ...protocol.paths import Home
 from ...protocol.text import one_line, span
-from ...protocol.views.wording import AWAITED, GIVE_KEY, awaited, clock_time, key_advice
+from ...protocol.views.wording import GIVE_KEY, awaited, awaited_in_short, clock_time, key_advice
 from ...protocol.wire.control import Status, WorkerStatus
 from ..table import aligned, column_widths, counted
 from .overview import Overview, parked_turns
@@ -100,7 +100,7 @@ def _turn_row(turn: OpenTurn, now: float) -> list[str]:
     return [
         turn.session,
         "waiting" if _is_waiting(turn) else "running",
-        AWAITED[park.awaits] if park else _WAITS.get(turn.doing, turn.doing),
+        awaited_in_short(park) if park else _WAITS.get(turn.doing, turn.doing),
         str(turn.turn),
         span(now - turn.since),
         span(now - park.since) if park else "-",

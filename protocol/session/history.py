@@ -18,7 +18,10 @@ KEPT_PICTURED = 3
 MAX_SHOWN_IMAGES = 20
 MAX_STAMPS = 500
 NEWS = "[A note from Perdure, not from the user. Since your last turn:]"
-UNDONE = "[A note from Perdure: the user undid the changes of an earlier turn. These files are as before it: {files}.]"
+UNDONE = (
+    "[A note from Perdure: the user undid the changes of an earlier turn, but not its commits or ignored files. "
+    "These files are as before it: {files}.]"
+)
 REDONE = "[A note from Perdure: the user brought back changes that they had undone, to these files: {files}.]"
 WITHDRAWN = "[A request was refused and is left out here. Calls were made for it, and may have changed the workspace.]"
 

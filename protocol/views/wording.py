@@ -140,6 +140,10 @@ def describe_job(job: Job) -> str:
     return f"Job {job.number} {'was lost' if job.state == 'lost' else 'has ended'}: {job.ending}."
 
 
+def awaited_in_short(park: r.Park) -> str:
+    return f"job {park.job}" if park.job else AWAITED[park.awaits] + "s" * bool(park.others)
+
+
 def awaited(park: r.Park) -> str:
     """What follows "waiting for", such as `permission: run make test`."""
     return ": ".join(filter(None, _what_and_which(park)))
@@ -210,7 +214,7 @@ def brief(text: str) -> str:
 
 
 def _what_and_which(park: r.Park) -> tuple[str, str]:
-    return AWAITED[park.awaits] + "s" * bool(park.others), park.about or ", ".join([park.child, *park.others])
+    return awaited_in_short(park), park.about or ", ".join([park.child, *park.others])
 
 
 def _describe_park(park: r.Park) -> str:

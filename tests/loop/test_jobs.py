@@ -132,6 +132,27 @@ def test_output_comes_while_the_command_runs_and_once_through_a_kill(stack, mode
     assert talk.finish().text == "done"
 
 
+def test_a_turn_that_waits_for_a_job_shows_what_the_model_has_not_seen_once_through_a_kill(stack, model):
+    steps = (
+        f"echo old; touch up; {until_there_is('a')}; echo one; {until_there_is('b')}; echo two; {until_there_is('c')}"
+    )
+    script(model, job(steps), sh(until_there_is("up")), ("wait", {"job": 1, "seconds": 0.1}), ("wait", {"job": 1}))
+    talk = Talk(stack).start(output=True)
+    wait_for(lambda: waits_for_a_job(stack) and not stack.state().parked.until)
+    last_wait = stack.records(kind="dispatch")[-1]["reply"]
+
+    def shown():
+        return "".join(event.text for event in talk.events if isinstance(event, Printed) and event.reply == last_wait)
+
+    (stack.workspace / "a").touch()
+    talk.until(lambda: shown() == "one\n")
+    stack.kill("loop", "vm")
+    (stack.workspace / "b").touch()
+    talk.until(lambda: shown() == "one\ntwo\n")
+    (stack.workspace / "c").touch()
+    assert talk.finish().text == "done" and model.last_text().endswith("one\ntwo")
+
+
 def test_run_shows_the_output_of_a_slow_command_on_stderr(stack, model):
     script(model, sh(f"echo early-$((6*7)); {until_there_is('go')}; exit 2"))
     turn = stack.spawn("run", "go")

@@ -75,12 +75,18 @@ def _report_is_true(world, id, text, job, arguments, tool):
 
 
 def each_line_once(seen):
-    """A line may be left out if that is said, but none is repeated or out of its place."""
+    """A line may be left out if that is said, but none is repeated or out of its place.
+
+    A wait for a job begins where the model's last look ended.
+    """
     lines = []
     for event in seen.events:
         if isinstance(event, Printed):
+            is_first = not lines
             for line in event.text.splitlines():
                 lines += [None] * int(line.split()[1]) if "left out" in line else [line]
+            if is_first and event.call.name == "wait":
+                lines = [None] * (event.cursor.lines - len(lines)) + lines
             if any(line and not line.endswith(f"line {n}") for n, line in enumerate(lines)):
                 yield f"P6: a client of {seen.session} was shown the output {lines}"
         elif isinstance(event, Logged) and isinstance(event.record, r.Result):

@@ -151,8 +151,16 @@ def test_the_only_copy_of_what_was_moved_out_of_the_uncovered_is_not_deleted(wor
     assert work.all().keys() == {".gitignore", "app.env", "storage/d", "dump.gz", "src/s"} and len(undone.kept) == 3
 
 
-def test_a_commit_is_named_as_not_covered(work):
-    work.sh(f"git init -q; {GIT} commit -qm x --allow-empty")
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "git init -q; {commit}",
+        "git init -q ..; {commit}",
+        'git init -q ../main; cd ../main; {commit}; git worktree add -q -b x "$OLDPWD"',
+    ],
+)
+def test_a_commit_is_named_as_not_covered(work, layout):
+    work.sh(layout.format(commit=f"{GIT} commit -qm x --allow-empty"))
     work.turn("touch a")
     assert not work.diff().uncovered
     work.turn(f"git add .; {GIT} commit -qm y")

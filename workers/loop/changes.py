@@ -68,6 +68,7 @@ async def finish_undo(world: World, session: Session) -> None:
     except PerdureError as error:
         session.append(r.Undone(undoes=undo.undoes, redo=undo.redo, problem=error.problem))
     else:
+        reverted = replace(reverted, uncovered=[]) if undo.redo else reverted  # the undo has left those alone
         session.append(r.Undone(undoes=undo.undoes, redo=undo.redo, **asdict(reverted)))
     await session.synced()
 

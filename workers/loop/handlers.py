@@ -71,7 +71,7 @@ class LoopHandlers:
             async with session.admitting(request.key) as is_new:
                 if is_new:
                     await self._submit(session, request)
-            follower = Follower(session, request.cursor or Cursor(), caller.send, output=request.output)
+            follower = Follower(self._world, session, request.cursor or Cursor(), caller.send, output=request.output)
             return await follower.follow_turn(request.key)
 
     async def _submit(self, session: Session, request: m.Turn) -> None:
@@ -117,7 +117,7 @@ class LoopHandlers:
             await session.synced()
             state = session.state
             cursor = request.cursor or Cursor(state.open_turn.user.seq - 1 if state.open_turn else session.durable)
-            await Follower(session, cursor, caller.send, output=request.output).follow(request.until)
+            await Follower(self._world, session, cursor, caller.send, output=request.output).follow(request.until)
         return Ok()
 
     async def _steer(self, request: m.SteerTurn, caller: Caller) -> Ok:

@@ -23,7 +23,7 @@ def what_clients_saw(evidence: Evidence) -> Iterator[str]:
     for seen in evidence.seen:
         turn = turns[seen.session, seen.number]
         breaches = [*_messages(seen, turn, read), *_ending(seen, turn), *_text(seen, turn), *_events(seen, turn)]
-        breaches += _output(seen)
+        breaches += _output(seen, turn)
         if unfounded := set(seen.usage) - totals.get(seen.session, set()):
             breaches.append(f"P4: it was told of usage that the log does not bear out: {sorted(unfounded)}")
         yield from (f"{breach} (turn {seen.number} of {seen.session}, {seen.kind})" for breach in breaches)
@@ -76,10 +76,13 @@ def _text(seen: Seen, turn: Records) -> Iterator[str]:
     yield from (f"P6: the reply {text!r} was not shown" for text in replies)
 
 
-def _output(seen: Seen) -> Iterator[str]:
-    """The last lines may come only with the result."""
+def _output(seen: Seen, turn: Records) -> Iterator[str]:
+    """The last lines may come only with the result. Those of a job are shown only while the turn waits for it."""
+    calls = (call.arguments for record in turn if isinstance(record, r.Reply) for call in record.calls)
+    commands = {script.token_of(arguments) for arguments in calls if "background" not in arguments}
     for token, lines in seen.printed.items():
-        if lines != script.printed(token)[: len(lines)]:
+        due = script.printed(token)
+        if lines != (due[: len(lines)] if token in commands else [line for line in due if line in lines]):
             yield f"P6: the output of command {token} was shown as {lines}"
 
 

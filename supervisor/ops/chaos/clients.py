@@ -188,7 +188,9 @@ class Direct(Watcher):
                     seen.messages.append((seen.messages.pop() if mid_message and not event.anew else "") + event.text)
                     mid_message = True
                 elif isinstance(event, Printed):
-                    seen.printed.setdefault(script.token_of(event.call.arguments), []).extend(event.text.splitlines())
+                    for line in event.text.splitlines():
+                        token = script.token_of(event.call.arguments) or script.token_of(line)  # a wait names none
+                        seen.printed.setdefault(token, []).append(line)
                 elif isinstance(event, Logged | Ended):
                     record = self._note(seen, event)
                     mid_message &= not isinstance(record, r.Reply)

@@ -338,7 +338,8 @@ def test_output_comes_as_text_is_bounded_and_leaves_a_reader_where_they_are(page
 def test_a_job_is_shown_with_the_wait_for_it_and_is_stopped(page, web, expect):
     job = calls("run", {"command": f"echo '{HOSTILE}'; sleep 600", "background": True})
     visit(page, web, begin(web, job, calls("wait", {"job": 1}))[0])
-    expect(page.get_by_role("group", name="Wait")).to_contain_text("Waiting for a job")
+    expect(page.get_by_role("group", name="Wait")).to_contain_text("Waiting for job 1")
+    expect(page.locator(".call").last.locator(".printing")).to_contain_text(HOSTILE)
     expect(page.locator(".call").last).to_have_attribute("data-state", "waiting")
     jobs = page.get_by_role("group", name="Jobs")
     jobs.get_by_role("button", name="Show job 1").click()

@@ -222,4 +222,4 @@ def test_a_write_says_that_it_does_not_reach_another_hard_link(vm, model_with):
 def test_a_command_starts_in_its_cwd_or_not_at_all(vm):
     (vm.work / "site").mkdir()
     assert vm.run("pwd", cwd="site").text == f"{vm.work}/site\n"
-    assert "Did you mean site? Nothing was run." in vm.run("touch ran", cwd="sites").text
+    assert "Did you mean site/? Nothing was run." in vm.run("touch ran", cwd="sites").text

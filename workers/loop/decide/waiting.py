@@ -35,7 +35,7 @@ def for_time(turn: Turn, call: OpenCall, now: float) -> r.Park | r.Result | None
 
 def for_job(call: OpenCall, job: Job, now: float) -> r.Park:
     assert call.dispatch
-    about = f"{job.number}, {brief(job.command)}"
+    about = brief(job.command)
     if seconds := arguments_of(call.call).get("seconds"):
         return replace(_park("job", call.dispatch.time, call.dispatch.time + seconds, now, about), job=job.number)
     return r.Park(awaits="job", since=call.dispatch.time, about=about, job=job.number)

@@ -6,27 +6,32 @@ Nothing is queued for it. It has a cursor, and whenever it can take more it is g
 import asyncio
 import zlib
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
 from ....protocol.errors import PerdureError
 from ....protocol.messages.events import LANES, Cursor, Ended, Event, Lane, Logged, Printed, Said, Shown
+from ....protocol.messages.jobs import JobReport, LookAtJob
 from ....protocol.messages.loop import Until
 from ....protocol.session import records as r
 from ....protocol.store.reader import Log
+from ..world import World
 from .events import RecordEvent, replay
-from .session import Session
+from .session import Printing, Session
 from .spool import Stream
+
+JOB_LOOK_S = 0.5  # between two looks at a job that the turn waits for
 
 
 class Follower:
     def __init__(
-        self, session: Session, cursor: Cursor, send: Callable[[Event], Awaitable[None]], *, output: bool = False
+        self, world: World, session: Session, cursor: Cursor, send: Callable[[Event], Awaitable[None]], *, output: bool
     ) -> None:
         if not 0 <= cursor.seq <= session.state.seq:
             message = f"The cursor is at record {cursor.seq}, and session {session.id!r} has {session.state.seq}."
             raise PerdureError("invalid_request", message, "Load the session again.")
+        self._world = world
         self._session = session
         self._send = send
         self._seq = cursor.seq
@@ -91,12 +96,33 @@ class Follower:
                 self._seq = through
             elif until == "now":
                 return None
-            elif said := self._streamed() or self._printed():
+            elif said := self._streamed() or self._printed(session.printing):
                 await self._send(said)
             elif until == "idle" and not session.state.has_work and session.durable == session.state.seq:
                 return None
+            elif self._wants_output and (park := session.state.parked) and park.job:
+                await self._watch_job(park.job)
             else:
                 await session.changed()
+
+    async def _watch_job(self, number: int) -> None:
+        """A parked turn has no driver to pass on what its job prints, so whoever wants that looks for it."""
+        session = self._session
+        state = session.state
+        assert state.open_turn
+        call = next(call for call in state.open_turn.open_calls if call.dispatch)
+        self._lines = max(self._lines, state.history.job_lines.get(str(number), 0))
+        printed = None
+        with suppress(TimeoutError, PerdureError):
+            async with asyncio.timeout(JOB_LOOK_S):
+                report = await self._world.vm.call(LookAtJob(session.owner.uid, number, line=self._lines), JobReport)
+            if self._seq == state.seq:
+                printed = self._printed(Printing(call, report.output.masked(session.secrets)))
+        if printed:
+            await self._send(printed)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(JOB_LOOK_S):
+                await session.until(lambda: self._seq < session.durable)
 
     async def _next_events(self) -> tuple[list[RecordEvent], int]:
         session = self._session
@@ -137,8 +163,8 @@ class Follower:
             return self._beyond_shown(turn, lane, stream.read(lane), False)
         return None
 
-    def _printed(self) -> Printed | None:
-        if not self._wants_output or (printing := self._session.printing) is None:
+    def _printed(self, printing: Printing | None) -> Printed | None:
+        if not self._wants_output or printing is None:
             return None
         call, output = printing
         if output.end < self._lines or (output.end == self._lines and output.pending == self._pending):

@@ -21,7 +21,7 @@ def missing(workspace: str, path: str, target: str) -> str:
     """Says that `path`, which leads to `target`, does not exist, and which paths are like it."""
     found = [_respelt(target), *_namesakes(workspace, target)]
     root = os.path.realpath(workspace) + "/"
-    names = [name.removeprefix(root) for name in dict.fromkeys(filter(None, found))][:3]
+    names = [name.removeprefix(root) + "/" * os.path.isdir(name) for name in dict.fromkeys(filter(None, found))][:3]
     if not names:
         return f"{path[:500]}: No such file or directory."
     return f"{path[:500]}: No such file or directory. Did you mean {' or '.join(names)}?{_unlike(names[0], path)}"

@@ -18,6 +18,7 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple
 
+from ....protocol.store import repository
 from ....protocol.store.git import GitFailed, git, make_git_dir
 from .ignored import ignore_rules
 
@@ -161,8 +162,8 @@ class Store:
         status = self._status(workspace)
         manifest = Manifest(modes=json.loads(last_message)["modes"] if last_message else {})
         manifest.left_out = {path: LeftOut("ignored", _stamp(workspace, path)) for path in status.ignored}
-        if os.path.lexists(workspace / ".git"):  # its log grows with each commit and checkout
-            manifest.left_out[GIT] = LeftOut("git's own", _stamp(workspace, f"{GIT}logs/HEAD"))
+        if found := repository.find(workspace):  # its log grows with each commit and checkout
+            manifest.left_out[GIT] = LeftOut("git's own", _stamp(found.git_dir, "logs/HEAD"))
         added, removed = _sort_out(workspace, status.changed, manifest)
         manifest.left_out |= {path: LeftOut("a repository that could not be read", "") for path in status.nested}
         if len(added) > MAX_FILES or len(manifest.left_out) > MAX_FILES:
@@ -255,8 +256,8 @@ def _reason_to_leave_out(path: str, found: os.stat_result) -> str:
     return f"over {MAX_FILE_BYTES >> 20} MiB" if found.st_size > MAX_FILE_BYTES else ""
 
 
-def _stamp(workspace: Path, path: str) -> str:
-    found = None if path.endswith("/") else _lstat(f"{workspace}/{path}")
+def _stamp(folder: Path, path: str) -> str:
+    found = None if path.endswith("/") else _lstat(f"{folder}/{path}")
     return f"{found.st_size} {found.st_mtime_ns}" if found else ""
 
 

@@ -10,7 +10,7 @@ from .....protocol.session import records as r
 from .....protocol.session.tools import TOOLS, Kind, proposed_change, subject_of
 from .....protocol.text import one_line, printable
 from .....protocol.views import diffs
-from .....protocol.views.wording import AWAITED, brief, describe, key_advice, whole_call
+from .....protocol.views.wording import awaited_in_short, brief, describe, key_advice, whole_call
 from . import markdown
 
 # A large text takes seconds. With one thread, any number of pages leave the event loop its share of the interpreter
@@ -54,7 +54,7 @@ def _display_record(event: Logged) -> Display:
     if isinstance(record, r.Result) and record.diff:
         display.diff = diffs.compare(record.diff)
     if isinstance(record, r.Park):
-        display.awaited = AWAITED[record.awaits] + "s" * bool(record.others)
+        display.awaited = awaited_in_short(record)
         display.advice = key_advice(record)
     return display
 

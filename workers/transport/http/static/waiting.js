@@ -21,7 +21,7 @@ export function waitCard(park, wake) {
       h("b", `Waiting for ${display.awaited}`),
       " ",
       h("span", period(park)),
-      about && h("p", awaits === "job" && "Job ", about),
+      about && h("p", about),
       display.advice && h("p", display.advice),
       others.length > 0 && h("p.helpers", helpers),
     ),
