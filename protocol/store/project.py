@@ -5,8 +5,8 @@ stranger's. So a path is resolved one name at a time, and remembers who had a sa
 
 - only the user: it may lead anywhere;
 - the repository: it stays in the repository;
-- the workspace: it stays in the workspace, or ends at a Markdown file of the repository. A sandbox does not see the
-  rest of the repository, and must not have its `.env` read out this way.
+- the workspace: it stays in the workspace, or ends at a Markdown file of the repository. A sandbox hides the
+  secrets in the rest of the repository, which must not be read out this way.
 """
 
 import errno
