@@ -22,6 +22,7 @@ from ..protocol.views.wording import brief, clock_time, whole_call
 from .common import emit_json, has_terminal, say
 
 ANSWERS: dict[str, Verdict] = {"y": "allow", "yes": "allow", "a": "allow_always", "always": "allow_always"}
+MATCHED_CHARACTERS = 200  # of the output that was shown, to find its end in the result
 _MARKS = {"dispatch": "> ", "result": "  "}
 
 
@@ -34,7 +35,7 @@ class Follower:
         self._yes = yes
         self._as_json = as_json
         self._mid_line = False
-        self._has_printed = False  # the output of the running command
+        self._printed: str | None = None  # the end of the running command's output, if any was shown
         self._has_pending = False  # its unfinished line is on the screen
         self._is_watching = False  # turns that others began
         self._asking: Question | None = None  # on the terminal
@@ -96,7 +97,6 @@ class Follower:
                         self._say(f"Turn {end.turn} did not finish. {end.text}", dim=False)
                     end = event if event.result else end
                     self._show_event(event)
-                    self._has_printed = event.kind == "output" or (self._has_printed and event.kind != "result")
         finally:
             self._stop_asking()
             self._erase_pending()
@@ -118,9 +118,9 @@ class Follower:
                 self._say(event.text)
             case "output":
                 self._show_output(event)
-            case "result" if event.text and self._has_printed and isinstance(event.record, Result):
-                last_line = event.record.text.rstrip().rpartition("\n")[2]
-                self._say(f"  {event.record.status}: {brief(last_line)}")
+            case "result" if self._printed is not None and isinstance(event.record, Result):
+                self._finish_output(event.record, self._printed)
+                self._printed = None
             case "reply":
                 self._end_line()
             case "resume" if self._mid_line and sys.stdout.isatty():
@@ -133,13 +133,29 @@ class Follower:
 
     def _show_output(self, event: Event) -> None:
         """An unfinished line is shown only where it can be drawn again."""
-        if event.text:
-            self._say("\n".join(f"  | {line}" for line in event.text.removesuffix("\n").split("\n")))
+        self._printed = ((self._printed or "") + event.text)[-MATCHED_CHARACTERS:]
+        self._say_lines(event.text)
         if event.pending and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
             self._end_line()
             self._has_pending = True
             # With wrapping off, so that it takes one row however long it is.
             print(f"\x1b[?7l  | {one_line(event.pending)}\x1b[?7h", end="", file=sys.stderr, flush=True)
+
+    def _finish_output(self, result: Result, printed: str) -> None:
+        """A command's last lines, which often matter most, come only with its result."""
+        _, found, rest = result.text.rpartition(printed) if printed else ("", "", result.text)
+        lines = rest.removesuffix("\n").split("\n")
+        if printed and not found:
+            lines = ["[...]", *lines[-1:]]
+        if result.status == "ok":
+            self._say_lines("\n".join(lines))
+        else:
+            self._say_lines("\n".join(lines[:-1]))
+            self._say(f"  {result.status}: {brief(lines[-1])}")
+
+    def _say_lines(self, text: str) -> None:
+        if text:
+            self._say("\n".join(f"  | {line}" for line in text.removesuffix("\n").split("\n")))
 
     def _erase_pending(self) -> None:
         if self._has_pending:

@@ -11,7 +11,7 @@ from ...protocol.errors import PerdureError
 from ...protocol.messages import loop as m
 from ...protocol.messages.jobs import JobList, JobReport, ListJobs, LookAtJob
 from ...protocol.messages.snapshots import Changes, DiffSession, UndoReport, UndoTurn
-from ...protocol.paths import check_name, new_key, new_session_id
+from ...protocol.paths import check_name, current_folder, new_key, new_session_id
 from ...protocol.settings import APPROVALS
 from ...protocol.settings.schema import nearest
 from ...protocol.text import one_line, span
@@ -203,8 +203,14 @@ async def _owner_uid(host: Host) -> str:
 
 
 async def _move(host: Host, typed: str) -> None:
-    folder = os.path.realpath(os.path.join(host.chat.workspace, os.path.expanduser(typed.strip("\"'"))))
-    info = await _info(host, m.Configure(host.chat.session, new_key(), workspace=folder))
+    chat = host.chat
+    # A process stays in its folder when that is renamed.
+    here = chat.workspace if os.path.isdir(chat.workspace) else current_folder()
+    folder = os.path.realpath(os.path.join(here, os.path.expanduser(typed.strip("\"'").replace("\\ ", " "))))
+    is_chats_own = chat.session_workspace() == chat.workspace
+    info = await _info(host, m.Configure(chat.session, new_key(), workspace=folder))
+    if is_chats_own:
+        host.chat = chat._replace(workspace=info.workspace)
     host.note(f"The session now works in {one_line(info.workspace)}.")
 
 

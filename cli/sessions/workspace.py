@@ -74,7 +74,7 @@ def move(home: Home, session: str, folder: str | None, as_json: bool) -> None:
 
 def _tell(session: str, undone: Undone, as_json: bool) -> None:
     if as_json:
-        lists = {name: getattr(undone, name) for name in ("restored", "kept", "uncovered")}
+        lists = {name: getattr(undone, name) for name in ("restored", "removed", "kept", "uncovered")}
         emit_json({"session": session, "turn": undone.undoes, **lists})
     else:
         click.echo(printable(describe_undone(undone)))

@@ -64,12 +64,14 @@ class RevertSpans(Message, frozen=True):
 
     owner: Owner
     spans: list[Span]
+    redo: bool = False  # the spans are an undo's, reversed
 
 
 class Reverted(Message, frozen=True):
     """The fields of an `undone` record."""
 
     restored: list[str]
+    removed: list[str]
     kept: list[str]
     uncovered: list[str]
     snapshot: str

@@ -20,7 +20,7 @@ MAX_STAMPS = 500
 NEWS = "[A note from Perdure, not from the user. Since your last turn:]"
 UNDONE = (
     "[A note from Perdure: the user undid the changes of an earlier turn, but not its commits or ignored files. "
-    "These files are as before it: {files}.]"
+    "These files went back: {files}.]"
 )
 REDONE = "[A note from Perdure: the user brought back changes that they had undone, to these files: {files}.]"
 WITHDRAWN = "[A request was refused and is left out here. Calls were made for it, and may have changed the workspace.]"
@@ -82,8 +82,8 @@ class History(Struct, omit_defaults=True):
                 self.exchanges.insert(-1, self.exchanges.pop())  # no request has had the prompt yet, so it can move
 
     def tell_of(self, undone: Undone, last_turn: int) -> None:
-        if undone.restored:
-            words = (REDONE if undone.redo else UNDONE).format(files=", ".join(undone.restored))
+        if undone.files:
+            words = (REDONE if undone.redo else UNDONE).format(files=", ".join(undone.files))
             self.add_nudge(Steer(seq=undone.seq, time=undone.time, turn=last_turn, content=words))
 
     def add_result(self, result: Result) -> None:

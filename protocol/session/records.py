@@ -330,11 +330,17 @@ class Undone(Record, frozen=True, kw_only=True):
 
     undoes: int
     restored: list[str] = []
+    removed: list[str] = []
     kept: list[str] = []  # each with the reason
     uncovered: list[str] = []  # likewise: what snapshots leave out
     snapshot: str = ""  # that was taken first
     redo: bool = False
     problem: Problem | None = None
+
+    @property
+    def files(self) -> list[str]:
+        """Those that it changed."""
+        return self.restored + self.removed
 
 
 class Park(Record, frozen=True, kw_only=True):

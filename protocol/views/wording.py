@@ -121,15 +121,19 @@ def describe_changes(changes: Changes) -> str:
 def describe_undone(undone: r.Undone) -> str:
     if undone.problem:
         return f"Turn {undone.undoes} was not {'redone' if undone.redo else 'undone'}. {undone.problem}"
-    lists = {"Put back": undone.restored, "Left as they are": undone.kept, "Not covered": undone.uncovered}
+    lists = {
+        "Put back": undone.restored,
+        "Removed": undone.removed,
+        "Kept": undone.kept,
+        "Not covered": undone.uncovered,
+    }
     lines = [f"{heading}: {', '.join(names)}" for heading, names in lists.items() if names]
-    if not undone.restored:
-        return "\n".join(
-            [f"Nothing of turn {undone.undoes} could be {'brought' if undone.redo else 'taken'} back.", *lines]
-        )
-    return "\n".join(
-        [f"{'Redid' if undone.redo else 'Undid'} {'part of ' * bool(undone.kept)}turn {undone.undoes}.", *lines]
-    )
+    if undone.files:
+        outcome = f"{'Redid' if undone.redo else 'Undid'} {'part of ' * bool(undone.kept)}turn {undone.undoes}."
+    else:
+        outcome = f"Nothing of turn {undone.undoes} could be {'brought' if undone.redo else 'taken'} back."
+        lines += ["Another turn can be named by its number."] * bool(undone.kept)
+    return "\n".join([outcome, *lines])
 
 
 def describe_job(job: Job) -> str:

@@ -88,7 +88,11 @@ def test_a_job_whose_machine_is_lost_says_so_with_its_output(stack, model, endin
     wait_for(
         lambda: waits_for_a_job(stack) and b"so far [" in (stack.home.running_jobs / kept_name(stack)).read_bytes()
     )
-    kill_machines(stack) if ending == "machine" else stack.cli("down")
+    if ending == "machine":
+        kill_machines(stack)
+    else:
+        stack.cli("down")
+        assert [one["state"] for one in stack.json("job", "list", "a")] == ["lost"]
     stack.cli("attach", "a")
     assert re.fullmatch(r"Job 1 was lost: its machine .*\nso far \[secret masked by Perdure\]", model.last_text())
 
@@ -154,11 +158,12 @@ def test_a_turn_that_waits_for_a_job_shows_what_the_model_has_not_seen_once_thro
 
 
 def test_run_shows_the_output_of_a_slow_command_on_stderr(stack, model):
-    script(model, sh(f"echo early-$((6*7)); {until_there_is('go')}; exit 2"))
+    script(model, sh(f"echo early-$((6*7)); {until_there_is('go')}; echo last-$((6*7)); exit 2"))
     turn = stack.spawn("run", "go")
     assert any(line == b"  | early-42\n" for line in turn.stderr)
     (stack.workspace / "go").touch()
-    assert stack.finish(turn).stdout == "done\n"
+    rest = turn.stderr.read().decode()
+    assert stack.finish(turn).stdout == "done\n" and rest.count("  | last-42\n") == 1 and "early" not in rest
 
 
 @pytest.mark.parametrize("workers", [(), ("all",)])

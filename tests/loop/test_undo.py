@@ -21,7 +21,8 @@ def test_each_undo_takes_back_one_more_turn_and_the_model_is_told(stack, model):
     assert [one["turn"] for one in stack.records(kind="snapshot")] == [1, 1, 2, 2, 2, 2]
     assert "-0\n+2\n" in stack.cli("sessions", "diff", "a").stdout
     assert stack.json("sessions", "diff", "a", "--turn", 1)["files"] == [{"path": "a", "change": "changed"}]
-    assert stack.cli("sessions", "undo", "a").stdout == "Undid turn 2.\nPut back: a, b\n" and file.read_text() == "1\n"
+    assert stack.cli("sessions", "undo", "a").stdout == "Undid turn 2.\nPut back: a\nRemoved: b\n"
+    assert file.read_text() == "1\n"
     assert "-0\n+1\n" in stack.cli("sessions", "diff", "a").stdout
     assert stack.json("sessions", "undo", "a")["turn"] == 1 and file.read_text() == "0\n"
     assert "no changes" in stack.cli("sessions", "undo", "a", code=1).stderr
@@ -43,6 +44,13 @@ def test_a_redo_brings_back_what_the_last_undo_took(stack, model):
     assert "brought back" in told(model)[-3]
 
 
+def test_a_turn_of_which_nothing_could_be_taken_back_can_be_undone_later(stack, model):
+    for line in "12":
+        act(stack, model, sh(f"echo {line} >> a"))
+    assert stack.cli("sessions", "undo", "a", "--turn", 1).stdout.startswith("Nothing of turn 1 could be taken back.")
+    assert [stack.json("sessions", "undo", "a")["turn"] for _ in range(2)] == [2, 1] and not os.listdir(stack.workspace)
+
+
 def test_what_a_job_of_an_earlier_turn_writes_belongs_to_the_turn_that_waits_for_it(stack, model):
     act(stack, model, sh(f"{until_there_is('../go')}; touch built", background=True))
     script(model, ("wait", {"job": 1}))
@@ -50,7 +58,7 @@ def test_what_a_job_of_an_earlier_turn_writes_belongs_to_the_turn_that_waits_for
     wait_for(lambda: stack.state().parked)
     (stack.root / "go").touch()
     stack.result(turn)
-    assert stack.json("sessions", "undo", "a")["restored"] == ["built"]
+    assert stack.json("sessions", "undo", "a")["removed"] == ["built"]
 
 
 def test_during_a_turn_the_diff_is_of_what_it_has_done_so_far_and_an_undo_is_refused(stack, model):
@@ -61,7 +69,7 @@ def test_during_a_turn_the_diff_is_of_what_it_has_done_so_far_and_an_undo_is_ref
     assert "in the middle of turn 1" in stack.cli("sessions", "undo", "a", code=1).stderr
     stack.cli("cancel", "a")
     stack.finish(turn, 1)
-    assert stack.json("sessions", "undo", "a")["restored"] == ["a"]
+    assert stack.json("sessions", "undo", "a")["removed"] == ["a"]
 
 
 def test_what_the_user_edits_while_the_model_thinks_or_the_turn_waits_is_not_the_turns(stack, model):
@@ -88,7 +96,7 @@ def test_an_undo_finishes_by_itself_when_its_client_and_the_workers_are_killed(s
     assert "is undoing a turn" in stack.cli("run", "-s", "a", "now", code=1).stderr
     stack.kill("loop", "vm")
     (undone,) = wait_for(lambda: stack.records(kind="undone"))
-    assert undone["restored"] == ["a"] and not os.listdir(stack.workspace)
+    assert undone["removed"] == ["a"] and not os.listdir(stack.workspace)
     wait_for(lambda: not os.listdir(stack.home.open_turns))
 
 
@@ -108,16 +116,17 @@ def test_a_turn_goes_on_without_snapshots_and_an_undo_does_not_pass_it_over(stac
     script(model, sh("touch b"))
     assert "cannot be shown or undone. The workspace has more than 512 MiB" in stack.cli("run", "-s", "a", "go").stderr
     assert "Turn 2 cannot be undone" in stack.cli("sessions", "undo", "a", code=1).stderr
-    assert stack.json("sessions", "undo", "a", "--turn", 1)["restored"] == ["a"] and (stack.workspace / "b").exists()
+    assert stack.json("sessions", "undo", "a", "--turn", 1)["removed"] == ["a"] and (stack.workspace / "b").exists()
 
 
 def test_a_session_whose_folder_has_moved_is_told_how_to_follow_it(stack, model):
     act(stack, model, sh("echo here > notes"))
     stack.workspace = stack.workspace.rename(stack.root / "moved")
     assert "`perdure sessions move a FOLDER`" in stack.cli("run", "-s", "a", "go").stderr
+    assert "`perdure sessions move a FOLDER`" in stack.cli("sessions", "undo", "a", code=1).stderr
     stack.cli("sessions", "move", "a", "nowhere", code=2)
     stack.cli("sessions", "move", "a")
     assert act(stack, model, sh("cat notes; pwd"))[0].startswith(f"here\n{stack.workspace}\n")
     assert any(f"The workspace is {stack.workspace}." in text for text in told(model))
     assert "session a" in stack.cli("chat", "--continue").stderr
-    assert stack.json("sessions", "undo", "a")["restored"] == ["notes"]
+    assert stack.json("sessions", "undo", "a")["removed"] == ["notes"]

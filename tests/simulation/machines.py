@@ -184,7 +184,7 @@ class Workspaces:
                 self._world.point(process, "send")
                 self.files[request.owner.uid].discard(file)
                 await asyncio.sleep(0.005)
-            return snapshots.Reverted(self.made_in(request.spans), [], [], "")
+            return snapshots.Reverted([], self.made_in(request.spans), [], [], "")
 
         return {snapshots.TakeSnapshot: take, snapshots.CompareSnapshots: compare, snapshots.RevertSpans: revert}
 

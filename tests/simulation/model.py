@@ -195,8 +195,8 @@ def _owed(log, request):
     covered = {seq for record in turn if isinstance(record, r.Summary) for seq in record.covers}
     undone = [record for record in log if isinstance(record, r.Undone | r.Summary | r.Rewind | r.End)][-1:]
     for record in undone:
-        if isinstance(record, r.Undone) and record.restored:
-            yield UNDONE.format(files=", ".join(record.restored))
+        if isinstance(record, r.Undone) and record.files:
+            yield UNDONE.format(files=", ".join(record.files))
     for record in turn:
         if isinstance(record, r.User | r.Steer) and record.seq < began and not record.images:
             yield record.content

@@ -91,7 +91,7 @@ def test_an_undo_leaves_every_file_as_it_was_and_can_be_repeated(work, case):
     work.turn(CASES[case][1])
     assert work.all() != before and work.diff().files
     first = work.undo()
-    assert work.all() == before and first.restored and not first.kept
+    assert work.all() == before and (first.restored or first.removed) and not first.kept
     assert work.undo().restored == first.restored and work.all() == before
 
 
@@ -109,7 +109,7 @@ def test_an_undo_that_is_cut_off_anywhere_is_finished_by_the_next(work, monkeypa
         patched.setattr(revert.os, "fsync", fsync_until_killed)
         with pytest.raises(PerdureError, match="killed"):
             work.undo()
-    assert work.undo().restored == ["a", "d/b", "e/f"] and work.all() == before and not (work.vm.work / "e").exists()
+    assert work.undo().restored == ["a", "d/b"] and work.all() == before and not (work.vm.work / "e").exists()
 
 
 def test_what_was_changed_afterwards_or_between_two_spans_is_kept(work):
@@ -120,9 +120,49 @@ def test_what_was_changed_afterwards_or_between_two_spans_is_kept(work):
     work.sh("echo mine | tee -a later made")
     assert "mine" not in [line[1:] for line in work.diff().patch.splitlines() if line[0] in "+-"]
     undone = work.undo()
-    assert undone.restored == ["plain"] and [line.split()[0] for line in undone.kept] == ["between", "later", "made"]
+    assert undone.restored == ["between", "plain"]
+    assert [line.split()[0] for line in undone.kept] == ["between", "later", "made"]
     texts = {name: data.decode() for name, (_, data) in work.all().items()}
     assert texts == {"plain": "0\n", "own": "mine\n"} | dict.fromkeys(["later", "between", "made"], "1\nmine\n")
+    backwards = [Span(span.after, span.before) for span in reversed(work.spans)]
+    assert work.vm.ask(RevertSpans(work.vm.owner, backwards, redo=True)).restored == ["between", "plain"]
+    assert (work.vm.work / "between").read_text() == "1\nmine\n2\n"
+
+
+def test_a_private_folder_comes_back_private(work):
+    work.sh("mkdir -m 700 keys; mkdir keys/old; echo k > keys/old/k")
+    work.turn("rm -r keys")
+    assert work.undo().restored == ["keys/old/k"] and (work.vm.work / "keys").stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("rm data/deep/a", "data/ (ignored, and changed)"),
+        ("echo more >> data/deep/a", "data/ (ignored, and changed)"),
+        ("rm -r data", "data/ (ignored, and gone)"),
+        ("touch other; mkdir data/__pycache__; touch data/__pycache__/x", "data/ (ignored)"),
+        ("echo > .gitignore", "data/deep/a (ignored at the time)"),
+    ],
+)
+def test_what_became_of_an_ignored_folder_is_said(work, change, said):
+    work.sh("echo data/ > .gitignore; mkdir -p data/deep; echo 1 > data/deep/a")
+    work.turn(change)
+    assert work.diff().uncovered[0] == said
+
+
+@pytest.mark.parametrize("top", [".", ".."])
+def test_an_ignored_file_that_the_repository_tracks_is_covered(work, top):
+    work.sh(
+        f"git init -q {top}; printf 'dist/\\n*.lock\\n' > .gitignore; mkdir dist; echo 1 | tee dist/a dist/b a.lock"
+    )
+    work.sh("git add -f dist/a a.lock")
+    for change in ("rm dist/a a.lock", "echo 2 | tee dist/a a.lock"):
+        work.spans.clear()
+        work.turn(change)
+        undone = work.undo()
+        assert undone.restored == ["a.lock", "dist/a"] and (work.vm.work / "dist/a").read_text() == "1\n"
+        assert not any("gone" in line or "new" in line for line in undone.uncovered)
 
 
 def test_a_link_that_replaces_a_folder_afterwards_is_not_followed(work, tmp_path):

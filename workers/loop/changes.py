@@ -64,11 +64,10 @@ async def finish_undo(world: World, session: Session) -> None:
     assert undo
     await session.synced()
     try:
-        reverted = await world.vm.call(m.RevertSpans(session.owner, undo.spans), m.Reverted)
+        reverted = await world.vm.call(m.RevertSpans(session.owner, undo.spans, undo.redo), m.Reverted)
     except PerdureError as error:
         session.append(r.Undone(undoes=undo.undoes, redo=undo.redo, problem=error.problem))
     else:
-        reverted = replace(reverted, uncovered=[]) if undo.redo else reverted  # the undo has left those alone
         session.append(r.Undone(undoes=undo.undoes, redo=undo.redo, **asdict(reverted)))
     await session.synced()
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from ...protocol.errors import PerdureError
 from ...protocol.messages.calls import Invocation, Outcome, Output
 from ...protocol.messages.vm import Owner, Prepared
 from ...protocol.settings import Backend
@@ -58,3 +59,8 @@ class Machines(Protocol):
 
     async def discard(self, owner: Owner, epoch: str, why: str) -> None:
         """End the machine of that epoch and all that runs in it."""
+
+
+def missing_workspace(owner: Owner) -> PerdureError:
+    hint = f"Create it again, or if it has moved, run `perdure sessions move {owner.session} FOLDER`."
+    return PerdureError("no_workspace", f"The workspace {owner.workspace} no longer exists.", hint)

@@ -106,6 +106,9 @@ class Jobs:
         return Ok()
 
     async def list_jobs(self, request: ListJobs) -> JobList:
+        for kept in list(self._running.values()):
+            if not await self._machine_of(kept):  # its follower is about to find that too
+                await self.wait(AwaitJob(kept.owner.uid, kept.job.number))
         if request.uid:
             return JobList([kept.job for kept in await self._all_of(request.uid)])
         running = [kept.job for kept in self._running.values() if kept.job.state == "running"]

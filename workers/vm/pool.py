@@ -24,7 +24,7 @@ from ...protocol.settings import Backend
 from ..runtime import Worker
 from .backends import MachineDrivers
 from .backends.base import GUEST_VERSION, Spec
-from .interface import Lost
+from .interface import Lost, missing_workspace
 from .machine import RunningMachine
 
 ROOM_WAIT_S = 120.0  # how long a boot waits for a place under the cap
@@ -186,9 +186,7 @@ class Pool:
     ) -> RunningMachine:
         driver = self._drivers[backend]
         if not os.path.isdir(owner.workspace):
-            problem = f"The workspace {owner.workspace} no longer exists."
-            hint = f"Create it again, or if it has moved, run `perdure sessions move {owner.session} FOLDER`."
-            raise PerdureError("no_workspace", problem, hint)
+            raise missing_workspace(owner)
         since = time.monotonic()
         async with self._admission:
             await self._make_room(since)

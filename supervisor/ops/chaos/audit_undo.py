@@ -56,8 +56,10 @@ def _undo(evidence: Evidence, review: Review) -> Iterator[str]:
         return
     undone = records[0]
     restored = [path for path in review.changed if path not in review.edited]
-    if (undone.restored, [why.partition(" (")[0] for why in undone.kept]) != (restored, list(review.edited)):
+    if (sorted(undone.files), [why.partition(" (")[0] for why in undone.kept]) != (restored, list(review.edited)):
         yield f"{restored} went back and {list(review.edited)} stayed, and the log has {undone}"
+    if undone.removed != [path for path in restored if path not in review.before]:
+        yield f"the log names {undone.removed} as removed"
     if restored and not _is_told(evidence, conversation_in(log), undone):
         yield "the model was not told of it, or not once"
 
@@ -66,7 +68,7 @@ def _is_told(evidence: Evidence, conversation: str, undone: r.Undone) -> bool:
     """By the next request for a reply, if there was one, or by one for a summary before it."""
     for served in evidence.served:
         if served.conversation == conversation and served.arrived > undone.time:
-            if served.undo_notes == [", ".join(undone.restored)]:
+            if served.undo_notes == [", ".join(undone.files)]:
                 return True
             if served.place and served.place[0] > undone.undoes:
                 return False

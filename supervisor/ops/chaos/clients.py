@@ -235,7 +235,7 @@ class Run(Watcher):
         said = asides.decode(errors="replace")
         seen.events = [line.split()[1] for line in said.splitlines() if line.startswith("> ")]
         for line in said.splitlines():
-            if line.startswith("  | "):
+            if line.startswith("  | ") and script.token_of(line):
                 seen.printed.setdefault(script.token_of(line), []).append(line.removeprefix("  | "))
         _, failed, reason = said.partition("Error: ")
         if process.returncode not in (0, 1) or "Traceback" in said:

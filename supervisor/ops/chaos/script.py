@@ -28,7 +28,7 @@ _MARK = re.compile(r"\[([cuf][\d-]+)\.(\d+)(?:\.(\d+))?\]")
 _TOKEN = re.compile(r"\be\d+x\d\b")
 _REPLY_MARK = re.compile(r"\[[cuf][\d-]+\.\d+\.\d+\]")
 _STARTED = re.compile(r"Started job (\d+)")
-_UNDONE = re.compile(r"the user undid .* as before it: (.*)\.\]")
+_UNDONE = re.compile(r"the user undid .* went back: (.*)\.\]")
 _WORDS = "amber birch cedar delta ember fjord grove héron inlet jetty kelp larch marsh north otter 港 ✓"
 
 Call = tuple[str, dict[str, Any]]  # name and arguments

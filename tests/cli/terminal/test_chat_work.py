@@ -1,5 +1,6 @@
 """Watching the work in a chat, and taking it back."""
 
+from tests.rig import wait_for
 from tests.rig.acting import act, script, sh, until_there_is
 
 from .terminal import Terminal, obeyed
@@ -42,7 +43,21 @@ def test_a_piped_chat_has_the_same_commands(stack, model):
     act(stack, model, sh(r"printf '\033[2Jnew\n' > a.txt"))
     stack.workspace = stack.workspace.rename(stack.root / "moved")
     done = stack.cli("chat", "-s", "a", input=b"/move\n/diff 1\n/undo\n/jobs\n")
-    assert "+\\x1b[2Jnew" in done.stdout and "Put back: a.txt" in done.stderr and "had no job" in done.stderr
+    assert "+\\x1b[2Jnew" in done.stdout and "Removed: a.txt" in done.stderr and "had no job" in done.stderr
+
+
+def test_a_chat_whose_folder_is_renamed_follows_it_with_its_new_sessions(stack, model):
+    with chat(stack, "-s", "a") as terminal:
+        terminal.type("go\r")
+        wait_for(lambda: stack.home.session("a").exists() and stack.records(kind="end"))
+        moved = stack.workspace.rename(stack.root / "moved here")
+        terminal.type("/move ../moved\\ here\r")
+        terminal.see("now works in")
+        terminal.type("/new\r")
+        terminal.see("Left session a")
+        terminal.type("again\r")
+        wait_for(lambda: len(model.requests) == 2)
+    assert f"The workspace is {moved}." in str(model.requests[-1])
 
 
 def test_run_draws_an_unfinished_line_in_place_and_a_diff_cannot_drive_the_terminal(stack, model):
@@ -50,6 +65,6 @@ def test_run_draws_an_unfinished_line_in_place_and_a_diff_cannot_drive_the_termi
     with Terminal(stack, "run", "-s", "a", "go") as terminal:
         terminal.see("  | at 42%")
         (stack.root / "go").touch()
-        assert "  | at 42%" not in terminal.finish()
+        assert terminal.finish().count("  | at 42%") == 1
     with Terminal(stack, "sessions", "diff", "a") as terminal:
         assert "+\\x1b[2J" in terminal.finish() and not obeyed(terminal.raw)

@@ -30,7 +30,7 @@ def evidence():
         4: r.Snapshot(closes=True, id="b"),
         5: DONE,
         6: UNDO,
-        7: r.Undone(undoes=1, restored=["gone", "new"], kept=["edited (it has been changed since)"]),
+        7: r.Undone(undoes=1, restored=["gone"], removed=["new"], kept=["edited (it has been changed since)"]),
         8: NOTHING,
     }
     second = {

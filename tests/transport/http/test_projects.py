@@ -87,9 +87,9 @@ def test_changes_are_read_and_undone_once_for_each_key(web):
     key = unique()
     for _ in range(2):
         undone = described(web, "/api/sessions/{session}/undo", f"{path}/undo", {}, Idempotency_Key=key)
-        assert (undone["turn"], undone["restored"], len(undone["kept"])) == (2, ["b"], 1)
+        assert (undone["turn"], undone["removed"], len(undone["kept"])) == (2, ["b"], 1)
     assert sorted(file.name for file in workspace.iterdir()) == ["a", "c"]
-    assert web.ok(f"{path}/undo", {"turn": 1})["restored"] == ["a"]
+    assert web.ok(f"{path}/undo", {"turn": 1})["removed"] == ["a"]
     assert web.request(f"{path}/undo", {}).refusal == (409, "nothing_to_undo")
     assert web.request(f"{web.parked()[0]}/undo", {}).refusal == (409, "session_busy")
 

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import select
 import socket
 import subprocess
@@ -36,7 +37,7 @@ def stack(stack, vm):
 def run(stack, model, command):
     model.script(calls("run", {"command": command}), says("Done."))
     stack.run("go")
-    return model.last_text()
+    return re.sub(r"(?m)^\[(Written only|This call ran on a new machine).*", "", model.last_text())
 
 
 def shell(stack, script, code=0):
@@ -58,7 +59,9 @@ def test_a_command_outlives_a_kill_of_the_worker_and_runs_once(stack, model):
     shell(stack, "until [ -e /tmp/begun ]; do sleep 0.05; done")
     stack.kill("vm")
     shell(stack, "touch /tmp/go")
-    assert stack.result(child)["text"] == "Done." and model.last_text() == "result-42\n"
+    assert stack.result(child)["text"] == "Done." and model.last_text().startswith(
+        "result-42\n[Written only on the VM's"
+    )
     assert (stack.workspace / "ran").read_text() == "x\n"
     stack.cli("down")
     assert not stack.processes()

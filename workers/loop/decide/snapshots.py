@@ -52,7 +52,7 @@ class Changed:
             elif isinstance(entry, r.End) and self.is_open(entry.turn):
                 del self._open[entry.turn]
                 self.gaps[entry.turn] = "It ended before its last snapshot."
-            elif isinstance(entry, r.Undone) and not entry.problem:
+            elif isinstance(entry, r.Undone) and not entry.problem and (entry.files or not entry.kept):
                 self.undone.pop(entry.undoes, None)
                 self.undone |= {} if entry.redo else {entry.undoes: None}
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ....protocol.errors import PerdureError
 from ....protocol.session.records import Span
 from ....protocol.store.git import GitFailed
-from .store import GIT, KEPT_S, Manifest, Store
+from .store import GIT, KEPT_S, Manifest, Store, folders_of
 
 _ID = re.compile(r"([0-9a-f]{16})/([0-9a-f]{40})")
 
@@ -34,7 +34,7 @@ class History:
 
     def __init__(self, stores: Path, spans: list[Span]) -> None:
         self.steps: dict[str, list[Step]] = {}
-        self.modes: dict[str, int] = {}  # each file's permissions before its first step, where they were unusual
+        self.modes: dict[str, int] = {}  # of each file and folder before its first step, where they were unusual
         self.began_ns = spans[0].began_ns if spans else 0
         self.has_lost_some = False  # of what was left out
         self._left_out: dict[str, str] = {}
@@ -79,8 +79,10 @@ class History:
     def _add(self, old_store: Store, old_commit: str, new_store: Store, new_commit: str) -> None:
         before = old_store.manifest(old_commit)
         after = new_store.manifest(new_commit)
-        self._compare_left_out(before, after)
         fields = os.fsdecode(self._git("diff-tree", "-r", "-z", "--no-renames", old_commit, new_commit)).split("\0")
+        new = [path for about, path in zip(fields[::2], fields[1::2], strict=False) if about.endswith("A")]
+        self._compare_left_out(before, after, new)
+        self.modes = {path: mode for path, mode in before.modes.items() if path.endswith("/")} | self.modes
         for about, path in zip(fields[::2], fields[1::2], strict=False):
             old_mode, new_mode, old_blob, new_blob, _ = about.removeprefix(":").split()
             step = Step(_version(old_mode, old_blob), _version(new_mode, new_blob))
@@ -94,14 +96,16 @@ class History:
                 step = Step(steps.pop().old, step.new)
             steps.append(step)
 
-    def _compare_left_out(self, before: Manifest, after: Manifest) -> None:
+    def _compare_left_out(self, before: Manifest, after: Manifest, new: list[str]) -> None:
+        """`new` are the files that only the second snapshot covers."""
+        still_there = {*new, *(folder for path in (*new, *after.left_out) for folder in folders_of(path))}
         for path, why in (before.left_out | after.left_out).items():
             if path != GIT:
                 self._left_out[path] = why.reason
-            if path not in after.left_out and not after.lacks(path):
+            if not after.lacks(path) and path not in still_there:
                 self._touched[path] = f"{why.reason}, and gone"
                 self.has_lost_some = True
-            elif path in before.left_out and before.left_out[path] != why:
+            elif path in before.left_out and why.differs_from(before.left_out[path]):
                 self._touched[path] = f"{why.reason}, and changed"
             elif not before.lacks(path):
                 self._touched.setdefault(path, f"{why.reason}, and new")

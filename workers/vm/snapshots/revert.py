@@ -17,59 +17,64 @@ from .store import MAX_FILE_BYTES
 
 DRAFT = ".perdure-undo"
 CHANGED_SINCE = "it has been changed since"
+EDITED_MEANWHILE = "its earlier changes, since somebody else edited it in between"
 
 _LINK = 0o120000
 _SOMETHING_ELSE = Version(0, "")
 
 
-def revert(workspace: Path, history: History) -> tuple[list[str], list[str]]:
-    """The files that are as before, and the others, each with the reason."""
-    restored = []
+def revert(workspace: Path, history: History, *, redo: bool) -> tuple[list[str], list[str], list[str]]:
+    """The files that were put back, those that were removed, and those with changes that stay, each with the reason.
+
+    Only a file's last step can be taken back, since somebody else's edit lies before it. In a redo that is the first.
+    """
+    steps = {path: some[0 if redo else -1] for path, some in history.steps.items()}
+    restored: list[str] = []
+    removed: list[str] = []
     kept = []
     # What was added goes first, since it may be where a file or a folder has to come back.
-    for path in sorted(history.steps, key=lambda path: history.steps[path][0].old is not None):
+    for path, step in sorted(steps.items(), key=lambda item: item[1].old is not None):
         try:
-            why = _revert_file(workspace, path, history)
+            why = _revert_file(workspace, path, step, history)
         except OSError as error:
             why = "a file or a link is where its folder was" if error.errno == errno.ENOTDIR else str(error.strerror)
+        if not why:
+            (restored if step.old else removed).append(path)
+            why = EDITED_MEANWHILE if len(history.steps[path]) > 1 and not redo else ""
         if why:
             kept.append(f"{path} ({why})")
-        else:
-            restored.append(path)
-    return sorted(restored), sorted(kept)
+    return sorted(restored), sorted(removed), sorted(kept)
 
 
-def _revert_file(workspace: Path, path: str, history: History) -> str:
-    """Why it is not as before its first step, or ""."""
-    steps = history.steps[path]
+def _revert_file(workspace: Path, path: str, step: Step, history: History) -> str:
+    """Why it is not as before the step, or ""."""
     folder, name = os.path.split(path)
     current = None
     with suppress(FileNotFoundError, NotADirectoryError), _opened(workspace, folder) as parent:
         current = _current(parent, name)
-    if current == _SOMETHING_ELSE and steps[0].old is None:
+    if current == _SOMETHING_ELSE and step.old is None:
         return "" if (workspace / path).is_dir() else CHANGED_SINCE
-    wanted = _wanted(current, steps)
-    if current and wanted is None and _may_be_the_only_copy(workspace / path, current, history):
+    if current not in step:
+        return CHANGED_SINCE
+    if current and step.old is None and _may_be_the_only_copy(workspace / path, current, history):
         return "it is older than the turn, and no snapshot has it from before"
-    if wanted != current:
-        content = history.content(wanted) if wanted else b""
-        with _opened(workspace, folder, create=True) as parent:
-            if wanted:
-                _draft(parent, name, wanted, content, history.modes.get(path))
+    if current != step.old:
+        content = history.content(step.old) if step.old else b""
+        with _opened(workspace, folder, history.modes) as parent:
+            if step.old:
+                _draft(parent, name, step.old, content, history.modes.get(path))
             if _current(parent, name) != current:
                 with suppress(FileNotFoundError):
                     os.unlink(DRAFT, dir_fd=parent)
                 return CHANGED_SINCE
-            if wanted:
+            if step.old:
                 os.rename(DRAFT, name, src_dir_fd=parent, dst_dir_fd=parent)
             else:
                 os.unlink(name, dir_fd=parent)
             os.fsync(parent)
-    if wanted is None:
+    if step.old is None:
         _remove_if_empty(workspace, folder)
-    if wanted == steps[0].old:
-        return ""
-    return CHANGED_SINCE if wanted != steps[-1].old else "only its last change was undone: it was also edited meanwhile"
+    return ""
 
 
 def _may_be_the_only_copy(path: Path, current: Version, history: History) -> bool:
@@ -77,15 +82,6 @@ def _may_be_the_only_copy(path: Path, current: Version, history: History) -> boo
     found = path.lstat()
     time_ns = min(found.st_ctime_ns, found.st_mtime_ns) if history.has_lost_some else found.st_ctime_ns
     return time_ns < history.began_ns and current.blob not in history.old_blobs
-
-
-def _wanted(current: Version | None, steps: list[Step]) -> Version | None:
-    for step in reversed(steps):
-        if current == step.new:
-            return step.old
-        if current != step.old:
-            break
-    return current
 
 
 def _current(parent: int, name: str) -> Version | None:
@@ -138,16 +134,17 @@ def _remove_if_empty(workspace: Path, folder: str) -> None:
 
 
 @contextmanager
-def _opened(workspace: Path, folder: str, *, create: bool = False) -> Iterator[int]:
+def _opened(workspace: Path, folder: str, modes: dict[str, int] | None = None) -> Iterator[int]:
+    """With `modes`, each folder that is missing on the way is made."""
     above, name = os.path.split(folder)
     if not name:
         with _opened_at(None, str(workspace)) as root:
             yield root
         return
-    with _opened(workspace, above, create=create) as parent:
-        if create:
+    with _opened(workspace, above, modes) as parent:
+        if modes is not None:
             with suppress(FileExistsError):
-                os.mkdir(name, dir_fd=parent)
+                os.mkdir(name, modes.get(f"{folder}/", 0o777) | stat.S_IRWXU, dir_fd=parent)
         with _opened_at(parent, name) as opened:
             yield opened
 

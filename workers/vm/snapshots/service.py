@@ -17,6 +17,7 @@ from ....protocol.paths import check_name
 from ....protocol.store.git import GitFailed
 from ....protocol.text import one_line, well_formed
 from ...runtime import Worker
+from ..interface import missing_workspace
 from .changes import History, Step
 from .revert import revert
 from .store import Store, TooLarge, key_of
@@ -51,13 +52,14 @@ class Snapshots:
     async def revert(self, request: m.RevertSpans) -> m.Reverted:
         def work(workspace: Path, uid: str) -> m.Reverted:
             if not workspace.is_dir():
-                raise GitFailed(f"the workspace {workspace} no longer exists")
+                raise missing_workspace(request.owner)
             history = History(self._stores, request.spans)
             first = ""
             with suppress(PerdureError):  # what is about to be replaced is in the turn's own snapshots already
                 first = self._take(workspace, uid).id
-            restored, kept = revert(workspace, history)
-            return m.Reverted(_named(restored), _named(kept), _named(history.uncovered), first)
+            restored, removed, kept = revert(workspace, history, redo=request.redo)
+            uncovered = [] if request.redo else history.uncovered
+            return m.Reverted(_named(restored), _named(removed), _named(kept), _named(uncovered), first)
 
         return await self._in_workspace(request.owner, work)
 

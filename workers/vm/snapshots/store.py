@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from ....protocol.store import repository
 from ....protocol.store.git import GitFailed, git, make_git_dir
-from .ignored import ignore_rules
+from . import ignored
 
 MAX_FILE_BYTES = 8 * 2**20
 MAX_FILES = 100_000  # that are new to one snapshot, and likewise that it leaves out
@@ -58,7 +58,10 @@ class TooLarge(Exception):
 
 class LeftOut(NamedTuple):
     reason: str
-    stamp: str  # changes with a file. A folder has none
+    stamp: str  # changes with what is there; "" if that was not looked at
+
+    def differs_from(self, other: "LeftOut") -> bool:
+        return self != other and bool(self.stamp and other.stamp)
 
 
 @dataclass
@@ -67,8 +70,7 @@ class Manifest:
     modes: dict[str, int] = field(default_factory=dict)  # where git's own two do not say enough
 
     def lacks(self, path: str) -> LeftOut | None:
-        folders = (path[: end + 1] for end, character in enumerate(path) if character == "/")
-        return next(filter(None, map(self.left_out.get, (path, f"{path}/", *folders))), None)
+        return next(filter(None, map(self.left_out.get, (path, f"{path}/", *folders_of(path)))), None)
 
 
 class _Status(NamedTuple):
@@ -76,6 +78,11 @@ class _Status(NamedTuple):
     ignored: list[str]
     nested: list[str]  # repositories, which git has not looked into
     is_ahead: bool  # the index, of HEAD
+
+
+def folders_of(path: str) -> Iterator[str]:
+    """Those that it lies in, each with its slash."""
+    return (path[: end + 1] for end, character in enumerate(path) if character == "/")
 
 
 def key_of(workspace: Path) -> str:
@@ -97,10 +104,10 @@ class Store:
             began_ns = self.folder.stat().st_mtime_ns
             self._prepare(workspace, private)
             try:
-                commit = self._commit(workspace)
+                commit = self._commit(workspace, private)
             except GitFailed:  # a file has changed under git, or the index is damaged. It is only a cache
                 self._start_afresh()
-                commit = self._commit(workspace)
+                commit = self._commit(workspace, private)
             self._pin(uid, commit)
             return commit, began_ns
 
@@ -144,7 +151,7 @@ class Store:
         if not _read(self.folder / "HEAD"):
             self._start_afresh()
         (self.folder / "index.lock").unlink(missing_ok=True)
-        wanted = {"attributes": _BYTE_FOR_BYTE, "exclude": ignore_rules(workspace, private)}
+        wanted = {"attributes": _BYTE_FOR_BYTE, "exclude": ignored.rules(workspace, private)}
         for name, text in wanted.items():
             if _read(self.folder / "info" / name) != text:
                 (self.folder / "info" / name).write_bytes(os.fsencode(text))
@@ -154,16 +161,17 @@ class Store:
             (self.folder / name).unlink(missing_ok=True)
         make_git_dir(self.folder, _CONFIG)
 
-    def _commit(self, workspace: Path) -> str:
+    def _commit(self, workspace: Path, private: Path) -> str:
         """`last` has the id and the message of HEAD, which spares a process."""
         head, _, last_message = _read(self.folder / "last").partition("\n")
         if head != _read(self.folder / "HEAD").strip():
             head = last_message = ""
         status = self._status(workspace)
         manifest = Manifest(modes=json.loads(last_message)["modes"] if last_message else {})
-        manifest.left_out = {path: LeftOut("ignored", _stamp(workspace, path)) for path in status.ignored}
+        stamps = ignored.stamps(workspace, private, status.ignored)
+        manifest.left_out = {path: LeftOut("ignored", stamp) for path, stamp in stamps.items()}
         if found := repository.find(workspace):  # its log grows with each commit and checkout
-            manifest.left_out[GIT] = LeftOut("git's own", _stamp(found.git_dir, "logs/HEAD"))
+            manifest.left_out[GIT] = LeftOut("git's own", ignored.file_stamp(found.git_dir / "logs/HEAD"))
         added, removed = _sort_out(workspace, status.changed, manifest)
         manifest.left_out |= {path: LeftOut("a repository that could not be read", "") for path in status.nested}
         if len(added) > MAX_FILES or len(manifest.left_out) > MAX_FILES:
@@ -182,14 +190,15 @@ class Store:
         return commit
 
     def _status(self, workspace: Path) -> _Status:
-        """Git looks into a nested repository like any folder once the index has a path there, real or not."""
+        """Git looks at an ignored file, and into a nested repository, once the index has a path there, real or not."""
         seeded: set[str] = set()
         for _ in range(MAX_NESTING):
             status = self._scan(workspace)
-            if not (unseen := set(status.nested) - seeded):
+            wanted = [f"{folder}.perdure-seed" for folder in status.nested]
+            if not (unseen := {*wanted, *_tracked_among(workspace, status.ignored)} - seeded):
                 break
             seeded |= unseen
-            seeds = _listed(f"100644 {_EMPTY_BLOB}\t{folder}.perdure-seed" for folder in unseen)
+            seeds = _listed(f"100644 {_EMPTY_BLOB}\t{path}" for path in unseen)
             self._on(workspace, "update-index", "--replace", "-z", "--index-info", input=seeds)
         return status
 
@@ -220,6 +229,14 @@ class Store:
             (self.folder / "pin").rename(pin)
 
 
+def _tracked_among(workspace: Path, left_out: list[str]) -> list[str]:
+    """The files there that the workspace's repository has all the same, as after `git add --force`."""
+    places = set(left_out)
+    tracked = ignored.tracked(workspace) if places else []
+    inside = (path for path in tracked if not places.isdisjoint((path, *folders_of(path))))
+    return [path for path in inside if os.path.lexists(workspace / path)]
+
+
 def _sort_out(workspace: Path, changed: list[str], manifest: Manifest) -> tuple[list[str], list[str]]:
     """The paths to add to the index, and those to remove. What is left out is entered in the manifest."""
     added = []
@@ -236,7 +253,7 @@ def _sort_out(workspace: Path, changed: list[str], manifest: Manifest) -> tuple[
         if found is None or stat.S_ISDIR(found.st_mode):
             removed.append(path)
         elif reason := _reason_to_leave_out(full, found):
-            manifest.left_out[path] = LeftOut(reason, _stamp(workspace, path))
+            manifest.left_out[path] = LeftOut(reason, ignored.file_stamp(workspace / path))
             removed.append(path)
         else:
             added.append(path)
@@ -245,6 +262,10 @@ def _sort_out(workspace: Path, changed: list[str], manifest: Manifest) -> tuple[
                 manifest.modes[path] = found.st_mode & 0o777
         if size > MAX_NEW_BYTES:
             raise TooLarge(f"has more than {MAX_NEW_BYTES >> 20} MiB of new files")
+    for folder in {folder for path in changed for folder in folders_of(path)}:
+        manifest.modes.pop(folder, None)
+        if (found := _lstat(f"{workspace}/{folder}")) and found.st_mode & 0o777 not in _USUAL_MODES:
+            manifest.modes[folder] = found.st_mode & 0o777
     return added, removed
 
 
@@ -254,11 +275,6 @@ def _reason_to_leave_out(path: str, found: os.stat_result) -> str:
     if not stat.S_ISREG(found.st_mode) or not os.access(path, os.R_OK):
         return "unreadable"
     return f"over {MAX_FILE_BYTES >> 20} MiB" if found.st_size > MAX_FILE_BYTES else ""
-
-
-def _stamp(folder: Path, path: str) -> str:
-    found = None if path.endswith("/") else _lstat(f"{folder}/{path}")
-    return f"{found.st_size} {found.st_mtime_ns}" if found else ""
 
 
 def _lstat(path: str) -> os.stat_result | None:

@@ -39,7 +39,8 @@ class Undoing(Body):
 class UndoneTurn(Struct):
     turn: int
     restored: list[str]
-    kept: Annotated[list[str], Meta(description="The files that were left as they are, each with the reason.")]
+    removed: list[str]
+    kept: Annotated[list[str], Meta(description="The files with changes that stay, each with the reason.")]
     uncovered: Uncovered
 
 
@@ -63,7 +64,7 @@ async def undo(request: web.Request, session: str, body: Undoing) -> UndoneTurn:
     """
     key = derived_key(read_label(request, KEY) or new_key(), "redo" if body.redo else "undo", str(body.turn))
     undone = (await request.app[SERVER].ask(UndoTurn(session, key, body.turn, body.redo), UndoReport)).undone
-    return UndoneTurn(undone.undoes, undone.restored, undone.kept, undone.uncovered)
+    return UndoneTurn(undone.undoes, undone.restored, undone.removed, undone.kept, undone.uncovered)
 
 
 @endpoints.on("POST", "/sessions/{session}/move", header=KEY)

@@ -43,7 +43,7 @@ export function changesView({ id, query }) {
     undoButton.disabled = true;
     fill(notice, h(".activity", icon("ring"), again ? "Redoing" : "Undoing"));
     const redo = (report) => h(".buttons", h("button", { onclick: () => undo(report.turn) }, "Redo"));
-    const draw = (report) => drawUndone(report, again, !again && report.restored.length > 0 && redo(report));
+    const draw = (report) => drawUndone(report, again, !again && hadEffect(report) && redo(report));
     const body = again ? { turn: again, redo: true } : { turn };
     fill(notice, await post(`${path}/undo`, body).then(draw, (error) => problem(error.message)));
     await load();
@@ -68,13 +68,17 @@ const list = (heading, names) =>
     ),
   );
 
-function drawUndone({ turn, restored, kept, uncovered }, again, buttons) {
+const hadEffect = ({ restored, removed }) => restored.length + removed.length > 0;
+
+function drawUndone(report, again, buttons) {
+  const { turn, restored, removed, kept, uncovered } = report;
   const undid = `${again ? "Redid" : "Undid"} ${kept.length ? "part of " : ""}turn ${turn}`;
   return h(
     "section.card.report",
-    h("h2", restored.length ? undid : `Nothing of turn ${turn} could be taken back`),
+    h("h2", hadEffect(report) ? undid : `Nothing of turn ${turn} could be ${again ? "brought" : "taken"} back`),
     list("Put back", restored),
-    list("Left as they are", kept),
+    list("Removed", removed),
+    list("Kept", kept),
     list("Not covered", uncovered),
     buttons,
   );
