@@ -143,15 +143,12 @@ class Follower:
 
     def _finish_output(self, result: Result, printed: str) -> None:
         """A command's last lines, which often matter most, come only with its result."""
-        _, found, rest = result.text.rpartition(printed) if printed else ("", "", result.text)
-        lines = rest.removesuffix("\n").split("\n")
-        if printed and not found:
-            lines = ["[...]", *lines[-1:]]
+        lines = lines_after(printed, result.text)
         if result.status == "ok":
             self._say_lines("\n".join(lines))
         else:
             self._say_lines("\n".join(lines[:-1]))
-            self._say(f"  {result.status}: {brief(lines[-1])}")
+            self._say(f"  {result.status}: {brief(''.join(lines[-1:]))}")
 
     def _say_lines(self, text: str) -> None:
         if text:
@@ -244,3 +241,11 @@ def _first_interrupt(client: Client, action: Callable[[], None]) -> Iterator[Non
         client.remove_reader(pressed)
         os.close(pressed)
         os.close(press)
+
+
+def lines_after(printed: str, text: str) -> list[str]:
+    """Those of a result that follow the lines that were shown. Only its last, if these were cut out of it."""
+    text = text.removesuffix("\n") + "\n"
+    if printed not in text:
+        return ["[...]", text.split("\n")[-2]]
+    return (text.rpartition(printed)[2] if printed else text).split("\n")[:-1]

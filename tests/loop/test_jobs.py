@@ -6,6 +6,7 @@ import re
 import psutil
 import pytest
 
+from perdure.cli.follow import lines_after
 from perdure.protocol import system
 from perdure.protocol.messages.events import Printed
 from tests.rig import Talk, calls, says, wait_for
@@ -164,6 +165,20 @@ def test_run_shows_the_output_of_a_slow_command_on_stderr(stack, model):
     (stack.workspace / "go").touch()
     rest = turn.stderr.read().decode()
     assert stack.finish(turn).stdout == "done\n" and rest.count("  | last-42\n") == 1 and "early" not in rest
+
+
+@pytest.mark.parametrize(
+    ("printed", "result", "rest"),
+    [
+        ("a\n", "a\nb\n[exit code 1]", ["b", "[exit code 1]"]),
+        ("a\nb\n", "a\nb\n", []),
+        ("a\nb\n", "Job 1 was lost.\na\nb", []),
+        ("", "a\n", ["a"]),
+        ("m\n", "a\n[... 9 lines left out ...]\ny\nz\n", ["[...]", "z"]),
+    ],
+)
+def test_the_end_of_a_result_is_printed_without_the_lines_that_were_shown(printed, result, rest):
+    assert lines_after(printed, result) == rest
 
 
 @pytest.mark.parametrize("workers", [(), ("all",)])
