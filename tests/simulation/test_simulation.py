@@ -37,6 +37,7 @@ RARE = {
     "a kill as a wait that follows a short one is put away": Schedule(3084527446, 136, "clock_back_again"),
     "a client opens a parent whose wake was not written": Schedule(67, 269, "fail_once"),
     "a write fails while its broken session is being opened again": Schedule(3569312327, 36, "fail_for_good"),
+    "a cancel falls in the instant in which the briefing ends": Schedule(3173532490, 110, "fail_for_good"),
 }
 
 

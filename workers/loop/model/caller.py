@@ -59,6 +59,8 @@ class ModelCaller:
         except PerdureError:
             model.forget_window()  # the user may now give the server a larger one
             raise
+        if self._turn.cancelled:  # in this very instant, so the driver has yet to interrupt
+            return
         with Attempt(self._world, session, model, asked, in_turn=True) as attempt:
             if isinstance(asked, ForReply):
                 await self._get_reply(attempt, model)

@@ -71,6 +71,8 @@ class CallRunner:
             except PerdureError as error:
                 session.append(calls.failed(call, error.problem))
                 continue
+            if turn.cancelled:  # in this very instant, so the driver has yet to interrupt
+                return
             session.extend(permissions.admit(session.state, turn, call, prepared, self._settings, self._world.now()))
             if not call.dispatch:
                 return
