@@ -3,6 +3,8 @@
 import asyncio
 from contextvars import Context, ContextVar
 
+MAX_SPINS = 50_000  # rounds of the event loop in one instant
+
 _current = ContextVar("process", default=None)
 
 
@@ -40,6 +42,7 @@ class Loop(asyncio.BaseEventLoop):
     def __init__(self, random):
         super().__init__()
         self.errors, self._random, self._now, self._selector = [], random, 0.0, self
+        self._spins = 0
         self.set_task_factory(self._make_task)
 
     def time(self):
@@ -49,6 +52,9 @@ class Loop(asyncio.BaseEventLoop):
         if timeout is None:
             raise Stuck("every task is waiting, and no timer is set")
         self._now += timeout
+        self._spins = 0 if timeout else self._spins + 1
+        if self._spins > MAX_SPINS:
+            raise Stuck("tasks keep running, and no time passes")
 
     def run_in_executor(self, executor, function, *arguments):
         future = self.create_future()

@@ -38,6 +38,7 @@ RARE = {
     "a client opens a parent whose wake was not written": Schedule(67, 269, "fail_once"),
     "a write fails while its broken session is being opened again": Schedule(3569312327, 36, "fail_for_good"),
     "a cancel falls in the instant in which the briefing ends": Schedule(3173532490, 110, "fail_for_good"),
+    "one of several steps fails as their driver is cancelled": Schedule(50, 63, "fail_and_kill"),
 }
 
 

@@ -113,15 +113,20 @@ class Driver:
                 assert_never(step)
 
     async def _take_all(self, steps: list[Step]) -> None:
+        """The first failure stops the rest. A TaskGroup would lose a cancel that came in the same instant."""
         if len(steps) == 1:
-            return await self._take(steps[0])
+            await self._take(steps[0])
+            return
+        tasks = [asyncio.create_task(self._take(step)) for step in steps]
         try:
-            async with asyncio.TaskGroup() as group:
-                for step in steps:
-                    group.create_task(self._take(step))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        return None
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        for task in tasks:
+            if task in done:
+                task.result()
 
     async def _brief(self) -> None:
         world = self._world
