@@ -123,8 +123,9 @@ async def _run(role: str, home: Home, supervisor: socket.socket) -> None:
     async with _service(role).serve(worker) as handlers:
         router: Router = Router(home.socket(role), loop, lambda caller, frame: server.received(caller, frame))
         server = Server(handlers, router.send, worker.spawn, lambda: router.connections > CALLERS * system.file_limit())
-        worker.spawn(_ping(worker, writer, parent))
         loop.add_signal_handler(signal.SIGTERM, reader.feed_data, control.encode(control.Stop(control.DRAIN_S)))
+        writer.write(control.encode(control.Ping()))  # this one says "ready", so it waits behind nothing unread
+        worker.spawn(_ping(worker, writer, parent))
         if not await _listen_to_supervisor(worker, reader):
             _stand_by(role, home)
 

@@ -9,10 +9,12 @@ from contextlib import closing
 import pytest
 
 from perdure.protocol import locks, system
+from perdure.protocol.messages.memory import Hits, SearchMemory
 from perdure.protocol.paths import WORKERS, Home
 from perdure.protocol.settings import Logs, Settings
 from perdure.protocol.store import process_log
 from perdure.protocol.store.disk import LocalFile
+from perdure.protocol.wire.blocking import Client
 from perdure.supervisor.log_writer import LogWriter
 from tests.rig import Hold, ScriptedModel, Stack, Talk, calls, says, wait_for
 
@@ -46,6 +48,22 @@ def test_a_frozen_worker_and_a_frozen_zygote_are_replaced(stack, model):
     stack.kill("loop", "zygote", sign=signal.SIGSTOP)
     talk.finish()
     assert talk.text() == "one two" and "is silent" in stack.process_log()
+
+
+def test_a_worker_that_is_ready_before_the_supervisor_has_read_of_its_birth_counts_as_running_at_once(stack):
+    stack.set(supervisor_hang_s=3600)
+    stack.cli("up")
+    pids = stack.pids()
+    os.kill(pids["zygote"], signal.SIGSTOP)
+    stack.kill("memory")
+    wait_for(lambda: worker(stack, "memory").state == "starting")
+    os.kill(pids["supervisor"], signal.SIGSTOP)
+    os.kill(pids["zygote"], signal.SIGCONT)
+    client = Client(stack.home, "memory")
+    with closing(client.link):
+        client.call(SearchMemory("anything"), Hits)
+    os.kill(pids["supervisor"], signal.SIGCONT)
+    assert stack.pids()["memory"] != pids["memory"]
 
 
 def test_a_hung_worker_says_where_it_hangs(stack):
