@@ -121,7 +121,10 @@ class Stack:
     def kill(self, *names, sign=signal.SIGKILL):
         """Signal the named processes, or with "all" the supervisor, zygote and workers. Waits for a SIGKILL to land."""
         pids = self.pids()
-        victims = [psutil.Process(pids[name]) for name in (pids if names == ("all",) else names)]
+        names = sorted(pids if names == ("all",) else names, key=lambda name: name == "supervisor")
+        victims = [psutil.Process(pids[name]) for name in names]
+        if sign == signal.SIGKILL and "supervisor" in names[1:]:
+            victims[-1].suspend()  # and it dies last, so that neither side replaces the other between two signals
         for victim in victims:
             with suppress(psutil.NoSuchProcess):
                 victim.send_signal(sign)
