@@ -57,7 +57,7 @@ def _split(text: str) -> tuple[str, str]:
 
 
 def _scalar(source: str) -> str:
-    """Without quotes, a value is taken as it stands: YAML would end `Fix issue #12` at the #."""
+    """Without quotes, a value is taken as it stands: YAML would end `Post to #general` at the #."""
     value = source.strip()
     if value.startswith(("'", '"')):
         import yaml  # most sessions have no skills
