@@ -17,6 +17,23 @@ from tests.rig.waiting import wait_for
 
 pytestmark = pytest.mark.skipif(not system.LINUX, reason="needs pidfd")
 
+MAX_TRIALS = 3
+# The situations that long trials must meet, by the part of the report that counts them.
+ALL_AND_ONLY = {
+    "calls": {"run", "remember", "delegate", "wait", "job", "read_file", "write_file"},
+    "overlaps": {"read_file", "delegate"},
+    "checks": {"passed", "did not pass"},
+    "answers": {"at its session", "at the parent", "at the child"},
+    "parks": {"time", "permission", "model", "child", "job"},
+}
+AT_LEAST = {
+    "SIGKILL": {"loop", "memory", "vm", "transport", "guest"},
+    "turns": {"cancelled"},
+    "outcomes": {"denied"},
+    "park_endings": {"result", "answer", "wake", "early wake", "steer"},
+    "jobs": {"ended", "stopped"},
+}
+
 
 @pytest.fixture
 def chaos(tmp_path):
@@ -89,19 +106,27 @@ def test_a_pid_is_signalled_only_while_it_is_a_process_of_the_home(tmp_path):
     handle.close()
 
 
+def unmet(report):
+    """What a trial should put to the test, and this one did not."""
+    wanted = {part: set(report[part]) for part in ("events", "detached", "job_calls", "live_output", "undos")}
+    counts = report | report["signals"]
+    missing = {part for part in ("parks_put_away", "outages") if not report[part]}
+    for part, names in (wanted | ALL_AND_ONLY | AT_LEAST).items():
+        missing |= {f"{part}: {name}" for name in names if not counts[part].get(name)}
+    return missing
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["auto", "host"])
 def test_the_promises_hold_through_hundreds_of_kills(chaos, backend):
-    report = report_of(chaos("--kills", 600, "--sessions", 16, "--backend", backend), 0)
-    assert report["breaches"] == []
-    assert {"loop", "memory", "vm", "transport", "guest"} <= set(report["signals"]["SIGKILL"])
-    assert all(report["events"].values())
-    assert set(report["calls"]) == {"run", "remember", "delegate", "wait", "job", "read_file", "write_file"}
-    assert report["turns"]["cancelled"] and report["outcomes"]["denied"]
-    assert all(report["detached"].values()) and set(report["checks"]) == {"passed", "did not pass"}
-    assert set(report["answers"]) == {"at its session", "at the parent", "at the child"}
-    assert set(report["parks"]) == {"time", "permission", "model", "child", "job"}
-    assert {"result", "answer", "wake", "early wake", "steer"} <= set(report["park_endings"])
-    assert report["parks_put_away"] and report["outages"]
-    assert set(report["overlaps"]) == {"read_file", "delegate"} and {"ended", "stopped"} <= set(report["jobs"])
-    assert all(count for name in ("job_calls", "live_output", "undos") for count in report[name].values())
+    """The rarest situations come some ten times in a trial, and by chance not at all. Another trial then follows."""
+    unmet_by_trial = []
+    for _ in range(MAX_TRIALS):
+        report = report_of(chaos("--kills", 600, "--sessions", 16, "--backend", backend), 0)
+        assert report["breaches"] == []
+        for part, names in ALL_AND_ONLY.items():
+            assert set(report[part]) <= names
+        unmet_by_trial.append(unmet(report))
+        if not (never_met := set.intersection(*unmet_by_trial)):
+            break
+    assert not never_met
