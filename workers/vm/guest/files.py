@@ -17,7 +17,7 @@ import time
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
-from . import near
+from . import suggestions
 from .text_file import DOUBT, EMPTY, SNIFF_BYTES, TextFile, encoding_of, errors_for, has_stray_bytes, shown
 from .tool import Context, Refusal, Result, ok, packed, tool
 
@@ -178,7 +178,7 @@ def _open_existing(context: Context, target: str, path: str) -> BinaryIO:
         return _open(target, path)
     except FileNotFoundError:
         context.check_workspace()
-        raise Refusal(near.missing(context.workspace, path, target)) from None
+        raise Refusal(suggestions.missing(context.workspace, path, target)) from None
 
 
 def _look_at(context: Context, target: str, file: BinaryIO) -> _Found:
@@ -235,7 +235,7 @@ def _lines(context: Context, file: io.TextIOWrapper, first: int, limit: int | No
             if len(piece) > room or (limit and number >= first + limit):
                 follows = number
                 if number == first:
-                    pieces = [near.without_last_word("".join(pieces))]
+                    pieces = [suggestions.without_last_word("".join(pieces))]
                     pieces.append(f"\n[line {number} is cut here: see the rest of it with run]")
                 else:
                     pieces.append(f"[more follows: read on with offset {number}]")
@@ -254,7 +254,7 @@ def _edited_lines(text: str, places: list[tuple[int, int]]) -> list[str]:
     done = 0
     for start, end in places[:SHOWN_EDITS]:
         first, last = (shown(text[:place]).count("\n") for place in (start, max(start, end - 1)))
-        excerpts.append(near.numbered(lines, max(done, first - CONTEXT_LINES), last + 1 + CONTEXT_LINES))
+        excerpts.append(suggestions.numbered(lines, max(done, first - CONTEXT_LINES), last + 1 + CONTEXT_LINES))
         done = last + 1 + CONTEXT_LINES
     return list(filter(None, excerpts))
 

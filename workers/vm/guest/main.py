@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from . import processes, strays, wire
+from . import ephemeral_writes, processes, wire
 from .calls import Answer, Calls
 
 FIRST_HELLO_S = 600.0  # how long a guest waits for the vm worker that booted it
@@ -41,8 +41,8 @@ class Guest:
             "watch": self._calls.watch,
             "stop_job": self._calls.stop_job,
             "save_output": self._calls.save_output,
-            "watch_paths": strays.watch,
-            "strays": strays.report,
+            "watch_paths": ephemeral_writes.watch,
+            "changed_paths": ephemeral_writes.report,
         }
 
     def listen(self, listener: socket.socket) -> NoReturn:

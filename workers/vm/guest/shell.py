@@ -9,8 +9,8 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from .near import missing
 from .processes import Child, readable
+from .suggestions import missing
 from .tool import Context, Refusal, Result, ok, packed, tool
 
 SHOWN_CHARACTERS = 30_000  # of the output, for the model

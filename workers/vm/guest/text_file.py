@@ -14,7 +14,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from functools import cached_property
 
-from . import near
+from . import suggestions
 from .tool import Refusal
 
 SNIFF_BYTES = 256 * 1024
@@ -147,7 +147,7 @@ class TextFile:
     def _matches(self, old: str, everywhere: bool) -> list[re.Match[str]]:
         pattern = self._pattern(old)
         if not (matches := list(pattern.finditer(self.text))):
-            advice = near.nearest_text(shown(self.text), old) or " Read the file, and copy the text exactly."
+            advice = suggestions.nearest_text(shown(self.text), old) or " Read the file, and copy the text exactly."
             raise Refusal(f"The text old was not found in {self._path}.{advice}")
         if not everywhere and pattern.search(self.text, matches[0].start() + 1):
             lines = dict.fromkeys(str(shown(self.text[: match.start()]).count("\n") + 1) for match in matches[:10])

@@ -24,7 +24,7 @@ from ...connection import Connection
 from ...guest.tool import packed
 from ...guest.tree import is_unshared
 from ...interface import Lost
-from .. import environment, strays
+from .. import environment, ephemeral_writes
 from ..base import MachineDriver, Program, Spec
 from . import store
 from .hardware import IMG, PACKAGES, PORTS, SYSTEM, Hardware, guest_code
@@ -86,7 +86,7 @@ class Qemu(MachineDriver):
 
     async def before(self, spec: Spec, guest: Connection, call: Invocation) -> None:
         await self._mirror(spec).copy_in()
-        await strays.watch(guest, call, [spec.owner.workspace])
+        await ephemeral_writes.watch(guest, call, [spec.owner.workspace])
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
         if TOOLS[call.name].kind == "read" and outcome.status == "ok":  # it changed nothing, and a scan takes time
@@ -95,7 +95,7 @@ class Qemu(MachineDriver):
         notes = await self._mirror(spec).copy_out()
         if outcome.status == "ok" and any(map(is_unshared, call.arguments.get("path", "").split("/"))):
             notes = [*notes, "Written only on the VM's disk: the user has a copy of their own of that folder."]
-        return hints.noted(outcome, notes + await strays.notes(guest, call, "on the VM's disk"))
+        return hints.noted(outcome, notes + await ephemeral_writes.notes(guest, call, "on the VM's disk"))
 
     async def synchronise(self, spec: Spec, guest: Connection, *, parting: bool) -> list[str]:
         if not parting:

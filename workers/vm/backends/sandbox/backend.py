@@ -18,7 +18,7 @@ from .....protocol.paths import Home
 from ... import hints
 from ...connection import Connection
 from ...guest.shell import SHELL
-from .. import environment, strays
+from .. import environment, ephemeral_writes
 from ..base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, own_python
 from . import files, guards, mounts
 from .namespace import Namespace
@@ -130,7 +130,7 @@ class Sandbox(MachineDriver):
     async def before(self, spec: Spec, guest: Connection, call: Invocation) -> None:
         """The call may have waited long for its permission, and git on the host has gone on meanwhile."""
         await self.guard(spec)
-        await strays.watch(guest, call, list(spec.pins))
+        await ephemeral_writes.watch(guest, call, list(spec.pins))
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
         # By name alone: looking for the path on the host would tell the model what exists there.
@@ -138,7 +138,7 @@ class Sandbox(MachineDriver):
         missed = hints.missed_paths(outcome.text)
         hidden = any(not path.startswith((*shown, *spec.settings.read_paths)) for path in missed)
         outcome = hints.explained(spec, call, outcome, hidden)
-        return hints.noted(outcome, await strays.notes(guest, call, "in the sandbox's memory"))
+        return hints.noted(outcome, await ephemeral_writes.notes(guest, call, "in the sandbox's memory"))
 
     async def stop(self, spec: Spec) -> None:
         self._guards.pop(spec.epoch, None)

@@ -29,9 +29,9 @@ async def notes(guest: Connection, call: Invocation, where: str) -> list[str]:
     if not (paths := _named(call)):
         return []
     with suppress(Lost):  # which must not cost the call its outcome
-        found = await guest.ask("strays", guest.hang_s, call=call.id)
-        if isinstance(found, list) and (strays := [path for path in paths if path in found]):
-            names = well_formed(one_line(", ".join(strays[:MAX_NAMED])))
+        found = await guest.ask("changed_paths", guest.hang_s, call=call.id)
+        if isinstance(found, list) and (written := [path for path in paths if path in found]):
+            names = well_formed(one_line(", ".join(written[:MAX_NAMED])))
             return [f"Written only {where}: {names}. The user cannot see it; put what is to last in the workspace."]
     return []
 
