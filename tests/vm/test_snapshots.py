@@ -151,6 +151,20 @@ def test_what_became_of_an_ignored_folder_is_said(work, change, said):
     assert work.diff().uncovered[0] == said
 
 
+def test_many_ignored_files_of_a_kind_are_counted_unless_they_changed_or_went(work):
+    work.sh("printf '*.o\\n*.log\\nout/\\nsecret\\n' > .gitignore; touch {10..79}.o {1..2}.log secret")
+    work.turn("rm {10..15}.o; echo 1 > 16.o; for n in {1..6}; do mkdir -p p$n/out; touch p$n/a p$n/out/b; done")
+    assert work.diff().uncovered == [
+        *(f"{number}.o (ignored, and gone)" for number in range(10, 16)),
+        "16.o (ignored, and changed)",
+        "p1/out/ and 5 more like it (ignored, and new)",
+        "1.log (ignored)",
+        "2.log (ignored)",
+        "17.o and 62 more like it (ignored)",
+        "secret (ignored)",
+    ]
+
+
 @pytest.mark.parametrize("top", [".", ".."])
 def test_an_ignored_file_that_the_repository_tracks_is_covered(work, top):
     work.sh(

@@ -14,6 +14,9 @@ from ....protocol.session.records import Span
 from ....protocol.store.git import GitFailed
 from .store import GIT, KEPT_S, Manifest, Store, folders_of
 
+MAX_ALIKE = 5  # uncovered files of one kind that are each named
+
+_NEW = ", and new"
 _ID = re.compile(r"([0-9a-f]{16})/([0-9a-f]{40})")
 
 
@@ -57,9 +60,11 @@ class History:
 
     @property
     def uncovered(self) -> list[str]:
-        """Those that changed come first."""
+        """What may have been lost comes first, and each by its name."""
+        new = {path: why for path, why in self._touched.items() if why.endswith(_NEW)}
         untouched = {path: why for path, why in self._left_out.items() if path not in self._touched}
-        return [f"{path} ({why})" for some in (self._touched, untouched) for path, why in sorted(some.items())]
+        changed = [f"{path} ({why})" for path, why in sorted(self._touched.items()) if path not in new]
+        return [*changed, *_by_kind(new), *_by_kind(untouched)]
 
     @cached_property
     def old_blobs(self) -> set[str]:
@@ -108,7 +113,7 @@ class History:
             elif path in before.left_out and why.differs_from(before.left_out[path]):
                 self._touched[path] = f"{why.reason}, and changed"
             elif not before.lacks(path):
-                self._touched.setdefault(path, f"{why.reason}, and new")
+                self._touched.setdefault(path, why.reason + _NEW)
 
     def _tree(self, files: Iterable[tuple[str, Version | None]]) -> str:
         entries = "".join(f"{version.mode:o} {version.blob}\t{path}\0" for path, version in files if version)
@@ -119,6 +124,18 @@ class History:
 
     def _git(self, *arguments: str, input: bytes = b"", **variables: str) -> bytes:
         return self._store.git(*arguments, input=input, **self._variables, **variables)
+
+
+def _by_kind(reasons: dict[str, str]) -> Iterator[str]:
+    """A build leaves an ignored file beside each source, and their names would bury the few that matter."""
+    kinds: dict[tuple[str, str], list[str]] = {}
+    for path, why in sorted(reasons.items()):
+        kinds.setdefault((Path(path).suffix or Path(path).name, why), []).append(path)
+    for (_, why), paths in kinds.items():
+        if len(paths) > MAX_ALIKE:
+            yield f"{paths[0]} and {len(paths) - 1:,} more like it ({why})"
+        else:
+            yield from (f"{path} ({why})" for path in paths)
 
 
 def _version(mode: str, blob: str) -> Version | None:
