@@ -10,23 +10,26 @@ FOLDERS = ("protocol", "workers", "supervisor", "cli")
 
 BASE = "protocol.errors protocol.text protocol.paths protocol.locks protocol.system protocol.vm_images"
 SETTINGS = f"{BASE} protocol.settings"
-SESSION = f"{SETTINGS} protocol.session"
+SESSION = f"{SETTINGS} protocol.session protocol.rules"
 WIRE = f"{SESSION} protocol.wire protocol.messages"
 STORE = f"{WIRE} protocol.store"
 VIEWS = f"{STORE} protocol.views"
-WORKER = f"{VIEWS} workers.runtime workers.server"
+WORKER = f"{VIEWS} workers.route workers.runtime workers.server"
 # What the modules under each name may import, besides each other. The longest name that fits decides.
 LAYERS = {
     "protocol": "",
     **dict.fromkeys(BASE.split(), BASE),
     "protocol.settings": BASE,
+    "protocol.settings.config": SESSION,
     "protocol.session": SETTINGS,
+    "protocol.rules": SESSION,
     "protocol.wire": WIRE,
     "protocol.messages": WIRE,
     "protocol.store": WIRE,
     "protocol.views": STORE,
     "protocol.client": VIEWS,
-    **{f"workers.{name}": WORKER for name in ("__init__", "runtime", "server", "loop", "memory", "vm", "transport")},
+    **{f"workers.{name}": WORKER for name in ("__init__", "route", "runtime", "server")},
+    **{f"workers.{name}": WORKER for name in ("loop", "memory", "vm", "transport")},
     "workers.vm.guest": "",
     "supervisor": f"{STORE} protocol.__init__",
     "supervisor.standby": f"{STORE} protocol.client.stack protocol.__init__",
@@ -40,9 +43,10 @@ ONLY = {"protocol.store.writer": "workers.loop", "supervisor.ops": "supervisor.o
 # These have no disk, clock, socket or chance. They may import only each other, and libraries that have none either.
 PURE = """protocol.session workers.loop.decide protocol.errors protocol.text protocol.settings.__init__
     protocol.settings.redact protocol.settings.environment protocol.messages protocol.wire.frames
-    workers.loop.model.interface workers.loop.model.context protocol.views.wording"""
+    workers.loop.model.interface workers.loop.model.context protocol.views.wording protocol.rules"""
 PURE_LIBRARIES = """bisect codecs collections.abc copyreg dataclasses datetime functools hashlib itertools json math
-    msgpack msgspec re types typing urllib.parse webencodings zlib"""
+    msgpack msgspec re types typing urllib.parse webencodings zlib
+    contextlib fnmatch ipaddress posixpath shlex tree_sitter tree_sitter_bash"""
 IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "today", "utcnow"}
 
 

@@ -71,4 +71,4 @@ def _masked(key: Key, value: Any) -> Any:
         return dict.fromkeys(value, HIDDEN) if isinstance(value, dict) else value and HIDDEN
     if key.name == "args":
         return conceal_arguments(value)
-    return conceal(value) if key.name.endswith(("url", "_command")) else value
+    return conceal(value) if key.name.endswith(("url", "command")) else value

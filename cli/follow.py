@@ -15,19 +15,20 @@ from ..protocol.client import Client, Cursor, Event, Perdure, Session, TurnFaile
 from ..protocol.client.api import TurnOptions
 from ..protocol.errors import PerdureError
 from ..protocol.paths import new_key
-from ..protocol.session.records import Question, Result, Verdict
+from ..protocol.session.records import Question, Result
 from ..protocol.session.tools import CHECK
 from ..protocol.text import one_line, printable
-from ..protocol.views.wording import brief, clock_time, whole_call
+from ..protocol.views.diffs import proposal
+from ..protocol.views.wording import brief, clock_time
+from . import answers
 from .common import emit_json, has_terminal, say
 
-ANSWERS: dict[str, Verdict] = {"y": "allow", "yes": "allow", "a": "allow_always", "always": "allow_always"}
 MATCHED_CHARACTERS = 200  # of the output that was shown, to find its end in the result
 _MARKS = {"dispatch": "> ", "result": "  "}
 
 
 class Follower:
-    """`yes` allows every call. `as_json` prints the result in place of the words."""
+    """`yes` allows each call that the mode asks about. `as_json` prints the result in place of the words."""
 
     def __init__(self, perdure: Perdure, session: Session, *, yes: bool, as_json: bool = False) -> None:
         self._connection = perdure.connection()
@@ -43,7 +44,7 @@ class Follower:
     def take_turn(self, prompt: str, **options: Unpack[TurnOptions]) -> None:
         """Ctrl-C cancels the turn. Unless the model finished, it raises what ends the command."""
         key = options["key"] = options.get("key") or new_key()
-        options["on_question"] = self._ask if self._yes or has_terminal() else self._deny
+        options["on_question"] = self._ask_or_deny
         interrupted = False
 
         def cancel() -> None:
@@ -159,19 +160,23 @@ class Follower:
             self._has_pending = False
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
-    def _deny(self, question: Question) -> bool:
-        self._say(f"Denied {question.about.name}, as there is no terminal to ask. --yes allows every call.")
-        return False
+    def _ask_or_deny(self, question: Question) -> bool | None:
+        if has_terminal() or (self._yes and not question.needs_person):
+            return self._ask(question)
+        remedy = f"{question.reason} With --detach, the turn waits for an answer." if question.needs_person else ""
+        self._say(f"Denied {question.about.name}, as there is no terminal to ask. {remedy or '--yes allows it.'}")
+        self._session.answer(question, False, unasked=True)
+        return None
 
     def _ask(self, question: Question) -> bool | None:
         """The answer is read while the turn is followed, since another client may give one first."""
-        if self._yes:
+        if self._yes and not question.needs_person:
             return True
-        quoted = "".join(f"\n  | {line}" for line in whole_call(question.about).split("\n"))
+        quoted = "".join(f"\n  | {line}" for line in proposal(question))
         self._say(question.reason + quoted, dim=False)
         if has_terminal():
             termios.tcflush(0, termios.TCIFLUSH)  # what was typed before the question cannot be its answer
-            print("Allow? [y]es, [a]lways in this session, [N]o: ", end="", file=sys.stderr, flush=True)
+            print(f"Allow? {answers.choices(question)}: ", end="", file=sys.stderr, flush=True)
             self._asking = question
             self._connection.add_reader(0, lambda: self._read_answer(question))
         else:
@@ -186,8 +191,9 @@ class Follower:
             print(file=sys.stderr)
             self._leave_open(question)
             return
+        typed = line.decode(errors="replace").strip()
         with suppress(PerdureError):  # the turn's own request meets the same failure
-            self._session.answer(question, ANSWERS.get(line.decode(errors="replace").strip().lower(), "deny"))
+            self._session.answer(question, *(answers.read(typed) or ("deny", typed)))
 
     def _leave_open(self, question: Question) -> None:
         until = clock_time(question.expires, time.time())

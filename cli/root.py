@@ -50,6 +50,7 @@ COMMANDS = {
     "Set up and check": {
         "init": ("init", "Write a config.toml and try the model."),
         "config": ("config", "Show the settings and their sources."),
+        "rules": ("rules", "Explain and list the rules for calls."),
         "doctor": ("doctor", "Check the set-up and name each remedy."),
         "completion": ("completion", "Print the script for shell completion."),
         "demo": ("demo", "Watch a real turn survive a kill."),

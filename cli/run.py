@@ -12,7 +12,7 @@ from ..protocol.messages.events import Cursor
 from ..protocol.paths import Home, new_session_id
 from ..protocol.session.records import Answer, End, Entry, User, Verdict
 from ..protocol.views import listing
-from ..protocol.views.wording import awaited, describe_end, whole_call
+from ..protocol.views.wording import awaited, describe_end, describe_offer, whole_call
 from .common import SESSION_ID, client_of, confirmer, emit_json, pass_home, say
 from .follow import Follower
 from .prompt import file_option, read_prompt
@@ -32,7 +32,7 @@ VERDICTS: dict[str, Verdict] = {"allow": "allow", "deny": "deny", "always": "all
 @click.option("--detach", is_flag=True, help="Return once the prompt is on disk. Its questions stay open for days.")
 @click.option("--queue", is_flag=True, help="If the session is busy, wait for the turns before this one.")
 @click.option("--until", metavar="COMMAND", help="Go on until this command succeeds in the machine.")
-@click.option("--yes", is_flag=True, help="Allow every call, and the download of a local model.")
+@click.option("--yes", is_flag=True, help="Allow what the mode asks about, and the download of a local model.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and no text before it.")
 @pass_home
 def run(
@@ -87,7 +87,7 @@ def run(
 
 @click.command()
 @click.argument("session", type=SESSION_ID)
-@click.option("--yes", is_flag=True, help="Allow every call.")
+@click.option("--yes", is_flag=True, help="Allow what the mode asks about. An ask rule or a host still needs you.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and no text before it.")
 @pass_home
 def attach(home: Home, session: str, yes: bool, as_json: bool) -> None:
@@ -127,7 +127,8 @@ def steer(home: Home, session: str, text: str, paths: tuple[str, ...], speaker: 
 def answer(home: Home, session: str, verdict: str, reason: tuple[str, ...], as_json: bool) -> None:
     """Answer a session's open question. `perdure status` shows each, and `perdure attach` shows one whole.
 
-    `always` and `never` hold for that tool in the whole session. The model is told the REASON of a denial.
+    `always` and `never` store a narrow rule for the session, which `perdure rules` lists and takes back. The model is
+    told the REASON of a denial.
     """
     turn = listing.open_log(home, session).state().open_turn
     if turn is None or (question := turn.open_question) is None:
@@ -143,8 +144,10 @@ def answer(home: Home, session: str, verdict: str, reason: tuple[str, ...], as_j
         emit_json({"session": session, "question": question, "verdict": given})
     else:
         say(f"{'Allowed' if given.startswith('allow') else 'Denied'}: {whole_call(question.about)}")
-        if given.endswith("_always"):
-            say(f"That holds for every call of {question.about.name} in this session.")
+        if given.endswith("_always") and question.offered:
+            say(f"That holds in this session for {describe_offer(question)}. `perdure rules forget` takes it back.")
+        elif given.endswith("_always"):
+            say("That holds only this once: no standing answer can settle such a call.")
 
 
 @click.command()

@@ -14,10 +14,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from ...protocol.client.stack import Terms
 from ...protocol.errors import PerdureError, Problem
 from ...protocol.messages.relay import Ask, Choose, Dialect, Lines, Located, Place, Watch
 from ...protocol.paths import new_key
-from ...protocol.settings import Approval, Backend
 from ...protocol.wire import jsonrpc
 from ...protocol.wire.frames import Failure, Message
 from ...protocol.wire.link import Link, Pending
@@ -56,7 +56,7 @@ class Multiplexer:
         self._questions: set[str] = set()  # the ids of the permission requests that the client has yet to answer
         self._keep_alive_at = clock() + KEEP_ALIVE_S
 
-    def ask(self, id: bytes, method: str, params: bytes, approval: Approval | None, backend: Backend | None) -> None:
+    def ask(self, id: bytes, method: str, params: bytes, terms: Terms) -> None:
         if self.unanswered >= MAX_ASKS:
             raise PerdureError("overloaded", f"{MAX_ASKS} requests are already open.", "Wait for their answers.")
         if method == "initialize":
@@ -64,7 +64,8 @@ class Multiplexer:
         session = jsonrpc.session_of(params)
         track = self._track(session) if session else Track("")
         environment = self.environment if method == "session/prompt" else {}
-        self._enqueue(track, Ask(new_key(), id, method, params, approval, backend, environment, dialect=self._dialect))
+        ask = Ask(new_key(), id, method, params, terms.approval, terms.backend, environment, dialect=self._dialect)
+        self._enqueue(track, replace(ask, deny=list(terms.deny), ask=list(terms.ask)))
 
     def respond(self, id: bytes, result: bytes) -> None:
         """A response to anything but an open permission request is ignored."""

@@ -109,7 +109,7 @@ class Relay:
         try:
             if method is not None:
                 connection = self._connect()
-                connection.multiplexer.ask(id, method, body, *connection.terms())
+                connection.multiplexer.ask(id, method, body, connection.terms())
             elif self._connection:
                 self._connection.multiplexer.respond(id, body)
         except PerdureError as error:

@@ -17,7 +17,7 @@ from .options import Chat
 @click.option("-s", "--session", type=SESSION_ID, help="Open this session, or create it.")
 @click.option("-c", "--continue", "latest", is_flag=True, help="Open the latest session of the current folder.")
 @click.option("--speaker", metavar="NAME", help="Who you are. It is logged, and never sent to the model.")
-@click.option("--yes", is_flag=True, help="Allow every call, and the download of a local model.")
+@click.option("--yes", is_flag=True, help="Allow what the mode asks about, and the download of a local model.")
 @pass_home
 def chat(home: Home, session: str | None, latest: bool, speaker: str | None, yes: bool) -> None:
     """Converse in the terminal. Type during a turn to steer it; Ctrl-C cancels it; Ctrl-D leaves it running.

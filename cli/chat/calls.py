@@ -1,22 +1,18 @@
 """How a call looks: as a question, as it starts, and as a result."""
 
-import difflib
-from itertools import islice
-
 from rich.cells import chop_cells, set_cell_size
 
 from ...protocol.session import records as r
-from ...protocol.session.tools import BOOKKEEPING, TOOLS, proposed_change
-from ...protocol.text import one_line, printable
-from ...protocol.views.diffs import changed_part
-from ...protocol.views.wording import describe_call, describe_check, whole_call
+from ...protocol.session.tools import BOOKKEEPING, TOOLS
+from ...protocol.text import printable
+from ...protocol.views.diffs import proposal, shown_patch
+from ...protocol.views.wording import describe_call, describe_check
 from ..table import counted
 from .render import hang, paint
 
 RESULT_LINES = 6
 DIFF_LINES = 40
 PATCH_LINES = 2000  # of /diff
-MAX_COMPARED_LINES = 4000  # difflib's time grows with the square of this
 _BAR = "  │ "
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _TASKS = {"pending": ("  [ ] ", ""), "in_progress": ("  [>] ", "bold"), "completed": ("  [x] ", "dim")}
@@ -24,7 +20,8 @@ _TASKS = {"pending": ("  [ ] ", ""), "in_progress": ("  [>] ", "bold"), "complet
 
 def question(asked: r.Question, width: int) -> list[str]:
     """Nothing is cut, and each line is behind a bar, so that no part of a command can pass for something else."""
-    rows = [line for text, style in _proposal(asked.about) for line in _folded(text, width, style)]
+    styles = _DIFF_STYLES if asked.diff else {}
+    rows = [row for line in proposal(asked) for row in _folded(line.expandtabs(4), width, styles.get(line[:1], ""))]
     return [*hang("? ", asked.reason, width, "bold yellow"), *rows]
 
 
@@ -42,9 +39,9 @@ def result(record: r.Result, call: r.Call | None, width: int, *, agreed: bool) -
     if record.plan is not None:
         marked = [(task.text, *_TASKS[task.status]) for task in record.plan]
         return [line for text, mark, style in marked for line in hang(mark, text, width, style)]
-    if record.diff and not (agreed and call and _question_showed_all(call, record.diff)):
-        changes = _changes(record.diff.old or "", record.diff.new)
-        rows = [_cut(text, width, _DIFF_STYLES.get(text[0], "dim")) for text in changes[:DIFF_LINES]]
+    if record.diff and not agreed:
+        changes = shown_patch(record.diff)
+        rows = [_cut(text.expandtabs(4), width, _DIFF_STYLES.get(text[0], "dim")) for text in changes[:DIFF_LINES]]
         return rows + _more(len(changes) - DIFF_LINES)
     if call and call.name in TOOLS and TOOLS[call.name].kind == "read" and not record.images:
         return [paint(_BAR + counted(len(record.text.splitlines()), "line"), "dim")]
@@ -64,28 +61,6 @@ def patch(text: str, width: int) -> list[str]:
     ]
     rest = [paint("  ┆ `perdure sessions diff` prints it all.", "dim")] * (len(lines) > PATCH_LINES)
     return rows + _more(len(lines) - PATCH_LINES) + rest
-
-
-def _proposal(call: r.Call) -> list[tuple[str, str]]:
-    """Each line with its style."""
-    if (change := proposed_change(call)) is None:
-        return [(line, "") for line in _split(whole_call(call))]
-    removed = [(f"-{line}", "red") for line in _split(change.old)] if change.old else []
-    added = [(f"+{line}", "green") for line in _split(change.new)]
-    return [(one_line(f"{call.name} {change.path}"), ""), *removed, *added]
-
-
-def _question_showed_all(call: r.Call, made: r.Diff) -> bool:
-    """A call that writes a whole file does not say what it replaces."""
-    proposed = proposed_change(call)
-    return made.old is None or (proposed is not None and proposed.old is not None)
-
-
-def _changes(old: str, new: str) -> list[str]:
-    before, after = (_split(text) if text else [] for text in (old, new))
-    if max(map(len, changed_part(before, after))) > MAX_COMPARED_LINES:
-        return [f"@@ {counted(len(before), 'line')} became {len(after):,} @@"]
-    return list(islice(difflib.unified_diff(before, after, n=2, lineterm=""), 2, None))
 
 
 def _excerpt(text: str, width: int) -> list[str]:

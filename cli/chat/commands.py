@@ -16,7 +16,7 @@ from ...protocol.settings import APPROVALS
 from ...protocol.settings.schema import nearest
 from ...protocol.text import one_line, span
 from ...protocol.views import listing
-from ...protocol.views.wording import awaited, brief, describe_changes, describe_job, describe_undone
+from ...protocol.views.wording import STANDING, awaited, brief, describe_changes, describe_job, describe_undone
 from ...protocol.wire.frames import Message, Ok
 from ...protocol.wire.link import M
 from ..sessions.text import usage_line
@@ -156,6 +156,19 @@ async def _approval(host: Host, typed: str) -> None:
     host.note(f"Approval is {info.approval!r}.")
 
 
+async def _rules(host: Host, _: str) -> None:
+    if standing := (await _info(host)).standing:
+        host.table([(STANDING[verdict], one_line(rule)) for rule, verdict in standing.items()])
+    host.note(f"The session has {counted(len(standing), 'standing answer')}. `perdure rules list` shows the settings'.")
+
+
+async def _forget(host: Host, rule: str) -> None:
+    if not rule:
+        raise _Misuse
+    await _info(host, m.ForgetAnswer(host.chat.session, new_key(), None if rule == "all" else rule))
+    host.note("Taken back.")
+
+
 async def _compact(host: Host, _: str) -> None:
     info = await _info(host, m.Compact(host.chat.session, new_key()))
     host.note(f"The context is now about {info.meter.fill:,} tokens.")
@@ -280,6 +293,8 @@ COMMANDS = {
     "/cancel": Row(_cancel, "", "Stop the turn. A queued prompt then begins."),
     "/model": Row(_model, "[NAME]", "Show the model, or use [models.NAME]; `default` is [model]."),
     "/approval": Row(_approval, "[MODE]", "Show when calls ask, or set it: ask, auto or allow."),
+    "/rules": Row(_rules, "", "List the session's answers of `always` and `never`."),
+    "/forget": Row(_forget, "RULE", "Take one of those back, or `all`."),
     "/compact": Row(_compact, "", "Summarise the context now."),
     "/rewind": Row(_rewind, "TURN", "Forget the turns after this one. Files stay as they are."),
     "/diff": Row(_diff, "[TURN]", "Show what the session, or one turn, changed in the workspace."),

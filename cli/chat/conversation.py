@@ -96,9 +96,9 @@ class Conversation:
         elif self.busy:
             self._in_background(self._session.cancel(self.turn))
 
-    def decide(self, verdict: r.Verdict) -> None:
+    def decide(self, verdict: r.Verdict, reason: str = "") -> None:
         if self.question:
-            self._in_background(self._session.answer(self.question, verdict))
+            self._in_background(self._session.answer(self.question, verdict, reason))
         self.question = None
 
     async def request(self, message: Message, kind: type[M], worker: str = "loop") -> M:
@@ -299,7 +299,7 @@ class Conversation:
 
     def _ask(self, question: r.Question) -> None:
         self.question = question
-        if self.chat.yes:
+        if self.chat.yes and not question.needs_person:
             self.decide("allow")
         else:
             self.question_rows = self._view.question(question)

@@ -22,7 +22,8 @@ from prompt_toolkit.widgets import SearchToolbar, TextArea
 from ...protocol.errors import PerdureError
 from ...protocol.messages.loop import check_prompt
 from ...protocol.session import records as r
-from ...protocol.text import one_line, well_formed
+from ...protocol.text import well_formed
+from .. import answers
 from ..common import profile, say
 from . import commands, mentions, waits
 from .conversation import MAX_UNSENT, Conversation, Unsent
@@ -35,8 +36,6 @@ FRAME_S = 0.04
 READING_S = 0.4  # from showing a question to taking an answer: what is typed sooner was meant for something else
 FIXED_ROWS = 7  # that the reply in progress leaves for the rest
 
-_ANSWERS: dict[str, r.Verdict] = {"y": "allow", "yes": "allow", "n": "deny", "no": "deny"}
-_ANSWERS |= {"a": "allow_always", "always": "allow_always"}
 _KEYS = (
     ("Enter", "Send. During a turn, the words steer it and end a `wait`."),
     ("Alt-Enter", "Begin a new line; so does \\ before Enter."),
@@ -161,7 +160,7 @@ class Screen:
         if self._offered:
             rows = self.conversation.question_rows
             tall = f" It takes {rows} rows: scroll up." if rows > size.rows - FIXED_ROWS else ""
-            choices = f"Allow?{tall} [y]es, [n]o or [a]lways for {one_line(self._offered.about.name)}, then Enter."
+            choices = f"Allow?{tall} {answers.choices(self._offered)}, then Enter."
             park = self.conversation.waiting
             wait = wait_rows(park, "", size.columns) if park else []
             return ANSI("\n".join(["", *wait, *hang("", choices, self._view.width, "bold yellow")]))
@@ -212,17 +211,17 @@ class Screen:
         if buffer.document.text_before_cursor.endswith("\\"):
             buffer.delete_before_cursor()
             buffer.insert_text("\n")
-        elif (verdict := _ANSWERS.get(line.strip().lower())) and (self.conversation.question or self._begun_under):
+        elif (answer := answers.read(line)) and (self._begun_under or (self.conversation.question and not answer[1])):
             self._clear()
-            self._answer(verdict)
+            self._answer(*answer)
         elif line.strip():
             buffer.append_to_history()
             self._clear()
             self._submit(line)
 
-    def _answer(self, verdict: r.Verdict) -> None:
+    def _answer(self, verdict: r.Verdict, reason: str) -> None:
         if self.conversation.question and self.conversation.question is self._begun_under:
-            self.conversation.decide(verdict)
+            self.conversation.decide(verdict, reason)
         else:
             self._tip = "That was typed before this question; answer again." if self.conversation.question else ""
 

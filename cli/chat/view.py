@@ -70,7 +70,7 @@ class View:
 
     def question(self, asked: r.Question) -> int:
         """Returns how many rows it takes."""
-        self._asked = asked.reply, asked.index
+        self._asked = (asked.reply, asked.index) if asked.diff else (0, 0)
         self._add("question", lines := calls.question(asked, self.width), gap=True)
         return len(lines)
 

@@ -9,6 +9,7 @@ from ...protocol.paths import Home
 from ...protocol.session.records import Image
 from ...protocol.store.reader import Log
 from ...protocol.text import printable
+from ...protocol.views.diffs import shown_patch
 from ...protocol.views.report import Claim, Report, ReportedCall, Words
 from ...protocol.views.wording import file_label
 from ...supervisor.ops.importing.export import data_url
@@ -90,6 +91,9 @@ def _call(home: Home, log: Log, call: ReportedCall) -> Iterator[Markup]:
     parts = [_tag("p", *_headline(call))]
     if call.arguments.strip() not in ("", "{}"):
         parts.append(_tag("details", _tag("summary", "Arguments"), _tag("pre", call.arguments)))
+    if call.proposed:
+        patch = _tag("pre", "\n".join(shown_patch(call.proposed)))
+        parts.append(_tag("details", _tag("summary", "The change that was not made"), patch))
     if call.child:
         inside = _steps(home, call.child, headings=False)
         parts.append(_tag("details.child", _tag("summary", f"Session {call.child.session}"), *inside, open=""))

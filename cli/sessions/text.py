@@ -9,6 +9,7 @@ from ...protocol.session.state import State
 from ...protocol.session.tools import subject_of
 from ...protocol.session.usage import Totals
 from ...protocol.text import one_line, printable
+from ...protocol.views.diffs import shown_patch
 from ...protocol.views.listing import Listed
 from ...protocol.views.report import Report, ReportedCall
 from ...protocol.views.transcript import Message
@@ -84,6 +85,7 @@ def _steps(report: Report, indent: str = "") -> Iterator[str]:
             yield _turn_heading(turn, step.time, ", rewound" if turn in report.rewound else "")
         if isinstance(step, ReportedCall):
             yield f"{indent}{style('did   ' if step.dispatched else 'tried ', fg='yellow')} {_call(step)}"
+            yield from (f"{indent}       {line}" for line in (shown_patch(step.proposed) if step.proposed else ()))
             if step.child:
                 yield from _steps(step.child, indent + "     | ")
         else:

@@ -23,6 +23,7 @@ from ..settings import Approval
 from ..settings.environment import of_terminal
 from ..text import well_formed
 from ..views import listing, transcript
+from ..views.rules import Explanation, explain
 from ..wire.control import Status
 from ..wire.frames import Message, Ok
 from ..wire.link import M, expect
@@ -150,6 +151,16 @@ class AsyncPerdure:
         """Find messages of any session, by keywords or by a question."""
         return (await self.request(SearchMemory(well_formed(query), limit), Hits, "memory")).hits
 
+    async def check_rules(self, command: str, *, tool: str = "run", session: str | None = None) -> Explanation:
+        """What the rules would make of a command, or of another tool's path or URL. It starts no stack."""
+        _check_types(str, command=command, tool=tool)
+
+        def check() -> Explanation:
+            self.stack.reread_settings()
+            return explain(self.home, self.stack.settings, tool, command, current_folder(), session)
+
+        return await self._wire.run_blocking(check)
+
     async def request(self, message: Message, kind: type[M], worker: str = "loop") -> M:
         """Send any message of `perdure.protocol.messages`, and return its final answer."""
         answers = [answer async for answer in self.answers(message, worker)]
@@ -206,14 +217,17 @@ class AsyncSession:
         """
         _refuse_unknown(options, TurnOptions)
         turn = await self._turn(prompt, options)
-        async with aclosing(self._events(turn, options.get("on_question") or _deny)) as events:
+        async with aclosing(self._events(turn, options.get("on_question") or self._deny)) as events:
             async for event in events:
                 yield event
                 if event.result and event.result.error:
                     raise TurnFailed(event.result.error, event.result)
 
     async def submit(self, prompt: str, *, allow_all: bool = False, **options: Unpack[PromptOptions]) -> Submitted:
-        """Return once the prompt is on disk. Its turn is unattended: unless `allow_all`, its questions stay open."""
+        """Return once the prompt is on disk. Its turn is unattended: its questions stay open.
+
+        `allow_all` answers those of the mode in advance, and not those of an ask rule or about a host.
+        """
         _refuse_unknown(options, PromptOptions)
         turn = replace(await self._turn(prompt, options), unattended=True, allow_all=allow_all)
         async with aclosing(self._events(turn, None)) as events:
@@ -259,10 +273,12 @@ class AsyncSession:
             turn = (await self.info()).turns
         await self._perdure.request(m.CancelTurn(self.id, turn or 0, key), Ok)
 
-    async def answer(self, question: Question, verdict: bool | Verdict, reason: str = "") -> None:
-        """Allow or deny a call; "allow_always" and "deny_always" hold for its tool. The first answer wins.
+    async def answer(
+        self, question: Question, verdict: bool | Verdict, reason: str = "", *, unasked: bool = False
+    ) -> None:
+        """Allow or deny a call; "allow_always" and "deny_always" store `question.rules`. The first answer wins.
 
-        The model is told the `reason` of a denial.
+        The model is told the `reason` of a denial, or with `unasked` that there was nobody to ask.
         """
         _check_types(str, reason=reason)
         if isinstance(verdict, bool):
@@ -270,7 +286,14 @@ class AsyncSession:
         if verdict not in ("allow", "allow_always", "deny", "deny_always"):
             message = f"{verdict!r:.80} is not an answer to a question."
             raise PerdureError("invalid_request", message, 'Give True, False, "allow_always" or "deny_always".')
-        await self._perdure.request(m.Decide(self.id, question.seq, verdict, well_formed(reason)), Ok)
+        await self._perdure.request(m.Decide(self.id, question.seq, verdict, well_formed(reason), unasked), Ok)
+
+    async def forget(self, rule: str | None = None) -> m.SessionInfo:
+        """Take back the standing answer with this rule, or all. `info().standing` lists them."""
+        _check_types(str | None, rule=rule)
+        return await self._perdure.request(
+            m.ForgetAnswer(self.id, new_key(), rule and well_formed(rule)), m.SessionInfo
+        )
 
     async def info(self) -> m.SessionInfo:
         """Its turns, revision, usage, choices and plan, its inbox, and what an open turn waits for."""
@@ -345,7 +368,8 @@ class AsyncSession:
         if check is not None:
             m.check_command(check)
         terms = await self._perdure.start()
-        turn = m.Turn(self.id, key, content, pictures, speaker, options.get("expected_revision"), *terms)
+        turn = m.Turn(self.id, key, content, pictures, speaker, options.get("expected_revision"))
+        turn = replace(turn, approval=terms.approval, backend=terms.backend, deny=list(terms.deny), ask=list(terms.ask))
         stack = self._perdure.stack
         environment = of_terminal(stack.environ, stack.settings.machine.env)
         turn = replace(turn, output=True, environment={name: well_formed(text) for name, text in environment.items()})
@@ -386,9 +410,8 @@ class AsyncSession:
         if verdict is not None:
             await self.answer(question, verdict)
 
-
-def _deny(question: Question) -> bool:
-    return False
+    async def _deny(self, question: Question) -> None:
+        await self.answer(question, False, unasked=True)
 
 
 def _checked(

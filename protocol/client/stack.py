@@ -39,6 +39,8 @@ class Terms(NamedTuple):
 
     approval: Approval | None = None
     backend: Backend | None = None
+    deny: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
 
 
 class Stack:
@@ -86,13 +88,15 @@ class Stack:
         crashed = last_start.load(self.home) if self.supervisor() is None else None
         if crashed and crashed.mode == "on_demand" and self._presence is None:
             self._drop_saved_if_free()
-        different = ["tools.approval", "machine.backend"]  # unless the supervisor says that they are the same
+        different = ["tools.approval", "machine.backend", "tools.deny", "tools.ask"]  # unless the supervisor answers
         with self._despite_a_frozen_supervisor(worker):
             self._make_way(say, confirm)
             different = self._differences(self.connect(worker, "model"), say)
         return Terms(
             self.settings.tools.approval if "tools.approval" in different else None,
             self.settings.machine.backend if "machine.backend" in different else None,
+            self.settings.tools.deny if "tools.deny" in different else (),
+            self.settings.tools.ask if "tools.ask" in different else (),
         )
 
     def tend(self, connected: bool) -> None:

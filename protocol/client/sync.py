@@ -119,6 +119,7 @@ class Perdure:
     open_turns = _blocking(AsyncPerdure.open_turns)
     running_jobs = _blocking(AsyncPerdure.running_jobs)
     search = _blocking(AsyncPerdure.search)
+    check_rules = _blocking(AsyncPerdure.check_rules)
     answers = _iterating(AsyncPerdure.answers)
 
     def session(
@@ -159,6 +160,7 @@ class Session:
     steer = _blocking(AsyncSession.steer)
     cancel = _blocking(AsyncSession.cancel)
     answer = _blocking(AsyncSession.answer)
+    forget = _blocking(AsyncSession.forget)
     info = _blocking(AsyncSession.info)
     messages = _blocking(AsyncSession.messages)
     configure = _blocking(AsyncSession.configure)

@@ -26,6 +26,9 @@ class Invocation(Struct, frozen=True):
     room: int = 0  # characters that its result may have; 0 for no limit but the tool's own
     stamps: dict[str, str] = {}  # of the files that the model has seen, for a tool that has a path
     secret_marks: list[tuple[int, int]] = []  # only where its arguments hold the placeholder of a secret
+    hosts: list[str] = []  # that a person has allowed it
+    digest: str = ""  # of its file when a person was shown the change
+    dispatched: float = 0.0  # the hosts that its machine has asked for since then are named in its outcome
 
 
 class Output(Message, frozen=True):
@@ -78,3 +81,4 @@ class Outcome(Message, frozen=True):
     diff: Diff | None = None
     facts: dict[str, Any] = {}
     stamps: dict[str, str] = {}
+    cut_at: int = 0  # where `text` is only the beginning of `overflow`, the character at which that goes on

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from ..wire.frames import Message
 from .calls import Output
+from .visits import Visit
 
 
 class Job(Struct, frozen=True):
@@ -34,6 +35,7 @@ class JobReport(Message, frozen=True):
     job: Job
     output: Output
     saved: str = ""  # a file in its machine with the output, where that has more than `output`
+    visits: list[Visit] = []  # of its machine, since it started
 
 
 class AwaitJob(Message, frozen=True):

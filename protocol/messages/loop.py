@@ -68,6 +68,7 @@ class SessionInfo(Message, frozen=True):
     queue: list[QueuedPrompt] = []  # oldest first
     model_name: str = ""  # that the next turn will ask for, whereas `meter` tells of the latest request
     context_tokens: int = 0  # that model's window, if the settings name it
+    standing: dict[str, Verdict] = {}  # the answers for always, by their rules
 
 
 class Describe(Message, frozen=True):
@@ -139,6 +140,8 @@ class Turn(Following, frozen=True):
     check: str = ""
     files: list[Attachment] = []
     environment: dict[str, str] = {}  # what `settings.environment` takes of the client's
+    deny: list[str] = []  # the client's own rules, where they are not the stack's
+    ask: list[str] = []
 
 
 class Follow(Following, frozen=True):
@@ -182,6 +185,15 @@ class Decide(Message, frozen=True):
     question: int
     verdict: Verdict
     reason: str = ""  # for the model, with a denial
+    unasked: bool = False  # the client denies it because it has nobody to ask
+
+
+class ForgetAnswer(Message, frozen=True):
+    """Take back the standing answer with this rule, or with None all. -> SessionInfo, or the error `no_such_rule`"""
+
+    session: str
+    key: str
+    rule: str | None = None
 
 
 class WakeTurn(Message, frozen=True):

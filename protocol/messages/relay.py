@@ -76,6 +76,8 @@ class Ask(Placed, frozen=True):
     approval: Approval | None = None
     backend: Backend | None = None
     environment: dict[str, str] = {}  # with a prompt: the relay's, and so the editor's
+    deny: list[str] = []
+    ask: list[str] = []
 
 
 class Watch(Placed, frozen=True):

@@ -6,7 +6,7 @@ with the epoch that it was told, and sends `Execute`, as often as it must. `Rele
 
 from msgspec import Struct
 
-from ..session.records import Tool
+from ..session.records import Diff, Tool
 from ..settings import Backend, Server
 from ..wire.frames import Message
 from .calls import Invocation
@@ -30,11 +30,25 @@ class Prepare(Message, frozen=True):
 
 
 class Prepared(Message, frozen=True):
-    epoch: str  # of the machine; for an MCP tool, of this vm worker
-    backend: Backend | None  # never "auto"; None for an MCP tool
+    epoch: str  # of the machine; for `fetch`, of the proxy; for an MCP tool, of this vm worker
+    backend: Backend | None  # never "auto"; None for a call that needs no machine
     screen: bool = False
     ask: str = ""  # why the approval mode "auto" asks about this call; "" if it does not
     notice: str = ""  # for the user, shown at most once a turn
+    is_confined: bool = False  # it reaches only the hosts that are allowed
+
+
+class Preview(Message, frozen=True):
+    """What a call that was prepared would do to its file. Nothing is changed. -> Previewed"""
+
+    owner: Owner
+    call: Invocation
+
+
+class Previewed(Message, frozen=True):
+    diff: Diff | None = None
+    note: str = ""  # what the diff does not say, or why there is none
+    digest: str = ""  # of the file as it is
 
 
 class Execute(Message, frozen=True):

@@ -24,6 +24,7 @@ from .state import (
     MAX_KEYS,
     MAX_NOTICES,
     MAX_QUIRKS,
+    MAX_STANDING,
     MAX_STRIKES,
     OpenCall,
     Outage,
@@ -244,7 +245,8 @@ def _advance_call(
             if call.question:
                 call.answer = turn.last_answer = record
                 if record.verdict in ("allow_always", "deny_always"):
-                    state.standing[call.question.about.name] = record.verdict
+                    added = dict.fromkeys(call.question.offered, record.verdict)
+                    state.standing = dict(list((state.standing | added).items())[-MAX_STANDING:])
         case r.Dispatch():
             call.dispatch = record
             turn.backend = turn.backend or record.backend
@@ -403,6 +405,8 @@ def _change(state: State, change: r.Change) -> None:
         _set_tools(state, change.tools)
     if change.servers is not None:
         state.servers = change.servers
+    if change.standing is not None:
+        state.standing = change.standing
     if change.workspace and state.start:
         state.start = msgspec.structs.replace(state.start, workspace=change.workspace)
 

@@ -58,6 +58,7 @@ class Diff(Value, frozen=True):
     path: str
     old: str | None  # None for a new file
     new: str
+    line: int = 1  # at which both begin. Of a large file, they hold only the part around the change
 
 
 class Task(Value, frozen=True):
@@ -134,6 +135,7 @@ class Change(Record, frozen=True, kw_only=True):
     tools: list[Tool] | None = None
     servers: bool | None = None  # whether the vm worker keeps MCP servers for this session
     workspace: str | None = None
+    standing: dict[str, Verdict] | None = None  # all the standing answers
 
 
 class Briefing(Record, frozen=True, kw_only=True):
@@ -166,11 +168,13 @@ class User(Record, frozen=True, kw_only=True):
     allowance: Allowance | None = None  # in place of the settings' limits for a session
     models: list[Choice] = []  # the turn's model, then its fallbacks
     unattended: bool = False  # nobody is expected to watch, so its questions stay open for days
-    allow_all: bool = False  # whoever sent it has allowed every call in advance
+    allow_all: bool = False  # whoever sent it has answered the mode's questions in advance
     check: str = ""  # a command that must succeed before the turn is done
     queued: int = 0  # the `seq` of the record that held it in the inbox
     files: list[Attachment] = []
     environment: dict[str, str] = {}  # for commands from here on, if the terminal that asked has another
+    deny: list[str] = []  # the client's own rules, which hold beside the stack's
+    ask: list[str] = []
 
 
 class Queued(Record, frozen=True, kw_only=True):
@@ -279,12 +283,22 @@ class Question(CallRecord, frozen=True, kw_only=True):
     reason: str
     expires: float
     relayed: int = 0  # the `seq` of the child's own question
+    rules: list[str] | None = None  # that an answer for always stores. None in format 1, where that is the whole tool
+    hosts: list[str] = []  # that allowing it lets the call reach
+    needs_person: bool = False  # a client that allows every call must not answer it by itself
+    diff: Diff | None = None  # what the call would do to a file
+    digest: str = ""  # of that file as it was. If it has changed since, the call fails
+
+    @property
+    def offered(self) -> list[str]:
+        return [self.about.name] if self.rules is None else self.rules
 
 
 class Answer(CallRecord, frozen=True, kw_only=True):
     question: int
     verdict: Verdict
     reason: str = ""  # for the model, with a denial
+    unasked: bool = False  # a client denied it because it had nobody to ask
 
 
 class Dispatch(CallRecord, frozen=True, kw_only=True):
@@ -301,7 +315,7 @@ class Result(CallRecord, frozen=True, kw_only=True):
     images: list[Image] = []
     blob: str = ""  # more of the output than `text` holds
     diff: Diff | None = None
-    facts: dict[str, Any] = {}  # exit_code, seconds, path, bytes, width, height, session, job, running, lines
+    facts: dict[str, Any] = {}  # exit_code, seconds, path, bytes, width, height, session, job, network, rule, ...
     plan: list[Task] | None = None  # the whole plan, if this call changed it
     spent: Totals | None = None  # by a child session
     stamps: dict[str, str] = {}  # of each file as the model now knows it, by its real path

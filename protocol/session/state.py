@@ -35,6 +35,7 @@ MAX_KEYS = 1000  # a key is recognised until this many newer ones follow it in i
 MAX_CALL_IDS = 1000
 MAX_QUIRKS = 64
 MAX_NOTICES = 64
+MAX_STANDING = 256  # the oldest gives way, and is asked about again
 MAX_CYCLE = 4  # rounds
 MAX_DAYS = 4  # whose spending is kept apart; more than one matters only if the clock jumps
 MAX_STRIKES = 5  # a turn with more is given up
@@ -192,7 +193,7 @@ class State(Struct, omit_defaults=True):
     approval: Approval | None = None
     tools: list[Tool] = []
     servers: bool = False
-    standing: dict[str, Verdict] = {}  # "always" answers, by tool
+    standing: dict[str, Verdict] = {}  # "always" answers, by their rules
     blind: list[str] = []  # the models that refused images
 
     keys: dict[str, int] = {}  # each key with the `seq` of its effect, oldest first

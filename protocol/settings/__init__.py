@@ -30,6 +30,10 @@ def _positive(description: str) -> Meta:
     return Meta(description=description, extra={"above": 0})
 
 
+def _checked(description: str, each: Literal["rule", "host"]) -> Meta:
+    return Meta(description=description, extra={"each": each})
+
+
 class Section(Struct, frozen=True):
     pass
 
@@ -78,13 +82,24 @@ class Local(Section, frozen=True):
 class Machine(Section, frozen=True):
     backend: Annotated[Backend, _text("`auto` is `sandbox` where bubblewrap works, otherwise `host`.")] = "auto"
     desktop: Annotated[bool, _text("Offer the screen tools.")] = False
-    network: Annotated[bool, _text("Give a sandbox or VM a network.")] = False
+    network: Annotated[bool, _text("Give a sandbox or VM the whole network.")] = False
     read_paths: Annotated[tuple[str, ...], _path("More folders that a sandbox may read.")] = ()
     env: Annotated[tuple[str, ...], _text("More environment variables that commands may see, by name.")] = ()
     idle_s: Annotated[float, _positive("A machine or MCP server with no call for this long is stopped.")] = 900.0
     max_running: Annotated[int, _positive("Machines at once; the longest idle one makes room.")] = 32
     memory_mb: Annotated[int, _positive("Memory of a VM, and of each process in a sandbox.")] = 4096
     processes: Annotated[int, _positive("Processes in a sandbox or VM.")] = 1024
+    allow_hosts: Annotated[
+        tuple[str, ...],
+        _checked("What `fetch`, and a machine without `network`, may reach: `host`, `*.domain`, `host:port`.", "host"),
+    ] = ()
+
+
+class Secret(Section, frozen=True):
+    file: Annotated[str, _path("A file that holds it.")] = ""
+    command: Annotated[str, _text("A shell command that prints it.")] = ""
+    value: Annotated[str, _secret("The secret itself.")] = ""
+    hosts: Annotated[tuple[str, ...], _checked("The only hosts that are sent it, and only over HTTPS.", "host")] = ()
 
 
 class Server(Section, frozen=True):
@@ -105,6 +120,9 @@ class Tools(Section, frozen=True):
     question_s: Annotated[float, _positive("How long a permission question stays open.")] = 600.0
     unattended_s: Annotated[float, _positive("Likewise, in a turn that began detached.")] = 7 * 86400.0
     snapshots: Annotated[bool, _text("Keep what each turn changed, for `sessions diff` and `undo`.")] = True
+    deny: Annotated[tuple[str, ...], _checked("Rules for calls that never run.", "rule")] = ()
+    ask: Annotated[tuple[str, ...], _checked("Rules for calls that a person must allow, in any mode.", "rule")] = ()
+    allow: Annotated[tuple[str, ...], _checked("Rules for calls that need no permission.", "rule")] = ()
 
 
 class Limits(Section, frozen=True):
@@ -168,3 +186,4 @@ class Settings(Section, frozen=True):
     http: Http = Http()
     supervisor: Supervisor = Supervisor()
     logs: Logs = Logs()
+    secrets: dict[str, Secret] = {}

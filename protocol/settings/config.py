@@ -3,8 +3,9 @@
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from ..paths import Home
 from ..text import decode_saved
 from . import Settings
 from .endpoints import FAMILY_VARIABLES, choose_endpoints
+from .environment import OF_A_TERMINAL, OF_THE_STACK
 from .overrides import body_faults, header_faults
 from .redact import conceal, key_line, secrets_in, url_secrets
 from .schema import Key, flatten, keys, nearest, sections, variable
@@ -34,6 +36,7 @@ class _Given(NamedTuple):
     key: Key
     value: Any
     source: str
+    line_of: Callable[[str], str] | None = None  # the source of one item of its list
 
 
 def load(home: Home, environ: Mapping[str, str]) -> Settings:
@@ -55,6 +58,7 @@ def explain(home: Home, environ: Mapping[str, str]) -> tuple[Settings, dict[str,
     settings = msgspec.convert(tree, Settings)
     _check_references(settings, sources, home)
     _check_overrides(settings, sources)
+    _check_secrets(settings, home)
     return settings, sources
 
 
@@ -68,10 +72,16 @@ def variables(environ: Mapping[str, str]) -> dict[str, tuple[str, bool]]:
 
 
 def secrets(settings: Settings, home: Home) -> list[str]:
-    """Also those in key files, and the home's generated token. Reads the disk, and never fails."""
+    """Also those in files, the home's generated token, and credentials in `machine.env`. It never fails."""
     paths = [Path(model.api_key_file) for model in (settings.model, *settings.models.values()) if model.api_key_file]
     kept = map(_kept_in, [*paths, home.root / "http.token"])
-    return [*written_secrets(settings), *filter(None, kept)]
+    passed = [secret for name in settings.machine.env for secret in secrets_in(name, os.environ.get(name, ""))]
+    return [*written_secrets(settings), *filter(None, [*kept, *passed]), *secrets_in_files(settings)]
+
+
+def secrets_in_files(settings: Settings) -> list[str]:
+    """Those of `[secrets]`, as their files have them now."""
+    return list(filter(None, (_kept_in(Path(secret.file)) for secret in settings.secrets.values() if secret.file)))
 
 
 def written_secrets(settings: Settings) -> list[str]:
@@ -99,6 +109,27 @@ def differences(settings: Settings, other: Mapping[str, str]) -> list[str]:
     return [name for name in {**own, **other} if own.get(name) != other.get(name)]
 
 
+def key_in(text: str) -> str:
+    """In a file or a command's output. Raises ValueError, which never quotes it."""
+    if len(text) > MAX_KEY_BYTES:
+        raise ValueError(f"it gives over {MAX_KEY_BYTES // 1024} KiB")
+    return checked_key(key_line(text))
+
+
+def key_in_file(path: str) -> str:
+    """Raises OSError or ValueError. A pipe is not waited for."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return key_in(decode_saved(file.read(MAX_KEY_BYTES + 1) or b""))
+
+
+def checked_key(key: str) -> str:
+    if not key:
+        raise ValueError("it is empty")
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("it holds characters that no key has")
+    return key
+
+
 def _kept_in(path: Path) -> str:
     with suppress(OSError):
         if os.path.isfile(path):  # reading a pipe would wait, and take the key from its real reader
@@ -112,6 +143,12 @@ def _from_file(home: Home) -> Iterator[_Given]:
     known = {name: (keys(kind), named) for name, kind, named in sections()}
     lines = _lines(text)
 
+    def line_of(first: int, item: str) -> str:
+        rest = enumerate(text.split("\n")[first - 1 :], first)
+        spellings = f"'{item}'", msgspec.json.encode(item).decode()
+        line = next((number for number, line in rest if any(one in line for one in spellings)), first)
+        return f"{home.config}, line {line}"
+
     def walk(table: dict[str, Any], path: tuple[str, ...]) -> Iterator[_Given]:
         for name, value in table.items():
             here = (*path, name)
@@ -121,7 +158,7 @@ def _from_file(home: Home) -> Iterator[_Given]:
             if fields and len(here) < 2 + named and isinstance(value, dict):
                 yield from walk(value, here)
             elif len(here) == 2 + named and name in fields:
-                yield _parse(_Given(here, fields[name], value, source), home.root)
+                yield _parse(_Given(here, fields[name], value, source, partial(line_of, line)), home.root)
             elif value == {} and not path:
                 raise _unknown(f"[{name}]", source, f"[{nearest(name, known)}]")
             else:
@@ -153,6 +190,7 @@ def _setting_of(name: str) -> tuple[tuple[str, ...], Key] | None:
             for key in sorted(keys(kind).values(), key=lambda key: -len(key.name)):
                 label = rest.removesuffix(f"_{key.name}")
                 if label != rest if named else rest == key.name:
+                    label = label.upper() if section == "secrets" else label  # which is a variable's name
                     return (section, label) if named else (section,), key
     from difflib import get_close_matches
 
@@ -209,7 +247,38 @@ def _parse(given: _Given, folder: Path) -> _Given:
         shown = "its value" if given.key.secret else conceal(repr(given.value)[:1000])[:80]
         message = f"{'.'.join(given.path)} ({given.source}) must be {given.key.expected()}, and {shown} is not."
         raise _invalid(message, "Correct it, or remove it for the default.") from error
+    if "each" in given.key.traits:
+        _check_items(given, value)
     return given._replace(value=value)
+
+
+def _check_items(given: _Given, items: Iterable[str]) -> None:
+    from ..rules import hosts, patterns
+
+    is_rule = given.key.traits["each"] == "rule"
+    for item in items:
+        try:
+            patterns.check(item) if is_rule else hosts.Host.parse(item)
+        except ValueError as error:
+            source = given.line_of(item) if given.line_of else given.source
+            message = f"{'.'.join(given.path)} ({source}) has {conceal(item)[:200]!r}, which {error}."
+            examples = '"run git push *" or "write_file *.env"' if is_rule else '"example.com" or "*.example.com:443"'
+            raise _invalid(message, f"Write it like {examples}.") from None
+
+
+def _check_secrets(settings: Settings, home: Home) -> None:
+    for name, secret in settings.secrets.items():
+        table = f"[secrets.{name[:80]}] in {home.config}"
+        if not re.fullmatch(r"(?!PERDURE_)[A-Za-z_][A-Za-z0-9_]{0,99}", name) or name in OF_A_TERMINAL | OF_THE_STACK:
+            hint = "Name it for the variable that commands are to use, such as GITHUB_TOKEN."
+            raise _invalid(f"{table} has a name that its variable cannot have.", hint)
+        if name in settings.machine.env:
+            raise _invalid(f"{table} is in machine.env too, which would show commands its value.", "Remove it there.")
+        if sum(map(bool, (secret.file, secret.command, secret.value))) != 1:
+            raise _invalid(f"{table} needs file, command or value.", "Set exactly one of them.")
+        if not secret.hosts or any(host.partition(":")[0] == "*" for host in secret.hosts):
+            hint = 'Name them, as in hosts = ["example.com"].'
+            raise _invalid(f"{table} does not say which hosts may be sent it.", hint)
 
 
 def _check_references(settings: Settings, sources: dict[str, str], home: Home) -> None:

@@ -18,6 +18,9 @@ _ABOUT_A_SECRET = re.compile(
     r"\b(file|path|dir|url|uri|endpoint|host|domain|name|user(name)?|email|id|type|method|mode|scopes?|sock|header"
     r"|limit|prefix|(project|public|primary|sort|partition|cache|issue) key)$"
 )
+_KNOWN_TOKEN = re.compile(
+    r"(gh[opsur]_|github_pat_|glpat-|sk[-_]|xox[a-z]-|npm_|pypi-|hf_|A[KS]IA|AIza|eyJ)[\w.-]{16,}"
+)
 _PATH = re.compile(r"(?!.*[A-Za-z0-9]{16})((~|\.{0,2})/[\w.@ /-]*|[\w./-]+\.(json|pem|key|p12|ya?ml))")
 
 
@@ -35,7 +38,8 @@ def is_secret(name: str, value: str) -> bool:
     """For a variable or a header. It goes by whole words: AUTHOR is no AUTH, and a KEY_FILE only says where one is."""
     words = [word.lower() for word in _WORD.findall(name)]
     says_so = any(map(_SECRET_WORD.fullmatch, words)) or any(map(_SECRET_LAST_WORD.fullmatch, words[-1:]))
-    return says_so and not _ABOUT_A_SECRET.search(" ".join(words)) and not _PATH.fullmatch(value)
+    by_name = says_so and not _ABOUT_A_SECRET.search(" ".join(words)) and not _PATH.fullmatch(value)
+    return by_name or bool(_KNOWN_TOKEN.fullmatch(value.strip()) and _RANDOM.search(value))
 
 
 def secrets_in(name: str, value: str) -> list[str]:

@@ -12,6 +12,7 @@ class PairedCall:
     call: r.Call
     dispatch: r.Dispatch | None = None  # None if it never started, or came with history from elsewhere
     result: r.Result | None = None
+    proposed: r.Diff | None = None  # the change that a person was asked about
 
     @property
     def is_check(self) -> bool:
@@ -31,6 +32,9 @@ class CallPairing:
             self.waiting = {(entry.seq, index): PairedCall(entry, index, call) for index, call in calls}
         elif isinstance(entry, r.End):
             self.waiting = {}
+        elif isinstance(entry, r.Question) and not entry.relayed:
+            if paired := self.waiting.get((entry.reply, entry.index)):
+                paired.proposed = entry.diff
         elif isinstance(entry, r.Dispatch) and (paired := self.waiting.get((entry.reply, entry.index))):
             paired.dispatch = entry
             return paired

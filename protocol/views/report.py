@@ -9,15 +9,18 @@ from typing import Literal
 from msgspec import Struct
 
 from ..errors import PerdureError
+from ..messages.visits import by_outcome
 from ..paths import Home
 from ..session import records as r
 from ..session.fold import fold
 from ..session.tools import BOOKKEEPING, CHECK, SCREEN_TOOLS, Delegate, SetPlan, census, subject_of
+from ..store import visits
 from ..store.reader import Log
 from .calls import CallPairing, PairedCall
 from .wording import describe_end
 
 BRIEF_CHARACTERS = 300
+_HOSTS = {"reached": "Hosts it reached", "refused": "Hosts it was refused", "failed": "Hosts that failed"}
 
 
 class Words(Struct, tag="words", tag_field="kind"):
@@ -39,6 +42,7 @@ class ReportedCall(Struct, tag="call", tag_field="kind"):
     dispatched: bool = False
     result: r.Result | None = None
     child: "Report | None" = None
+    proposed: r.Diff | None = None  # the change that it would have made, if it was asked about and not made
 
     @property
     def brief(self) -> str:
@@ -86,13 +90,16 @@ class Report(Struct):
     tasks: list[Claim]
     steps: list[Words | ReportedCall]
     gaps: list[str]  # why the counts may be too low
+    hosts: dict[str, list[str]] = {}  # by what came of asking the proxy for them: "reached", "refused" or "failed"
 
     @property
     def findings(self) -> list[str]:
         found = [census(self.calls, self.screen)]
         if not self.screen:
             found.append("It had no screen.")
-        return found + [f"It never called {tool}." for tool in self.never_called] + self.gaps
+        found += [f"It never called {tool}." for tool in self.never_called]
+        found += [f"{words}: {', '.join(self.hosts[kind])}." for kind, words in _HOSTS.items() if kind in self.hosts]
+        return found + self.gaps
 
 
 def report(home: Home, session: str) -> Report:
@@ -133,7 +140,17 @@ def _report(home: Home, session: str, parent: r.Start | None) -> Report:
         tasks=_claims(steps),
         steps=steps,
         gaps=gaps + [gap for child in children for gap in child.gaps],
+        hosts=_hosts(
+            *(call.result.facts.get("network", {}) for call in made if call.result),
+            *(child.hosts for child in children),
+            by_outcome(visits.read(home, start.uid) if start.uid else []),  # which has those of jobs between calls
+        ),
     )
+
+
+def _hosts(*found: dict[str, list[str]]) -> dict[str, list[str]]:
+    merged = {outcome: sorted({host for one in found for host in one.get(outcome, ())}) for outcome in _HOSTS}
+    return {outcome: hosts for outcome, hosts in merged.items() if hosts}
 
 
 def _steps(entries: list[r.Entry]) -> list[Words | ReportedCall]:
@@ -162,6 +179,7 @@ def _reported(paired: PairedCall) -> ReportedCall:
         arguments=paired.call.arguments,
         dispatched=paired.dispatch is not None,
         result=paired.result,
+        proposed=None if paired.result and paired.result.diff else paired.proposed,
     )
 
 

@@ -12,6 +12,7 @@ from ..errors import PerdureError
 from ..messages.events import Ended, Event, Logged, Said
 from ..messages.jobs import Job
 from ..messages.snapshots import Changes
+from ..rules.judgement import ANSWER, Finding
 from ..session import records as r
 from ..session.tools import CHECK, TOOLS, arguments_of, subject_of
 from ..text import one_line, span
@@ -35,6 +36,7 @@ AWAITED: dict[r.Awaited, str] = {
     "child": "its helper",
     "job": "a job",
 }
+STANDING: dict[r.Verdict, str] = {"allow_always": "always", "deny_always": "never"}
 GIVE_KEY = "Set it in config.toml, or run `perdure down` and then `perdure up` from a shell that has it."
 _STOPS: dict[r.StopReason | None, str] = {
     "cancelled": "The turn was cancelled.",
@@ -109,6 +111,24 @@ def describe_end(end: r.End) -> str:
         return "The model refused to answer."
     reason = end.refusal.rstrip(".")
     return f"The model refused to answer: {reason}. This turn has left its context, and stays in the log."
+
+
+def describe_finding(finding: Finding) -> str:
+    """Why one part of a call is denied, asked about or allowed."""
+    part = f"`{brief(finding.part)}`"
+    if finding.action == "mode":
+        return f"No rule can allow it, because {finding.doubt}." if finding.doubt else f"No rule covers {part}."
+    rule = f"`{one_line(finding.rule)}`"
+    rule = f"the user's standing answer {rule}" if finding.source == ANSWER else f"the rule {rule} in {finding.source}"
+    if finding.doubt:
+        return f"The command cannot be checked against {rule}, because {finding.doubt}."
+    verb = {"deny": "denied", "ask": "to be asked about", "allow": "allowed"}[finding.action]
+    return f"By {rule}, {part} is {verb}."
+
+
+def describe_offer(question: r.Question) -> str:
+    """What an answer for always would hold for, or "" if it would hold only this once."""
+    return ", ".join(f"`{one_line(rule)}`" for rule in question.offered)
 
 
 def describe_changes(changes: Changes) -> str:

@@ -11,7 +11,8 @@ from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages import snapshots
 from perdure.protocol.messages.calls import Outcome, Output
 from perdure.protocol.messages.loop import Picture
-from perdure.protocol.messages.vm import Prepared
+from perdure.protocol.messages.vm import Prepared, Previewed
+from perdure.protocol.session.records import Diff
 from perdure.workers.vm.guest.ledger import Ledger
 from perdure.workers.vm.interface import Ending, Lost, Progress
 
@@ -103,6 +104,14 @@ class Machine:
 
     def prepare(self, call, backend):
         return Prepared(self.epoch, "host", ask="It changes something." * (call.arguments.get("path") != "inside"))
+
+    async def preview(self, call):
+        self._send()
+        self._check()
+        return Previewed(Diff(call.arguments["path"], "old", "new"), digest=call.id)
+
+    def job_ended(self, call):
+        self.jobs.discard(call)
 
     async def execute(self, call, on_output):
         self._send()

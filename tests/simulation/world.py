@@ -231,7 +231,7 @@ class World:
         machines = Machines(self, process)
         known = Jobs(HOME, disk, machines, spawn, self.now, list)
         known.recover()
-        dispatcher = Dispatcher(machines, _NoServers(), known)
+        dispatcher = Dispatcher(machines, _NoServers(), _NoServers(), known)
 
         async def release(request, caller):
             await dispatcher.release(request)
@@ -239,6 +239,7 @@ class World:
 
         return {
             vm.Prepare: lambda request, caller: dispatcher.prepare(request),
+            vm.Preview: lambda request, caller: dispatcher.preview(request),
             vm.Execute: lambda request, caller: dispatcher.execute(request, caller.hint),
             vm.Interrupt: lambda request, caller: dispatcher.interrupt(request),
             vm.Release: release,

@@ -30,7 +30,7 @@ from .sessions.copies import blobs_of, first_records
 from .sessions.events import meter
 from .sessions.follow import Follower
 from .sessions.session import Session, refuse_if_busy
-from .tools.delegation import children_of
+from .tools.delegation import children_of, working_children
 from .world import World
 
 QUEUE_S = 15.0  # a new prompt waits this long behind a turn that is ending, or that resumed with no client
@@ -50,6 +50,7 @@ class LoopHandlers:
             m.SteerTurn: self._steer,
             m.CancelTurn: self._cancel,
             m.Decide: self._decide,
+            m.ForgetAnswer: self._forget_answer,
             m.WakeTurn: self._wake,
             m.Withdraw: self._withdraw,
             m.Open: self._open,
@@ -98,6 +99,8 @@ class LoopHandlers:
             allow_all=request.allow_all,
             check=request.check,
             environment=environment,
+            deny=request.deny,
+            ask=request.ask,
         )
         # What a revision vouches for would no longer hold by the time that a queued prompt began.
         self._scheduler.submit(session, prompt, queue=request.queue and request.expected_revision is None)
@@ -165,11 +168,22 @@ class LoopHandlers:
             if request.reason:
                 await self._world.learn_key(session.state)
             self._scheduler.attend(session)  # an expiry that has been waiting for a place comes first
-            turn = session.state.open_turn
-            session.extend(permissions.answer(turn, request.question, request.verdict, request.reason))
+            given = request.question, request.verdict, request.reason
+            session.extend(permissions.answer(session.state.open_turn, *given, unasked=request.unasked))
             self._scheduler.attend(session)
             await session.synced()
         return Ok()
+
+    async def _forget_answer(self, request: m.ForgetAnswer, caller: Caller) -> m.SessionInfo:
+        """The children that are at work have copies. Theirs go first, so that a repeat finishes what a kill cut."""
+        m.check_labels(request.key)
+        async with self._use(request.session) as session, session.admitting(request.key) as is_new:
+            if is_new:
+                for id in working_children(session):
+                    with suppress(PerdureError):  # it has yet to begin, or has no such answer
+                        await self._forget_answer(replace(request, session=id), caller)
+                session.append(permissions.forget(session.id, session.state, request.rule, request.key), in_turn=False)
+            return await self._info(session)
 
     async def _wake(self, request: m.WakeTurn, caller: Caller) -> Ok:
         async with self._use(request.session) as session:
@@ -394,6 +408,7 @@ class LoopHandlers:
             queue=[m.QueuedPrompt.of(queued) for queued in state.inbox],
             model_name=(config.name or config.provider) if config else state.model,
             context_tokens=config.context_tokens if config else 0,
+            standing=state.standing,
         )
         await session.synced()
         return info

@@ -10,6 +10,7 @@ from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
 from ...protocol.session.state import State
 from ...protocol.settings import Settings
+from ...protocol.settings.config import secrets_in_files
 from ...protocol.settings.redact import worth_masking
 from ...protocol.store.disk import Disk
 from ...protocol.wire.peer import Peer
@@ -52,6 +53,8 @@ class World:
         """A key from a file or a command must be known before any text that may hold it is logged."""
         with suppress(PerdureError):  # an unknown choice is for the turn to report
             settings = self.settings()
+            if settings.secrets:
+                self.secrets.update(worth_masking(await asyncio.to_thread(secrets_in_files, settings)))
             model = self.models.get(configure(settings, in_use(state, settings)))
             await model.read_key()
             self.secrets.update(worth_masking(model.secrets))

@@ -23,6 +23,7 @@ class Connection(asyncio.Protocol):
         self._decoder = wire.Decoder()
         self._prefix = os.urandom(6).hex()
         self._numbers = count()
+        self._news = ""  # the id of the request for news
         self._waiting: dict[str, asyncio.Future[Any]] = {}
         self._in_step = False  # whether all that was meant for an earlier vm worker has gone by
         self._silent_pings = 0
@@ -55,6 +56,15 @@ class Connection(asyncio.Protocol):
         finally:
             late.cancel()
         if isinstance(value, Lost):
+            raise value
+        return value
+
+    async def await_news(self, op: str) -> Any:
+        """An answer that may never come, so the guest is not watched meanwhile. Raises Lost."""
+        if self.lost:
+            raise Lost(self.lost)
+        self._news = self.tell(op)
+        if isinstance(value := await self._expect(self._news), Lost):
             raise value
         return value
 
@@ -104,9 +114,10 @@ class Connection(asyncio.Protocol):
 
     def _ping(self) -> None:
         """Silence is counted in pings, not by the clock, so a stall of this process is not blamed on the guest."""
-        self._watch = self._next_ping() if self._waiting else None
+        is_awaited = bool(self._waiting.keys() - {self._news})
+        self._watch = self._next_ping() if is_awaited else None
         if self._silent_pings >= PINGS_PER_HANG:
             self.abandon("froze and was killed")
-        elif self._waiting and self._in_step:
+        elif is_awaited and self._in_step:
             self._silent_pings += 1
             self._expect(self.tell("ping"))

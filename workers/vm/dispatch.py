@@ -7,15 +7,16 @@ unknown. There is no I/O here but through the Protocols.
 
 from typing import Protocol
 
-from ...protocol.messages.calls import Outcome
-from ...protocol.messages.vm import Execute, Interrupt, Prepare, Prepared, Release
+from ...protocol.errors import PerdureError
+from ...protocol.messages.calls import Invocation, Outcome
+from ...protocol.messages.vm import Execute, Interrupt, Prepare, Prepared, Preview, Previewed, Release
 from ...protocol.session.tools import TOOLS
 from .interface import Lost, Machine, Machines, OnOutput
 from .jobs import Jobs
 
 
-class Servers(Protocol):
-    """MCP servers. They die with the vm worker, so their epoch is its own."""
+class Runner(Protocol):
+    """What runs calls outside every machine: the proxy, and MCP servers, whose epoch is the vm worker's own."""
 
     async def prepare(self, request: Prepare) -> Prepared: ...
     async def execute(self, request: Execute) -> Outcome: ...
@@ -24,36 +25,52 @@ class Servers(Protocol):
 
 
 class Dispatcher:
-    def __init__(self, machines: Machines, servers: Servers, jobs: Jobs) -> None:
+    def __init__(self, machines: Machines, servers: Runner, proxy: Runner, jobs: Jobs) -> None:
         self._jobs = jobs
         self._machines = machines
         self._servers = servers
+        self._proxy = proxy
 
     async def prepare(self, request: Prepare) -> Prepared:
-        if request.call.name not in TOOLS:
-            return await self._servers.prepare(request)
+        if runner := self._runner_of(request.call):
+            return await runner.prepare(request)
         machine = await self._machines.provide(request.owner, request.backend, request.call.environment)
         return machine.prepare(request.call, request.backend)
 
+    async def preview(self, request: Preview) -> Previewed:
+        machine = await self._machines.find(request.owner)
+        try:
+            if machine is None:
+                raise Lost("was stopped or died")
+            return await machine.preview(request.call)
+        except Lost as lost:
+            raise PerdureError("machine_failed", f"The machine {lost}.", "Nothing was changed. Try again.") from lost
+
     async def execute(self, request: Execute, on_output: OnOutput = lambda output: None) -> Outcome:
-        if request.call.name not in TOOLS:
-            return await self._servers.execute(request)
+        if runner := self._runner_of(request.call):
+            return await runner.execute(request)
         return await self._ask(request, on_output)
 
     async def interrupt(self, request: Interrupt) -> Outcome:
-        if request.call.name not in TOOLS:
-            return await self._servers.interrupt(request)
+        if runner := self._runner_of(request.call):
+            return await runner.interrupt(request)
         return await self._ask(request, lambda output: None)
 
     async def release(self, request: Release) -> None:
         if request.call:
             self._servers.release(request.call)
+            self._proxy.release(request.call)
         if machine := await self._machines.find(request.owner):
             machine.release(request.session, request.call)
 
     def remembers(self, machine: Machine, epoch: str) -> bool:
         """Whether the machine would know of a call that was dispatched to `epoch`."""
         return machine.epoch == epoch
+
+    def _runner_of(self, call: Invocation) -> Runner | None:
+        if call.name not in TOOLS:
+            return self._servers
+        return self._proxy if TOOLS[call.name].runner == "proxy" else None
 
     async def _ask(self, request: Execute | Interrupt, on_output: OnOutput) -> Outcome:
         machine = await self._machines.find(request.owner)

@@ -19,6 +19,7 @@ _NETWORK = re.compile(
 _UNREACHED = re.compile(
     r"name resolution|could not resolve|network is unreachable|EAI_AGAIN|ENETUNREACH", re.IGNORECASE
 )
+_SSH = re.compile(r"^ssh: (could not resolve|connect to host)|cannot run ssh|ssh: (command )?not found", re.I | re.M)
 _READ_ONLY = re.compile(r"read-only file system|EROFS", re.IGNORECASE)
 _GIT_GUARD = re.compile(
     r"could not (write|lock) config file|\.git\b.{0,300}(resource busy|read-only file system)", re.IGNORECASE
@@ -51,12 +52,19 @@ def explained(spec: Spec, call: Invocation, outcome: Outcome, hidden: bool = Fal
     text = outcome.text
     settings = spec.settings
     hints = []
-    if not settings.network and _NETWORK.search(text):
-        hints.append("This machine has no network, and its localhost is its own. machine.network = true gives it one.")
+    if not settings.network and _SSH.search(text):
+        hints.append("SSH cannot leave this machine, and the user's keys are not here. Use the https:// address.")
+    elif not settings.network and _NETWORK.search(text) and "network" not in outcome.facts:
+        hints.append(
+            "This machine's localhost is its own, and it has no DNS. Only a program that honours HTTPS_PROXY gets out "
+            "(Node's fetch does from 22.21, Java with -Dhttps.proxyHost and -Dhttps.proxyPort), to the hosts that are "
+            "allowed: run asks for one, or for a port of the user's localhost, with hosts. machine.network = true "
+            "gives it the whole network."
+        )
     if settings.network and _UNREACHED.search(text):
         hints.append("If the user's network needs a proxy, machine.env passes on variables such as HTTPS_PROXY.")
     if spec.backend == "sandbox":
-        hints += _of_a_sandbox(spec, text)
+        hints += _of_a_sandbox(spec, text, is_online=settings.network or "reached" in outcome.facts.get("network", ()))
     if hidden:
         hints.append("Of the user's files, only the workspace is here. machine.read_paths adds folders to read.")
     if _MEMORY.search(text):
@@ -66,7 +74,7 @@ def explained(spec: Spec, call: Invocation, outcome: Outcome, hidden: bool = Fal
     return noted(outcome, hints)
 
 
-def _of_a_sandbox(spec: Spec, text: str) -> list[str]:
+def _of_a_sandbox(spec: Spec, text: str, *, is_online: bool) -> list[str]:
     hints = []
     if _GIT_GUARD.search(text):
         hints.append(
@@ -88,10 +96,10 @@ def _of_a_sandbox(spec: Spec, text: str) -> list[str]:
         )
     if _SIGNING.search(text):
         hints.append("The user's signing keys are not here. `--no-gpg-sign` commits without; tell the user if you do.")
-    if spec.settings.network and _CREDENTIALS.search(text):
+    if is_online and _CREDENTIALS.search(text):
         hints.append(
             "The user's credentials for git and package registries are not here. "
-            "machine.read_paths can show a file such as ~/.npmrc whole, and machine.env can pass on a variable."
+            "A [secrets.NAME] table in the user's config.toml lets commands use a token without seeing it."
         )
     if _SNAP.search(text):
         hints.append("A snap's launcher cannot work here. Run the program itself, from /snap/NAME/current.")

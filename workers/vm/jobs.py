@@ -129,7 +129,9 @@ class Jobs:
                 return same.job.number
             number = known[-1].job.number + 1 if known else 1
             command = clip(call.arguments["command"], MAX_COMMAND_CHARACTERS)
-            kept = _Kept(owner, call.id, machine.epoch, Job(number, call.session, command, self._now()))
+            kept = _Kept(
+                owner, call.id, machine.epoch, Job(number, call.session, command, call.dispatched or self._now())
+            )
             self._running[owner.uid, number] = kept
             await self._save(kept)
             self._begin_following(kept)
@@ -154,8 +156,7 @@ class Jobs:
             except Lost as lost:
                 job = replace(job, ending=f"its machine {lost}")
                 await self._machines.discard(kept.owner, kept.epoch, str(lost))
-            finally:
-                machine.jobs.discard(kept.call)
+            machine.job_ended(kept.call)
         job = replace(job, ended=self._now())
         is_saved = await self._save(replace(kept, job=job))  # before anybody is told
         kept.job = job

@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from ...protocol.errors import PerdureError, storage_error
 from ...protocol.messages.calls import Invocation, Outcome, Output
-from ...protocol.messages.vm import Prepared
-from ...protocol.session.tools import Run
+from ...protocol.messages.vm import Prepared, Previewed
+from ...protocol.session.tools import TOOLS, Run
 from ...protocol.settings import Backend
 from ..runtime import Worker
 from . import outcomes
@@ -20,6 +20,8 @@ from .backends import environment
 from .backends.base import MachineDriver, Spec
 from .connection import Connection
 from .interface import Lost, OnOutput, Progress
+from .network import MachineNetwork
+from .proxy_client import ProxyClient
 
 PREPARED_S = 30.0  # how long a call that was prepared, and is not asked for, holds its machine
 RESERVED_S = 5.0  # and one that is only expected
@@ -57,10 +59,13 @@ class _Live:
 
 
 class RunningMachine:
-    def __init__(self, worker: Worker, driver: MachineDriver, spec: Spec, guest: Connection) -> None:
+    def __init__(
+        self, worker: Worker, proxy: ProxyClient, driver: MachineDriver, spec: Spec, guest: Connection
+    ) -> None:
         self.driver = driver
         self.spec = spec
         self.guest = guest
+        self.network = MachineNetwork(worker, proxy, driver, spec, guest)
         self.used_at = time.monotonic()
         self.in_turn = False
         self.jobs: set[str] = set()
@@ -71,17 +76,20 @@ class RunningMachine:
         self._live: dict[str, _Live] = {}
 
     @classmethod
-    async def attach(cls, worker: Worker, driver: MachineDriver, spec: Spec, *, booted: bool) -> "RunningMachine":
+    async def attach(
+        cls, worker: Worker, proxy: ProxyClient, driver: MachineDriver, spec: Spec, *, booted: bool
+    ) -> "RunningMachine":
         hang_s = worker.settings.supervisor.hang_s * driver.slowness
         if not booted:
             await driver.unpause(spec)
-        machine = cls(worker, driver, spec, guest := await Connection.open(driver.address(spec), hang_s))
+        machine = cls(worker, proxy, driver, spec, guest := await Connection.open(driver.address(spec), hang_s))
         try:
             held = await machine.greet(driver.boot_s if booted else hang_s)
             await driver.greeted(spec, guest, booted)
         except BaseException:
             guest.abandon("was given up")
             raise
+        worker.spawn(machine.network.bring_proxy_when_needed())
         machine.reserve()  # an earlier vm worker may have prepared a call
         for id in [] if booted else held:
             machine._claim(id, "", started=True)
@@ -102,8 +110,10 @@ class RunningMachine:
 
     @property
     def has_current_settings(self) -> bool:
-        now = self._worker.settings.machine
-        return replace(self.spec.settings, backend=now.backend, idle_s=now.idle_s, max_running=now.max_running) == now
+        """The proxy follows the list of hosts at once. Only whether there is any decides what a sandbox mounts."""
+        then, now = self.spec.settings, self._worker.settings.machine
+        then = replace(then, allow_hosts=now.allow_hosts) if then.allow_hosts and now.allow_hosts else then
+        return replace(then, backend=now.backend, idle_s=now.idle_s, max_running=now.max_running) == now
 
     def open_calls(self) -> int:
         """Those that are about to run, running, or finished and not yet in the log. A job counts as one."""
@@ -133,7 +143,12 @@ class RunningMachine:
         if self.jobs and not self.has_current_settings:
             notice = KEPT_FOR_JOBS
         ask = self.driver.ask(self.spec, call)
-        return Prepared(self.epoch, self.spec.backend, self.spec.settings.desktop, ask, notice)
+        return Prepared(self.epoch, self.spec.backend, self.spec.settings.desktop, ask, notice, self.spec.is_confined)
+
+    async def preview(self, call: Invocation) -> Previewed:
+        await self.driver.before_look(self.spec)
+        within_s = LATE_HANGS * self.guest.hang_s
+        return outcomes.preview_of(call, await self.guest.ask("preview", within_s, **self._request(call, within_s)))
 
     async def execute(self, call: Invocation, on_output: OnOutput) -> Outcome:
         live = self._live.setdefault(call.id, _Live())
@@ -153,6 +168,10 @@ class RunningMachine:
 
     async def stop_job(self, call: str) -> None:
         await self.guest.ask("stop_job", LATE_HANGS * self.guest.hang_s, call=call)
+
+    def job_ended(self, call: str) -> None:
+        self.jobs.discard(call)
+        self.network.revoke(call)
 
     async def save_output(self, call: str) -> str:
         return outcomes.path_of(await self.guest.ask("save_output", LATE_HANGS * self.guest.hang_s, call=call))
@@ -204,8 +223,11 @@ class RunningMachine:
             self.used_at = time.monotonic()
 
     async def _ask(self, op: str, call: Invocation) -> Outcome:
+        is_command = TOOLS[call.name].kind == "execute"
         if op == "execute" and not (call.id in self._claims and self._claims[call.id].started):
             await self.driver.before(self.spec, self.guest, call)
+            if is_command:
+                await self.network.before(call)
         self._claim(call.id, call.session, started=True)
         limit_s = outcomes.limit_of(call)
         within_s = LATE_HANGS * self.guest.hang_s
@@ -215,27 +237,31 @@ class RunningMachine:
             value = await self.guest.ask(op, within_s, call=call.id)
         if call.id in self._claims:
             self._claim(call.id, call.session, started=True)
-        return await self.driver.after(self.spec, self.guest, call, outcomes.outcome_of(call, value))
+        outcome = outcomes.outcome_of(call, value)
+        outcome = self.network.after(call, outcome) if is_command else outcome
+        return await self.driver.after(self.spec, self.guest, call, outcome)
 
     async def _execute(self, call: Invocation, limit_s: float, within_s: float) -> object:
         is_watched = call.name == Run.tool_name and not call.arguments.get("background")
         relay = self._worker.spawn(self._relay_output(call.id)) if is_watched else None  # it begins after the request
         try:
-            return await self.guest.ask(
-                "execute",
-                within_s,
-                call=call.id,
-                name=call.name,
-                arguments=call.arguments,
-                workspace=self.spec.owner.workspace,
-                limit_s=limit_s,
-                room=call.room,
-                stamps=call.stamps,
-                secret_marks=call.secret_marks,
-            )
+            return await self.guest.ask("execute", within_s, **self._request(call, limit_s))
         finally:
             if relay:
                 relay.cancel()
+
+    def _request(self, call: Invocation, limit_s: float) -> dict[str, Any]:
+        return {
+            "call": call.id,
+            "name": call.name,
+            "arguments": {name: value for name, value in call.arguments.items() if name != "hosts"},  # the proxy's
+            "workspace": self.spec.owner.workspace,
+            "limit_s": limit_s,
+            "room": call.room,
+            "stamps": call.stamps,
+            "secret_marks": call.secret_marks,
+            "digest": call.digest,
+        }
 
     async def _relay_output(self, call: str) -> None:
         live = self._live.setdefault(call, _Live())

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from ...protocol.errors import PerdureError
 from ...protocol.messages import machines
@@ -16,6 +17,7 @@ from ..runtime import Worker
 from ..server import Caller, Handlers
 from .backends import MachineDrivers
 from .dispatch import Dispatcher
+from .interface import Lost
 from .machine import RunningMachine
 from .pool import Pool, no_machine
 
@@ -82,6 +84,8 @@ class MachineCommands:
         machine = await self._pool.find(owner) or await self._pool.provide(owner, backend, {})
         await machine.driver.check()
         await machine.synchronise()
+        with suppress(Lost):  # the shell will say so
+            await machine.network.update()
         return machines.Entrance(*machine.driver.shell(machine.spec), owner.workspace)
 
     async def _visit(self, request: machines.VisitMachine, caller: Caller) -> machines.Notes:

@@ -9,9 +9,10 @@ from msgspec import Meta, Struct
 from ...protocol.errors import PerdureError
 from ...protocol.messages.calls import MAX_OUTPUT_LINES, Invocation, Outcome, Output
 from ...protocol.messages.loop import Picture
+from ...protocol.messages.vm import Previewed
 from ...protocol.session.records import Diff, Status
-from ...protocol.text import well_formed
-from .guest import files, output
+from ...protocol.text import one_line, well_formed
+from .guest import files, output, preview
 from .interface import Ending, Lost, Progress
 
 DEFAULT_LIMIT_S = 120.0
@@ -20,6 +21,7 @@ TYPING_S = 0.05  # more for each character to type
 
 _Count = Annotated[int, Meta(ge=-(2**53), le=2**53)]
 _Side = Annotated[str, Meta(max_length=files.MAX_DIFF_CHARACTERS)]
+_Shown = Annotated[str, Meta(max_length=preview.MAX_CHARACTERS)]
 _Short = Annotated[str, Meta(max_length=200)]
 _Path = Annotated[str, Meta(max_length=4096)]
 _Line = Annotated[str, Meta(max_length=output.WATCHED_LINE_CHARACTERS + 1)]
@@ -54,6 +56,18 @@ class _Answer(Struct):
     stamps: Annotated[dict[_Path, _Short], Meta(max_length=1)] = {}
 
 
+class _Change(Struct):
+    old: _Shown | None
+    new: _Shown
+    line: Annotated[int, Meta(ge=1, le=2**53)]
+
+
+class _Preview(Struct):
+    note: Annotated[str, Meta(max_length=10_000)]
+    digest: _Short
+    diff: _Change | None = None
+
+
 class _Ending(Struct):
     stopped: bool = False
     words: _Short = ""
@@ -82,12 +96,24 @@ def outcome_of(call: Invocation, value: Any) -> Outcome:
     diff = None
     if "path" in call.arguments:
         facts["path"] = call.arguments["path"]
-        if answer.diff:
-            path = os.path.normpath(os.path.join(call.workspace, facts["path"]))
-            diff = Diff(path, answer.diff.old and well_formed(answer.diff.old), well_formed(answer.diff.new))
+        diff = _diff(call, answer.diff.old, answer.diff.new) if answer.diff else None
     pictures = [Picture(answer.picture.mime, answer.picture.data)] if answer.picture else []
     stamps = {well_formed(path): well_formed(stamp) for path, stamp in answer.stamps.items()}
     return Outcome(answer.status, well_formed(answer.text), pictures, answer.overflow, diff, facts, stamps)
+
+
+def preview_of(call: Invocation, value: Any) -> Previewed:
+    if value is None:
+        return Previewed(note="The machine could not say what the file has now.")
+    seen = _checked(value, _Preview)
+    diff = _diff(call, seen.diff.old, seen.diff.new, seen.diff.line) if seen.diff else None
+    return Previewed(diff, one_line(well_formed(seen.note)), well_formed(seen.digest))
+
+
+def _diff(call: Invocation, old: str | None, new: str, line: int = 1) -> Diff:
+    path = call.arguments["path"]
+    path = os.path.expanduser(path) if path.startswith("~/") else os.path.join(call.workspace, path)
+    return Diff(os.path.normpath(path), old and well_formed(old), well_formed(new), line)
 
 
 def progress_of(value: Any) -> Progress | None:

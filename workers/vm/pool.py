@@ -26,6 +26,7 @@ from .backends import MachineDrivers
 from .backends.base import GUEST_VERSION, Spec
 from .interface import Lost, missing_workspace
 from .machine import RunningMachine
+from .proxy_client import ProxyClient
 
 ROOM_WAIT_S = 120.0  # how long a boot waits for a place under the cap
 MID_TURN_WAIT_S = 5.0  # and how long before it takes the place of a machine whose turn goes on
@@ -36,10 +37,13 @@ log = logging.getLogger(__name__)
 
 
 class Pool:
-    def __init__(self, worker: Worker, drivers: MachineDrivers, ended: Callable[[Owner, str], None]) -> None:
+    def __init__(
+        self, worker: Worker, drivers: MachineDrivers, proxy: ProxyClient, ended: Callable[[Owner, str], None]
+    ) -> None:
         self.running: dict[str, RunningMachine] = {}  # by the owner's uid, as are the others
         self._worker = worker
         self._drivers = drivers
+        self._proxy = proxy
         self._ended = ended
         self._folder = worker.home.machines / "running"
         self.specs: dict[str, Spec] = {}  # these count against the cap: booting, running and stopping
@@ -207,7 +211,9 @@ class Pool:
             raise PerdureError("machine_failed", problem, "Nothing was run. See `perdure doctor`.") from error
 
     async def _attach(self, spec: Spec, *, booted: bool) -> RunningMachine:
-        machine = await RunningMachine.attach(self._worker, self._drivers[spec.backend], spec, booted=booted)
+        machine = await RunningMachine.attach(
+            self._worker, self._proxy, self._drivers[spec.backend], spec, booted=booted
+        )
         machine.on_free = self._freed.set
         self.running[spec.owner.uid] = machine
         return machine

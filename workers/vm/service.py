@@ -5,9 +5,12 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from msgspec.structs import replace
+
 from ...protocol.errors import PerdureError
 from ...protocol.messages import jobs, snapshots, vm
 from ...protocol.settings import config
+from ...protocol.store import visits
 from ...protocol.store.disk import LocalDisk
 from ...protocol.wire.frames import Ok
 from ..runtime import Worker
@@ -19,6 +22,7 @@ from .jobs import Jobs
 from .mcp import Servers
 from .operations import MachineCommands
 from .pool import Pool
+from .proxy_client import ProxyClient
 from .snapshots import Snapshots
 
 SWEEP_S = 5.0
@@ -30,25 +34,29 @@ class Service:
         self._drivers = MachineDrivers(worker.home)
         self._servers = Servers(worker)
         self.recorder = Recorder(worker)
-        self.pool = Pool(worker, self._drivers, self.recorder.end)
+        self._proxy = ProxyClient(worker)
+        self.pool = Pool(worker, self._drivers, self._proxy, self.recorder.end)
         self._jobs = Jobs(worker.home, LocalDisk(), self.pool, worker.spawn, time.time, self._secrets)
         self._snapshots = Snapshots(worker)
-        self._dispatcher = Dispatcher(self.pool, self._servers, self._jobs)
+        self._dispatcher = Dispatcher(self.pool, self._servers, self._proxy, self._jobs)
 
     def start(self) -> Handlers:
         self.pool.recover()
         self._jobs.recover()
         self._worker.spawn(self._sweep())
+        self._worker.spawn(self._watch_proxy())
+        self._worker.on_settings.append(self._settings_changed)
         self._worker.spawn(self._snapshots.keep_pruning())
         return {
             vm.Prepare: self._prepare,
+            vm.Preview: lambda request, caller: self._dispatcher.preview(request),
             vm.Execute: lambda request, caller: self._dispatcher.execute(request, caller.hint),
             vm.Interrupt: lambda request, caller: self._dispatcher.interrupt(request),
             vm.Release: self._release,
             vm.Retire: self._retire,
             vm.KeepServers: lambda request, caller: self._servers.keep(request),
             vm.ListTools: lambda request, caller: self._servers.list_tools(request),
-            jobs.LookAtJob: lambda request, caller: self._jobs.look(request),
+            jobs.LookAtJob: self._look_at_job,
             jobs.AwaitJob: lambda request, caller: self._jobs.wait(request),
             jobs.ListJobs: lambda request, caller: self._jobs.list_jobs(request),
             snapshots.TakeSnapshot: lambda request, caller: self._snapshots.take(request),
@@ -75,6 +83,10 @@ class Service:
             await self._record(request.owner, request.session, urgent=not request.call)
         return Ok()
 
+    async def _look_at_job(self, request: jobs.LookAtJob, caller: Caller) -> jobs.JobReport:
+        report = await self._jobs.look(request)
+        return replace(report, visits=visits.read(self._worker.home, request.uid, report.job.started))
+
     async def _retire(self, request: vm.Retire, caller: Caller) -> Ok:
         await self.pool.stop(request.owner, "was stopped, as its session was deleted")
         self.recorder.erase(request.owner)
@@ -82,6 +94,7 @@ class Service:
         await self._jobs.forget(request.owner)
         await self._snapshots.forget(request.owner)
         await self._servers.retire(request.owner)
+        visits.forget(self._worker.home, request.owner.uid)
         return Ok()
 
     def _secrets(self) -> list[str]:
@@ -95,6 +108,15 @@ class Service:
                 backend = await self._drivers.resolve(backend)
         spec = self.pool.specs.get(owner.uid)
         self.recorder.catch_up(owner, session, spec.backend if spec else backend, running=bool(spec), urgent=urgent)
+
+    def _settings_changed(self) -> None:
+        self._worker.spawn(self._proxy.update())
+
+    async def _watch_proxy(self) -> None:
+        await self._proxy.update()
+        while True:
+            await asyncio.sleep(SWEEP_S)
+            await self._proxy.check()
 
     async def _sweep(self) -> None:
         while True:

@@ -23,7 +23,8 @@ from .packer import Packer
 
 LEFT_OUT = ("run", "logs", "lost+found")
 DERIVED = ("index.db", "honcho.db")  # in memory/, each with SQLite's files beside it
-MACHINE_RECORDS = ("bookmarks", "activity")  # the rest of machines/ belongs to live machines, or can be built again
+# The rest of machines/ belongs to live machines, or can be made again.
+MACHINE_RECORDS = ("bookmarks", "activity", "hosts")
 MAX_LISTINGS = 5
 COMPRESSION = 3
 _SEGMENT = re.compile(r"(0|[1-9][0-9]*)\.jsonl")

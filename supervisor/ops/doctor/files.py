@@ -35,6 +35,7 @@ def permissions(home: Home, settings: Settings | None) -> list[Finding]:
     if settings and _holds_secret(home):
         found += _exposed(home.config, 0o044, "failed", "holds a secret and can be read by other users")
     key_files = [model.api_key_file for model in (settings.model, *settings.models.values())] if settings else []
+    key_files += [secret.file for secret in settings.secrets.values()] if settings else []
     for path in dict.fromkeys([home.root / "http.token", *map(Path, filter(None, key_files))]):
         found += _exposed(path, 0o044)
     well = "Only you can use the home and its keys." if os.path.exists(home.root) else "The home can be created."

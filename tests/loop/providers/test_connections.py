@@ -11,7 +11,7 @@ import pytest
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.paths import socket_address
 from perdure.protocol.session.usage import Usage
-from perdure.workers.loop.model.providers.route import Route
+from perdure.workers.route import Route
 from tests.loop.providers.wire import (
     CHUNKED,
     DONE,

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from perdure.cli.acp.multiplexer import KEEP_ALIVE_S, MAX_ASKS, MAX_TRACKS, Multiplexer
+from perdure.protocol.client.stack import Terms
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages.events import Cursor
 from perdure.protocol.messages.relay import Choose, Lines, Place, Prompt, Watch
@@ -27,7 +28,7 @@ class Bench:
         pass
 
     def ask(self, method, session):
-        self.multiplexer.ask(b"1", method, json.dumps({"sessionId": session}).encode(), None, None)
+        self.multiplexer.ask(b"1", method, json.dumps({"sessionId": session}).encode(), Terms())
 
     def answer(self, lines, *, final):
         self.link.received(frames.encode(self.sent[-1].id, lines, final=final))

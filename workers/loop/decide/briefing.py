@@ -4,16 +4,17 @@ Each topic is a paragraph. The model hears of one again only when it has changed
 anything else that differs between two turns for no good reason.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ....protocol.session import records as r
 from ....protocol.session.state import State, Turn
-from ....protocol.settings import Backend, Machine
+from ....protocol.settings import Backend, Machine, Secret
 from ....protocol.settings.environment import of_terminal
 from ....protocol.settings.redact import secrets_in
 
 SKILLS = "skills"
+MAX_HOSTS = 30  # that the model is told of
 AT_START = ("programs", "git")  # the model's own work changes these, so they are told once
 
 WATCHED = "A person is following this turn, and can answer a question that you end it with."
@@ -44,8 +45,22 @@ class Surroundings(NamedTuple):
 def machine_topic(backend: Backend, machine: Machine) -> str:
     if backend == "host":
         return _MACHINES[backend]
-    network = "It has a network." if machine.network else "It has no network, so nothing can be downloaded or pushed."
-    return f"{_MACHINES[backend]} {network}"
+    if machine.network:
+        return f"{_MACHINES[backend]} It has a network."
+    reach = f"only {_some(machine.allow_hosts)}, through HTTPS_PROXY" if machine.allow_hosts else "no network"
+    return f"{_MACHINES[backend]} It reaches {reach}. For another host, run has hosts, which asks the user."
+
+
+def secrets_topic(secrets: Mapping[str, Secret]) -> str:
+    listed = "; ".join(f"${name} for {_some(secret.hosts)}" for name, secret in secrets.items())
+    return listed and (
+        f"Commands have placeholders for secrets: {listed}. In a header or as a password, one becomes the real secret "
+        "on its way to those hosts over HTTPS. Git uses it there by itself."
+    )
+
+
+def _some(hosts: Sequence[str]) -> str:
+    return ", ".join(hosts[:MAX_HOSTS]) + " and others" * (len(hosts) > MAX_HOSTS)
 
 
 def records(state: State, turn: Turn, found: Surroundings, *, lean: bool) -> list[r.AnyRecord]:

@@ -4,9 +4,10 @@ import re
 
 from ....protocol.errors import PerdureError, Problem
 from ....protocol.messages.vm import Prepared
+from ....protocol.rules.judgement import hosts_of
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, State, Turn
-from ....protocol.session.tools import TOOLS, arguments_of, refuse_unknown_arguments
+from ....protocol.session.tools import TOOLS, arguments_of, is_edit, refuse_unknown_arguments
 from ....protocol.settings import Settings
 from ....protocol.settings.redact import PLACEHOLDER
 from ..model.context import UNKNOWN
@@ -46,9 +47,9 @@ def has_skills(state: State) -> bool:
 
 
 def needs_preparing(call: OpenCall) -> bool:
-    """Whether the vm worker runs it, in a machine or through an MCP server."""
+    """Whether the vm worker runs it, in a machine, the proxy or an MCP server."""
     entry = TOOLS.get(call.call.name)
-    return entry is None or entry.runner in ("machine", "screen")
+    return entry is None or entry.runner in ("machine", "screen", "proxy")
 
 
 def runs_in_loop(call: OpenCall) -> bool:
@@ -69,6 +70,7 @@ def unusable(state: State, call: OpenCall) -> r.Result | None:
     try:
         refuse_unknown_arguments(call.call, offered[call.call.name])
         arguments = str(arguments_of(call.call))
+        hosts_of(call.call)
     except PerdureError as error:
         return result_of(call, "error", str(error.problem))
     if needs_preparing(call) and (mask := _mask_in(state, call, arguments)):
@@ -78,8 +80,7 @@ def unusable(state: State, call: OpenCall) -> r.Result | None:
 
 def _mask_in(state: State, call: OpenCall, arguments: str) -> str:
     """The tools that edit a file can put a secret back where the file has it. No other can."""
-    edits = call.call.name in TOOLS and TOOLS[call.call.name].kind == "edit"
-    if PLACEHOLDER in arguments and not edits:
+    if PLACEHOLDER in arguments and not is_edit(call.call):
         return PLACEHOLDER
     found = _SERVERS_MASK.search(arguments)
     return found[0] if found and any(tool.name not in TOOLS for tool in state.tools) else ""

@@ -23,6 +23,8 @@ def after_answer(state: State, turn: Turn) -> r.Check | r.End | None:
         return _check(state, turn)
     if has_succeeded(result):
         return r.End(outcome="done", stop_reason="end_turn")
+    if result.status == "denied" and (rule := result.facts.get("rule")):
+        return _failed(turn, f"was not run: the rule `{brief(rule)}` denies it.", "Change the check or the rule.")
     if result.status == "denied":
         return _failed(turn, "was not run: nobody allowed it.", "Answer its question in time, or use --yes.")
     if turn.checks >= MAX_TRIES:

@@ -4,6 +4,8 @@ clients, one at a time, and whichever of the two is answered first settles both.
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, State
 from ....protocol.session.tools import census
@@ -54,11 +56,15 @@ def _answer(parent: State, child: Child) -> Move | None:
     turn = child.state.open_turn
     if (asked := _question_of(child.state)) is None:
         return None
-    if call.question and call.answer and call.question.relayed == asked.seq:
-        return Move(child, permissions.answer(turn, asked.seq, call.answer.verdict, call.answer.reason), in_child=True)
-    if standing := parent.standing.get(asked.about.name):
-        return Move(child, permissions.answer(turn, asked.seq, standing), in_child=True)
-    return None
+    if call.question and (given := call.answer) and call.question.relayed == asked.seq:
+        answer = permissions.answer(turn, asked.seq, given.verdict, given.reason, unasked=given.unasked)
+        return Move(child, answer, in_child=True)
+    standing = {parent.standing.get(rule) for rule in asked.offered}  # given since the child began, as to a sibling
+    if standing == {"allow_always"}:
+        return Move(child, permissions.answer(turn, asked.seq, "allow_always"), in_child=True)
+    return (
+        Move(child, permissions.answer(turn, asked.seq, "deny"), in_child=True) if "deny_always" in standing else None
+    )
 
 
 def _result(parent: State, child: Child) -> Move | None:
@@ -68,15 +74,7 @@ def _result(parent: State, child: Child) -> Move | None:
 def _relay(parent: State, child: Child) -> Move | None:
     if (asked := _question_of(child.state)) is None:
         return None
-    question = r.Question(
-        reply=child.call.reply,
-        index=child.call.index,
-        about=asked.about,
-        reason=asked.reason,
-        expires=asked.expires,
-        relayed=asked.seq,
-    )
-    return Move(child, [question])
+    return Move(child, [replace(asked, reply=child.call.reply, index=child.call.index, relayed=asked.seq)])
 
 
 def result(call: OpenCall, id: str, child: State) -> r.Result:

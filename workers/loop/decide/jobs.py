@@ -2,6 +2,7 @@
 
 from ....protocol.messages.calls import Outcome
 from ....protocol.messages.jobs import Job, JobReport
+from ....protocol.messages.visits import facts_of, notes_on
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, Turn
 from ....protocol.session.tools import Wait, uses
@@ -20,8 +21,9 @@ def after_look(turn: Turn, call: OpenCall, report: JobReport, line: int, now: fl
         describe_job(job) + " The wait ended early: a message arrived." * bool(still_waits and turn.unread),
         output or ("[no output since you last looked]" if line else "[no output]"),
         report.saved and f"[{report.saved} has the output for read_file or grep]",
+        *(f"[{note}]" for note in notes_on(report.visits)),
     ]
-    facts = {"job": job.number, "lines": max(line, report.output.end)}
+    facts: dict[str, object] = {"job": job.number, "lines": max(line, report.output.end), **facts_of(report.visits)}
     if job.state == "running":
         facts["running"] = True
     elif job.exit_code is not None:

@@ -1,17 +1,31 @@
-"""Whether a call is denied, asked about or dispatched: an answer to it, else a standing answer, else the mode."""
+"""Whether a call is denied, asked about or dispatched.
 
+`protocol.rules` judges it by the rules and the standing answers. Here that meets the mode, and the answer to the call's
+own question, which settles everything but a deny rule.
+"""
+
+from msgspec.structs import replace
+
+from ....protocol.errors import PerdureError
 from ....protocol.messages.vm import Prepared
+from ....protocol.rules.judgement import HOST, Judgement, is_left_to_mode, judge, standing_hosts
+from ....protocol.rules.parts import Place
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, State, Turn
 from ....protocol.session.tools import NEVER_ASKED, Delegate, uses
 from ....protocol.settings import APPROVALS, BACKENDS, Approval, Backend, Settings
+from ....protocol.settings.redact import PLACEHOLDER
+from ....protocol.views.wording import describe_finding
 from .calls import result_of
 
 DENIED = {
     "deny": "The user denied this call. It was not run.",
-    "deny_always": "The user denied this tool for the whole session. The call was not run.",
+    "deny_always": "The user denied this call, and wants none like it in this session. It was not run.",
     "expired": "Nobody answered the request for permission in time. The call was not run.",
 }
+UNASKED = "The call needs a person's permission, and nobody was there to ask. It was not run."
+BY_RULE = "The call was not run. Do not look for another way to do the same; say in your answer what is left undone."
+BY_DOUBT = "The call was not run. Write the command more plainly, or in several calls."
 
 
 def approval_of(state: State, turn: Turn, settings: Settings) -> Approval:
@@ -26,16 +40,34 @@ def backend_of(turn: Turn, settings: Settings) -> Backend:
     return turn.backend or max(own, turn.user.backend or own, key=BACKENDS.index)
 
 
-def denied(state: State, call: OpenCall) -> r.Result | None:
-    verdict = _verdict_on(state, call)
-    if verdict not in DENIED:
+def with_rules(turn: Turn, settings: Settings, latest: Settings) -> Settings:
+    """A turn keeps its settings, but a rule or a host holds from the moment that it is saved. A client's are added."""
+    deny, ask = (*latest.tools.deny, *turn.user.deny), (*latest.tools.ask, *turn.user.ask)
+    tools = replace(settings.tools, deny=deny, ask=ask, allow=latest.tools.allow)
+    return replace(settings, tools=tools, machine=replace(settings.machine, allow_hosts=latest.machine.allow_hosts))
+
+
+def denied(call: OpenCall) -> r.Result | None:
+    """By the answer to its question."""
+    answer = call.answer
+    if answer is None or answer.verdict not in DENIED:
         return None
-    reason = f"\nThe user's reason: {call.answer.reason}" if call.answer and call.answer.reason else ""
-    return result_of(call, "denied", DENIED[verdict] + reason)
+    reason = f"\nThe user's reason: {answer.reason}" if answer.reason else ""
+    return result_of(call, "denied", UNASKED if answer.unasked else DENIED[answer.verdict] + reason)
+
+
+def forbidden(state: State, call: OpenCall, place: Place, settings: Settings) -> r.Result | None:
+    """By a rule. That is known before any machine is."""
+    judgement = _judged(state, call, place, settings)
+    if judgement.action != "deny":
+        return None
+    finding = judgement.decisive
+    text = f"{describe_finding(finding)} {BY_DOUBT if finding.doubt else BY_RULE}"
+    return replace(result_of(call, "denied", text), facts={"rule": finding.rule})
 
 
 def admit(
-    state: State, turn: Turn, call: OpenCall, prepared: Prepared, settings: Settings, now: float
+    state: State, turn: Turn, call: OpenCall, prepared: Prepared, place: Place, settings: Settings, now: float
 ) -> list[r.AnyRecord]:
     """The dispatch of a call that is not denied, or else the question that must come first.
 
@@ -44,37 +76,74 @@ def admit(
     records: list[r.AnyRecord] = []
     if prepared.notice and prepared.notice not in turn.notices and not turn.backend:
         records.append(r.Notice(text=prepared.notice))
-    reason = _reason_to_ask(call, approval_of(state, turn, settings), prepared)
-    if reason and _verdict_on(state, call) is None and not turn.user.allow_all:
+    if call.answer is None and (question := _question(state, turn, call, prepared, place, settings, now)):
         reading = any(one.dispatch and not uses(one.call, Delegate) for one in turn.open_calls)
-        return records if reading else [*records, _question(turn, call, reason, settings, now)]
+        return records if reading else [*records, question]
     dispatch = r.Dispatch(
         reply=call.reply, index=call.index, epoch=prepared.epoch, backend=prepared.backend, screen=prepared.screen
     )
     return [*records, dispatch]
 
 
-def answer(turn: Turn | None, question: int, verdict: r.Verdict, reason: str = "") -> list[r.AnyRecord]:
+def granted_hosts(state: State, call: OpenCall) -> list[str]:
+    """Those that a person has allowed a call which has its dispatch."""
+    return [*standing_hosts(state.standing), *(call.question.hosts if call.question and call.answer else ())]
+
+
+def answer(
+    turn: Turn | None, question: int, verdict: r.Verdict, reason: str = "", *, unasked: bool = False
+) -> list[r.AnyRecord]:
     """The first answer wins, and a later one changes nothing."""
     return [
-        r.Answer(reply=call.reply, index=call.index, question=question, verdict=verdict, reason=reason)
+        r.Answer(reply=call.reply, index=call.index, question=question, verdict=verdict, reason=reason, unasked=unasked)
         for call in (turn.open_calls if turn else ())
         if call.open_question and call.open_question.seq == question
     ]
 
 
-def _verdict_on(state: State, call: OpenCall) -> r.Verdict | None:
-    return call.answer.verdict if call.answer else state.standing.get(call.call.name)
+def forget(session: str, state: State, rule: str | None, key: str) -> r.Change:
+    """Take back one standing answer, or with None all."""
+    if rule is not None and rule not in state.standing:
+        message = f"Session {session!r} has no standing answer {rule[:200]!r}."
+        raise PerdureError("no_such_rule", message, f"`perdure rules list {session}` shows each as it is spelt.")
+    return r.Change(key=key, standing={one: given for one, given in state.standing.items() if rule not in (None, one)})
+
+
+def _judged(state: State, call: OpenCall, place: Place, settings: Settings) -> Judgement:
+    if is_left_to_mode(call.call, settings, state.standing):
+        return Judgement()
+    return judge(call.call, place, settings, state.standing)
+
+
+def _question(
+    state: State, turn: Turn, call: OpenCall, prepared: Prepared, place: Place, settings: Settings, now: float
+) -> r.Question | None:
+    """Allowing every call in advance answers the mode's questions, and not those of a rule or about a host."""
+    judgement = _judged(state, call, place, settings)
+    hosts = judgement.hosts if prepared.is_confined else []
+    by_rule = describe_finding(judgement.decisive) if judgement.action == "ask" else ""
+    by_mode = ""
+    if judgement.action == "mode" and not turn.user.allow_all:
+        by_mode = _reason_to_ask(call, approval_of(state, turn, settings), prepared)
+    about_hosts = f"It asks to reach {', '.join(hosts)}, which machine.allow_hosts does not list." if hosts else ""
+    if not (reason := " ".join(filter(None, (by_rule, by_mode, about_hosts)))):
+        return None
+    offered = judge(call.call, place, settings, state.standing).offered if by_mode else []
+    rules = [] if by_rule or (by_mode and not offered) else [*offered, *(HOST + host for host in hosts)]
+    open_s = settings.tools.unattended_s if turn.user.unattended else settings.tools.question_s
+    return r.Question(
+        reply=call.reply,
+        index=call.index,
+        about=call.call,
+        reason=reason,
+        expires=round(now + open_s, 3),
+        rules=[] if PLACEHOLDER in str(rules) else rules,
+        hosts=hosts,
+        needs_person=bool(by_rule or hosts),
+    )
 
 
 def _reason_to_ask(call: OpenCall, approval: Approval, prepared: Prepared) -> str:
     if approval == "ask" and call.call.name not in NEVER_ASKED:
         return prepared.ask or "The approval mode is `ask`."
     return prepared.ask if approval == "auto" else ""
-
-
-def _question(turn: Turn, call: OpenCall, reason: str, settings: Settings, now: float) -> r.Question:
-    open_s = settings.tools.unattended_s if turn.user.unattended else settings.tools.question_s
-    return r.Question(
-        reply=call.reply, index=call.index, about=call.call, reason=reason, expires=round(now + open_s, 3)
-    )

@@ -130,7 +130,7 @@ def _next_calls(state: State, turn: Turn, under_way: list[OpenCall], parallel: i
 
 
 def _refused(state: State, call: OpenCall) -> r.Result | None:
-    return calls.unusable(state, call) or permissions.denied(state, call)
+    return calls.unusable(state, call) or permissions.denied(call)
 
 
 def _go_on(turn: Turn, call: OpenCall, now: float) -> Step:

@@ -12,7 +12,7 @@ from ....protocol.paths import Home
 from ....protocol.settings import Backend, Settings
 from ....protocol.store import instructions, skills
 from ....protocol.text import one_line, well_formed
-from ..decide.briefing import SKILLS, Surroundings, machine_topic
+from ..decide.briefing import SKILLS, Surroundings, machine_topic, secrets_topic
 from . import git_state
 
 # fmt: off
@@ -56,6 +56,7 @@ def _facts(settings: Settings, place: Place, now: float) -> dict[str, str]:
         "date": f"Today is {datetime.fromtimestamp(now):%Y-%m-%d}.",
         "workspace": f"The workspace is {one_line(place.workspace)}. The system is {system}.",
         "machine": machine_topic(backend, settings.machine),
+        "secrets": secrets_topic(settings.secrets),
     }
     if place.is_first:
         found = [name for name in PROGRAMS if shutil.which(name, path=place.path or None)]

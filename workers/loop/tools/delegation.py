@@ -95,12 +95,11 @@ class Delegation:
                 parent = await stack.enter_async_context(self._sessions.use(child.start.parent.session))
             except PerdureError:
                 return None
-            ids = [_child_id(parent, call.reply, call.index) for call in _delegated(parent)]
-            for id in ids:
+            for id in working_children(parent):
                 with suppress(PerdureError):  # it has yet to begin
                     siblings.append(await stack.enter_async_context(self._sessions.use(id)))
             # One that has returned meanwhile is now counted by the parent.
-            working = {_child_id(parent, call.reply, call.index) for call in _delegated(parent)}
+            working = working_children(parent)
             if child.id not in working:
                 return None
             spent = sum((one.state.usage for one in set(siblings) if one.id in working), parent.state.usage)
@@ -138,7 +137,7 @@ class Delegation:
             parent=r.Parent(parent.id, parent.start.uid),
         )
         model = models.of_turn(parent.state, settings)[0].table
-        return [start, r.Change(model=model, approval=parent.state.approval)]
+        return [start, r.Change(model=model, approval=parent.state.approval, standing=parent.state.standing or None)]
 
 
 def children_of(parent: Session, entries: Iterable[r.Entry]) -> list[str]:
@@ -146,6 +145,10 @@ def children_of(parent: Session, entries: Iterable[r.Entry]) -> list[str]:
     pairing = CallPairing()
     dispatched = (paired for entry in entries if (paired := pairing.take(entry)) and isinstance(entry, r.Dispatch))
     return [_child_id(parent, one.reply.seq, one.index) for one in dispatched if uses(one.call, Delegate)]
+
+
+def working_children(parent: Session) -> list[str]:
+    return [_child_id(parent, call.reply, call.index) for call in _delegated(parent)]
 
 
 def _delegated(parent: Session) -> list[OpenCall]:
@@ -168,4 +171,6 @@ def _prompt(parent: Session, turn: Turn, key: str, task: str, settings: Settings
         models=turn.user.models,
         unattended=turn.user.unattended,
         allow_all=turn.user.allow_all,
+        deny=turn.user.deny,
+        ask=turn.user.ask,
     )

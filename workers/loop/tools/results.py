@@ -8,7 +8,7 @@ from ....protocol.errors import PerdureError
 from ....protocol.messages.calls import Outcome
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, Turn
-from ....protocol.session.tools import TOOLS, ReadOn
+from ....protocol.session.tools import TOOLS, UNTRUSTED, ReadOn
 from ....protocol.session.usage import estimate_tokens
 from ....protocol.settings.redact import mask, mask_bytes
 from ..decide import calls
@@ -33,7 +33,8 @@ async def of_outcome(session: Session, turn: Turn, call: OpenCall, outcome: Outc
         facts=outcome.facts,
         stamps=outcome.stamps,
     )
-    result = await fitted(session, turn, result, outcome.overflow, was_cut=call.call.name not in TOOLS)
+    goes_on_at = outcome.cut_at or (len(outcome.text) // 2 if call.call.name not in TOOLS else None)
+    result = await fitted(session, turn, result, outcome.overflow, goes_on_at)
     notes = [calls.NEW_MACHINE] * (call.is_on_new_machine and outcome.status != "unknown")
     try:
         result = replace(result, images=await session.store_pictures(outcome.pictures))
@@ -44,9 +45,9 @@ async def of_outcome(session: Session, turn: Turn, call: OpenCall, outcome: Outc
 
 
 async def fitted(
-    session: Session, turn: Turn, result: r.Result, overflow: bytes = b"", *, was_cut: bool = False
+    session: Session, turn: Turn, result: r.Result, overflow: bytes = b"", goes_on_at: int | None = None
 ) -> r.Result:
-    """`was_cut` says that `overflow` has more than the text, and that the text does not say where to read it."""
+    """`goes_on_at` is about where `overflow` has more than the text, if the text does not say where to read that."""
     whole = mask(result.text, session.secrets)  # before a cut could leave half of a secret
     text = fit(whole, min(calls.result_room(session.state, turn), calls.MAX_RESULT_TOKENS))
     if text is whole and not overflow:
@@ -56,8 +57,9 @@ async def fitted(
     except PerdureError as error:
         _tell_of_loss(session, error)
         return replace(result, text=text)
-    if (was_cut or text is not whole) and any(tool.name == ReadOn.tool_name for tool in session.state.tools):
-        how = f'{ReadOn.tool_name} with result "{blob[:ID_CHARACTERS]}" and offset {max(0, len(text) // 2 - 100)}'
+    goes_on_at = goes_on_at if text is whole else len(text) // 2
+    if goes_on_at is not None and any(tool.name == ReadOn.tool_name for tool in session.state.tools):
+        how = f'{ReadOn.tool_name} with result "{blob[:ID_CHARACTERS]}" and offset {max(0, goes_on_at - 100)}'
         text += f"\n[For what was left out, call {how}.]"
     return replace(result, text=text, blob=blob)
 
@@ -72,9 +74,10 @@ async def read_on(session: Session, turn: Turn, arguments: ReadOn) -> str:
     start = max(0, arguments.offset or 0)
     shown = text[start : start + min(room(session, turn), READ_ON_CHARACTERS)]
     shown = shown[: len(shown) * len(shown) // max(len(shown), 4 * estimate_tokens(shown), 1)]  # wide characters
+    mark = f"{UNTRUSTED}\n" * (start > 0 and text.startswith(UNTRUSTED))
     if start + len(shown) < len(text):
-        return f"{shown}\n[more follows: read on with offset {start + len(shown)}]"
-    return shown or f"[the result has only {len(text)} characters]"
+        return f"{mark}{shown}\n[more follows: read on with offset {start + len(shown)}]"
+    return mark + shown if shown else f"[the result has only {len(text)} characters]"
 
 
 def _tell_of_loss(session: Session, error: PerdureError) -> None:

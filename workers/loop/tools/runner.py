@@ -13,10 +13,22 @@ from ....protocol.errors import PerdureError
 from ....protocol.messages.calls import Invocation, Outcome, Output
 from ....protocol.messages.jobs import JobList, JobReport, ListJobs, LookAtJob
 from ....protocol.messages.memory import Consult
-from ....protocol.messages.vm import Execute, Interrupt, ListTools, Prepare, Prepared, ToolList
+from ....protocol.messages.vm import Execute, Interrupt, ListTools, Prepare, Prepared, Preview, Previewed, ToolList
+from ....protocol.rules.parts import Place
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, Turn
-from ....protocol.session.tools import TOOLS, AboutJob, Delegate, ReadFile, ReadOn, Wait, arguments_of, typed, uses
+from ....protocol.session.tools import (
+    TOOLS,
+    AboutJob,
+    Delegate,
+    ReadFile,
+    ReadOn,
+    Wait,
+    arguments_of,
+    is_edit,
+    typed,
+    uses,
+)
 from ....protocol.settings import Settings
 from ....protocol.settings.redact import PLACEHOLDER, marks_of
 from ....protocol.wire.link import expect
@@ -67,14 +79,13 @@ class CallRunner:
             await session.synced()
         for call in due:
             try:
-                prepared = await self._prepare(call)
+                records = await self._admit(call)
             except PerdureError as error:
-                session.append(calls.failed(call, error.problem))
-                continue
+                records = [calls.failed(call, error.problem)]
             if turn.cancelled:  # in this very instant, so the driver has yet to interrupt
                 return
-            session.extend(permissions.admit(session.state, turn, call, prepared, self._settings, self._world.now()))
-            if not call.dispatch:
+            session.extend(records)
+            if call in turn.open_calls and not call.dispatch:
                 return
 
     async def run(self, call: OpenCall) -> None:
@@ -119,6 +130,21 @@ class CallRunner:
         except PerdureError:
             pass  # `run` meets it again
         return False
+
+    async def _admit(self, call: OpenCall) -> list[r.AnyRecord]:
+        world = self._world
+        state = self._session.state
+        settings = permissions.with_rules(self._turn, self._settings, world.settings())
+        place = Place(self._session.start.workspace, world.environ.get("HOME", "~"))
+        if refusal := permissions.forbidden(state, call, place, settings):
+            return [refusal]
+        prepared = await self._prepare(call)
+        records = permissions.admit(state, self._turn, call, prepared, place, settings, world.now())
+        if records and isinstance(question := records[-1], r.Question) and is_edit(call.call):
+            seen = await world.vm.call(Preview(self._session.owner, self._invocation(call)), Previewed)
+            reason = f"{question.reason} {seen.note}".rstrip()
+            records[-1] = replace(question, reason=reason, diff=seen.diff, digest=seen.digest)
+        return records
 
     async def _prepare(self, call: OpenCall) -> Prepared:
         if not calls.needs_preparing(call):
@@ -223,4 +249,7 @@ class CallRunner:
             room=results.room(session, self._turn),
             stamps=dict(state.history.stamps) if can_read and "path" in arguments else {},
             secret_marks=marks_of(session.secrets) if PLACEHOLDER in str(arguments) else [],
+            hosts=permissions.granted_hosts(state, call),
+            digest=call.question.digest if call.question else "",
+            dispatched=call.dispatch.time if call.dispatch else 0.0,
         )

@@ -90,13 +90,15 @@ class Agent:
         raise no_such_session(stream.place.session)  # nothing else ends such a stream
 
     async def _choose(self, choose: Choose, caller: Caller) -> Ok:
-        """Whatever is not one of the choices that were offered is a denial."""
+        """Whatever is not one of the choices that were offered is a denial, though not the user's."""
         session, _, seq = choose.question.rstrip("+").partition(":")
-        verdict: r.Verdict = "deny"
+        decide = m.Decide(session, int(seq), "deny", unasked=True)
         with suppress(PerdureError):
-            outcome = jsonrpc.read_params(choose.result, p.Permission).outcome
-            verdict = next((v for v in CHOICES if (outcome.outcome, outcome.option_id) == ("selected", v)), verdict)
-        return await self._loop.call(m.Decide(session, int(seq), verdict), Ok)
+            answer = jsonrpc.read_params(choose.result, p.Permission)
+            for verdict in CHOICES:
+                if (answer.outcome.outcome, answer.outcome.option_id) == ("selected", verdict):
+                    decide = m.Decide(session, int(seq), verdict, answer.reason)
+        return await self._loop.call(decide, Ok)
 
     async def _initialize(self, ask: Ask, params: p.Params, caller: Caller) -> Lines:
         return Lines(
@@ -157,7 +159,7 @@ class Agent:
         key = f"acp:{params.idempotency_key}" if ask.dialect.v2 and params.idempotency_key else ask.key
         content, pictures = read_prompt(params.prompt)
         turn = m.Turn(place.session, key, content, pictures, params.speaker, None, ask.approval, ask.backend)
-        turn = replace(turn, output=True, environment=ask.environment)
+        turn = replace(turn, output=True, environment=ask.environment, deny=ask.deny, ask=ask.ask)
         async with aclosing(self._loop.backlog(turn)) as events:
             first, _ = await anext(events)
             return await self._begin(ask, stream, expect(first, Logged), events)

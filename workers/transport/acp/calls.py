@@ -1,17 +1,16 @@
 """How a tool call is shown."""
 
-import difflib
-import io
+import json
 import os
 from typing import Any
 
 from ....protocol.errors import PerdureError
-from ....protocol.session.records import Call, Dispatch
+from ....protocol.session.records import Call, Diff, Dispatch
 from ....protocol.session.tools import TOOLS, Run, Wait, arguments_of, uses
+from ....protocol.views import diffs
 from ....protocol.views.wording import brief, clock_time, describe_call, describe_check
 from ....protocol.wire.jsonrpc import Json
 
-MAX_PATCH_LINES = 5000  # difflib can take quadratic time
 MAX_OUTPUT_CHARACTERS = 8000  # of a running command. Each update repeats them
 
 
@@ -55,15 +54,13 @@ def located(path: str, workspace: str) -> str:
     return os.path.normpath(os.path.join(workspace, path))
 
 
-def git_patch(path: str, old: str | None, new: str) -> str | None:
-    """None where it would be too slow to make, or where Git would quote the path."""
-    before, after = (io.StringIO(text, newline="\n").readlines() for text in (old or "", new))
-    if len(before) + len(after) > MAX_PATCH_LINES or not path.isprintable() or '"' in path or "\\" in path:
-        return None
-    lines = difflib.unified_diff(before, after, "/dev/null" if old is None else path, path)
-    body = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
-    mode = "new file mode 100644\n" if old is None else ""
-    return f"diff --git {path} {path}\n{mode}{body}"
+def git_patch(path: str, diff: Diff) -> str:
+    """A path that Git would quote is quoted, with JSON's escapes, which are C's for all but rare characters."""
+    name = path if path.isprintable() and not {'"', "\\"} & set(path) else json.dumps(path, ensure_ascii=False)
+    head = [f"diff --git {name} {name}", *["new file mode 100644"] * (diff.old is None)]
+    if hunks := list(diffs.patch(diff)):
+        head += [f"--- {'/dev/null' if diff.old is None else name}", f"+++ {name}"]
+    return "".join(f"{line}\n" for line in (*head, *hunks))
 
 
 def _title(call: Call, arguments: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from ....protocol.errors import PerdureError
-from ....protocol.messages.loop import MAX_LABEL_CHARACTERS
+from ....protocol.messages.loop import MAX_LABEL_CHARACTERS, MAX_REASON_CHARACTERS
 from ....protocol.settings import Server
 from .content import Block
 
@@ -135,6 +135,13 @@ class Outcome(Params):
 
 class Permission(Params):
     outcome: Outcome
+    meta: Any = field(default=None, name="_meta")
+
+    @property
+    def reason(self) -> str:
+        """For the model, with a denial."""
+        reason = self.meta.get("reason") if isinstance(self.meta, dict) else None
+        return reason[:MAX_REASON_CHARACTERS] if isinstance(reason, str) else ""
 
 
 def absolute(cwd: str) -> str:

@@ -49,7 +49,7 @@ class UpdateStream:
         match event:
             case Logged(record=r.Change() as change) if (change.model, change.approval) != (None, None):
                 return self.updates.tell(event) + (b"" if self.place.replay_to else await self._options(change))
-            case Logged(record=r.User() | r.Steer() | r.Result() as record) if _is_heavy(record):
+            case Logged(record=r.User() | r.Steer() | r.Result() | r.Question() as record) if _is_heavy(record):
                 return await asyncio.to_thread(self.updates.tell, event)
         return self.updates.tell(event)
 
@@ -130,6 +130,6 @@ class UpdateStream:
         return data
 
 
-def _is_heavy(record: r.User | r.Steer | r.Result) -> bool:
+def _is_heavy(record: r.User | r.Steer | r.Result | r.Question) -> bool:
     """Whether telling it reads blobs or compares files."""
-    return bool(record.images or (isinstance(record, r.Result) and record.diff))
+    return bool(getattr(record, "images", None) or getattr(record, "diff", None))

@@ -6,9 +6,9 @@ from ....protocol.messages.events import Ended, Event, Logged, Meter, Printed, S
 from ....protocol.messages.relay import Dialect, Place
 from ....protocol.session import records as r
 from ....protocol.session.fold import title_of
-from ....protocol.session.tools import proposed_change, subject_of
+from ....protocol.session.tools import subject_of
 from ....protocol.text import fenced, printable
-from ....protocol.views.wording import RESTARTED, clock_time, describe, file_label, whole_call
+from ....protocol.views.wording import RESTARTED, clock_time, describe, describe_offer, file_label, whole_call
 from ....protocol.wire import jsonrpc
 from ....protocol.wire.jsonrpc import Json
 from . import calls, content, waits
@@ -17,9 +17,9 @@ from .versions import version_of
 # The id of each is the loop's verdict.
 CHOICES: dict[r.Verdict, tuple[str, str]] = {
     "allow": ("allow_once", "Allow"),
-    "allow_always": ("allow_always", "Allow this tool for the session"),
+    "allow_always": ("allow_always", "Always allow {rules} in this session"),
     "deny": ("reject_once", "Deny"),
-    "deny_always": ("reject_always", "Deny this tool for the session"),
+    "deny_always": ("reject_always", "Always deny {rules} in this session"),
 }
 _CHUNKS = {"text": "agent_message_chunk", "thought": "agent_thought_chunk"}
 
@@ -86,11 +86,18 @@ class Updates:
         if question.relayed:  # a child session's ids mean nothing in this one
             shown["toolCallId"] = call.id if call else f"question_{question.seq}"
         reason = f"{question.reason} Answer by {clock_time(question.expires, question.time)}."
-        change = proposed_change(about)
+        change = question.diff
         proposal = subject_of(about) if change else whole_call(about).removeprefix(f"{about.name} ")
+        if change and change.line > 1:
+            reason += f" The change is shown from line {change.line} of the file."
         description = f"{reason}\n\n{fenced(printable(proposal))}".lstrip()
         params = self.version.permission(shown, description, change, workspace)
-        options = [{"optionId": verdict, "kind": kind, "name": name} for verdict, (kind, name) in CHOICES.items()]
+        rules = describe_offer(question)
+        options = [
+            {"optionId": verdict, "kind": kind, "name": name.format(rules=rules)}
+            for verdict, (kind, name) in CHOICES.items()
+            if rules or not verdict.endswith("_always")
+        ]
         request = jsonrpc.request(
             id, "session/request_permission", {"sessionId": self._session, **params, "options": options}
         )

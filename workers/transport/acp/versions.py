@@ -83,16 +83,14 @@ class V2(V1):
 
     def diff(self, diff: Diff, workspace: str) -> Json:
         path = calls.located(diff.path, workspace)
-        shown: Json = {
+        return {
             "type": "diff",
             "changes": [{"operation": "add" if diff.old is None else "modify", "path": path}],
+            "patch": {"format": "git_patch", "text": calls.git_patch(path, diff)},
         }
-        if patch := calls.git_patch(path, diff.old, diff.new):
-            shown["patch"] = {"format": "git_patch", "text": patch}
-        return shown
 
     def permission(self, call: Json, description: str, change: Diff | None, workspace: str) -> Json:
-        """Without the change: a patch needs the file's lines, and the arguments are in the call."""
+        call = {**call, "content": [self.diff(change, workspace)]} if change else call
         return {"title": call["title"], "description": description, "subject": {"type": "tool_call", "toolCall": call}}
 
 

@@ -16,8 +16,10 @@ import msgspec
 from msgspec import Struct
 
 from ....protocol.errors import PerdureError
+from ....protocol.messages.visits import facts_of
 from ....protocol.messages.vm import Owner
 from ....protocol.paths import Home, check_name
+from ....protocol.store import visits
 from ....protocol.text import clip, escape_line_breaks
 from .tail import MAX_FIELD_CHARACTERS, Line, Tail
 
@@ -73,7 +75,8 @@ class Recording:
         lines = self._read(owner)
         lost = [line for tail in self._tails.values() for line in tail.in_flight()]
         lost = [line | {"time": time.time()} for line in lost if line["call"] not in self._mark.lost]
-        last = {"kind": "end", "time": time.time(), "outcome": self._tails[owner].outcome, "machine": why}
+        last: Line = {"kind": "end", "time": time.time(), "outcome": self._tails[owner].outcome, "machine": why}
+        last |= facts_of(visits.read(self._home, self._mark.owner.uid, self._mark.since), most=None)
         self._append([*lines, *lost, last])
         self._mark.lost |= {line["call"] for line in lost}
         for session in self._tails:

@@ -25,7 +25,7 @@ from . import environment
 
 EPOCH = "PERDURE_MACHINE"  # the environment variable that ties a process to one machine
 GUEST_CODE = Path(__file__).parents[1] / "guest"
-GUEST_VERSION = 1  # raise it with what a guest can do. One of another version is replaced once it is free
+GUEST_VERSION = 2  # raise it with what a guest can do. One of another version is replaced once it is free
 STOP_S = 5.0
 
 
@@ -40,6 +40,11 @@ class Spec(Struct, frozen=True):
     pins: dict[str, int] = {}  # see MachineDriver.pins
     guest_version: int = 0
     terminal: dict[str, str] = {}  # the variables of the one that asked last, and the only field that changes
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether it has no network but the proxy."""
+        return self.backend != "host" and not self.settings.network
 
 
 class Program(NamedTuple):
@@ -93,6 +98,10 @@ class MachineDriver(ABC):
         """The variables of commands. Each greeting gives them to the guest anew."""
         return environment.allowed(spec.settings.env, spec.terminal)
 
+    def certificate_file(self, spec: Spec) -> str:
+        """Where the guest writes the certificates that commands are to trust. No workspace can cover /dev."""
+        return "/dev/perdure-certificates.pem"
+
     async def unpause(self, spec: Spec) -> None:  # noqa: B027
         """Runs before a later vm worker attaches: an earlier one may have been killed with the machine paused."""
 
@@ -101,6 +110,9 @@ class MachineDriver(ABC):
 
     async def before(self, spec: Spec, guest: Connection, call: Invocation) -> None:  # noqa: B027
         """Runs before a call that the guest has not started. The place to copy the workspace in."""
+
+    async def before_look(self, spec: Spec) -> None:  # noqa: B027
+        """Runs before the guest looks at the workspace outside a call."""
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
         """Runs before an outcome is told, again if it is asked for again. The place to copy changes out."""
@@ -130,7 +142,7 @@ class MachineDriver(ABC):
                 path.unlink(missing_ok=True)
 
     async def kill(self, spec: Spec) -> None:
-        await asyncio.to_thread(_kill_marked, spec.epoch)
+        await asyncio.to_thread(kill_marked, spec.epoch)
         if process := self._started.pop(spec.epoch, None):
             # A dying process loses its mark before its files, and the next boot may need its lock on the disk.
             with suppress(subprocess.TimeoutExpired):
@@ -166,10 +178,14 @@ class MachineDriver(ABC):
             )
 
     def last_output(self, spec: Spec) -> str:
-        with suppress(OSError), open(self.folder / f"{spec.epoch}.log", "rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
-            return log.read(1000).decode("utf-8", "replace").strip()
-        return ""
+        return last_words(self.folder / f"{spec.epoch}.log")
+
+
+def last_words(path: Path) -> str:
+    with suppress(OSError), open(path, "rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
+        return log.read(1000).decode("utf-8", "replace").strip()
+    return ""
 
 
 def guest_argv(python: str, parent: Path, *arguments: str) -> list[str]:
@@ -182,7 +198,7 @@ def own_python() -> str:
     return os.path.realpath(sys.executable)
 
 
-def _kill_marked(epoch: str) -> None:
+def kill_marked(epoch: str) -> None:
     """Processes are found by their mark and their parents. A pid that a guest named could be anybody's."""
     import psutil
 

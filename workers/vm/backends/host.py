@@ -9,9 +9,12 @@ from .base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, own_pyth
 
 class Host(MachineDriver):
     async def boot(self, spec: Spec, snapshot: str = "") -> None:
-        with self.listen(spec) as listener:
-            argv = guest_argv(own_python(), GUEST_CODE.parent, "socket", str(listener.fileno()))
-            self.start(spec, Program(argv, self.environment(spec)), listener.fileno())
+        with self.listen(spec) as listener, self.listen(spec, "proxy") as proxy:
+            argv = guest_argv(own_python(), GUEST_CODE.parent, str(proxy.fileno()), "socket", str(listener.fileno()))
+            self.start(spec, Program(argv, self.environment(spec)), listener.fileno(), proxy.fileno())
+
+    def certificate_file(self, spec: Spec) -> str:
+        return str(self.folder / f"{spec.epoch}.pem")
 
     def shell(self, spec: Spec) -> Program:
         return Program([SHELL, "-i"], self.environment(spec))

@@ -58,6 +58,21 @@ class _Found(NamedTuple):
     is_stale: bool  # it has seen another
 
 
+class Change(NamedTuple):
+    """What a call is about to do to a file."""
+
+    target: str
+    found: _Found | None
+    file: TextFile
+    text: str
+    places: list[tuple[int, int]] = []  # of an edit's replacements
+
+    @property
+    def is_of_text(self) -> bool:
+        """Whether `file` has all that is replaced."""
+        return not self.found or not self.found.data or bool(self.file.text)
+
+
 @tool
 def read_file(
     context: Context, path: str, offset: int | None = None, limit: int | None = None, encoding: str = ""
@@ -93,6 +108,16 @@ def read_file(
 
 @tool
 def write_file(context: Context, path: str, content: str) -> Result:
+    target, found, file, text, _ = plan_write(context, path, content)
+    data = file.encoded(text)
+    stamp = (found.seen if found else _Stamp())._replace(digest=_digest(data, _replace(target, path, data, found)))
+    kept = f", keeping {file.form}" if file.form else ""
+    old = found and (file.text or found.data[: 4 * MAX_DIFF_CHARACTERS + 1].decode("utf-8", "replace"))
+    report = f"Wrote {len(data)} bytes to {path}{kept}.{_other_links(found)}"
+    return ok(report, diff=_diff(old, text), facts={"bytes": len(data)}, stamps={target: str(stamp)})
+
+
+def plan_write(context: Context, path: str, content: str) -> Change:
     target = locate(context.workspace, path)
     if path.endswith("/"):
         raise Refusal(f"{path} names a folder. Give the path of a file.")
@@ -100,6 +125,7 @@ def write_file(context: Context, path: str, content: str) -> Result:
     found = None
     with suppress(FileNotFoundError), _open(target, path) as opened:
         found = _look_at(context, target, opened)
+    _check_as_shown(context, path, target, found)
     if found and found.is_stale:
         raise Refusal(f"{path} has changed since you last read it, so it was not overwritten. Read it again first.")
     if found and found.seen.unread:
@@ -112,26 +138,13 @@ def write_file(context: Context, path: str, content: str) -> Result:
         with suppress(Refusal):  # it is no text, so it has no form to keep
             file = TextFile(found.data, path, context.secret_marks, found.seen.encoding)
     text = file.rewritten(content, saw_stray_bytes=any(stamp.endswith("?") for stamp in context.stamps.values()))
-    data = file.encoded(text)
-    stamp = (found.seen if found else _Stamp())._replace(digest=_digest(data, _replace(target, path, data, found)))
-    kept = f", keeping {file.form}" if file.form else ""
-    old = found and (file.text or found.data[: 4 * MAX_DIFF_CHARACTERS + 1].decode("utf-8", "replace"))
-    report = f"Wrote {len(data)} bytes to {path}{kept}.{_other_links(found)}"
-    return ok(report, diff=_diff(old, text), facts={"bytes": len(data)}, stamps={target: str(stamp)})
+    return Change(target, found, file, text)
 
 
 @tool
 def edit_file(context: Context, path: str, old: str, new: str, all: bool = False) -> Result:
-    if not old:
-        raise Refusal("old is empty. Give the text to replace, or use write_file.")
-    target = locate(context.workspace, path)
-    with _open_existing(context, target, path) as opened:
-        found = _look_at(context, target, opened)
-    _check_size(len(found.data), path, MAX_FILE_BYTES, "Change it with run.")
-    file = TextFile(found.data, path, context.secret_marks, found.seen.encoding)
-    text, places = file.edited(old, new, everywhere=all)
-    if text == file.text:
-        raise Refusal(f"old and new are the same, so nothing changed in {path}.")
+    target, found, file, text, places = plan_edit(context, path, old, new, all)
+    assert found
     data = file.encoded(text)
     stamp = found.seen._replace(digest=_digest(data, _replace(target, path, data, found)))
     report = f"Edited {path}{f' in {len(places)} places' if all else ''}.{_other_links(found)}"
@@ -143,6 +156,31 @@ def edit_file(context: Context, path: str, old: str, new: str, all: bool = False
         facts={"bytes": len(data)},
         stamps={} if found.is_stale else {target: str(stamp)},
     )
+
+
+def plan_edit(context: Context, path: str, old: str, new: str, all: bool = False) -> Change:
+    if not old:
+        raise Refusal("old is empty. Give the text to replace, or use write_file.")
+    target = locate(context.workspace, path)
+    with _open_existing(context, target, path) as opened:
+        found = _look_at(context, target, opened)
+    _check_as_shown(context, path, target, found)
+    _check_size(len(found.data), path, MAX_FILE_BYTES, "Change it with run.")
+    file = TextFile(found.data, path, context.secret_marks, found.seen.encoding)
+    text, places = file.edited(old, new, everywhere=all)
+    if text == file.text:
+        raise Refusal(f"old and new are the same, so nothing changed in {path}.")
+    return Change(target, found, file, text, places)
+
+
+def _check_as_shown(context: Context, path: str, target: str, found: _Found | None) -> None:
+    """A permission is for the change that the person saw, and may come days after that."""
+    shown_as = context.digest
+    context.digest = hashlib.sha256(os.fsencode(f"{target}\0{found and found.digest}")).hexdigest()[:16]
+    if shown_as not in ("", context.digest):
+        raise Refusal(
+            f"{path} has changed since the user was shown this change, so nothing was written. Read it again."
+        )
 
 
 def claims_workspace(workspace: str, path: str) -> bool:

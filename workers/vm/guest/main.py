@@ -1,6 +1,6 @@
-"""The guest's end of the wire: `socket FD`, a listening Unix socket, or `port PATH`, a serial port.
+"""The guest's end of the wire: `PROXY socket FD`, on listening Unix sockets, or `PROXY port PATH`, on serial ports.
 
-`TERMINAL vm PATH` is `port PATH` in a VM, which has a second port for the user's shell.
+`TERMINAL PROXY vm PATH` is the latter in a VM, which has a third port for the user's shell.
 `shell PROGRAM` is no guest at all, but an interactive shell for the user.
 """
 
@@ -13,76 +13,59 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, NoReturn
 
-from . import ephemeral_writes, processes, wire
+from . import ephemeral_writes, network, preview, processes, wire
 from .calls import Answer, Calls
 
 FIRST_HELLO_S = 600.0  # how long a guest waits for the vm worker that booted it
-REDIAL_S = 0.05  # a port with nobody on its other side reads as ended, and cannot be waited on
 
 
-class Guest:
-    def __init__(self) -> None:
+class Guest(wire.Server):
+    def __init__(self, way_out: network.Network) -> None:
         self._calls = Calls()
-        self._heard_at = time.monotonic()
+        self._network = way_out
         self._unattended_s = FIRST_HELLO_S
         self._greeted = threading.Event()
-        self._variables: set[str] = set()  # that the last greeting gave
-        self.ops: dict[str, Callable[[dict[str, Any], Answer], None]] = {
-            "hello": self._hello,
-            "ping": lambda request, answer: answer(None),
-            "execute": self._calls.execute,
-            "interrupt": self._calls.interrupt,
-            "release": self._calls.release,
-            "watch": self._calls.watch,
-            "stop_job": self._calls.stop_job,
-            "save_output": self._calls.save_output,
-            "watch_paths": ephemeral_writes.watch,
-            "changed_paths": ephemeral_writes.report,
-        }
-
-    def listen(self, listener: socket.socket) -> NoReturn:
-        while True:
-            try:
-                connection = open(listener.accept()[0].detach(), "r+b", buffering=0)  # noqa: SIM115 - see wire.Stream
-                threading.Thread(target=self._serve, args=(wire.Stream(connection),), daemon=True).start()
-            except (OSError, RuntimeError):  # out of descriptors or threads, for now
-                time.sleep(REDIAL_S)
-
-    def serve_port(self, port: str) -> NoReturn:
-        stream = wire.Stream(open(port, "r+b", buffering=0))  # noqa: SIM115
-        while True:
-            self._serve(stream)
-            time.sleep(REDIAL_S)
+        self._variables: dict[str, dict[str, str]] = {"hello": {}, "network": {}}  # by the request that gave them
+        super().__init__(
+            hello=self._hello,
+            execute=self._calls.execute,
+            interrupt=self._calls.interrupt,
+            release=self._calls.release,
+            preview=preview.preview,
+            watch=self._calls.watch,
+            stop_job=self._calls.stop_job,
+            save_output=self._calls.save_output,
+            watch_paths=ephemeral_writes.watch,
+            changed_paths=ephemeral_writes.report,
+            network=self._set_network,
+            await_need=way_out.await_need,
+        )
 
     def wait_until_unattended(self) -> None:
         self._greeted.wait(FIRST_HELLO_S)
-        while (left_s := self._unattended_s - min(self._calls.idle_s(), time.monotonic() - self._heard_at)) > 0:
+        while (left_s := self._unattended_s - min(self._calls.idle_s(), time.monotonic() - self.heard_at)) > 0:
             time.sleep(min(left_s, 60))
 
-    def _serve(self, stream: wire.Stream) -> None:
-        decoder = wire.Decoder()
-        while data := stream.read():
-            self._heard_at = time.monotonic()
-            for request in filter(None, decoder.feed(data)):
-                answer = partial(stream.answer, request["id"])
-                if request.get("op") in self.ops:
-                    self.ops[request["op"]](request, answer)
-                else:  # from a newer vm worker
-                    answer(None)
+    def _set_network(self, request: dict[str, Any], answer: Answer) -> None:
+        self._set_variables("network", self._network.listen(request))
+        answer(None)
+
+    def _set_variables(self, source: str, variables: dict[str, str]) -> None:
+        before = self._variables[source]
+        self._variables[source] = variables
+        given = self._variables["hello"] | self._variables["network"]
+        os.environ.update(given)
+        for name in before.keys() - given.keys():
+            os.environ.pop(name, None)
 
     def _hello(self, request: dict[str, Any], answer: Answer) -> None:
         """What is particular to a machine comes here and not in argv, because a VM starts from a shared snapshot."""
         self._unattended_s = request["unattended_s"]
         self._calls.has_screen = request["desktop"]
-        os.environ.update(request["environment"])
-        for name in self._variables - request["environment"].keys():
-            os.environ.pop(name, None)
-        self._variables = set(request["environment"])
+        self._set_variables("hello", request["environment"])
         for name, value in request["limits"].items():
             with suppress(ValueError, OSError, OverflowError):  # the host's own limit is lower
                 resource.setrlimit(getattr(resource, name), (value, value))
@@ -110,11 +93,11 @@ def main() -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
     threading.stack_size(1024 * 1024)  # stacks count against the limit on memory
     processes.adopt_and_reap()
-    guest = Guest()
+    guest = Guest(network.from_socket(int(sys.argv[-3])) if kind == "socket" else network.from_port(sys.argv[-3]))
     if kind == "vm":
         from . import virtual
 
-        guest.ops.update(virtual.extra_operations(sys.argv[-3]))
+        guest.ops.update(virtual.extra_operations(sys.argv[-4]))
     if kind == "socket":
         threading.Thread(target=guest.listen, args=(socket.socket(fileno=int(where)),), daemon=True).start()
     else:

@@ -64,7 +64,11 @@ def errors_for(encoding: str) -> str:
 
 
 def shown(text: str) -> str:
-    return _STRAY.sub(_UNREADABLE, text.replace("\r\n", "\n").replace("\r", "\n"))
+    return without_stray_bytes(text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def without_stray_bytes(text: str) -> str:
+    return _STRAY.sub(_UNREADABLE, text)
 
 
 def has_stray_bytes(text: str) -> bool:

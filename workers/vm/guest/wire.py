@@ -9,12 +9,17 @@ from __future__ import annotations
 
 import json
 import os
+import socket
 import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 MAX_FRAME_BYTES = 32 * 1024 * 1024
 READ_BYTES = 256 * 1024
+REDIAL_S = 0.05  # a port with nobody on its other side reads as ended, and cannot be waited on
 
 
 def encode(frame: dict[str, Any]) -> bytes:
@@ -59,6 +64,39 @@ class Stream:
         with self._writing, suppress(OSError):  # the vm worker has died, and the next one will ask again
             while data:
                 data = data[os.write(self._file.fileno(), data) :]
+
+
+class Server:
+    """Answers requests by their `op`. Each is given the request and a function for its answer, and must not block."""
+
+    def __init__(self, **ops: Callable[[dict[str, Any], Callable[[Any], None]], None]) -> None:
+        self.ops = {"ping": lambda request, answer: answer(None), **ops}
+        self.heard_at = time.monotonic()
+
+    def listen(self, listener: socket.socket) -> NoReturn:
+        while True:
+            try:
+                connection = open(listener.accept()[0].detach(), "r+b", buffering=0)  # noqa: SIM115 - see Stream
+                threading.Thread(target=self._serve, args=(Stream(connection),), daemon=True).start()
+            except (OSError, RuntimeError):  # out of descriptors or threads, for now
+                time.sleep(REDIAL_S)
+
+    def serve_port(self, port: str) -> NoReturn:
+        stream = Stream(open(port, "r+b", buffering=0))  # noqa: SIM115
+        while True:
+            self._serve(stream)
+            time.sleep(REDIAL_S)
+
+    def _serve(self, stream: Stream) -> None:
+        decoder = Decoder()
+        while data := stream.read():
+            self.heard_at = time.monotonic()
+            for request in filter(None, decoder.feed(data)):
+                answer = partial(stream.answer, request["id"])
+                if request.get("op") in self.ops:
+                    self.ops[request["op"]](request, answer)
+                else:  # from a newer vm worker
+                    answer(None)
 
 
 def _parse(line: bytearray) -> dict[str, Any] | None:

@@ -12,10 +12,10 @@ from yarl import URL
 from .....protocol import settings
 from .....protocol.errors import PerdureError, Problem
 from .....protocol.paths import socket_address
+from ....route import Route, authorities
 from ..interface import ModelError
 from . import failures
 from .reply import Draft
-from .route import Route, authorities
 from .sse import MAX_STREAM_BYTES
 
 CONNECT_S = 10.0

@@ -10,8 +10,7 @@ from collections.abc import Mapping
 
 from .....protocol import settings
 from .....protocol.errors import Problem
-from .....protocol.settings.config import MAX_KEY_BYTES
-from .....protocol.settings.redact import key_line
+from .....protocol.settings.config import MAX_KEY_BYTES, checked_key, key_in
 from .....protocol.text import decode_saved
 from ..interface import ModelError
 from .failures import quote
@@ -52,13 +51,13 @@ class Key:
             return ""
         try:
             if source == "api_key":
-                key = _checked(config.api_key.strip())
+                key = checked_key(config.api_key.strip())
             elif source == "api_key_file":
-                key = _first(
+                key = key_in(
                     await asyncio.wait_for(asyncio.to_thread(_read_file, config.api_key_file), self._command_s)
                 )
             else:
-                key = _first(await self._run(config.api_key_command))
+                key = key_in(await self._run(config.api_key_command))
         except TimeoutError:
             return _problem(source, f"it took over {self._command_s:g} s")
         except OSError as error:
@@ -102,21 +101,6 @@ async def _tail(stream: asyncio.StreamReader) -> bytes:
     while chunk := await stream.read(MAX_KEY_BYTES):
         data = (data + chunk)[-MAX_KEY_BYTES - 1 :]
     return data
-
-
-def _first(text: str) -> str:
-    if len(text) > MAX_KEY_BYTES:
-        raise ValueError(f"it gives over {MAX_KEY_BYTES // 1024} KiB")
-    return _checked(key_line(text))
-
-
-def _checked(key: str) -> str:
-    """No error may quote it."""
-    if not key:
-        raise ValueError("it is empty")
-    if not (key.isascii() and key.isprintable()):
-        raise ValueError("it holds characters that no key has")
-    return key
 
 
 def _problem(source: str, reason: str) -> Problem:

@@ -16,6 +16,7 @@ from .....protocol.session.records import Tool
 from .....protocol.session.usage import Usage
 from .....protocol.settings.endpoints import is_azure
 from .....protocol.settings.redact import mask
+from ....route import Route
 from ..interface import AssistantMessage, Completion, Listener, Model, ModelError, UserMessage, Window
 from . import model_lists, prices, window
 from .anthropic import Messages
@@ -25,7 +26,6 @@ from .keys import Key
 from .openai import ChatCompletions
 from .quirks import amend, asked_for
 from .responses import Responses
-from .route import Route
 
 STARTING_S = 30.0  # how long the supervised server may take to listen
 LOADING_S = 600.0  # and to load its model

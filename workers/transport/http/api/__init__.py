@@ -3,10 +3,10 @@
 from aiohttp import web
 
 from ..bodies import json_response
-from . import events, jobs, sessions, stack, workspace
+from . import events, jobs, rules, sessions, stack, workspace
 from .endpoints import describe
 
-ENDPOINTS = [*sessions.endpoints, *events.endpoints, *workspace.endpoints, *jobs.endpoints, *stack.endpoints]
+ENDPOINTS = [endpoint for part in (sessions, events, workspace, jobs, rules, stack) for endpoint in part.endpoints]
 
 
 def routes() -> list[web.RouteDef]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from .....protocol.messages.events import Event, Logged
 from .....protocol.session import records as r
-from .....protocol.session.tools import TOOLS, Kind, proposed_change, subject_of
+from .....protocol.session.tools import TOOLS, Kind, subject_of
 from .....protocol.text import one_line, printable
 from .....protocol.views import diffs
 from .....protocol.views.wording import awaited_in_short, brief, describe, key_advice, whole_call
@@ -30,6 +30,7 @@ class Display(Struct, omit_defaults=True):
     calls: list[CallDisplay] = []
     proposal: str = ""  # with `diff`, all that an answer to a question would allow
     diff: diffs.Comparison | None = None
+    always: list[str] = []  # the rules that an answer for always would store
     awaited: str = ""  # what follows "waiting for". The page adds the times, in its reader's zone
     advice: str = ""  # on how to end that wait
 
@@ -50,7 +51,9 @@ def _display_record(event: Logged) -> Display:
     if isinstance(record, r.Reply):
         display.calls = [_display_call(call) for call in record.calls]
     if isinstance(record, r.Question):
-        display.proposal, display.diff = _proposal(record.about)
+        display.proposal = one_line(record.diff.path) if record.diff else printable(whole_call(record.about))
+        display.diff = diffs.compare(record.diff, whole=True) if record.diff else None
+        display.always = [one_line(rule) for rule in record.offered]
     if isinstance(record, r.Result) and record.diff:
         display.diff = diffs.compare(record.diff)
     if isinstance(record, r.Park):
@@ -64,12 +67,3 @@ def _display_call(call: r.Call) -> CallDisplay:
     if tool and tool.bookkeeping:  # its arguments read badly as JSON, and the plan shows what they did
         return CallDisplay(tool.kind, "")
     return CallDisplay(tool.kind if tool else "other", brief(subject_of(call)))
-
-
-def _proposal(call: r.Call) -> tuple[str, diffs.Comparison | None]:
-    """A path and a diff, or the whole call where no diff shows it all."""
-    if change := proposed_change(call):
-        diff = diffs.compare(change)
-        if diff.lines and not diff.left_out:
-            return one_line(change.path), diff
-    return printable(whole_call(call)), None

@@ -60,6 +60,7 @@ class Session(Struct, kw_only=True):
     messages: list[Message]
     waiting: r.Park | None  # what the open turn waits for
     queue: list[loop.QueuedPrompt]
+    standing: dict[str, r.Verdict]  # the answers for always, by their rules
 
 
 class Queue(Struct):
@@ -100,7 +101,7 @@ class Prompt(Words):
     detach: Annotated[bool, Meta(description="Nobody will watch the turn, so its questions stay open for days.")] = (
         False
     )
-    allow_all: Annotated[bool, Meta(description="Allow every call of the turn without asking.")] = False
+    allow_all: Annotated[bool, Meta(description="Allow each call that the mode would ask about.")] = False
 
     def turn(self, session: str, key: str) -> loop.Turn:
         if self.queue and self.expected_revision is not None:
@@ -313,6 +314,7 @@ def _read(home: Home, session: str, *, messages: bool) -> Session:
         messages=transcript(entries),
         waiting=state.parked,
         queue=[loop.QueuedPrompt.of(queued) for queued in state.inbox],
+        standing=state.standing,
     )
 
 

@@ -16,15 +16,20 @@ const STATES = {
   cancelled: ["dash", "cancelled"],
   unknown: ["alert", "outcome unknown"],
 };
-const DIFF_TAGS = { "+": "ins", "-": "del", " ": "span" };
+const DIFF_TAGS = { "+": "ins", "-": "del", " ": "span", "\\": "span.gap" };
 
 const output = (text) => h("pre.output", { tabindex: 0 }, text);
 const blobPath = (session, name) => `/sessions/${session}/blobs/${name}`;
 
-export function diffLines({ lines, left_out }) {
-  const row = (line) => (line === "@" ? h("span.gap", "⋯") : h(DIFF_TAGS[line[0]], `${line[0]} ${line.slice(1)}`));
-  const rest = left_out > 0 && h("span.gap", `And ${plural(left_out, "more line")}.`);
-  return h("pre.diff", { tabindex: 0 }, lines.map(row), rest);
+export function diffLines({ lines, left_out, starts = [] }) {
+  const places = [...starts];
+  const gap = () => h("span.gap", places.length ? `⋯ line ${places.shift()}` : "⋯");
+  const first = places[0] > 1 ? gap() : void places.shift();
+  const row = (line) => (line === "@" ? gap() : h(DIFF_TAGS[line[0]], `${line[0]} ${line.slice(1)}`));
+  const shown = h("pre.diff", { tabindex: 0 }, first);
+  for (const line of lines) shown.append(row(line)); // one by one, since a call takes only so many arguments
+  if (left_out > 0) shown.append(h("span.gap", `And ${plural(left_out, "more line")}.`));
+  return shown;
 }
 
 /** An image needs the token too, so it is fetched and not linked. */
@@ -46,6 +51,7 @@ export class CallCard {
   #facts = h("span.facts");
   #body = h(".call-body");
   #live = null;
+  #proposed = null; // the change that was asked about
 
   constructor(call, { brief }, session, signal) {
     Object.assign(this, { call, session, signal });
@@ -60,6 +66,11 @@ export class CallCard {
     this.node.dataset.state = state;
     fill(this.#mark, icon(mark));
     fill(this.#facts, facts, word && h("span", word));
+  }
+
+  ask({ relayed, display }) {
+    this.#proposed = !relayed && display.diff;
+    this.set("asking");
   }
 
   print({ text, pending }) {
@@ -86,6 +97,7 @@ export class CallCard {
       this.#body,
       this.#subject(),
       shown || [text && output(text), images.map((image) => picture(this.session, image, this.signal))],
+      !diff && this.#proposed && [h("p", "This change was not made:"), diffLines(this.#proposed)],
       blob && h("button.quiet", { onclick: () => this.#save(blob) }, "Save the whole output"),
       facts.session && h("p", sessionLink(facts.session, "Open the session that did this")),
     );
@@ -114,6 +126,7 @@ export function questionCard({ about, reason, time, expires, display }, answer) 
   // The second half of a double click would land on the next question, unread.
   const button = (style, verdict, label) =>
     h(`button${style}`, { onclick: ({ detail }) => detail < 2 && give(verdict) }, label);
+  const { always = [] } = display;
   return h(
     "section.question",
     { role: "group", "aria-label": "Permission" },
@@ -121,13 +134,14 @@ export function questionCard({ about, reason, time, expires, display }, answer) 
     h("p", reason),
     output(display.proposal),
     display.diff && diffLines(display.diff),
+    always.length > 0 && h("p.always", "“Always” holds in this session for ", always.map((rule) => h("code", rule))),
     why,
     h(
       ".buttons",
       button(".primary", "allow", "Allow"),
-      button("", "allow_always", "Always allow"),
+      always.length > 0 && button("", "allow_always", "Always allow"),
       button("", "deny", "Deny"),
-      button(".quiet", "deny_always", "Always deny"),
+      always.length > 0 && button(".quiet", "deny_always", "Always deny"),
     ),
   );
 }

@@ -7,6 +7,7 @@ import { badge, fill, h, icon, page, problem, refill, sessionLink } from "./dom.
 import { cost, count, tokens } from "./format.js";
 import { Jobs } from "./jobs.js";
 import { turnState } from "./stack.js";
+import { Standing } from "./standing.js";
 import { Transcript } from "./transcript.js";
 import { Queue, waitCard } from "./waiting.js";
 
@@ -44,9 +45,11 @@ class SessionPage {
     });
     this.queue = new Queue(session.queue, (number) => this.#withdraw(number));
     const jobs = new Jobs(this.path, signal, (action) => this.composer.attempt(action));
+    this.standing = new Standing(session, (action) => this.composer.attempt(action));
     this.column = h(".column", this.transcript.node, this.#activity);
     this.scroller = h(".scroller", { tabindex: -1 }, this.column);
-    const dock = h(".column", this.#plan, jobs.node, this.queue.node, this.#wait, this.#question, this.composer.node);
+    const lists = [this.#plan, this.standing.node, jobs.node, this.queue.node];
+    const dock = h(".column", lists, this.#wait, this.#question, this.composer.node);
     fill(node, this.#head, this.scroller, h(".dock", dock));
     this.#stickToEnd();
     this.#drawHead();
@@ -60,7 +63,7 @@ class SessionPage {
     return follow(`${this.path}/events?display=true&output=true&turns=${turns}`, this.signal, (name, data) => {
       if (!["said", "output", "record", "ended"].includes(name)) return;
       this.transcript[name](data);
-      if (name === "record") this.queue.record(data);
+      if (name === "record") [this.queue, this.standing].forEach((list) => list.record(data));
       this.#meter = data.meter ?? this.#meter;
       this.#notice(name === "record" ? data.kind : name, data);
       this.#drawHead();

@@ -109,7 +109,7 @@ export class Transcript {
       case "withdrawn":
         return this.#add(marker(words, "dash"));
       case "question":
-        return card?.set("asking");
+        return card?.ask(record);
       case "answer":
         if (words) this.#add(marker(words, "dash"));
         return card?.set(card.dispatched ? "running" : "pending");
@@ -168,7 +168,7 @@ export class Transcript {
   }
 
   #user({ kind, content, speaker, time, images = [], files = [], check, unattended, allow_all }) {
-    const terms = [unattended && "detached", allow_all && "every call allowed", check && `until \`${check}\` succeeds`];
+    const terms = [unattended && "detached", allow_all && "calls allowed in advance", check && `until \`${check}\` succeeds`];
     const about = [speaker, kind === "steer" && "steered", ...terms, moment(time)].filter(Boolean).join(" · ");
     const pictures = images.map((image) => picture(this.session, image, this.signal));
     const names = files.map((name) => h("div", h("small", `[file: ${name}]`)));

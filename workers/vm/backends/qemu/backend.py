@@ -88,6 +88,9 @@ class Qemu(MachineDriver):
         await self._mirror(spec).copy_in()
         await ephemeral_writes.watch(guest, call, [spec.owner.workspace])
 
+    async def before_look(self, spec: Spec) -> None:
+        await self._mirror(spec).copy_in()
+
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
         if TOOLS[call.name].kind == "read" and outcome.status == "ok":  # it changed nothing, and a scan takes time
             return outcome
@@ -186,7 +189,7 @@ class Qemu(MachineDriver):
 
     def _launch(self, spec: Spec, hardware: Hardware, *more: str) -> None:
         with ExitStack() as stack:
-            fds = {name: stack.enter_context(self.listen(spec, name)).fileno() for name in (*PORTS, "monitor")}
+            fds = {name: stack.enter_context(self.listen(spec, name)).fileno() for name in (*hardware.ports, "monitor")}
             argv = hardware.argv(self._file(spec, "qcow2"), self._file(spec, "tar"), fds)
             self.start(spec, Program([*argv, *more], environment.allowed(())), *fds.values())
 
@@ -218,7 +221,7 @@ def _emulated(machine: settings.Machine) -> Hardware:
     if machine.memory_mb < MIN_MEMORY_MB:
         problem = f"A VM cannot boot in {machine.memory_mb} MB."
         raise PerdureError("machine_unavailable", problem, f"Set machine.memory_mb to {MIN_MEMORY_MB} or more.")
-    return Hardware(str(image), machine.memory_mb, machine.network)
+    return Hardware(str(image), machine.memory_mb, machine.network, ports=PORTS)
 
 
 def _host() -> str:

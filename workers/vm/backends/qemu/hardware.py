@@ -15,7 +15,7 @@ from ..base import GUEST_CODE
 SYSTEM = "qemu-system-x86_64"
 IMG = "qemu-img"
 PACKAGES = {SYSTEM: "qemu-system-x86", IMG: "qemu-utils"}
-PORTS = ("guest", "terminal")  # serial ports 1 and 2, as init.sh has them
+PORTS = ("guest", "terminal", "proxy")  # serial ports 1 to 3, as init.sh has them
 
 Accelerator = Literal["kvm", "tcg"]
 
@@ -31,9 +31,10 @@ class Hardware(Struct, frozen=True):
     network: bool
     accelerator: Accelerator = "tcg"
     cpus: int = 1
+    ports: tuple[str, ...] = PORTS[:2]  # which is all that a snapshot of the first release has
 
     def argv(self, disk: Path, code: Path, sockets: dict[str, int]) -> list[str]:
-        """`sockets` are listening: one for each of PORTS, and "monitor"."""
+        """`sockets` are listening: one for each of its ports, and "monitor"."""
         argv = [SYSTEM, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-sandbox", _CONFINEMENT]
         argv += ["-M", "q35,sata=off,smbus=off", "-m", str(self.memory_mb), "-smp", str(self.cpus)]
         argv += ["-accel", self.accelerator, "-cpu", "host" if self.accelerator == "kvm" else "Nehalem"]
@@ -45,7 +46,7 @@ class Hardware(Struct, frozen=True):
         argv += ["-device", "virtio-serial-pci"]
         for name, fd in sockets.items():
             argv += ["-chardev", f"socket,id={name},fd={fd},server=on,wait=off"]
-        for number, name in enumerate(PORTS, 1):
+        for number, name in enumerate(self.ports, 1):
             argv += ["-device", f"virtserialport,chardev={name},nr={number}"]
         return [*argv, "-mon", "monitor,mode=control"]
 

@@ -29,6 +29,6 @@ if [ -e /sys/class/net/eth0 ]; then
     ip route add default via 10.0.2.2
 fi
 
-until ls /dev/vport*p1 /dev/vport*p2 > /dev/null 2>&1; do sleep 0.05; done
+until ls /dev/vport*p1 /dev/vport*p2 /dev/vport*p3 > /dev/null 2>&1; do sleep 0.05; done
 python3 -I -S -X utf8 -c 'import sys; sys.path.append(sys.argv[1]); from guest.main import main; main()' \
-    "$(dirname "$0")" /dev/vport*p2 vm /dev/vport*p1
+    "$(dirname "$0")" /dev/vport*p2 /dev/vport*p3 vm /dev/vport*p1

@@ -64,10 +64,14 @@ class Sandbox(MachineDriver):
     async def boot(self, spec: Spec, snapshot: str = "") -> None:
         # With no `--die-with-parent`, the sandbox outlives this worker.
         argv, variables = await asyncio.to_thread(self._bubblewrap, spec)
-        with self.listen(spec) as listener, open(self._file(spec, "info"), "wb") as info:
-            guest = guest_argv(own_python(), mounts.GUEST_PARENT, "socket", str(listener.fileno()))
+        with (
+            self.listen(spec) as listener,
+            self.listen(spec, "proxy") as proxy,
+            open(self._file(spec, "info"), "wb") as info,
+        ):
+            guest = guest_argv(own_python(), mounts.GUEST_PARENT, str(proxy.fileno()), "socket", str(listener.fileno()))
             argv += ["--info-fd", str(info.fileno()), "--new-session", "--", *guest]
-            self.start(spec, Program(argv, variables), listener.fileno(), info.fileno())
+            self.start(spec, Program(argv, variables), listener.fileno(), proxy.fileno(), info.fileno())
 
     def shell(self, spec: Spec) -> Program:
         """A second sandbox built to the same plan: it shares the workspace, not /tmp or the processes."""
@@ -154,7 +158,7 @@ class Sandbox(MachineDriver):
         needed = mounts.surroundings(spec.owner.workspace, self.home)
         # Toolchains take longer to find, and a program that the user installs is no reason to end the agent's servers.
         if self._terminals.get(spec.epoch) != spec.terminal:
-            needed.update(toolchains(variables, Path(spec.owner.workspace), spec.settings.network))
+            needed.update(toolchains(variables, Path(spec.owner.workspace), _downloads(spec)))
             needed.update(written.needed, written.copies)
         writable = self.pins(spec.owner.workspace).keys() <= spec.pins.keys()
         if complete := writable and all(map(namespace.has, mounts.showable(needed, variables))):
@@ -169,7 +173,7 @@ class Sandbox(MachineDriver):
         variables = environment.allowed(spec.settings.env, spec.terminal)
         written = files.write(self._file(spec, "files"), spec, variables)
         readable = mounts.surroundings(spec.owner.workspace, self.home) | written.needed
-        readable.update(toolchains(variables, workspace, spec.settings.network))
+        readable.update(toolchains(variables, workspace, _downloads(spec)))
         contents = mounts.Contents(list(map(Path, spec.pins)), readable, written.copies, self._plan_guards(spec))
         self._guards.setdefault(spec.epoch, contents.guards)
         self._terminals.setdefault(spec.epoch, spec.terminal)
@@ -182,6 +186,10 @@ class Sandbox(MachineDriver):
 
     def _file(self, spec: Spec, suffix: str) -> Path:
         return self.folder / f"{spec.epoch}.{suffix}"
+
+
+def _downloads(spec: Spec) -> bool:
+    return spec.settings.network or bool(spec.settings.allow_hosts)
 
 
 def _inode(path: Path) -> int:

@@ -9,9 +9,9 @@ from pathlib import Path
 from msgspec import Struct
 from yarl import URL
 
-from .....protocol.errors import PerdureError
+from ..protocol.errors import PerdureError
 
-_CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
 class Route(Struct, frozen=True):
@@ -64,7 +64,7 @@ class Route(Struct, frozen=True):
 
 def authorities(environ: Mapping[str, str]) -> ssl.SSLContext:
     """The system's authorities and those that the environment names. Reads the disk."""
-    named = {name: environ[name] for name in _CA_VARIABLES if environ.get(name)}
+    named = {name: environ[name] for name in CA_VARIABLES if environ.get(name)}
     context = ssl.create_default_context()
     for name, value in named.items():
         try:

@@ -1,0 +1,105 @@
+"""A call as the parts that rules are matched against. A command has many, and most other calls have one."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from ..session.records import Call
+from ..session.tools import TOOLS, EditFile, ReadFile, Run, WriteFile, arguments_of, subject_of
+from . import shell
+from .wrappers import UNKNOWN, Words
+
+MAX_FOLDERS = 8  # that one command may be in; beyond that, where its files lie is unknown
+
+Kind = Literal["command", "path", "text"]
+
+_NO_FILES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
+# Any other variable may change what an allowed program runs, as PATH and GIT_SSH_COMMAND do.
+_HARMLESS_VARIABLE = re.compile(
+    r"CI|COLUMNS|DEBUG|FORCE_COLOR|LANG|LC_[A-Z]+|NO_COLOR|NODE_ENV|PYTHON(DONTWRITEBYTECODE|HASHSEED|UNBUFFERED)"
+    r"|RUST_(BACKTRACE|LOG)|TERM|TZ|(?!npm_|.*_proxy$)[a-z_][a-z0-9_]*"
+)
+
+
+class Place(NamedTuple):
+    workspace: str
+    home: str = "~"  # the user's
+
+
+class Part(NamedTuple):
+    tools: tuple[str, ...]  # whose rules hold for it. The first is the one that it counts as
+    kind: Kind
+    words: Words  # for a path, one word: from the workspace if it lies there, and otherwise absolute
+    is_free: bool = False  # it needs no allow rule
+    unclear: str = ""  # why it could be anything
+
+    def __str__(self) -> str:
+        words = (shlex.quote(one) if self.kind == "command" and UNKNOWN not in one else one for one in self.words)
+        return " ".join((self.tools[0], *words)).replace(UNKNOWN, "").rstrip()
+
+
+def kind_of(tool: str) -> Kind:
+    """What a rule's pattern describes."""
+    first = next(iter(TOOLS[tool].tool.parameters["properties"]), "") if tool in TOOLS else ""
+    return "command" if first == "command" else "path" if first == "path" else "text"
+
+
+def parts_of(call: Call, place: Place) -> list[Part]:
+    """For a call whose arguments can be used."""
+    arguments = arguments_of(call)
+    match kind_of(call.name):
+        case "command":
+            return list(dict.fromkeys(_of_command(call.name, arguments["command"], arguments.get("cwd", ""), place)))
+        case "path":
+            path = (resolve(arguments["path"], place.workspace, place),)
+            if call.name != EditFile.tool_name:
+                return [Part((call.name,), "path", path)]
+            shows_lines = Part((ReadFile.tool_name,), "path", path, is_free=True)
+            return [Part((WriteFile.tool_name, call.name), "path", path), shows_lines]
+        case "text":
+            return [Part((call.name,), "text", (subject_of(call),))]
+
+
+def resolve(path: str, folder: str, place: Place) -> str:
+    """By its spelling alone, so links are not followed."""
+    if path == "~" or path.startswith("~/"):
+        path = place.home + path[1:]
+    if path.startswith((UNKNOWN, "~")):
+        return path
+    whole = posixpath.normpath(re.sub("^/+", "/", posixpath.join(place.workspace, folder, path)))
+    inside = posixpath.relpath(whole, place.workspace)
+    is_inside = f"{whole}/".startswith(place.workspace.rstrip("/") + "/") and not folder.startswith((UNKNOWN, "~"))
+    return inside if is_inside and not inside.startswith("~") else whole if folder[:1] != UNKNOWN else UNKNOWN + path
+
+
+def is_in_workspace(path: str) -> bool:
+    return not path.startswith(("/", "~")) and UNKNOWN not in path
+
+
+def _of_command(tool: str, command: str, cwd: str, place: Place) -> Iterator[Part]:
+    """A `cd` may fail or be in a subshell, so a file is judged in each folder that the command may be in."""
+    tools = tuple(dict.fromkeys((Run.tool_name, tool)))
+    folders = [resolve(cwd, place.workspace, place)]
+    if not is_in_workspace(folders[0]):
+        yield Part(tools, "command", ("cd", folders[0]))
+    for effect in shell.effects(command):
+        match effect:
+            case shell.Program(words) if words[0] in ("cd", "pushd", "popd"):
+                is_plain = len(words) == 2 and not words[1].startswith("-")
+                reached = [resolve(words[1] if is_plain else UNKNOWN, folder, place) for folder in folders]
+                folders = list(dict.fromkeys(folders + reached)) if len(folders) < MAX_FOLDERS else [UNKNOWN]
+                yield Part(tools, "command", words, is_free=all(map(is_in_workspace, reached)))
+            case shell.Program(words, only_wraps):
+                yield Part(tools, "command", words, is_free=only_wraps)
+            case shell.Assignment(name, value):
+                is_free = bool(_HARMLESS_VARIABLE.fullmatch(name)) and not re.search(r"\[.*(\$\(|`)", value)
+                yield Part(tools, "command", (f"{name}={value}",), is_free)
+            case shell.Redirection(written, writes):
+                for path in (resolve(written, folder, place) for folder in folders if written not in _NO_FILES):
+                    name = WriteFile.tool_name if writes else ReadFile.tool_name
+                    yield Part((name,), "path", (path,), is_free=not writes and is_in_workspace(path))
+            case shell.Unclear(why):
+                yield Part(tools, "command", (), unclear=why)
+    yield Part(tools, "command", (), is_free=True)  # which a rule for the whole tool meets, whatever else there is

@@ -1,0 +1,247 @@
+"""A command line as the things that it does: each program that it starts, and each file that it redirects.
+
+tree-sitter gives the structure. Its grammar is made for editors, and reads a few things otherwise than bash does
+without reporting an error. Each of those that is known becomes an `Unclear`, as does whatever is only decided when the
+command runs. Reading goes on past them, so that a deny rule still meets all that can be made out.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from . import wrappers
+from .wrappers import UNKNOWN, Words
+
+if TYPE_CHECKING:
+    from tree_sitter import Node, Parser
+
+MAX_BYTES = 256 * 1024  # parsing more would hold up other turns
+MAX_EFFECTS = 1000
+MAX_DEPTH = 8  # of wrappers, and of scripts within scripts
+
+_COMMANDS = ("command", "declaration_command", "unset_command")
+_REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
+_LITERAL = ("raw_string", "ansi_c_string", "comment", "heredoc_start", "heredoc_end")
+_MISREAD = ("{", "}", "!", "do", "done", "then", "else", "fi", "if", "while", "until", "for", "case", "function")
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\\n])')
+_SUBSTITUTION = re.compile(r"`([^`]*)`?|\$\(([^()]*)")
+_EXPANDS = re.compile(r"[*?]|\[.*\]|\{.*(,|\.\.).*\}")
+
+
+class Program(NamedTuple):
+    words: Words
+    only_wraps: bool = False  # it does nothing but start another, which is listed too
+
+
+class Redirection(NamedTuple):
+    path: str
+    writes: bool
+
+
+class Assignment(NamedTuple):
+    name: str
+    value: str
+
+
+class Unclear(NamedTuple):
+    why: str  # completes "because ..."
+
+
+Effect = Program | Redirection | Assignment | Unclear
+
+
+@lru_cache(maxsize=16)
+def effects(command: str) -> tuple[Effect, ...]:
+    """In the order in which they are written. A word holds UNKNOWN before each piece that the shell will expand."""
+    found: dict[Effect, None] = {}
+    for count, effect in enumerate(_of_script(command, 0)):
+        if count == MAX_EFFECTS:
+            return *found, Unclear(f"it has over {MAX_EFFECTS} parts")
+        found[effect] = None
+    return tuple(found)
+
+
+@cache
+def _parser() -> "Parser":
+    import tree_sitter
+    import tree_sitter_bash
+
+    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+
+
+def _of_script(script: str, depth: int) -> Iterator[Effect]:
+    if UNKNOWN in script:
+        yield Unclear("it runs text that is only put together when it runs")
+    source = script.replace(UNKNOWN, "").encode(errors="replace")
+    if len(source) > MAX_BYTES or depth > MAX_DEPTH:
+        yield Unclear(f"it is over {MAX_BYTES >> 10} KiB long, or nested over {MAX_DEPTH} deep")
+        return
+    root = _parser().parse(source).root_node
+    if root.has_error:
+        yield Unclear("it cannot be parsed")
+    attached: dict[int, list[Node]] = {}  # the redirections that follow a command, by its id
+    nodes = [root]
+    while nodes:
+        node = nodes.pop()
+        if node.type == "redirected_statement" and (command := _last_command(node)):
+            attached.setdefault(command.id, []).extend(_redirects(node))
+        if node.type in _COMMANDS:
+            redirects = [*_redirects(node), *attached.get(node.id, ())]
+            yield from _of_command(node, redirects, source, depth)
+        else:
+            yield from _of_other(node, depth)
+        if not _is_backquoted(node) and not _is_quoted_heredoc(node):
+            nodes += reversed(node.named_children)
+
+
+def _of_other(node: "Node", depth: int) -> Iterator[Effect]:
+    text = _text(node) if not node.named_children or node.type in ("expansion", "test_command") else ""
+    if node.type == "file_redirect":
+        yield from _of_redirect(node)
+    elif node.type == "variable_assignment" and (name := node.child_by_field_name("name")):
+        value = node.child_by_field_name("value")
+        yield Assignment(_text(name), _value(value) if value else "")
+    elif node.type == "for_statement" and (name := node.child_by_field_name("variable")):
+        yield Assignment(_text(name), f"{UNKNOWN}…")
+    elif node.type == "test_command":
+        yield Program(("test", UNKNOWN + text.strip("[] ")))
+    elif node.type == "expansion" and text.endswith("@P}"):
+        yield Unclear("it runs what a variable holds")
+    elif _is_backquoted(node):  # the grammar takes two in a row for one, and misses those within
+        pieces = re.split(r"(?<!\\)`", _text(node))
+        for script in pieces[1::2]:
+            yield from _of_script(re.sub(r"\\([$`\\])", r"\1", script), depth + 1)
+    elif node.type == "heredoc_body" and not _is_quoted_heredoc(node):
+        expanded = [child for child in node.named_children if child.type != "heredoc_content"]
+        yield from _of_missed(_text_without(node, expanded), depth)
+    elif not node.named_children and node.type not in (*_LITERAL, "heredoc_body", "heredoc_content"):
+        yield from _of_missed(text, depth)
+        if node.type in ("word", "regex") and re.search(r"(?<!\\)[<>]\(", text):
+            yield Unclear("it has a substitution in an unusual place")
+
+
+def _of_missed(text: str, depth: int) -> Iterator[Effect]:
+    """Substitutions in what the grammar takes for plain text."""
+    for backquoted, bracketed in _SUBSTITUTION.findall(_ESCAPE.sub("", text)):
+        yield Unclear("it has a substitution in an unusual place")
+        yield from _of_script(backquoted or bracketed, depth + 1)
+
+
+def _of_command(node: "Node", redirects: list["Node"], source: bytes, depth: int) -> Iterator[Effect]:
+    """The grammar gives the words after a redirection to the redirection, and can run two lines together."""
+    own = [child for child in node.children if child.type not in (*_REDIRECTS, "variable_assignment", "comment")]
+    for redirect in redirects:
+        own += redirect.children_by_field_name("destination")[1:] + redirect.children_by_field_name("argument")
+    lines: list[list[str]] = [[]]
+    end = None
+    for child in sorted(own, key=lambda child: child.start_byte):
+        gap = b" " if end is None else source[end : child.start_byte].replace(b"\\\n", b"")
+        value = _value(child)
+        if b"\n" in gap or _text(child).startswith("\n"):
+            lines.append([value.lstrip()])
+        elif gap:
+            lines[-1].append(value)
+        else:
+            lines[-1][-1] += value
+        if re.search(rb"[\r\v\f]", gap):
+            yield Unclear("it has a carriage return between words")
+        end = child.end_byte
+    for words in filter(None, lines):
+        if node.type == "command":
+            yield from _of_words(tuple(words), _input_of(redirects), depth)
+        else:  # `export A=1` is its assignments
+            yield Program(tuple(words), only_wraps=len(words) == 1)
+
+
+def _of_words(words: Words, stdin: str | None, depth: int) -> Iterator[Effect]:
+    name = wrappers.name_of(words[0])
+    if UNKNOWN in name or (name != "[" and _EXPANDS.search(name)):
+        yield Unclear("the name of a program in it is only known when it runs")
+    if words[0] in _MISREAD or depth > MAX_DEPTH:
+        yield Unclear("it cannot be parsed")
+        yield from _of_words(words[1:], stdin, depth + 1) if words[1:] and depth <= MAX_DEPTH else ()
+        return
+    inside = wrappers.unwrap(words, stdin)
+    yield Program(words, inside.is_all)
+    yield from (Assignment(*word.split("=", 1)) for word in inside.assignments)
+    for command in filter(None, inside.commands):
+        yield from _of_words(command, stdin, depth + 1)
+    for script in inside.scripts:
+        yield from _of_script(script, depth + 1)
+
+
+def _of_redirect(node: "Node") -> Iterator[Redirection]:
+    operator = next((child.type for child in node.children if not child.is_named), ">")
+    target = node.child_by_field_name("destination")
+    if target and target.type != "process_substitution":
+        path = _value(target)
+        if not (operator.endswith("&") and re.fullmatch(r"\d*-?", path)):  # 2>&1 names no file
+            yield Redirection(UNKNOWN * bool(_EXPANDS.search(path)) + path, writes=">" in operator)
+
+
+def _last_command(statement: "Node") -> "Node | None":
+    """The one that a statement's redirections belong to: in `a && b > file`, the grammar puts them around both."""
+    node = statement.child_by_field_name("body")
+    while node and node.type in ("list", "pipeline", "negated_command"):
+        node = node.named_children[-1]
+    return node
+
+
+def _redirects(node: "Node") -> list["Node"]:
+    found = [child for child in node.children if child.type in _REDIRECTS]
+    return found + [inner for one in found if one.type == "heredoc_redirect" for inner in _redirects(one)]
+
+
+def _input_of(redirects: list["Node"]) -> str | None:
+    """The text that a command reads, if that is written beside it."""
+    for redirect in redirects:
+        if redirect.type == "herestring_redirect" and redirect.named_children:
+            return _value(redirect.named_children[-1])
+        for body in (child for child in redirect.children if child.type == "heredoc_body"):
+            is_expanded = not _is_quoted_heredoc(body) and re.search(r"[$`\\]", _text(body))
+            return UNKNOWN * bool(is_expanded) + _text(body)
+    return None
+
+
+def _value(node: "Node") -> str:
+    """A word without its quotes."""
+    text = _text(node)
+    if node.type in ("concatenation", "command_name"):
+        return "".join(map(_value, node.children))
+    if node.type == "raw_string":
+        return text[1:-1]
+    if node.type == "ansi_c_string" and "\\" not in text:
+        return text[2:-1]
+    if node.type == "string":
+        text = _ESCAPE_IN_QUOTES.sub(_escaped, text[1:-1])
+        is_plain = all(child.type == "string_content" for child in node.named_children)
+        return text if is_plain else re.sub(r"(?=[$`])", UNKNOWN, text)
+    if node.type in ("word", "number", "variable_name") or (not node.is_named and text != "$"):
+        return _ESCAPE.sub(_escaped, text)
+    return UNKNOWN + text.replace("/", f"/{UNKNOWN}")  # so that no end of it passes for a program's name
+
+
+def _escaped(escape: re.Match[str]) -> str:
+    return escape[1].replace("\n", "")
+
+
+def _is_backquoted(node: "Node") -> bool:
+    return node.type == "command_substitution" and node.children[0].type in ("`", "$`")
+
+
+def _is_quoted_heredoc(node: "Node") -> bool:
+    siblings = node.parent.children if node.type == "heredoc_body" and node.parent else []
+    return any(one.type == "heredoc_start" and re.search(r"""['"\\]""", _text(one)) for one in siblings)
+
+
+def _text_without(node: "Node", children: list["Node"]) -> str:
+    data = bytearray(node.text or b"")
+    for child in reversed(children):
+        del data[child.start_byte - node.start_byte : child.end_byte - node.start_byte]
+    return data.decode(errors="replace")
+
+
+def _text(node: "Node") -> str:
+    return (node.text or b"").decode(errors="replace")

@@ -1,0 +1,83 @@
+"""What the rules would make of a call, for a person who wants to know before it is made."""
+
+import json
+import os
+
+from msgspec import Struct
+
+from ..errors import PerdureError
+from ..paths import Home
+from ..rules.judgement import Action, Finding, judge
+from ..rules.parts import Place, kind_of
+from ..session.records import Call, Verdict
+from ..session.tools import TOOLS
+from ..settings import Approval, Settings
+from ..text import well_formed
+from . import listing
+from .wording import describe_finding
+
+_VERDICTS = {
+    "deny": "Denied, in every mode.",
+    "ask": "A person is asked, in every mode.",
+    "allow": "Allowed with no question.",
+}
+_MODES = {
+    "ask": "a person is asked",
+    "auto": "a person is asked only where the machine does not protect the computer",
+    "allow": "it runs",
+}
+
+
+class Explanation(Struct, frozen=True):
+    verdict: Action  # "mode" where no rule decides, and `approval` does
+    approval: Approval
+    parts: list[Finding]
+    hosts: list[str]  # that a person must allow
+    always: list[str]  # the rules that an answer for always would store
+
+    @property
+    def lines(self) -> list[str]:
+        by_mode = f"Left to the approval mode, which is `{self.approval}`: {_MODES[self.approval]}."
+        lines = [_VERDICTS.get(self.verdict, by_mode), *(f"  {describe_finding(part)}" for part in self.parts)]
+        lines += [f"  A person must allow {host}, which machine.allow_hosts does not list." for host in self.hosts]
+        return lines + [f"  To allow it: {json.dumps(self.always, ensure_ascii=False)}"] * bool(self.always)
+
+
+class Rules(Struct, frozen=True):
+    deny: list[str]
+    ask: list[str]
+    allow: list[str]
+    allow_hosts: list[str]
+    standing: dict[str, Verdict]  # of a session
+
+
+def rules_of(home: Home, settings: Settings, session: str | None) -> Rules:
+    lists = settings.tools.deny, settings.tools.ask, settings.tools.allow, settings.machine.allow_hosts
+    deny, ask, allow, hosts = map(list, lists)
+    return Rules(deny, ask, allow, hosts, listing.open_log(home, session).state().standing if session else {})
+
+
+def explain(
+    home: Home, settings: Settings, tool: str, subject: str, workspace: str, session: str | None
+) -> Explanation:
+    """`subject` is a command, a path or a URL, or another tool's arguments as JSON. A session has its workspace."""
+    state = listing.open_log(home, session).state() if session else None
+    place = Place(state.start.workspace if state and state.start else workspace, os.path.expanduser("~"))
+    judgement = judge(_call(tool, well_formed(subject)), place, settings, state.standing if state else {})
+    approval = (state and state.approval) or settings.tools.approval
+    always = judgement.offered if judgement.action == "mode" else []
+    return Explanation(judgement.action, approval, judgement.findings, judgement.hosts, always)
+
+
+def _call(tool: str, subject: str) -> Call:
+    if tool not in TOOLS and "__" not in tool:
+        raise PerdureError(
+            "invalid_request", f"There is no tool {tool[:80]!r}.", f"Name {', '.join(TOOLS)} or SERVER__TOOL."
+        )
+    if not subject.strip() and kind_of(tool) != "text":
+        raise PerdureError("invalid_request", f"There is no {kind_of(tool)} to check.")
+    parameters = TOOLS[tool].tool.parameters if tool in TOOLS else {}
+    required = parameters.get("required", [])
+    if required and all(parameters["properties"][name]["type"] == "string" for name in required):
+        return Call("", tool, json.dumps(dict.fromkeys(required, "") | {required[0]: subject}))
+    return Call("", tool, subject)
