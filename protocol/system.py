@@ -7,8 +7,9 @@ import signal
 import struct
 import sys
 import termios
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 
 LINUX = sys.platform == "linux"
 
@@ -20,6 +21,8 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _M_ARENA_MAX = -8
+_IN_MOVED_TO = 0x80
+_IN_CREATE = 0x100
 
 
 def adopt_orphans() -> None:
@@ -66,6 +69,18 @@ def raise_file_limit() -> None:
 def file_limit() -> int:
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return sys.maxsize if soft == resource.RLIM_INFINITY else soft
+
+
+def watch_new_names(folders: Iterable[Path]) -> int:
+    """A descriptor that becomes readable when one of the folders gets an entry. Only a sandbox needs it."""
+    import ctypes
+
+    libc = ctypes.CDLL(None, use_errno=True)
+    if (fd := libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK)) < 0:
+        raise OSError(ctypes.get_errno(), "No folder can be watched")
+    for folder in folders:
+        libc.inotify_add_watch(fd, bytes(folder), _IN_CREATE | _IN_MOVED_TO)
+    return int(fd)
 
 
 def boot_id() -> str:

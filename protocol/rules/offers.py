@@ -36,9 +36,8 @@ def _pattern(part: Part) -> str | None:
         return " ".join([*map(literal, kept or part.words), *["*"] * bool(kept)])
     if part.kind == "path":
         return literal(part.words[0])
-    site = re.match(r"https?://[^/?#]+", part.words[0]) if part.tools[0] == Fetch.tool_name else None
-    if site:
-        return f"{literal(site[0])}/*" if part.words[0].startswith(f"{site[0]}/") else literal(part.words[0])
+    if part.tools[0] == Fetch.tool_name:
+        return "/".join([*part.words[0].split("/")[:3], "*"])
     return ""  # the arguments of other tools seldom come twice
 
 

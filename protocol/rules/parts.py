@@ -5,10 +5,12 @@ import re
 import shlex
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
+from urllib.parse import unquote, urljoin, urlsplit
 
 from ..session.records import Call
-from ..session.tools import TOOLS, EditFile, ReadFile, Run, WriteFile, arguments_of, subject_of
+from ..session.tools import TOOLS, EditFile, Fetch, ReadFile, Run, WriteFile, arguments_of, subject_of
 from . import shell
+from .hosts import DEFAULT_PORTS, Host
 from .wrappers import UNKNOWN, Words
 
 MAX_FOLDERS = 8  # that one command may be in; beyond that, where its files lie is unknown
@@ -58,6 +60,8 @@ def parts_of(call: Call, place: Place) -> list[Part]:
                 return [Part((call.name,), "path", path)]
             shows_lines = Part((ReadFile.tool_name,), "path", path, is_free=True)
             return [Part((WriteFile.tool_name, call.name), "path", path), shows_lines]
+        case "text" if call.name == Fetch.tool_name:
+            return [Part((call.name,), "text", (_plain_url(arguments["url"].strip()),))]
         case "text":
             return [Part((call.name,), "text", (subject_of(call),))]
 
@@ -76,6 +80,17 @@ def resolve(path: str, folder: str, place: Place) -> str:
 
 def is_in_workspace(path: str) -> bool:
     return not path.startswith(("/", "~")) and UNKNOWN not in path
+
+
+def _plain_url(url: str) -> str:
+    """One spelling for all that lead to the same page."""
+    try:
+        host = Host.of_url(url)
+    except ValueError:
+        return url
+    scheme, _, path, query, _ = urlsplit(url)
+    site = f"{scheme}://{host}".removesuffix(f":{DEFAULT_PORTS[scheme]}")
+    return site + urljoin("/", "/" + unquote(path).lstrip("/")) + (query and f"?{query}")
 
 
 def _of_command(tool: str, command: str, cwd: str, place: Place) -> Iterator[Part]:

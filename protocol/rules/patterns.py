@@ -32,11 +32,11 @@ class Rule(NamedTuple):
         if not self.words:
             return True
         if part.kind == "command":
-            return _match_words((*self.words, "*") if self.words[-1].endswith("*") else self.words, part.words)
+            return _match_words(self._open_ended, part.words)
         (subject,) = part.words
         if part.kind == "text":
             return self._matches_text(subject)
-        pattern = resolve(" ".join(self.words), "", place)
+        pattern = self._path(place)
         is_same_side = is_in_workspace(pattern) == is_in_workspace(subject)
         return UNKNOWN not in subject and ((is_same_side and fnmatchcase(subject, pattern)) or self._holds(part, place))
 
@@ -52,8 +52,9 @@ class Rule(NamedTuple):
             return any(self._matches_text(" ".join(one)) for one in (words, named)) or self._matches_loosely(named)
         if part.kind == "text":
             return self._matches_text(words[0])
-        pattern = resolve(" ".join(self.words), "", place)
-        return fnmatchcase(words[0], pattern) or fnmatchcase(words[0], f"*/{pattern}") or self._holds(part, place)
+        pattern = self._path(place)
+        forms = pattern, f"*/{pattern}", f"{pattern}/*", f"*/{pattern}/*"
+        return any(fnmatchcase(words[0], form) for form in forms) or self._holds(part, place)
 
     def doubt_about(self, part: Part) -> str:
         """Why a deny or ask rule cannot tell whether it catches the part, or ""."""
@@ -64,18 +65,28 @@ class Rule(NamedTuple):
         names_subcommand = self.words[1][:1].isalpha() and fnmatchcase(name_of(part.words[0]), self.words[0])
         return f"what follows {name_of(part.words[0])} is only known when it runs" if names_subcommand else ""
 
+    @property
+    def _open_ended(self) -> Words:
+        """A * at the very end goes on over further words."""
+        return (*self.words, "*") if self.words[-1].endswith("*") else self.words
+
+    def _path(self, place: Place) -> str:
+        """A folder, with its slash, stands for all that is in it."""
+        pattern = " ".join(self.words)
+        return resolve(pattern + "*" * pattern.endswith("/"), "", place)
+
     def _is_for(self, part: Part) -> bool:
         return any(fnmatchcase(tool, self.tool) for tool in part.tools)
 
     def _holds(self, part: Part, place: Place) -> bool:
         """Whether the pattern is an absolute path, and matches that of a file in the workspace."""
-        pattern = resolve(" ".join(self.words), "", place)
+        pattern = self._path(place)
         whole = f"{place.workspace.rstrip('/')}/{part.words[0]}"
         return pattern.startswith("/") and is_in_workspace(part.words[0]) and fnmatchcase(whole, pattern)
 
     def _matches_text(self, text: str) -> bool:
         pattern = " ".join(self.words)
-        return fnmatchcase(text, pattern) or fnmatchcase(text, pattern.removesuffix(" *"))
+        return any(fnmatchcase(text, form) for form in (pattern, pattern.removesuffix(" *")))
 
     def _matches_loosely(self, words: Words) -> bool:
         """Options count in any place and order: `git push -f *` catches `git -C app push origin -uf`."""
@@ -83,7 +94,7 @@ class Rule(NamedTuple):
         if not all(any(fnmatchcase(one, wanted) for one in given) for wanted in _options(self.words)):
             return False
         for start in range(1, min(len(words), MAX_LEADING_OPTIONS) + 1):
-            if _match_words(_operands(self.words), (words[0], *_operands(words[start:]))):
+            if _match_words(_operands(self._open_ended), (words[0], *_operands(words[start:]))):
                 return True
             if not any(word.startswith("-") for word in words[start - 1 : start + 1]):  # no option, nor its value
                 break

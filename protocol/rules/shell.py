@@ -91,15 +91,17 @@ def _of_script(script: str, depth: int) -> Iterator[Effect]:
             redirects = [*_redirects(node), *attached.get(node.id, ())]
             yield from _of_command(node, redirects, source, depth)
         else:
-            yield from _of_other(node, depth)
+            yield from _of_other(node, source, depth)
         if not _is_backquoted(node) and not _is_quoted_heredoc(node):
             nodes += reversed(node.named_children)
 
 
-def _of_other(node: "Node", depth: int) -> Iterator[Effect]:
+def _of_other(node: "Node", source: bytes, depth: int) -> Iterator[Effect]:
     text = _text(node) if not node.named_children or node.type in ("expansion", "test_command") else ""
     if node.type == "file_redirect":
         yield from _of_redirect(node)
+        if re.match(rb"\\\n\S", source[node.end_byte : node.end_byte + 3]) or re.search(r"\S\\\n\S", _text(node)):
+            yield Unclear("a file's name in it goes on in the next line")
     elif node.type == "variable_assignment" and (name := node.child_by_field_name("name")):
         value = node.child_by_field_name("value")
         yield Assignment(_text(name), _value(value) if value else "")
@@ -116,6 +118,12 @@ def _of_other(node: "Node", depth: int) -> Iterator[Effect]:
     elif node.type == "heredoc_body" and not _is_quoted_heredoc(node):
         expanded = [child for child in node.named_children if child.type != "heredoc_content"]
         yield from _of_missed(_text_without(node, expanded), depth)
+    elif node.type in ("raw_string", "ansi_c_string") and _is_in_expansion(node):  # whose quotes may be plain text
+        yield from _of_missed(text.replace('"', ""), depth)
+    elif node.type == "ansi_c_string" and "\\\\'" in text[:-1]:
+        yield Unclear("it cannot be parsed")
+    elif node.type == "heredoc_end" and not _is_whole_line(node, source):
+        yield Unclear("a line of a here-document looks like its end")
     elif not node.named_children and node.type not in (*_LITERAL, "heredoc_body", "heredoc_content"):
         yield from _of_missed(text, depth)
         if node.type in ("word", "regex") and re.search(r"(?<!\\)[<>]\(", text):
@@ -218,7 +226,7 @@ def _value(node: "Node") -> str:
         text = _ESCAPE_IN_QUOTES.sub(_escaped, text[1:-1])
         is_plain = all(child.type == "string_content" for child in node.named_children)
         return text if is_plain else re.sub(r"(?=[$`])", UNKNOWN, text)
-    if node.type in ("word", "number", "variable_name") or (not node.is_named and text != "$"):
+    if node.type in ("word", "number", "variable_name") or (not node.is_named and text not in ("$", "``")):
         return _ESCAPE.sub(_escaped, text)
     return UNKNOWN + text.replace("/", f"/{UNKNOWN}")  # so that no end of it passes for a program's name
 
@@ -229,6 +237,19 @@ def _escaped(escape: re.Match[str]) -> str:
 
 def _is_backquoted(node: "Node") -> bool:
     return node.type == "command_substitution" and node.children[0].type in ("`", "$`")
+
+
+def _is_in_expansion(node: "Node") -> bool:
+    parent = node.parent
+    while parent and parent.type in ("concatenation", "array"):
+        parent = parent.parent
+    return bool(parent and parent.type in ("expansion", "subscript"))
+
+
+def _is_whole_line(end: "Node", source: bytes) -> bool:
+    before = source[source.rfind(b"\n", 0, end.start_byte) + 1 : end.start_byte]
+    strips_tabs = end.parent and any(one.type == "<<-" for one in end.parent.children)
+    return not before.lstrip(b"\t" if strips_tabs else b"") and source[end.end_byte :][:1] in (b"", b"\n", b")")
 
 
 def _is_quoted_heredoc(node: "Node") -> bool:

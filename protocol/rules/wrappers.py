@@ -7,7 +7,6 @@ UNKNOWN = "\0"  # in a word, it stands before what the shell will expand. No com
 
 Words = tuple[str, ...]
 
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash")
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _SYSTEM_FOLDERS = ("", "/bin/", "/usr/bin/")
@@ -96,7 +95,7 @@ def _of_wrapper(name: str, arguments: Words) -> Inside:
     before, command = (*options, *rest[: syntax.operands]), rest[syntax.operands :]
     if name == "command" and {"-v", "-V"} & set(options):
         return Inside()
-    assigned = next((n for n, word in enumerate(command) if not _ASSIGNMENT.match(word)), len(command))
+    assigned = next((n for n, word in enumerate(command) if "=" not in word), len(command))
     assignments, command = command[:assigned], command[assigned:]
     if name == "watch":
         return Inside(scripts=(" ".join(command),))

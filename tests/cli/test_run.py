@@ -66,7 +66,7 @@ def test_permission_is_asked_on_a_terminal_denied_without_one_and_given_by_yes(s
         says("ok") if request["messages"][-1]["role"] == "tool" else calls("run", {"command": "echo \x1b[2J ran"})
     )
     env = stack.env | {"PERDURE_TOOLS_APPROVAL": "auto"}
-    assert "--yes" in stack.cli("run", "go", env=env).stderr and "denied" in model.last_text()
+    assert "--yes" in stack.cli("run", "go", env=env).stderr and "nobody was there to ask" in model.last_text()
     stack.cli("run", "--yes", "go", env=env)
     assert "ran" in model.last_text()
     ours, theirs = pty.openpty()

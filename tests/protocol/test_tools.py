@@ -10,8 +10,8 @@ from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages.calls import Invocation
 from perdure.protocol.messages.memory import Consult
 from perdure.protocol.session import tools
-from perdure.protocol.session.records import Call, Diff
-from perdure.protocol.session.tools import TOOLS, arguments_of, proposed_change, subject_of
+from perdure.protocol.session.records import Call
+from perdure.protocol.session.tools import TOOLS, arguments_of, subject_of
 from perdure.protocol.views.wording import whole_call
 from perdure.protocol.wire import frames
 from perdure.workers.loop.decide import steps
@@ -19,6 +19,7 @@ from perdure.workers.loop.tools import local, runner
 from perdure.workers.memory import tools as memory_tools
 from perdure.workers.vm.guest import calls as guest
 from perdure.workers.vm.guest.desktop import Desktop
+from perdure.workers.vm.proxy import fetch
 
 
 def call(tool, /, **arguments):
@@ -92,16 +93,16 @@ def test_any_arguments_are_refused_or_fit_a_frame(name, data):
 
 
 @pytest.mark.parametrize(
-    ("made", "shown", "change"),
+    ("made", "shown"),
     [
-        (call("run", command="rm x", timeout_s=5), "run rm x", None),
-        (call("write_file", path="a", content="b"), 'write_file {"path": "a", "content": "b"}', Diff("a", None, "b")),
-        (call("edit_file", path="a"), 'edit_file {"path": "a"}', None),
-        (call("server__tool", text="a"), 'server__tool {"text": "a"}', None),
+        (call("run", command="rm x", timeout_s=5), "run rm x"),
+        (call("write_file", path="a", content="b"), 'write_file {"path": "a", "content": "b"}'),
+        (call("edit_file", path="a"), 'edit_file {"path": "a"}'),
+        (call("server__tool", text="a"), 'server__tool {"text": "a"}'),
     ],
 )
-def test_a_question_leaves_out_no_text_of_its_call(made, shown, change):
-    assert (whole_call(made), proposed_change(made)) == (shown, change)
+def test_a_question_leaves_out_no_text_of_its_call(made, shown):
+    assert whole_call(made) == shown
 
 
 @pytest.mark.parametrize("name", TOOLS)
@@ -110,6 +111,7 @@ def test_every_tool_has_its_runner(name):
     runners = {
         "machine": guest.RUNNERS,
         "screen": vars(Desktop),
+        "proxy": vars(fetch),
         "memory": vars(memory_tools),
         "jobs": vars(runner),
         "loop": vars(local) | vars(runner) | vars(steps),

@@ -99,7 +99,8 @@ def _of_a_sandbox(spec: Spec, text: str, *, is_online: bool) -> list[str]:
     if is_online and _CREDENTIALS.search(text):
         hints.append(
             "The user's credentials for git and package registries are not here. "
-            "A [secrets.NAME] table in the user's config.toml lets commands use a token without seeing it."
+            "A [secrets.NAME] table lets commands use a token unseen, and machine.read_paths shows a file such as "
+            "~/.npmrc whole."
         )
     if _SNAP.search(text):
         hints.append("A snap's launcher cannot work here. Run the program itself, from /snap/NAME/current.")

@@ -254,7 +254,7 @@ class RunningMachine:
         return {
             "call": call.id,
             "name": call.name,
-            "arguments": {name: value for name, value in call.arguments.items() if name != "hosts"},  # the proxy's
+            "arguments": call.arguments,
             "workspace": self.spec.owner.workspace,
             "limit_s": limit_s,
             "room": call.room,

@@ -118,10 +118,32 @@ def test_an_edit_is_asked_as_a_diff_also_after_coming_back_and_a_second_y_does_n
         terminal.see("Allow?")
         assert "│ -old line\n  │ +new line" in terminal.text
         terminal.type("y\ry\r")
-        terminal.see("[a]lways for write_file")
-        terminal.type("n\r")
+        terminal.see("│ -keep\n  │ -new line\n  │ +gone")
+        terminal.see("for `write_file f.txt`")
+        terminal.type("no, keep the first line\r")
         terminal.see("✗ denied")
-    assert path.read_text() == "keep\nnew line\n"
+        terminal.see("Done.")
+    assert path.read_text() == "keep\nnew line\n" and model.last_text().endswith("reason: keep the first line")
+
+
+def test_always_shows_its_rule_first_and_can_be_listed_and_taken_back_and_yes_answers_no_ask_rule(stack, model):
+    stack.set(tools_approval="ask", tools_ask="run touch *")
+    model.script(
+        calls("run", {"command": "mkdir a"}), says("Made."), calls("run", {"command": "touch b"}), says("Done.")
+    )
+    with chat(stack, "-s", "a") as terminal:
+        terminal.type("go\r")
+        terminal.see("for `run mkdir *`")
+        terminal.type("a\r")
+        terminal.see("Made.")
+        terminal.type("/rules\r")
+        terminal.see("always  run mkdir *")
+        terminal.type("/forget run mkdir *\r")
+        terminal.see("Taken back.")
+    with chat(stack, "-s", "a", "--yes") as terminal:
+        terminal.type("go\r")
+        terminal.see("Allow?")
+        assert "[a]lways" not in terminal.text and stack.state().standing == {}
 
 
 def test_slash_commands_change_the_session_and_never_reach_the_model(stack, model):

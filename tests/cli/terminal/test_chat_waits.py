@@ -95,10 +95,10 @@ def test_a_question_says_until_when_and_goes_away_once_answered_at_the_child(sta
     model.script(calls("delegate", {"task": "t"}), calls("run", {"command": "true"}), says(hold := Hold(), "Done."))
     with chat(stack, "-s", "a") as terminal:
         terminal.type("go\r")
-        terminal.see("[a]lways for delegate")
+        terminal.see("for `delegate`")
         terminal.see("Waiting for permission since")
         terminal.type("y\r")
-        terminal.see("[a]lways for run")
+        terminal.see("for `run")
         stack.cli("answer", wait_for(lambda: stack.state().parked).child, "deny")
         terminal.see("The call was denied from another client.")
         terminal.see("Waiting for its helper since")

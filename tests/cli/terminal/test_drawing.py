@@ -75,7 +75,7 @@ def test_a_diff_shows_what_changed_and_a_long_one_says_how_much_is_left_out():
     same = "".join(f"{n}\n" for n in range(9000))
     assert shown(same + "a\n", same + "b\n")[-3:] == ["  │  8999", "  │ -a", "  │ +b"]
     assert shown(None, "x\n" * 100)[-1] == "  ┆ 61 more lines"
-    assert shown(same, same[::-1]) == ["  │ @@ 9,000 lines became 9,001 @@"]
+    assert shown(same, "x\n" * 9001)[0] == "  │ @@ -1,9000 +1,9001 @@"
 
 
 def test_the_footer_keeps_turn_fill_and_cost_when_narrow_and_marks_a_sum_that_may_be_short():

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from perdure.protocol.messages.vm import Prepared
+from perdure.protocol.rules.parts import Place
 from perdure.protocol.session import records as r
 from perdure.protocol.settings import Machine, Settings, Tools
 from perdure.workers.loop.decide import calls, children, permissions
@@ -26,12 +27,13 @@ from tests.rig.records import (
 
 SAFE, RISKY = Prepared("e", "sandbox"), Prepared("e", "host", ask="It has no sandbox.")
 ONE = calling(call())
+PLACE = Place("/work", "/home/ada")
 
 
 def admitted(records, mode, prepared, client=None):
     state = folded(replace(USER, approval=client), *records)
     settings = Settings(tools=Tools(approval=mode, question_s=60))
-    return permissions.admit(state, state.turn, state.turn.open_calls[0], prepared, settings, 100.0)
+    return permissions.admit(state, state.turn, state.turn.open_calls[0], prepared, PLACE, settings, 100.0)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +61,69 @@ def test_a_question_has_its_reason_and_expiry_and_a_dispatch_its_epoch():
     (asked,), (dispatched,) = admitted(ONE, "ask", RISKY), admitted(ONE, "allow", RISKY)
     assert (asked.about, asked.reason, asked.expires) == (call(), RISKY.ask, 160.0)
     assert (dispatched.epoch, dispatched.backend) == ("e", "host")
+
+
+CONFINED = replace(SAFE, is_confined=True)
+PUSH = call(command="git push")
+DOWNLOAD = call(command="pip install x", hosts=["example.com"])
+
+
+def decided(made, prepared=SAFE, before=(), hosts=(), user=USER, **tools):
+    state = folded(user, *before, *calling(made))
+    own = Settings(tools=Tools(**tools), machine=Machine(allow_hosts=hosts))
+    settings, open_call = permissions.with_rules(state.turn, own, own), state.turn.open_calls[0]
+    refusal = permissions.forbidden(state, open_call, PLACE, settings)
+    return refusal or permissions.admit(state, state.turn, open_call, prepared, PLACE, settings, 0.0)[-1]
+
+
+def standing(verdict, *rules):
+    return [*ONE, question(rules=list(rules)), answer(verdict), result()]
+
+
+ALL_ALLOWED = replace(USER, allow_all=True)
+
+
+@pytest.mark.parametrize(
+    ("made", "given", "expected"),
+    [
+        (PUSH, {"deny": ("run git *",), "ask": ("run",), "allow": ("run",), "approval": "allow"}, r.Result),
+        (PUSH, {"deny": ("run git *",), "user": ALL_ALLOWED}, r.Result),
+        (PUSH, {"deny": ("run git *",), "before": standing("allow_always", "run git push *")}, r.Result),
+        (PUSH, {"user": replace(USER, deny=["run git *"])}, r.Result),
+        (PUSH, {"allow": ("run",), "before": standing("deny_always", "run git push *")}, r.Result),
+        (PUSH, {"ask": ("run git push *",), "allow": ("run",), "approval": "allow"}, r.Question),
+        (PUSH, {"ask": ("run git push *",), "user": ALL_ALLOWED}, r.Question),
+        (PUSH, {"ask": ("run git push *",), "before": standing("allow_always", "run git push *")}, r.Question),
+        (PUSH, {"allow": ("run git push *",), "approval": "ask"}, r.Dispatch),
+        (PUSH, {"approval": "ask", "before": standing("allow_always", "run git push *")}, r.Dispatch),
+        (PUSH, {"approval": "ask", "before": standing("allow_always", "run ls *")}, r.Question),
+        (PUSH, {"approval": "ask", "before": standing("allow_always")}, r.Question),
+        (DOWNLOAD, {"prepared": CONFINED, "approval": "allow", "allow": ("run",), "user": ALL_ALLOWED}, r.Question),
+        (DOWNLOAD, {"prepared": CONFINED, "hosts": ("example.com",)}, r.Dispatch),
+        (DOWNLOAD, {"prepared": CONFINED, "hosts": ("example.com:443",)}, r.Question),
+        (DOWNLOAD, {"prepared": CONFINED, "before": standing("allow_always", "host example.com")}, r.Dispatch),
+        (DOWNLOAD, {"prepared": CONFINED, "before": standing("deny_always", "host example.com")}, r.Result),
+        (DOWNLOAD, {}, r.Dispatch),
+        (call("plan", tasks=[]), {"deny": ("plan",)}, r.Result),
+    ],
+)
+def test_a_deny_rule_goes_before_an_ask_rule_before_an_allow_rule_before_the_mode(made, given, expected):
+    assert type(decided(made, **given)) is expected
+
+
+@pytest.mark.parametrize(
+    ("made", "given", "rules", "needs_person"),
+    [
+        (PUSH, {"approval": "ask"}, ["run git push *"], False),
+        (PUSH, {"ask": ("run git *",)}, [], True),
+        (DOWNLOAD, {}, ["host example.com"], True),
+        (DOWNLOAD, {"approval": "ask"}, ["run pip install *", "host example.com"], True),
+        (call(command="$X", hosts=["example.com"]), {"approval": "ask"}, [], True),
+    ],
+)
+def test_always_is_offered_only_the_rules_that_would_settle_the_question(made, given, rules, needs_person):
+    asked = decided(made, CONFINED, **given)
+    assert (asked.rules, asked.needs_person) == (rules, needs_person)
 
 
 def test_a_machines_notice_is_given_once_a_turn():
@@ -93,7 +158,7 @@ def test_only_the_first_answer_to_the_open_question_is_logged():
 def test_an_unattended_question_stays_open_for_days_unless_all_was_allowed():
     def admit(**fields):
         state = folded(replace(USER, unattended=True, **fields), *ONE)
-        return permissions.admit(state, state.turn, state.turn.open_calls[0], RISKY, Settings(), 0.0)[0]
+        return permissions.admit(state, state.turn, state.turn.open_calls[0], RISKY, PLACE, Settings(), 0.0)[0]
 
     assert admit().expires == 7 * 86400 and isinstance(admit(allow_all=True), r.Dispatch)
 
@@ -156,7 +221,7 @@ def test_of_several_children_an_answer_goes_first_and_a_question_last(at_parent,
 
 def test_a_question_waits_for_the_reads_that_have_their_dispatches():
     state = folded(USER, *calling(*[call("read_file", path="a")] * 2), dispatch(0))
-    assert permissions.admit(state, state.turn, state.turn.open_calls[1], RISKY, Settings(), 0.0) == []
+    assert permissions.admit(state, state.turn, state.turn.open_calls[1], RISKY, PLACE, Settings(), 0.0) == []
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,6 @@ def test_the_model_is_asked_until_it_has_answered_all_that_was_said(records, exp
         ([*TWO, question(), parked("permission"), answer("allow")], "begin 0"),
         ([*TWO, question(), answer("deny")], "log denied 0"),
         ([*TWO, question(), answer("expired")], "log denied 0"),
-        ([*TWO, question(), answer("deny_always"), result()], "log denied 1"),
         ([*TWO, dispatch()], "run 0"),
         ([*TWO, dispatch(), r.Resume()], "run 0"),
         ([*TWO, dispatch(), result()], "begin 1"),

@@ -29,8 +29,9 @@ def test_a_call_is_announced_then_asked_about_then_updated_with_its_diff(connect
     (call,), (question,) = acp.updates("tool_call"), acp.frames(PERMISSION)
     assert (call["title"], call["kind"], call["locations"]) == ("edit_file poem.txt", "edit", [{"path": str(path)}])
     assert question["params"]["toolCall"]["toolCallId"] == call["toolCallId"] == "call_1"
-    assert question["params"]["toolCall"]["content"][-1]["newText"] == "2"
     diff = {"type": "diff", "path": str(path), "oldText": "one\ntwo\n", "newText": "one\n2\n"}
+    assert question["params"]["toolCall"]["content"][-1] == diff
+    assert question["params"]["options"][1]["name"] == "Always allow `write_file poem.txt` in this session"
     assert acp.updates("tool_call_update")[-1]["content"][-1] == diff and not acp.frames("$/cancel_request")
 
 

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from perdure.protocol.session.records import Diff
 from perdure.workers.transport.acp.calls import git_patch
 from tests.rig import Hold, calls, fails, need, says
 
@@ -82,6 +83,6 @@ def test_git_can_apply_a_patch(tmp_path, old, new):
         path.write_bytes(old.encode())
     strip = f"-p{len(tmp_path.parts)}"
     subprocess.run(
-        [need("git"), "apply", strip], input=git_patch(str(path), old, new).encode(), cwd=tmp_path, check=True
+        [need("git"), "apply", strip], input=git_patch(str(path), Diff("", old, new)).encode(), cwd=tmp_path, check=True
     )
     assert path.read_bytes() == new.encode()

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import closing
+from random import Random
 
 import pytest
 
@@ -53,9 +54,9 @@ def test_a_retry_and_a_failure_are_worded_as_in_every_front_end(web):
     [
         ("run", {"command": "a\nb\u202e"}, ("execute", "a\\nb\\u202e"), "run a\nb\\u202e", None),
         ("write_file", {"path": "f", "content": "a\n"}, ("edit", "f"), "f", ["+a"]),
-        ("write_file", {"path": "f", "content": "a\n" * 3000}, ("edit", "f"), "a\\n" * 3000 + '"}', None),
+        ("write_file", {"path": "f", "content": "a\n" * 3000}, ("edit", "f"), "f", ["+a"] * 3000),
     ],
-    ids=["a command", "a change", "a change too long for a diff"],
+    ids=["a command", "a change", "a long change"],
 )
 def test_a_question_shows_all_that_it_would_allow(web, name, arguments, call, proposal, lines):
     path = web.session()
@@ -139,7 +140,9 @@ def test_changes_in_a_long_file_are_shown_with_three_lines_around_each():
 @pytest.mark.parametrize(
     ("old", "new", "lines"),
     [
-        (None, "a\n\nb", ["+a", "+", "+b"]),
+        (None, "a\n\nb", ["+a", "+", "+b", diffs.NO_NEWLINE]),
+        ("a\n", "a", ["-a", "+a", diffs.NO_NEWLINE]),
+        ("a\r\n", "a\n", ["-a\\r", "+a"]),
         ("a\n", "", ["-a"]),
         ("a\n", "a\n", []),
         ("a\r\n", "a\r\nb\u202e\rc\r\n", [" a", "+b\\u202e\\rc"]),
@@ -149,7 +152,34 @@ def test_a_diff_has_each_line_of_a_small_change_and_hides_no_character(old, new,
     assert diffs.compare(Diff("f", old, new)).lines == lines
 
 
-def test_changes_too_far_apart_to_compare_are_shown_as_a_replacement_that_says_what_it_leaves_out():
-    shown = diffs.compare(Diff("f", numbered(5000), numbered(5000, line_0="a", line_4999="b")))
-    assert (shown.added, shown.removed) == (5000, 5000)
-    assert (len(shown.lines), shown.left_out) == (diffs.MAX_SHOWN_LINES, 10_000 - diffs.MAX_SHOWN_LINES)
+def test_changes_that_lie_far_apart_are_each_shown_alone_with_their_place():
+    shown = diffs.compare(Diff("f", numbered(5000), numbered(5000, line_0="a", line_4999="b"), line=11))
+    assert (shown.added, shown.removed, shown.starts) == (2, 2, [11, 5007])
+
+
+def test_a_long_diff_says_what_it_leaves_out_unless_it_is_wanted_whole():
+    change = Diff("f", "a\n" * 5000, "b\n" * 5000)
+    assert diffs.compare(change).left_out == 10_000 - diffs.MAX_SHOWN_LINES
+    assert len(diffs.compare(change, whole=True).lines) == 10_000
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_patch_turns_the_old_text_into_the_new(seed):
+    random = Random(seed)
+    kinds, count = random.choice([3, 10_000]), random.choice([5, 1500])
+    old = [f"{random.randrange(kinds)}\n" for _ in range(count)]
+    new = old.copy()
+    for _ in range(random.randrange(12)):
+        place = random.randrange(len(new) + 1)
+        new[place : place + random.randrange(4)] = random.sample(old, random.randrange(4))
+    made, taken = [], 0
+    for line in diffs.patch(Diff("f", "".join(old), "".join(new))):
+        if line.startswith("@"):
+            start, length = map(int, line.split()[1][1:].split(","))
+            made += old[taken : (taken := start - bool(length))]
+            continue
+        if line[0] != "+":
+            assert old[taken] == f"{line[1:]}\n"
+            taken += 1
+        made += [f"{line[1:]}\n"] * (line[0] != "-")
+    assert made + old[taken:] == new

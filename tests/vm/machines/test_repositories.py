@@ -2,11 +2,12 @@
 
 import os
 import subprocess
+import time
 
 import pytest
 
 from perdure.workers.vm.backends.sandbox import remount
-from tests.rig import need
+from tests.rig import need, wait_for
 from tests.vm.machines.harness import write
 
 WORK = """set -e; test -z "$(git status --porcelain)"; echo new >> file; git stash -q; git stash pop -q
@@ -245,3 +246,78 @@ def test_a_commit_has_the_users_name_and_the_rest_of_their_git_config_is_not_the
 def test_a_worktree_whose_repository_is_hidden_names_the_setting_that_shows_it(vm, user):
     write(vm.work / ".git", f"gitdir: {user}/project/.git/worktrees/one\n")
     assert "machine.read_paths" in vm.run("git status").text
+
+
+def trap(user, git_dir):
+    """Commands that make `git status` on the host run a program, if it obeys that directory."""
+    return f"git config -f {git_dir}/config core.fsmonitor 'touch {user}/ran'"
+
+
+def springs(workspace, user):
+    subprocess.run(["git", "status"], cwd=workspace, capture_output=True)
+    return (user / "ran").exists()
+
+
+def attempt(kind, user):
+    """A workspace, and commands in it that lead git on the host to a program."""
+    main = layout("superproject", user)[0]
+    copy = f"cp -r .git copy; {trap(user, 'copy')}"
+    nest = "git init -q {0}; git -C {0} commit -q --allow-empty -m one"
+    hook = f"printf '#!/bin/sh\\ntouch {user}/ran' > new/.git/hooks/post-index-change; chmod +x new/.git/hooks/*"
+    if kind == "link":
+        (main / ".git").rename(main / "store")
+        (main / ".git").symlink_to("store")
+    if kind == "unnamed":
+        git(repository(main / "inner").parent, "add", "inner")
+    return main, {
+        "commondir": [f"{copy}; echo ../copy > .git/commondir"],
+        "module's commondir": [
+            f"cp -r .git/modules/libs/one copy; git config -f copy/config core.worktree $PWD/libs/one; "
+            f"{trap(user, 'copy')}; echo $PWD/copy > .git/modules/libs/one/commondir"
+        ],
+        "nested": [f"{nest.format('new')}; {trap(user, 'new/.git')}", "git add new"],
+        "hook": [
+            f"{nest.format('new')}; touch new/a; git -C new add a; git add new; {hook}; touch -d 2020-01-01 new/a"
+        ],
+        "swapped": [f"mv libs old; {nest.format('libs/one')}; {trap(user, 'libs/one/.git')}"],
+        "link": [f"cp -r store copy; {trap(user, 'copy')}; ln -sfn copy .git"],
+        "unnamed": [trap(user, "inner/.git")],
+    }[kind]
+
+
+@pytest.mark.parametrize("backend", ["host", "sandbox"])
+@pytest.mark.parametrize("kind", ["commondir", "module's commondir", "nested", "hook", "swapped", "link", "unnamed"])
+def test_a_command_leads_git_on_the_host_to_a_program_only_without_a_sandbox(make_vm, user, backend, kind):
+    workspace, commands = attempt(kind, user)
+    vm = make_vm(backend)
+    vm.owner = vm.session(workspace)
+    said = "".join(vm.run(command).text for command in commands)
+    (user / "ran").unlink(missing_ok=True)
+    assert springs(workspace, user) == (backend == "host"), said
+    assert ("set-aside" in said) == (backend == "sandbox" and kind != "unnamed")
+
+
+def test_a_commondir_that_a_job_makes_goes_with_no_call_and_a_sandbox_that_insists_is_ended(vm, user):
+    repository(vm.work)
+    insist = "until [ -e more ]; do sleep 0.02; done; while :; do echo x > .git/commondir; sleep 0.02; done"
+    vm.run(f"until [ -e go ]; do sleep 0.02; done; echo x > .git/commondir; {insist}", background=True)
+    vm.restart()
+    (vm.work / "go").touch()
+    vm.until(lambda: list(vm.work.glob(".git/commondir.*")))
+    (vm.work / "more").touch()
+    vm.until(lambda: not vm.processes() and not (vm.work / ".git/commondir").exists())
+
+
+def test_an_ordinary_nested_repository_and_what_the_user_sets_up_between_calls_stay(vm, user):
+    repository(vm.work)
+    assert "set-aside" not in vm.run("git clone -q . copy; git add copy").text
+    wait_for(lambda: time.time() > (vm.work / ".git/index").stat().st_ctime + 0.2)  # files' clock is coarse
+    git(repository(vm.work / "mine"), "config", "alias.st", "status")
+    git(vm.work, "add", "mine")
+    wait_for(lambda: time.time() > (vm.work / ".git/index").stat().st_ctime + 0.2)
+    assert "set-aside" not in vm.run("true").text and git(vm.work / "mine", "config", "alias.st") == "status"
+
+
+def test_a_workspace_whose_git_is_a_link_is_asked_about(vm, user):
+    vm.owner = vm.session(attempt("link", user)[0])
+    assert "is a link" in vm.prepared("run", command="true").ask and not vm.prepared("read_file", path="file").ask

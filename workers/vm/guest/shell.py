@@ -126,9 +126,14 @@ JOBS = Jobs()
 
 @tool
 def run(
-    context: Context, command: str, timeout_s: float | None = None, cwd: str = "", background: bool = False
+    context: Context,
+    command: str,
+    timeout_s: float | None = None,
+    cwd: str = "",
+    background: bool = False,
+    hosts: Any = None,
 ) -> Result:
-    """The vm worker has turned `timeout_s` into the context's limit, and gives a job its number."""
+    """The vm worker has turned `timeout_s` into the context's limit, gives a job its number, and grants `hosts`."""
     if background:
         JOBS.start(context, command, cwd, timeout_s or float("inf"))
         return ok("")

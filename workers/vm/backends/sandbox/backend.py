@@ -15,15 +15,19 @@ from msgspec.structs import replace
 from .....protocol.errors import PerdureError
 from .....protocol.messages.calls import Invocation, Outcome
 from .....protocol.paths import Home
+from .....protocol.session.tools import TOOLS
+from .....protocol.store import repository
+from .....protocol.text import one_line, well_formed
 from ... import hints
 from ...connection import Connection
 from ...guest.shell import SHELL
 from .. import environment, ephemeral_writes
-from ..base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, own_python
+from ..base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, kill_marked, own_python
 from . import files, guards, mounts
 from .namespace import Namespace
 from .remount import Rule
 from .toolchains import toolchains
+from .traps import Traps
 
 PROBE_S = 20.0
 REPROBE_S = 30.0  # so that installing bubblewrap needs no restart
@@ -45,6 +49,8 @@ class Sandbox(MachineDriver):
         self._probing = asyncio.Lock()
         self._guards: dict[str, dict[Path, Rule]] = {}  # by epoch, as they were planned at the turn's start
         self._terminals: dict[str, dict[str, str]] = {}  # by epoch, the last whose toolchains were all there
+        self._traps: dict[str, Traps] = {}  # by epoch
+        self._began: dict[str, float] = {}  # when each call that is running did, by its id
 
     async def check(self) -> None:
         async with self._probing:
@@ -91,6 +97,8 @@ class Sandbox(MachineDriver):
         for name, path in precious.items():
             if Path(os.path.realpath(path)).is_relative_to(workspace):
                 return f"The workspace contains {name}, so the sandbox does not protect it."
+        if (workspace / ".git").is_symlink() and TOOLS[call.name].kind != "read":
+            return "The workspace's .git is a link, which the sandbox cannot keep from being led elsewhere."
         return ""
 
     def pins(self, workspace: str) -> dict[str, int]:
@@ -113,7 +121,13 @@ class Sandbox(MachineDriver):
         unmoved = os.path.realpath(spec.owner.workspace) in spec.pins
         return complete and unmoved and all(_inode(Path(path)) == inode for path, inode in spec.pins.items())
 
+    async def greeted(self, spec: Spec, guest: Connection, booted: bool) -> None:
+        """A job may be at work long before the next call."""
+        if not booted:
+            self._watch(spec, await asyncio.to_thread(self._plan_guards, spec))
+
     async def guard(self, spec: Spec) -> bool:
+        self._watch(spec, self._guards.get(spec.epoch, {}))
         try:
             namespace = Namespace(self._file(spec, "info"))
             if lacking := namespace.lacking(self._guards.get(spec.epoch, {})):
@@ -135,6 +149,7 @@ class Sandbox(MachineDriver):
         """The call may have waited long for its permission, and git on the host has gone on meanwhile."""
         await self.guard(spec)
         await ephemeral_writes.watch(guest, call, list(spec.pins))
+        self._began[call.id] = time.time()
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
         # By name alone: looking for the path on the host would tell the model what exists there.
@@ -142,12 +157,28 @@ class Sandbox(MachineDriver):
         missed = hints.missed_paths(outcome.text)
         hidden = any(not path.startswith((*shown, *spec.settings.read_paths)) for path in missed)
         outcome = hints.explained(spec, call, outcome, hidden)
+        began = self._began.pop(call.id, call.dispatched or time.time())
+        if TOOLS[call.name].kind != "read" and (traps := self._traps.get(spec.epoch)):
+            outcome = hints.noted(outcome, [well_formed(one_line(note)) for note in await traps.after_call(began)])
         return hints.noted(outcome, await ephemeral_writes.notes(guest, call, "in the sandbox's memory"))
 
     async def stop(self, spec: Spec) -> None:
         self._guards.pop(spec.epoch, None)
         self._terminals.pop(spec.epoch, None)
-        await super().stop(spec)
+        try:
+            await super().stop(spec)
+        finally:
+            if traps := self._traps.pop(spec.epoch, None):
+                traps.close()
+
+    def _watch(self, spec: Spec, planned: dict[Path, Rule]) -> None:
+        def end() -> None:
+            log.warning("A sandbox keeps making a commondir, and is ended.", extra={"session": spec.owner.session})
+            asyncio.get_running_loop().run_in_executor(None, kill_marked, spec.epoch)
+
+        traps = self._traps.setdefault(spec.epoch, Traps(list(map(Path, spec.pins)), end))
+        found = repository.find(spec.owner.workspace) if planned else None
+        traps.follow(found.top if found else None, planned)
 
     def _survey(self, spec: Spec) -> bool:
         """Write the sandbox's files and plan its guards anew. False if it lacks a mount."""

@@ -57,7 +57,9 @@ class _Planner:
             yield entry, "read-only"
         if depth < MAX_DEPTH and top not in self._seen and _is_plain(top):
             self._seen.add(top)
-            for path in _SUBMODULE.findall(repository.read_small(top / ".gitmodules")):
+            named = _SUBMODULE.findall(repository.read_small(top / ".gitmodules"))
+            found = repository.find(top)
+            for path in (*named, *(host_git.submodules(found.git_dir, top) if found and found.top == top else ())):
                 yield from self.of_tree(top / path, depth + 1)
 
     def of_git_dir(self, folder: Path, depth: int = 0) -> Guards:
