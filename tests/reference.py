@@ -37,7 +37,8 @@ Key `b` of section `[a]` is overridden by `PERDURE_A_B`, and key `url` of `[mcp.
 | A table | JSON |
 
 A stack keeps the environment that started it. When a client's settings differ, an idle on-demand stack is restarted
-with them. Otherwise the client says so, and its stricter approval or back end holds for its turn.
+with them. Otherwise the client says so, and its deny and ask rules, and its stricter approval or back end, hold for
+its turn.
 
 ## Which model is used
 

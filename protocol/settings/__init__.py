@@ -115,7 +115,9 @@ class Server(Section, frozen=True):
 class Tools(Section, frozen=True):
     approval: Annotated[
         Approval,
-        _text("`ask` asks before all that acts or reads, `allow` never; `auto` goes by the back end."),
+        _text(
+            "Where no rule decides: `ask` asks before all that acts or reads, `allow` never, `auto` by the back end."
+        ),
     ] = "auto"
     question_s: Annotated[float, _positive("How long a permission question stays open.")] = 600.0
     unattended_s: Annotated[float, _positive("Likewise, in a turn that began detached.")] = 7 * 86400.0

@@ -106,7 +106,7 @@ def test_diffs_images_partials_restarts_steers_and_a_stop_are_shown(page, web, e
     )
     visit(page, web, path)
     say(page, "go")
-    expect(page.locator(".question .diff > *")).to_have_text(["- old", "+ new"])
+    expect(page.locator(".question .diff > *")).to_have_text(["keep", "- old", "+ new", "keep too"])
     page.get_by_role("button", name="Allow", exact=True).click()
     transcript = page.get_by_role("log")
     expect(transcript).to_contain_text("Abandoned words")
@@ -381,3 +381,23 @@ def test_changes_are_shown_as_text_and_undone_after_a_question(page, web, expect
     expect(page.get_by_role("log")).to_contain_text("Undid part of turn 1.")
     page.get_by_role("link", name="Changes", exact=True).click()
     expect(page.locator(".changes")).to_contain_text("No file was changed.")
+
+
+def test_an_overwrite_is_asked_whole_and_always_is_shown_listed_and_taken_back(page, web, expect):
+    path = web.session()
+    (Path(web.ok(path)["workspace"]) / "notes").write_text("".join(f"line {n}\n" for n in range(2500)))
+    web.model.script(calls("write_file", {"path": "notes", "content": "new"}), says("done"))
+    visit(page, web, path)
+    say(page, "go")
+    question = page.get_by_role("group", name="Permission")
+    expect(question.locator(".diff del")).to_have_count(2500)
+    expect(question.locator(".always code")).to_have_text("write_file notes")
+    question.get_by_role("button", name="Always deny").click()
+    for _ in ("live", "replayed"):
+        page.locator(".call[data-state=denied] summary").click()
+        expect(page.locator(".call .diff del").last).to_have_text("- line 2499")
+        expect(page.get_by_role("group", name="Standing answers")).to_contain_text("write_file notes")
+        page.reload()
+    page.get_by_text("1 standing answer").click()
+    page.get_by_role("button", name="Take back write_file notes").click()
+    expect(page.get_by_role("group", name="Standing answers")).to_be_hidden()

@@ -174,3 +174,17 @@ def test_waits_and_queues_are_as_the_description_says(web):
         operation = description["paths"][f"/api/sessions/{{session}}{route}"]["get" if body is None else "post"]
         schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
         jsonschema.validate(web.ok(path + route, body), schema | {"components": description["components"]})
+
+
+def test_a_standing_answer_is_listed_explained_and_taken_back(web):
+    path = web.session()
+    id = path.rpartition("/")[2]
+    web.model.script(calls("run", {"command": "mkdir a"}), says("done"))
+    web.ok(f"{path}/prompt", {"content": "go"})
+    question = web.question(path)
+    web.ok(f"{path}/answer", {"question": question["seq"], "verdict": "allow_always"})
+    standing = dict.fromkeys(question["rules"], "allow_always")
+    assert web.ok(path)["standing"] == web.ok(f"/api/rules?session={id}")["standing"] == standing
+    assert web.ok("/api/rules/check", {"command": "mkdir b", "session": id})["verdict"] == "allow"
+    assert web.ok(f"{path}/forget", {"rule": "run mkdir *"}) == {"standing": {}}
+    assert web.request(f"{path}/forget", {"rule": "run mkdir *"}).status == 404

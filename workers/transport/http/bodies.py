@@ -24,7 +24,7 @@ _STATUSES = {
     401: "unauthorized",
     402: "budget_exceeded",
     403: "forbidden",
-    404: "not_found no_such_session no_such_model no_such_job",
+    404: "not_found no_such_session no_such_model no_such_job no_such_rule",
     405: "method_not_allowed",
     408: "too_slow",
     409: "session_busy session_exists no_such_run no_such_question compression_snapshot_stale "
