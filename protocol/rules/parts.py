@@ -109,7 +109,8 @@ def _of_command(tool: str, command: str, cwd: str, place: Place) -> Iterator[Par
             case shell.Program(words, only_wraps):
                 yield Part(tools, "command", words, is_free=only_wraps)
             case shell.Assignment(name, value):
-                is_free = bool(_HARMLESS_VARIABLE.fullmatch(name)) and not re.search(r"\[.*(\$\(|`)", value)
+                runs_as_number = bool(re.search(r"\$\(|`", value.partition("[")[2]))  # as in $((name))
+                is_free = bool(_HARMLESS_VARIABLE.fullmatch(name)) and not runs_as_number
                 yield Part(tools, "command", (f"{name}={value}",), is_free)
             case shell.Redirection(written, writes):
                 for path in (resolve(written, folder, place) for folder in folders if written not in _NO_FILES):

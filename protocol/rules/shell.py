@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tree_sitter import Node, Parser
 
 MAX_BYTES = 256 * 1024  # parsing more would hold up other turns
+MAX_NODES = 10_000
 MAX_EFFECTS = 1000
 MAX_DEPTH = 8  # of wrappers, and of scripts within scripts
 
@@ -27,7 +28,6 @@ _MISREAD = ("{", "}", "!", "do", "done", "then", "else", "fi", "if", "while", "u
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\\n])')
 _SUBSTITUTION = re.compile(r"`([^`]*)`?|\$\(([^()]*)")
-_EXPANDS = re.compile(r"[*?]|\[.*\]|\{.*(,|\.\.).*\}")
 
 
 class Program(NamedTuple):
@@ -79,6 +79,9 @@ def _of_script(script: str, depth: int) -> Iterator[Effect]:
         yield Unclear(f"it is over {MAX_BYTES >> 10} KiB long, or nested over {MAX_DEPTH} deep")
         return
     root = _parser().parse(source).root_node
+    if root.descendant_count > MAX_NODES:
+        yield Unclear("it has too many words")
+        return
     if root.has_error:
         yield Unclear("it cannot be parsed")
     attached: dict[int, list[Node]] = {}  # the redirections that follow a command, by its id
@@ -165,7 +168,7 @@ def _of_command(node: "Node", redirects: list["Node"], source: bytes, depth: int
 
 def _of_words(words: Words, stdin: str | None, depth: int) -> Iterator[Effect]:
     name = wrappers.name_of(words[0])
-    if UNKNOWN in name or (name != "[" and _EXPANDS.search(name)):
+    if UNKNOWN in name or _expands(name):
         yield Unclear("the name of a program in it is only known when it runs")
     if words[0] in _MISREAD or depth > MAX_DEPTH:
         yield Unclear("it cannot be parsed")
@@ -186,7 +189,7 @@ def _of_redirect(node: "Node") -> Iterator[Redirection]:
     if target and target.type != "process_substitution":
         path = _value(target)
         if not (operator.endswith("&") and re.fullmatch(r"\d*-?", path)):  # 2>&1 names no file
-            yield Redirection(UNKNOWN * bool(_EXPANDS.search(path)) + path, writes=">" in operator)
+            yield Redirection(UNKNOWN * _expands(path) + path, writes=">" in operator)
 
 
 def _last_command(statement: "Node") -> "Node | None":
@@ -229,6 +232,11 @@ def _value(node: "Node") -> str:
     if node.type in ("word", "number", "variable_name") or (not node.is_named and text not in ("$", "``")):
         return _ESCAPE.sub(_escaped, text)
     return UNKNOWN + text.replace("/", f"/{UNKNOWN}")  # so that no end of it passes for a program's name
+
+
+def _expands(word: str) -> bool:
+    """Whether the shell may make other names of it."""
+    return "*" in word or "?" in word or ("[" in word and "]" in word) or ("{" in word and "}" in word)
 
 
 def _escaped(escape: re.Match[str]) -> str:

@@ -31,6 +31,7 @@ MAX_WORD_CHARACTERS = 64
 _LOOPBACK = "localhost,127.0.0.1,::1"
 _FOR_HTTPS = ["https_proxy", "HTTPS_PROXY"]
 _FOR_HTTP = ["http_proxy", "HTTP_PROXY"]
+_FOR_CERTIFICATES = [*sorted(CERTIFICATES - {"SSL_CERT_DIR"}), "npm_config_cafile"]
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ class MachineNetwork:
             if isinstance(given := await self._proxy.ask("placeholders", START_S), str):
                 raise PerdureError("storage", f"The proxy could not make its certificate: {given}.", "Nothing was run.")
             certificates = given["certificates"]
-            variables |= dict.fromkeys(CERTIFICATES - {"SSL_CERT_DIR"}, file) | _for_git(secrets) | given["variables"]
+            variables |= dict.fromkeys(_FOR_CERTIFICATES, file) | _for_git(secrets) | given["variables"]
         return {
             "proxy_variables": _FOR_HTTPS + _FOR_HTTP * spec.is_confined,
             "variables": variables,

@@ -191,7 +191,6 @@ def test_npm_installs_from_a_registry(stack, model, certificates, serve, kind, w
     assert "hello 42" in result and credentials(registry) == {registry.password} - {""}, result
 
 
-@pytest.mark.xfail(strict=True, reason="With a cafile, npm ignores NODE_EXTRA_CA_CERTS, and so distrusts the proxy.")
 def test_npm_uses_a_secret_though_the_users_settings_name_their_own_authorities(stack, model, certificates, guarded):
     (stack.user_home / ".npmrc").write_text(f"cafile={certificates.authority}\n")
     result = run(stack, model, npm_install(stack, "env", guarded))

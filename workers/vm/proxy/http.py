@@ -1,7 +1,9 @@
 """HTTP/1.1 on a blocking socket, and what a request to a proxy asks for. h11 does the parsing."""
 
 import socket
+import ssl
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -10,6 +12,7 @@ import h11
 from ....protocol.rules.hosts import Host
 
 READ_BYTES = 256 * 1024
+TLS_RECORD_BYTES = 16 * 1024
 MAX_HEAD_BYTES = 64 * 1024
 
 Headers = list[tuple[bytes, bytes]]
@@ -54,8 +57,22 @@ class Peer:
 
     def _next(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(self.socket.recv(READ_BYTES))
+            self.http.receive_data(self._read())
         return event
+
+    def _read(self) -> bytes:
+        """TLS gives 16 KiB at a time. Taking all that has arrived spares every later step most of its turns."""
+        data = self.socket.recv(READ_BYTES)
+        if not isinstance(self.socket, ssl.SSLSocket):
+            return data
+        pieces = [data]
+        timeout_s = self.socket.gettimeout()
+        self.socket.setblocking(False)
+        with suppress(ssl.SSLWantReadError):
+            while pieces[-1] and len(pieces) < READ_BYTES // TLS_RECORD_BYTES:
+                pieces.append(self.socket.recv(TLS_RECORD_BYTES))
+        self.socket.settimeout(timeout_s)
+        return b"".join(pieces)
 
 
 class Wanted(NamedTuple):

@@ -108,11 +108,17 @@ def scrubbed(pieces: Iterable[bytes], hidden: list[bytes]) -> Iterator[bytes]:
     held = b""
     for piece in pieces:
         data = scrub(held + piece, hidden) if hidden else piece
-        begun = (size for value in hidden for size in range(1, len(value)) if data.endswith(value[:size]))
-        end = len(data) - max(begun, default=0)
+        end = min((_begun_at(data, value) for value in hidden), default=len(data))
         held = bytes(data[end:])
         yield data[:end] if held else data
     yield held
+
+
+def _begun_at(data: bytes, value: bytes) -> int:
+    start = data.find(value[:1], max(0, len(data) - len(value) + 1))
+    while start >= 0 and not value.startswith(data[start:]):
+        start = data.find(value[:1], start + 1)
+    return len(data) if start < 0 else start
 
 
 def _replaced(header: bytes, placeholder: bytes, value: bytes) -> bytes:
