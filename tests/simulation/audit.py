@@ -17,6 +17,7 @@ from perdure.protocol.store.reader import Log, session_ids
 from perdure.protocol.store.verify import verify
 from perdure.workers.loop.decide.retry import MAX_NUDGES
 
+from .audit_rules import IN_MACHINE, rules_hold
 from .audit_waiting import (
     checks_tell_the_truth,
     is_first_and_watched,
@@ -31,6 +32,8 @@ from .audit_workspace import (
     undos_finish_once,
 )
 from .disk import Disk
+
+KEYED = m.SteerTurn | m.Compact | m.RewindSession | m.Configure | m.Withdraw | m.ForgetAnswer | UndoTurn
 
 
 class Folded(list):
@@ -56,6 +59,7 @@ def audit(world, clients):
     yield from _facts_are_stored_once(world, logs, facts.read(world.home, disk))
     yield from _children_are_paid_for(logs)
     yield from jobs_keep_their_numbers(world, logs)
+    yield from rules_hold(world, logs, clients)
     for client in clients:
         yield from _acknowledged_once(world, client, logs)
         yield from queued_prompts_begin_once(client, logs[client.session])
@@ -99,10 +103,7 @@ def _acknowledged_once(world, client, logs):
             ends = [record for record in _of(log, r.Cancel | r.End) if record.turn in turns]
             if ends and world.true_time[ends[0].time] > client.acknowledged_at[request] + 0.001:
                 yield f"P2: turn {turns} of {client.session} went on after its cancel was acknowledged"
-        if (
-            isinstance(request, m.SteerTurn | m.Compact | m.RewindSession | m.Configure | m.Withdraw | UndoTurn)
-            and keys[request.key] != 1
-        ):
+        if isinstance(request, KEYED) and keys[request.key] != 1:
             yield f"P1: {request} was acknowledged, and is logged {keys[request.key]} times"
         if isinstance(request, m.Open | m.ForkSession) and (
             answer.session not in logs or logs[answer.session][0].uid != answer.uid
@@ -141,6 +142,7 @@ def _no_call_started_twice(world, id, log):
     replies = {reply.seq: reply for reply in _of(log, r.Reply) if reply.request or isinstance(reply, r.Check)}
     if log[0].source:
         return
+    lost = {(one.reply, one.index) for one in _of(log, r.Dispatch) if one.epoch in world.dead_proxies}
     for result in (result for result in _of(log, r.Result) if result.reply in replies):
         call, name = f"{log[0].uid}-{result.reply}-{result.index}", replies[result.reply].calls[result.index].name
         ran = world.effects[call]
@@ -148,12 +150,13 @@ def _no_call_started_twice(world, id, log):
             yield f"P3: call {call} started {ran} times"
         said = result.text.partition("\n")[0] if world.disk_failed or world.lost_guest else result.text  # less notes
         own = said if "job" in result.facts else f"did {call}"
-        if name in ("run", "read_file") and result.status == "ok" and (ran, said) != (1, own):
+        if name in (*IN_MACHINE, "fetch") and result.status == "ok" and (ran, said) != (1, own):
             yield f"P3: call {call} has a result that is not its own"
         if ran and (result.status in ("denied", "error") or "not run" in result.text) and result.status != "unknown":
             yield f"P3: call {call} ran, and the model was told that it did not"
-        if result.status == "unknown" and not (world.lost_guest or world.disk_failed):
-            yield f"P3: call {call} is unknown although its machine survived"
+        may_be_unknown = world.lost_guest or world.disk_failed or (result.reply, result.index) in lost
+        if result.status == "unknown" and not may_be_unknown:
+            yield f"P3: call {call} is unknown although its {'proxy' if name == 'fetch' else 'machine'} survived"
 
 
 def _facts_are_stored_once(world, logs, ledger):

@@ -27,9 +27,15 @@ WHIMS += ("check", "check", "detach", "detach", "queue", "queue", "queue and wit
 CHORES = ("", "", "", "compact", "compact and rewind", "fork", "fork and delete", "rewind", "configure", "import")
 CHORES += ("list models", "undo", "undo", "undo and leave", "diff", "stop a job", "move")
 VERDICTS = ("allow", "allow", "allow", "allow_always", "deny", None)
+# In a world that has rules:
+RULED_ROUNDS = ("make make make", "write edit", "edit,make write", "erase,make push", "push push", "download download")
+RULED_ROUNDS += ("fetch,fetch,read", "fetch browse,browse,fetch", "browse make,browse", "download,start join make")
+RULED_ROUNDS += ("make build", "download build,build make", "browse publish,fetch,publish", "build,publish,build")
+RULED_VERDICTS = ("allow", "allow", "allow_always", "allow_always", "allow_always", "deny_always", "deny", None)
+FORGETFUL = 0.15  # the share of a turn's answers, dispatches and parks at which its client takes an answer back
 EXCUSES = {"storage", "session_busy", "no_such_run", "simulated", "compression_snapshot_stale", "invalid_request"}
 EXCUSES |= {"overloaded", "withdrawn", "not_queued", "needs_answer"}
-EXCUSES |= {"nothing_to_undo", "no_snapshot", "no_such_job"}
+EXCUSES |= {"nothing_to_undo", "no_snapshot", "no_such_job", "no_such_rule"}
 EXCUSES |= {"outage", "no key"}  # for a compaction by hand, which does not wait
 
 
@@ -45,11 +51,12 @@ class Seen:
 class Client:
     def __init__(self, world, process, session):
         self.session, self.seen, self.done = session, [], []  # `done` has each request that was acknowledged
-        self.acknowledged_at = {}
+        self.asked_at, self.acknowledged_at = {}, {}
         self.detached = {}  # each prompt that was left to run by itself, with the record that acknowledged it
         self._world, self._process = world, process
         self._random = Random(f"{world.schedule.seed} {session}")  # the workload does not depend on the fault
         self._peer, self._errands = world.network.peer(process, "loop"), []
+        self._offered = []  # the rules of the questions that it has seen
         self._vm, self._uid = world.network.peer(process, "vm"), ""
 
     async def work(self):
@@ -59,8 +66,11 @@ class Client:
         self._uid = info.uid
         for number in range(random.choice((1, 2, 2, 3))):
             padding = "x" * random.choice((0, 0, 1200))
-            await self._take_turn(f"{self.session}{number} {random.choice(ROUNDS)};{padding}", random.choice(WHIMS))
+            rounds = random.choice(RULED_ROUNDS if self._world.has_rules else ROUNDS)
+            await self._take_turn(f"{self.session}{number} {rounds};{padding}", random.choice(WHIMS))
             await asyncio.gather(*self._errands)
+            if self._world.has_rules and random.random() < 0.3:
+                await self._ask(self._forgetting(f"forget{number}"))
             await self._do(random.choice(CHORES), f"chore{number}")
         await asyncio.gather(*self._errands)
 
@@ -74,6 +84,8 @@ class Client:
         key, after = prompt.split()[0], self._random.randrange(1, 6)
         pictures = [m.Picture("image/png", self._random.choice((b"png", b"damaged")))] * (self._random.random() < 0.1)
         turn = m.Turn(self.session, key, prompt, pictures, check="test" * (whim == "check"))
+        if self._world.has_rules:
+            turn = replace(turn, allow_all=self._random.random() < 0.25, **self._world.client_rules)
         if whim == "detach":
             return await self._detach(turn)
         run = ""
@@ -87,6 +99,8 @@ class Client:
                     run = record.run if isinstance(record, r.User) else run
                     if isinstance(record, r.Park):
                         self._see_park(record, seen, whim, m.SteerTurn(self.session, f"{key}+", run, f"{key}+"))
+                    if self._world.has_rules:
+                        self._think_again(record)
                     if len(seen.events) != after or isinstance(event, Ended):
                         continue
                     if whim == "leave":
@@ -115,13 +129,24 @@ class Client:
             asked = questions[-1]
             places = [(self.session, asked.seq), (park.child, asked.relayed)][: 1 + bool(park.child)]
             for session, question in random.sample(places, random.randint(1, len(places))):
-                if verdict := random.choice(VERDICTS):
-                    self._run_errand(m.Decide(session, question, verdict, random.choice(("", "Not now."))))
+                if verdict := random.choice(RULED_VERDICTS if self._world.has_rules else VERDICTS):
+                    unasked = self._world.has_rules and verdict == "deny" and random.random() < 0.5
+                    self._run_errand(m.Decide(session, question, verdict, random.choice(("", "Not now.")), unasked))
         if whim == "wake" and len(seen.events) < 30:  # and not at every try of an outage
             self._world.woken_by_hand.add(self.session)
             self._run_errand(m.WakeTurn(self.session, park.seq))
         elif whim == "steer a wait":
             self._run_errand(steer)
+
+    def _think_again(self, record):
+        if isinstance(record, r.Question):
+            self._offered += record.rules
+        is_occasion = self._offered and isinstance(record, r.Answer | r.Dispatch | r.Park)
+        if is_occasion and self._world.random.random() < FORGETFUL:
+            self._run_errand(self._forgetting(f"forget-at-{record.seq}"))
+
+    def _forgetting(self, key):
+        return m.ForgetAnswer(self.session, key, self._world.random.choice((None, *self._offered[-2:])))
 
     async def _detach(self, turn):
         try:
@@ -174,13 +199,15 @@ class Client:
         self._errands.append(self._process.spawn(self._ask(request)))
 
     async def _ask(self, request, peer=None):
+        if isinstance(request, m.Decide | m.ForgetAnswer):
+            self.asked_at.setdefault(request, self._world.loop.time())
         try:
             answer = await (peer or self._peer).call(request, Message)
         except PerdureError as error:
             self._excuse(error)
             return None
         self.done.append((request, answer))
-        if isinstance(request, m.CancelTurn):
+        if isinstance(request, m.CancelTurn | m.ForgetAnswer):
             self.acknowledged_at[request] = self._world.loop.time()
         return answer
 

@@ -30,17 +30,14 @@ class Guest:
         world, random = self._world, self._world.random
         if not self.ledger.admit(call.id):
             return
-        world.effects[call.id] += 1
-        _, reply, index = call.id.split("-")
-        place = b'"reply":%s,"index":%s,"epoch"' % (reply.encode(), index.encode())
-        durable = world.medium.durable_log(world.home.session(call.session))
-        world.require(place in durable, "P3: a call started before its dispatch was durable")
+        world.note_start(call.id, call.hosts, call.digest)
         is_job = call.arguments.get("background")
         takes_s = (
             random.choice((0.01, 0.7, 3.0)) if is_job else random.choice((0.03, 0.03, 0.03, 0.8)) * random.random()
         )
-        if call.name == "run":
+        if call.name != "read_file":
             world.workspaces.change(owner, call)
+        if call.name == "run":
             self.printed[call.id] = []
             for line in range(LINES):
                 world.loop.call_later(takes_s * line / LINES, self._print, call.id, f"{call.id} line {line}")
@@ -100,15 +97,21 @@ class Machines:
 class Machine:
     def __init__(self, world, process, owner):
         self._guest, self._owner, self._send = world.guests[owner.uid], owner, lambda: world.point(process, "send")
-        self.epoch, self.jobs = self._guest.epoch, set()
+        self.epoch, self.jobs, self._world = self._guest.epoch, set(), world
 
     def prepare(self, call, backend):
-        return Prepared(self.epoch, "host", ask="It changes something." * (call.arguments.get("path") != "inside"))
+        ask = "It changes something." * (call.arguments.get("path") != "inside")
+        return Prepared(self.epoch, "host", ask=ask, is_confined=self._world.is_confined)
 
     async def preview(self, call):
+        """The file is another at each look."""
         self._send()
+        await asyncio.sleep(self._world.random.uniform(0, 0.01))
         self._check()
-        return Previewed(Diff(call.arguments["path"], "old", "new"), digest=call.id)
+        digest = self._world.token()
+        diff = Diff(call.arguments["path"], digest, "new")
+        self._world.previews[digest] = call.id, diff
+        return Previewed(diff, digest=digest)
 
     def job_ended(self, call):
         self.jobs.discard(call)

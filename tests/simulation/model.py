@@ -18,6 +18,7 @@ from perdure.workers.loop.model.images import left_out
 from perdure.workers.loop.model.interface import Completion, Fitted, ModelError, UserMessage, Window
 
 WINDOW = 1900
+DENY_RULE, ASK_RULE, LISTED_HOST = "run rm *", "run git push *", "docs.example"
 FAILURES = (  # the cause, how far the request got, and what in it was rejected
     ("transient", "refused", None),
     ("transient", "cut", None),
@@ -49,8 +50,20 @@ ARGUMENTS = {
     "join": lambda name: {"job": 1} if name.startswith("a0") else {"job": 1, "seconds": 1.5},
     "job": lambda name: {"number": 1, "stop": name.endswith("1")},
     "bogus": lambda name: {},
+    "make": lambda name: {"command": f"make build {name}"},  # one standing answer holds for all of these
+    "erase": lambda name: {"command": f"cd src && rm -r {name}"},
+    "push": lambda name: {"command": f"git push origin {name}"},
+    "download": lambda name: {"command": f"make build {name}", "hosts": [LISTED_HOST, "files.example"]},
+    "fetch": lambda name: {"url": f"https://{LISTED_HOST}/{name}"},
+    "browse": lambda name: {"url": f"https://news.example/{name}"},
+    "write": lambda name: {"path": "notes", "content": name},
+    "edit": lambda name: {"path": "notes", "old": "old", "new": name},
+    "build": lambda name: {"task": f"child-of-{name} make download,erase make"},
+    "publish": lambda name: {"task": f"child-of-{name} browse,edit push,browse"},
 }
-TOOL_NAMES = {"read": "read_file", "start": "run", "join": "wait"}
+TOOL_NAMES = {"read": "read_file", "start": "run", "join": "wait", "write": "write_file", "edit": "edit_file"}
+TOOL_NAMES |= dict.fromkeys(("make", "erase", "push", "download"), "run")
+TOOL_NAMES |= {"browse": "fetch", "build": "delegate", "publish": "delegate"}
 
 
 @dataclass

@@ -8,6 +8,8 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from perdure.protocol.messages import jobs, memory, vm
 from perdure.protocol.paths import Home
 from perdure.protocol.settings import Limits, Model, Settings, Tools
@@ -26,14 +28,15 @@ from perdure.workers.server import Server
 from perdure.workers.vm.dispatch import Dispatcher
 from perdure.workers.vm.jobs import Jobs
 
+from . import proxy
 from .clock import Loop, Process
 from .disk import Disk, Medium
 from .machines import Guest, Machines, Workspaces
-from .model import Models, fit_image
+from .model import ASK_RULE, DENY_RULE, LISTED_HOST, Models, fit_image
 from .network import Network
 
 CRASHES = ("kill", "kill_again", "kill_all", "power", "power_again", "guest", "restart", "restore_again")
-CRASHES += ("reboot", "reboot_without_key", "clock_ahead", "clock_back", "clock_back_again")
+CRASHES += ("reboot", "reboot_without_key", "clock_ahead", "clock_back", "clock_back_again", "proxy")
 DOWNTIME_S = 5.0  # of a reboot; a stack that lacks its key is given it as long after that
 JUMP_S = 2 * 86400
 DISK_FAILURES = ("fail_once", "fail_for_good", "fail_and_kill")
@@ -49,6 +52,13 @@ class Schedule(NamedTuple):
 
     def __str__(self):
         return f"{self.seed}:{self.point}:{self.fault}"
+
+
+class Start(NamedTuple):
+    """What a guest or the proxy was given with a call."""
+
+    hosts: list[str]
+    digest: str
 
 
 class World:
@@ -87,6 +97,32 @@ class World:
         self.clock_offset_s = 0
         self.true_time = {}  # of each time of day that was read, by a clock that never jumps
         self._down_until = 0.0
+        self.starts, self.previews = {}, {}  # by call; and by digest, each call and its diff
+        self.proxy, self.dead_proxies = None, set()
+        self.has_rules = schedule.seed % 3 == 0  # the others take the way of a stack that has none
+        self.is_confined = self.has_rules and self.random.random() < 0.8
+        self.client_rules = {}
+        if self.has_rules:
+            self._make_rules()
+
+    def _make_rules(self):
+        """They are the stack's, or else each prompt brings them."""
+        tools = replace(self.settings.tools, approval=self.random.choice(("allow", "auto", "auto")))
+        if self.random.random() < 0.3:
+            self.client_rules = {"deny": [DENY_RULE], "ask": [ASK_RULE]}
+        else:
+            tools = replace(tools, deny=(DENY_RULE,), ask=(ASK_RULE,))
+        machine = replace(self.settings.machine, allow_hosts=(LISTED_HOST,))
+        self.settings = replace(self.settings, tools=tools, machine=machine)
+
+    def note_start(self, call, hosts, digest=""):
+        self.effects[call] += 1
+        self.starts[call] = Start(hosts, digest)
+        uid, reply, index = call.encode().split(b"-")
+        place = b'"reply":%s,"index":%s,"epoch"' % (reply, index)
+        logs = (self.medium.durable_log(HOME.session(id)) for id in session_ids(HOME, Disk(self.medium)))
+        is_durable = any(b'"uid":"%s"' % uid in log.partition(b'"parent"')[0] and place in log for log in logs)
+        self.require(is_durable, "P3: a call started before its dispatch was durable")
 
     def token(self):
         return f"{self.random.getrandbits(64):016x}"
@@ -158,6 +194,10 @@ class World:
             self._kill_guests()
             self.guests = {uid: Guest(self) for uid in self.guests}
             self.workers["vm"].kill()
+        elif fault == "proxy" and self.proxy:  # alone, or with the worker that is at work
+            self.proxy.kill()
+            if self.random.random() < 0.5:
+                process.kill()
         else:
             for victim in self.workers.values() if fault == "kill_all" else [process]:
                 victim.kill()
@@ -181,6 +221,8 @@ class World:
         self.lost_guest = True
         for guest in self.guests.values():
             guest.kill()
+        if self.proxy:
+            self.proxy.kill()
 
     def _serve(self, process):
         def spawn(work):
@@ -231,7 +273,7 @@ class World:
         machines = Machines(self, process)
         known = Jobs(HOME, disk, machines, spawn, self.now, list)
         known.recover()
-        dispatcher = Dispatcher(machines, _NoServers(), _NoServers(), known)
+        dispatcher = Dispatcher(machines, _NoServers(), proxy.Client(self, process), known)
 
         async def release(request, caller):
             await dispatcher.release(request)

@@ -1,0 +1,138 @@
+"""Each test takes a safeguard of the rules or of the proxy away, and requires the audit to notice."""
+
+import pytest
+from msgspec.structs import replace
+
+from perdure.protocol.session import fold
+from perdure.workers.loop import handlers
+from perdure.workers.loop.decide import permissions
+from perdure.workers.loop.tools import delegation, runner
+from perdure.workers.vm.proxy_client import UNKNOWN
+
+from . import audit_rules, proxy
+from .run import report, run
+from .world import Schedule
+
+IN_CHILD = " of ses_"
+
+
+def is_caught(*words, fault="none"):
+    schedules = (Schedule(3 * n, 1 + n * 7 % 200, fault) for n in range(300))
+    return any(all(word in breach for word in words) for schedule in schedules for breach in run(schedule).breaches)
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """Passes what a function returns through `change`, which also gets the function's arguments."""
+
+    def spoil(owner, name, change):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *arguments: change(real(*arguments), *arguments))
+
+    return spoil
+
+
+@pytest.mark.parametrize("what", ["a deny rule", "a standing denial"])
+def test_a_denial_that_is_ignored_is_caught(spoil, what):
+    spoil(permissions, "forbidden", lambda *_: None)
+    assert is_caught(f"against {what}")
+
+
+def test_a_child_that_lacks_its_parents_denials_is_caught(spoil):
+    spoil(delegation.Delegation, "_first_records", lambda made, *_: [made[0], replace(made[1], standing=None)])
+    spoil(delegation.children, "_answer", lambda *_: None)
+    spoil(permissions, "_question", lambda question, state, *_: None if state.start.parent else question)
+    assert is_caught(IN_CHILD, "against a standing denial")
+
+
+@pytest.mark.parametrize(("field", "words"), [("deny", "against a deny rule"), ("ask", "under an ask rule")])
+def test_a_child_that_lacks_the_clients_rules_is_caught(spoil, field, words):
+    spoil(delegation, "_prompt", lambda prompt, *_: replace(prompt, **{field: []}))
+    assert is_caught(IN_CHILD, words)
+
+
+@pytest.mark.parametrize("words", ["under an ask rule", "a host that nobody allowed"])
+def test_allowing_all_that_answers_for_a_person_is_caught(spoil, words):
+    spoil(permissions, "_question", lambda question, state, turn, *_: None if turn.user.allow_all else question)
+    assert is_caught(words)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"needs_person": False}, "may answer by itself"),
+        ({"rules": ["run"]}, "more than it needs"),
+        ({"hosts": ["*"]}, "more than it needs"),
+    ],
+)
+def test_a_question_that_gives_too_much_away_is_caught(spoil, fields, words):
+    spoil(permissions, "_question", lambda question, *_: question and replace(question, **fields))
+    assert is_caught(words)
+
+
+@pytest.mark.parametrize("change", [lambda hosts, *_: [*hosts, "files.example"], lambda *_: []], ids=["more", "fewer"])
+def test_other_hosts_than_were_granted_are_caught(spoil, change):
+    spoil(permissions, "granted_hosts", change)
+    assert is_caught("not those that were granted")
+
+
+def test_an_edit_that_is_asked_about_unseen_is_caught(spoil):
+    spoil(runner, "is_edit", lambda *_: False)
+    assert is_caught("without its preview")
+
+
+def test_an_edit_that_loses_its_digest_is_caught(spoil):
+    spoil(runner.CallRunner, "_invocation", lambda invocation, *_: replace(invocation, digest=""))
+    assert is_caught("not its question's")
+
+
+def test_a_denial_that_is_laid_to_a_person_who_was_never_asked_is_caught(monkeypatch):
+    monkeypatch.setattr(permissions, "UNASKED", permissions.DENIED["deny"])
+    assert is_caught("denied unasked")
+
+
+def test_forgetting_that_forgets_nothing_is_caught(spoil):
+    spoil(permissions, "forget", lambda change, session, state, *_: replace(change, standing=state.standing))
+    assert is_caught("was to forget")
+
+
+@pytest.mark.parametrize("words", ["no answer that still stands", "does not stand against it"])
+def test_forgetting_that_is_only_logged_is_caught(monkeypatch, words):
+    real = fold._change
+    monkeypatch.setattr(
+        fold, "_change", lambda state, one: real(state, replace(one, standing=None) if one.key else one)
+    )
+    assert is_caught(words)
+
+
+def test_forgetting_that_leaves_out_the_children_is_caught(spoil):
+    spoil(handlers, "working_children", lambda *_: [])
+    assert is_caught(IN_CHILD, "no answer that still stands")
+
+
+def test_a_proxy_that_passes_for_its_predecessor_is_caught(spoil):
+    spoil(proxy.Proxy, "__init__", lambda _, self, world: setattr(self, "epoch", "same"))
+    assert is_caught("started 2 times", fault="proxy")
+
+
+def test_a_fetch_that_is_given_up_while_its_proxy_lives_is_caught(monkeypatch):
+    async def execute(self, request):
+        return UNKNOWN
+
+    monkeypatch.setattr(proxy.Client, "execute", execute)
+    assert is_caught("although its proxy survived")
+
+
+KNOWN = {
+    "a child has its own answer": Schedule(195),
+    "an answer is on its way": Schedule(921),
+    "the clock goes back while an edit is previewed": Schedule(2637, 40, "clock_back"),
+}
+
+
+@pytest.mark.xfail(strict=True, reason="a fault of the loop that is not yet mended")
+@pytest.mark.parametrize("case", KNOWN)
+def test_every_promise_holds_in_the_schedules_of_known_faults(monkeypatch, case):
+    monkeypatch.setattr(audit_rules, "KNOWN_FAULTS", set())
+    world = run(KNOWN[case])
+    assert not world.breaches, report(world)
