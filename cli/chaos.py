@@ -148,6 +148,8 @@ def _lines(report: "Report") -> Iterator[str]:
     yield f"Jobs        {_counted(report.jobs)}"
     yield f"  calls     {_counted(report.job_calls)}"
     yield f"Changes     {_counted(report.undos)}"
+    yield f"Pages       {_counted(report.network)}"
+    yield f"Rules       {_counted(report.rules)}"
     yield f"Requests    {_counted(report.requests)}"
     yield f"Tokens      {_counted(report.tokens)}"
     yield "From a kill of the loop to the repeated request"

@@ -11,7 +11,9 @@ from .audit_checks import checks_decide, rightly_failed_checks
 from .audit_clients import what_clients_saw
 from .audit_detached import what_was_detached
 from .audit_jobs import jobs_are_their_own
+from .audit_network import pages_come_once
 from .audit_parks import parks_end_once
+from .audit_rules import rules_hold
 from .audit_undo import turns_are_undone
 from .evidence import Evidence, Served
 from .logs import (
@@ -35,6 +37,8 @@ def audit(evidence: Evidence) -> list[str]:
         checks_decide,
         _commands_run_once,
         results_come_once,
+        pages_come_once,
+        rules_hold,
         jobs_are_their_own,
         turns_are_undone,
         _facts_are_stored_once,
@@ -76,6 +80,8 @@ def _commands_run_once(evidence: Evidence) -> Iterator[str]:
         harmed = dispatch is not None and dispatch.epoch in lost
         if "job" in result.facts:
             continue  # it has only begun
+        if script.is_download(one.call) and result.facts.get("exit_code"):
+            continue  # whether it may fail depends on the proxy
         if result.status == "ok" and (not evidence.effects[token] or script.output(token) not in result.text):
             yield f"P3: {where} has a result that is not its own: {result.text!r}"
         elif result.status in ("denied", "error") and evidence.effects[token] and not harmed:

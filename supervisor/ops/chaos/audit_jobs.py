@@ -16,6 +16,7 @@ from .logs import LoggedCall, calls_of, link_gave_up, lost_epochs, of_kind
 _STATES = {"is running": "running", "has ended": "ended", "was stopped": "stopped", "was lost": "lost"}
 _STATE = re.compile(rf"Job (\d+) ({'|'.join(_STATES)})")
 _LISTED = re.compile(rf"^Job (\d+) .* echo (\w+) >> {script.EFFECTS}", re.MULTILINE)
+_NOTES = ("[no output", "[The network is closed")  # the second is about any command of its machine
 
 
 class Started(NamedTuple):
@@ -74,7 +75,7 @@ def _looks(evidence: Evidence, jobs: dict[tuple[str, int], Started], looks: list
             yield f"job: {one.where} was told {heading!r}"
             continue
         state = _STATES[told[2]]
-        shown[job] += [line for line in lines if not line.startswith("[no output")]
+        shown[job] += [line for line in lines if not line.startswith(_NOTES)]
         if fault := _fault(evidence, job, state, one.result.facts.get("exit_code")):
             yield f"job: {one.where} was told that its job {fault}"
         if state == "running" and one.arguments.get("stop"):

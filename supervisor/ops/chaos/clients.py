@@ -17,13 +17,14 @@ from ....protocol.wire.frames import Ok
 from ....protocol.wire.link import expect
 from ....protocol.wire.peer import Peer
 from . import script
-from .evidence import GIVING_UP, Evidence, GivenUp, Kind, Seen, Trouble
+from .evidence import GIVING_UP, Evidence, Forgotten, GivenUp, Kind, Seen, Trouble
 from .folder import TrialFolder
 
 STUCK_S = 120.0  # for one turn
 STEERED, CANCELLED, RECONFIGURED, DENIED = 0.2, 0.1, 0.2, 0.2  # shares of turns, and of questions
 CHECKED, HURRIED = 0.2, 0.4  # the share of turns that have a check, and of waits that a client cuts short
 RECONNECTED = 0.3  # the share of a command's pieces of output after which a direct client asks anew
+ALWAYS, FORGOTTEN = 0.4, 0.6  # the shares of its yeses that stand, and of its turns that first take one back
 MEDDLE_S = 0.4  # the latest that a steer or cancel follows the first sign of its turn
 
 
@@ -106,6 +107,8 @@ class Client(ABC):
 class Watcher(Client):
     """Follows each of its turns from the prompt to the end."""
 
+    _reconfigured = RECONFIGURED
+
     def __init__(self, kind: Kind, number: int, folder: TrialFolder, evidence: Evidence, seed: int) -> None:
         super().__init__(kind, number, folder, evidence, seed)
         self._begun = asyncio.Event()
@@ -118,7 +121,7 @@ class Watcher(Client):
         if meddle and not self.kind.startswith("acp"):  # ACP has no way to name one
             seen.check = self._draw_check(seen.prompt)
         async with asyncio.timeout(STUCK_S):
-            if meddle and self.turns > 1 and self._random.random() < RECONFIGURED:
+            if meddle and self.turns > 1 and self._random.random() < self._reconfigured:
                 await self._set_approval(ask=self._random.random() < 0.5)
                 if not (await self._loop.call(m.ListModels(), m.ModelList)).names:
                     raise Trouble("the model's server lists a model, and the client was told of none")
@@ -147,8 +150,10 @@ class Watcher(Client):
         elif await self._steer(words := script.steer(seen.prompt)):
             seen.steers.append(words)
 
-    def _verdict(self, seen: Seen, question: int) -> r.Verdict:
+    def _verdict(self, seen: Seen, question: int, *, may_stand: bool = False) -> r.Verdict:
         verdict = self._draw_verdict()
+        if verdict == "allow" and may_stand and self._random.random() < ALWAYS:
+            verdict = "allow_always"
         seen.verdicts.append((question, verdict))
         return verdict
 
@@ -172,13 +177,16 @@ class Watcher(Client):
 
 
 class Direct(Watcher):
-    """Speaks frames to the loop, and so sees every record. It wakes some of the turns that it sees parked."""
+    """Speaks frames to the loop, and so sees every record. It wakes some parked turns, and takes back some answers."""
 
+    _reconfigured = 0.6  # so that it is soon asked something, and can answer for always
     _ended = 0  # the `seq` of its last turn's end
 
     async def _prompt(self, seen: Seen) -> None:
         if seen.number == 1:
             await self._open()
+        elif self._random.random() < FORGOTTEN:
+            await self._forget()
         mid_message = False
         turn = m.Turn(self.session, new_key(), seen.prompt, check=seen.check, output=True)
         async with aclosing(self._events(turn, seen)) as events:
@@ -198,6 +206,16 @@ class Direct(Watcher):
                         await asyncio.sleep(self._random.uniform(0, MEDDLE_S))
                         await self._wake_turn(record)
 
+    async def _forget(self) -> None:
+        if before := await self._standing():
+            request = m.ForgetAnswer(self.session, new_key(), self._random.choice((None, *before)))
+            await self._loop.call(request, m.SessionInfo)
+            after = await self._standing()
+            self._evidence.forgotten.append(Forgotten(self.session, request.key, request.rule, before, after))
+
+    async def _standing(self) -> dict[str, r.Verdict]:
+        return (await self._loop.call(m.Describe(self.session), m.SessionInfo)).standing
+
     async def _events(self, turn: m.Turn, seen: Seen) -> AsyncGenerator[Event, None]:
         while not seen.ending:
             async with aclosing(self._loop.stream(turn)) as answers:
@@ -214,7 +232,8 @@ class Direct(Watcher):
         if event.meter:
             seen.usage.append((event.meter.usage.input_tokens, event.meter.usage.output_tokens))
         if isinstance(record, r.Question):
-            self._loop.hint(m.Decide(self.session, record.seq, self._verdict(seen, record.seq)))
+            verdict = self._verdict(seen, record.seq, may_stand=bool(record.rules))
+            self._loop.hint(m.Decide(self.session, record.seq, verdict))
         elif isinstance(record, r.End):
             seen.ending = record.stop_reason or str(record.problem)
             self._ended = record.seq

@@ -102,6 +102,26 @@ class Decided(NamedTuple):
     at: str  # "its session", or for a child's question "the parent" or "the child"
 
 
+class Forgotten(NamedTuple):
+    """A standing answer that was taken back between two turns, with all that the session had around that."""
+
+    session: str
+    key: str
+    rule: str | None  # None for all
+    before: dict[str, r.Verdict]
+    after: dict[str, r.Verdict]
+
+
+@dataclass
+class Download:
+    """One request to a web server of the trial's."""
+
+    token: str
+    is_listed: bool = True
+    is_open: bool = True
+    struck: set[str] = field(default_factory=set)  # the roles that were signalled while it was open
+
+
 class GivenUp(NamedTuple):
     """A client's request that failed for meeting nothing but deaths. It is no breach if they really happened."""
 
@@ -124,6 +144,10 @@ class Evidence:
     troubles: list[str] = field(default_factory=list)  # breaches that were plain as they happened
     given_up: list[GivenUp] = field(default_factory=list)
     struck_epochs: set[str] = field(default_factory=set)  # of the machines whose guest was signalled
+    proxy_kills: list[float] = field(default_factory=list)  # the time just before each
+    proxy_stops: list[float] = field(default_factory=list)
+    downloads: list[Download] = field(default_factory=list)
+    forgotten: list[Forgotten] = field(default_factory=list)
     # Read once the stack is down.
     logs: dict[str, list[r.AnyRecord]] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)

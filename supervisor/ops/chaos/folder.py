@@ -17,7 +17,7 @@ from ....protocol.store.reader import Log
 from ....protocol.store.verify import verify_all
 from .evidence import Evidence
 from .model import MAX_RETRIES, NAME, WINDOW
-from .script import CHECKS, EFFECTS, PAGES
+from .script import CHECKS, DENY_RULE, EFFECTS, PAGES
 
 IDLE_S = 60  # so that the stack does not stay for long if the trial itself is killed
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -48,11 +48,11 @@ class TrialFolder:
             (workspace / page).write_text(text)
         return workspace
 
-    def configure(self, model_url: str, backend: str, hang_s: float) -> None:
+    def configure(self, model_url: str, listed_host: str, backend: str, hang_s: float) -> None:
         self.home.config.write_text(
             f'[model]\nbase_url = "{model_url}"\nname = "{NAME}"\ncontext_tokens = {WINDOW}\n'
-            f'[machine]\nbackend = "{backend}"\n'
-            '[tools]\napproval = "allow"\n'
+            f'[machine]\nbackend = "{backend}"\nallow_hosts = ["{listed_host}"]\n'
+            f'[tools]\napproval = "allow"\ndeny = ["{DENY_RULE}"]\n'
             f"[limits]\nmax_retries = {MAX_RETRIES}\n"
             '[memory]\nembeddings = "off"\n'
             f"[supervisor]\nhang_s = {hang_s}\nidle_s = {IDLE_S}\n"

@@ -41,6 +41,7 @@ class Strike(NamedTuple):
     chase: str = ""  # a role that is killed next, in the midst of the recovery
     at_fact: bool = False  # between the storing of a fact and the logging of that, where chance seldom lands
     left_frozen: bool = False  # a supervisor, until its workers have replaced it
+    at_download: bool = False  # while a page is on its way
 
 
 # What takes the zygote or the supervisor costs a cold start, so it is rare.
@@ -55,6 +56,9 @@ STRIKES = (
     Strike(2, ("loop", "memory")),
     Strike(2, ("vm", "guest")),
     Strike(0.7, WORKERS),
+    Strike(1, ("proxy",)),
+    Strike(1, ("proxy",), at_download=True),
+    Strike(0.5, ("vm", "proxy")),
     Strike(2, ("loop",), chase="loop"),
     Strike(2, ("loop",), chase="vm"),
     Strike(2, ("vm",), chase="loop"),
@@ -65,7 +69,7 @@ STRIKES = (
     Strike(1, ("memory",), at_fact=True),
     Strike(1, ("loop",), at_fact=True),
     *(Strike(1, (role,), signal.SIGSTOP) for role in (*WORKERS, "guest")),
-    *(Strike(0.5, (role,), signal.SIGSTOP) for role in UNWATCHED),
+    *(Strike(0.5, (role,), signal.SIGSTOP) for role in (*UNWATCHED, "proxy")),
     Strike(0.5, ("zygote",)),
     Strike(0.3, ("zygote", "loop")),
     Strike(0.2, ("supervisor",)),
@@ -142,6 +146,8 @@ class Killer:
             return []  # a stack that is never let up would have no turn to lose
         if strike.left_frozen and self._struck.issuperset(self._first_seen):
             return []  # no worker would be left to notice
+        if strike.at_download and not any(download.is_open for download in self._evidence.downloads):
+            return []
         found = [victim for role in strike.roles if (victim := self._pick(role))]
         ready = [victim for victim in found if victim.role not in WORKERS or self._is_rested(victim)]
         return ready if len(ready) == len(strike.roles) else []
@@ -155,12 +161,15 @@ class Killer:
             await self._signal(victim, signal.SIGKILL)
 
     async def _signal(self, victim: Target, number: signal.Signals) -> None:
-        """A stopped worker or guest is left for the stack to find."""
+        """A stopped worker, guest or proxy is left for the stack to find."""
         try:
             handle = ProcessHandle(self._home, victim.pid)
         except ProcessLookupError:
             return
         with closing(handle):
+            if victim.role == "proxy":
+                times = self._evidence.proxy_kills if number == signal.SIGKILL else self._evidence.proxy_stops
+                times.append(time.time())
             if not handle.send(number):
                 return
             self._note(victim, number)
@@ -190,6 +199,9 @@ class Killer:
         self._struck.add(victim)
         if victim.epoch:
             self._evidence.struck_epochs.add(victim.epoch)
+        for download in self._evidence.downloads:
+            if download.is_open:
+                download.struck.add(victim.role)
         for worker in self._first_seen if victim.role == "supervisor" else [victim]:
             is_short = worker.role in WORKERS and self._age_s(worker) < LONG_S
             self._short_lives[worker.role] = self._short_lives[worker.role] + 1 if is_short else 0

@@ -25,6 +25,7 @@ class LoggedCall(NamedTuple):
     abandoned: bool  # its turn was given up, and so did not wait for a call that may be the poison
     dispatch: r.Dispatch | None
     result: r.Result | None
+    made: float  # the time of its reply
 
     @property
     def arguments(self) -> Any:
@@ -54,7 +55,8 @@ def calls_of(evidence: Evidence, *names: str) -> Iterator[LoggedCall]:
                     where = f"call {index} of record {reply.seq} in {session}"
                     place = (reply.seq, index)
                     abandoned = reply.turn in given_up
-                    yield LoggedCall(session, where, call, abandoned, dispatches.get(place), results.get(place))
+                    dispatch, result = dispatches.get(place), results.get(place)
+                    yield LoggedCall(session, where, call, abandoned, dispatch, result, reply.time)
 
 
 def given_up_turns(log: Iterable[r.AnyRecord]) -> set[int]:

@@ -14,7 +14,7 @@ from typing import Any
 from aiohttp import web
 
 from .evidence import Served
-from .script import Answer, Script, is_nudge, last_results, may_wait, undo_notes
+from .script import Answer, Script, Site, is_nudge, last_results, may_wait, undo_notes
 
 WINDOW = 3000  # tokens: small, so that sessions are compacted every few turns
 PIECES, PIECE_S = 4, 0.03  # a reply takes long enough for a kill to land inside it
@@ -33,12 +33,13 @@ class Model:
         self.flowing.set()
         self.finished = 0
         self._seed = seed
-        self._script = Script(seed)
+        self._script: Script
         self._ledger = ledger
         self._refusals: Counter[str] = Counter()  # by round, or by the digest of a summary's request
 
     @asynccontextmanager
-    async def serving(self) -> AsyncIterator[None]:
+    async def serving(self, site: Site) -> AsyncIterator[None]:
+        self._script = Script(self._seed, site)
         app = web.Application()
         app.router.add_post("/v1/chat/completions", self._complete)
         app.router.add_get("/v1/models", self._list)

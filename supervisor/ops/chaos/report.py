@@ -7,10 +7,12 @@ from statistics import median
 
 from msgspec import Struct
 
+from ....protocol.paths import WORKERS
 from ....protocol.session import records as r
 from ....protocol.session.billing import charges
 from ....protocol.session.tools import has_succeeded
 from ....protocol.session.usage import Totals
+from . import script
 from .audit_calls import overlaps
 from .audit_checks import checks_of
 from .audit_jobs import looks_at_jobs
@@ -67,6 +69,8 @@ class Report(Struct, frozen=True):
     job_calls: dict[str, int]
     live_output: dict[str, int]
     undos: dict[str, int]
+    network: dict[str, int]
+    rules: dict[str, int]
 
 
 def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) -> Report:
@@ -118,6 +122,12 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
             "reconnections": sum(seen.reconnections for seen in evidence.seen),
         },
         undos=_undos(evidence),
+        network=_network(evidence),
+        rules={
+            "calls denied": sum("rule" in result.facts for result in records(evidence, r.Result)),
+            "standing answers": sum(answer.verdict == "allow_always" for answer in records(evidence, r.Answer)),
+            "taken back": len(evidence.forgotten),
+        },
     )
 
 
@@ -139,6 +149,22 @@ def _undos(evidence: Evidence) -> dict[str, int]:
         "undos": len(undone),
         "after an edit by hand": sum(bool(review.edited) for review in undone),
         "with the client gone": sum(review.report is None for review in undone),
+    }
+
+
+def _network(evidence: Evidence) -> dict[str, int]:
+    results = [(one.call, one.result) for one in calls_of(evidence, "fetch", "run") if one.result]
+    fetched = [call for call, result in results if call.name == "fetch" and result.status == "ok"]
+    downloaded = [call for call, result in results if script.is_download(call) and has_succeeded(result)]
+    whole = {script.token_of(call.arguments) for call in fetched + downloaded}
+    return {
+        "fetched": len(fetched),
+        "downloaded": len(downloaded),
+        "with every worker killed": sum(
+            one.token in whole and one.struck >= set(WORKERS) for one in evidence.downloads
+        ),
+        "with the proxy hit": sum("proxy" in one.struck for one in evidence.downloads),
+        "refused": sum("refused" in result.facts.get("network", ()) for _, result in results),
     }
 
 

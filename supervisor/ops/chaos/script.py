@@ -8,9 +8,11 @@ attends is named like `u3`, one that changes files in a folder of its own like `
 
 import json
 import re
+import shutil
 from random import Random
 from typing import Any, NamedTuple
 
+from ....protocol.session import records as r
 from .evidence import Results
 
 EFFECTS = "effects"  # the file in the workspace to which each command adds its token
@@ -23,6 +25,10 @@ PAUSES_S = (0, 0.02, 0.12, 0.2)  # with the longer ones, a command lasts long en
 JOB_PAUSES_S = (0, 0.2, 0.4, 0.7)
 PAGES = {f"page{number}": f"This is page {number}." for number in range(4)}  # files to read, in every workspace
 SIDE_BY_SIDE = 0.15  # the share of replies with calls in which those overlap
+OUTWARD = 0.25  # and of those that begin with a call for the network, or with one that a rule denies
+DENY_RULE = "run touch *"
+DOWNLOADER = 99  # the number of the client whose one turn fetches a page and downloads another
+ELSEWHERE = "elsewhere"  # the query of a page that redirects to the port that is not listed
 
 _MARK = re.compile(r"\[([cuf][\d-]+)\.(\d+)(?:\.(\d+))?\]")
 _TOKEN = re.compile(r"\be\d+x\d\b")
@@ -32,6 +38,13 @@ _UNDONE = re.compile(r"the user undid .* went back: (.*)\.\]")
 _WORDS = "amber birch cedar delta ember fjord grove héron inlet jetty kelp larch marsh north otter 港 ✓"
 
 Call = tuple[str, dict[str, Any]]  # name and arguments
+
+
+class Site(NamedTuple):
+    """The trial's own web servers, each as `host:port`."""
+
+    listed: str
+    unlisted: str
 
 
 class Answer(NamedTuple):
@@ -74,6 +87,24 @@ def exit_code(token: str) -> int:
 
 def output(token: str) -> str:
     return f"did {token}"
+
+
+def page(token: str) -> str:
+    return f"This is all of the page {token}."
+
+
+def download(token: str, url: str, *, as_proxy_request: bool) -> str:
+    """It exits with 0 if it got the true page. In a sandbox, it asks the proxy or uses the forwarded port."""
+    curl = "curl -sf --noproxy ''" if as_proxy_request else "curl -sf"
+    return f'{command(token, 0)}; page=$({curl} {url}) && test "$page" = "{page(token)}"'
+
+
+def is_download(call: r.Call) -> bool:
+    return "page=$(curl" in call.arguments
+
+
+def is_forbidden(call: r.Call) -> bool:
+    return "; touch " in call.arguments
 
 
 def check_token(prompt: str) -> str:
@@ -120,8 +151,10 @@ def undo_notes(messages: list[dict[str, Any]]) -> list[str]:
 
 
 class Script:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, site: Site) -> None:
         self._seed = seed
+        self._site = site
+        self._has_curl = bool(shutil.which("curl"))
         self._facts = 0
 
     def answer(self, request: dict[str, Any], serial: int) -> Answer:
@@ -139,6 +172,10 @@ class Script:
         if attempt.random() < REWORDED:
             words[attempt.randrange(len(words)) :] = attempt.choices(_WORDS.split(), k=attempt.randint(1, 20))
         calls = self._calls(plan, conversation, serial, messages) if round < rounds else []
+        if calls and plan.random() < OUTWARD:
+            calls.insert(0, self._outward(plan, f"e{serial}x9"))
+        if conversation == f"c{DOWNLOADER}":
+            calls = self._both_ways(serial) if round == 1 else []
         steers = tuple(words for words in [steer(prompt(conversation, int(turn)))] if words in "\n".join(asked))
         text = f"[{conversation}.{turn}.{round}] {' '.join(words)}."
         encoded = [(name, json.dumps(arguments)) for name, arguments in calls]
@@ -154,6 +191,25 @@ class Script:
         if conversation.startswith("f"):
             calls.append(_change(plan, f"e{serial}x{len(calls)}"))
         return calls
+
+    def _both_ways(self, serial: int) -> list[Call]:
+        first, second = f"e{serial}x0", f"e{serial}x1"
+        fetch: Call = "fetch", {"url": f"http://{self._site.listed}/{first}"}
+        run: Call = "run", {"command": download(second, f"http://{self._site.listed}/{second}", as_proxy_request=True)}
+        return [fetch, run] if self._has_curl else [fetch]
+
+    def _outward(self, plan: Random, token: str) -> Call:
+        """A command on the host has the whole network, so only one that has a proxy tries the other port."""
+        listed, unlisted = (f"http://{host}/{token}" for host in self._site)
+        trespass = f"test -z \"$http_proxy\" || curl -sf --noproxy '' {unlisted} || true"
+        calls: list[Call] = [
+            ("fetch", {"url": listed}),
+            ("fetch", {"url": f"{listed}?{ELSEWHERE}"}),
+            ("run", {"command": f"{command(token, 0)}; touch {EFFECTS}"}),
+            ("run", {"command": download(token, listed, as_proxy_request=plan.random() < 0.5)}),
+            ("run", {"command": f"{command(token, 0)}; {trespass}"}),
+        ]
+        return plan.choices(calls, (4, 1, 1, 4 * self._has_curl, self._has_curl))[0]
 
     def _call(self, plan: Random, conversation: str, serial: int, index: int) -> Call:
         token = f"e{serial}x{index}"
@@ -177,7 +233,7 @@ def _delegate(conversation: str, serial: int, index: int) -> Call:
 
 def _side_by_side(plan: Random, conversation: str, serial: int) -> list[Call]:
     """A read's limit only makes its call unlike any other."""
-    calls: list[Call] = [("read_file", {"path": page, "limit": 1 + serial}) for page in PAGES]
+    calls: list[Call] = [("read_file", {"path": path, "limit": 1 + serial}) for path in PAGES]
     plan.shuffle(calls)
     if "-" not in conversation:
         for index in plan.sample(range(len(calls)), plan.choice((0, 2, 2, 3))):

@@ -10,18 +10,21 @@ from itertools import cycle
 
 from ....protocol.errors import PerdureError
 from ....protocol.messages.jobs import JobList, ListJobs
+from ....protocol.paths import WORKERS
 from ....protocol.views.listing import owner_uid
 from ....protocol.wire.peer import Peer
-from . import targets
+from ...child import STEADY_IF_KILLED_S
+from . import script, targets
 from .clients import STUCK_S, Client, Direct, Run
 from .detached import Absent
 from .editor import Editor
-from .evidence import Evidence, Kind, Trouble
+from .evidence import Download, Evidence, Kind, Trouble
 from .folder import TrialFolder
-from .killer import Killer
+from .killer import LOOK_S, Killer
 from .model import Model
 from .recovery import Stopwatch
 from .reviewer import Reviewer
+from .website import Website
 
 # The first can start a dead stack again, which a direct client cannot. A process for each turn makes `run` dear.
 KINDS: tuple[Kind, ...] = ("acp v1", "direct", "run", "acp v2", "acp buzz", "detached", "undo", "detached")
@@ -52,14 +55,16 @@ class Trial:
         self.began = time.monotonic()
         self._folder = folder
         self._plan = plan
+        self._website = Website(self.evidence)
 
     async def run(self, progress: Callable[["Trial"], None]) -> None:
         """Leaves no process, even if it is cancelled."""
-        async with self.model.serving():
-            self._folder.configure(self.model.url, self._plan.backend, self._plan.hang_s)
+        async with self._website.serving() as site, self.model.serving(site):
+            self._folder.configure(self.model.url, site.listed, self._plan.backend, self._plan.hang_s)
             try:
                 await self._time_quiet_stack()
                 await self._time_replacements()
+                await self._download_without_workers()
                 await self._fire(progress)
             finally:
                 await self._stop()
@@ -92,6 +97,29 @@ class Trial:
             except (Trouble, TimeoutError) as error:
                 self.model.flowing.set()
                 self.evidence.troubles.append(f"P2: a lone turn did not survive the loss of the supervisor: {error!r}")
+
+    async def _download_without_workers(self) -> None:
+        """Chance seldom kills them all while a page is on its way. So here each page waits until that has been done."""
+        client = Direct("direct", script.DOWNLOADER, self._folder, self.evidence, self._plan.seed)
+        self._website.midway = self._replace_workers
+        with closing(client):
+            try:
+                await client.take_turn(meddle=False)
+            except (Trouble, PerdureError, TimeoutError) as error:
+                self.evidence.troubles.append(f"P2: a lone download did not survive the loss of the workers: {error!r}")
+            finally:
+                self._website.midway = None
+
+    async def _replace_workers(self, download: Download) -> None:
+        home = self._folder.home
+        await asyncio.sleep(STEADY_IF_KILLED_S)  # or the supervisor would back off
+        old = {victim for role in WORKERS for victim in targets.find(home, role)}
+        for victim in old:
+            if targets.send(home, victim.pid, signal.SIGKILL):
+                download.struck.add(victim.role)
+        async with asyncio.timeout(STUCK_S):
+            while not all(set(targets.find(home, role)) - old for role in WORKERS):
+                await asyncio.sleep(LOOK_S)
 
     async def _fire(self, progress: Callable[["Trial"], None]) -> None:
         plan = self._plan

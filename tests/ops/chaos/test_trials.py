@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,20 +19,22 @@ from tests.rig.waiting import wait_for
 pytestmark = pytest.mark.skipif(not system.LINUX, reason="needs pidfd")
 
 MAX_TRIALS = 3
+HAS_CURL = bool(shutil.which("curl"))
 # The situations that long trials must meet, by the part of the report that counts them.
 ALL_AND_ONLY = {
-    "calls": {"run", "remember", "delegate", "wait", "job", "read_file", "write_file"},
+    "calls": {"run", "remember", "delegate", "wait", "job", "read_file", "write_file", "fetch"},
     "overlaps": {"read_file", "delegate"},
     "checks": {"passed", "did not pass"},
     "answers": {"at its session", "at the parent", "at the child"},
     "parks": {"time", "permission", "model", "child", "job"},
 }
 AT_LEAST = {
-    "SIGKILL": {"loop", "memory", "vm", "transport", "guest"},
+    "SIGKILL": {"loop", "memory", "vm", "transport", "guest", "proxy"},
     "turns": {"cancelled"},
     "outcomes": {"denied"},
     "park_endings": {"result", "answer", "wake", "early wake", "steer"},
     "jobs": {"ended", "stopped"},
+    "network": {"fetched", "with the proxy hit", "refused", *["downloaded"] * HAS_CURL},
 }
 
 
@@ -70,6 +73,7 @@ def test_a_short_trial_with_every_kind_of_client_finds_no_breach_and_leaves_noth
     assert report["events"]["resumes"] and report["requests"]["unreported"] and report["recovery"]["kills"]
     assert set(report["replacement_ms"]) == {"SIGKILL", "SIGSTOP"}
     assert report["detached"]["begun at once"] and report["parks"] and report["undos"]["diffs"]
+    assert report["network"]["with every worker killed"] >= 1 + HAS_CURL
     assert list(chaos.disk.iterdir()) == []
 
 
@@ -108,7 +112,7 @@ def test_a_pid_is_signalled_only_while_it_is_a_process_of_the_home(tmp_path):
 
 def unmet(report):
     """What a trial should put to the test, and this one did not."""
-    wanted = {part: set(report[part]) for part in ("events", "detached", "job_calls", "live_output", "undos")}
+    wanted = {part: set(report[part]) for part in ("events", "detached", "job_calls", "live_output", "undos", "rules")}
     counts = report | report["signals"]
     missing = {part for part in ("parks_put_away", "outages") if not report[part]}
     for part, names in (wanted | ALL_AND_ONLY | AT_LEAST).items():
