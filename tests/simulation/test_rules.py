@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from perdure.protocol.rules.judgement import Judgement
 from perdure.protocol.session import fold
 from perdure.workers.loop import handlers
 from perdure.workers.loop.decide import permissions
@@ -34,7 +35,7 @@ def spoil(monkeypatch):
 
 @pytest.mark.parametrize("what", ["a deny rule", "a standing denial"])
 def test_a_denial_that_is_ignored_is_caught(spoil, what):
-    spoil(permissions, "forbidden", lambda *_: None)
+    spoil(permissions, "_judged", lambda found, *_: Judgement() if found.action == "deny" else found)
     assert is_caught(f"against {what}")
 
 
