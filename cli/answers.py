@@ -14,8 +14,13 @@ _WORDS: dict[str, Verdict] = {
 
 
 def choices(question: Question) -> str:
-    offer = describe_offer(question)
-    return "[y]es, [n]o or `no REASON`" + (offer and f"; [a]lways or `never` in this session for {offer}")
+    always, never = (describe_offer(question, verdict) for verdict in ("allow_always", "deny_always"))
+    offers = ["[y]es, [n]o or `no REASON`"]
+    if always and always == never:
+        offers.append(f"[a]lways or `never` in this session for {always}")
+    else:
+        offers += filter(None, (always and f"[a]lways in this session for {always}", never and f"`never` for {never}"))
+    return "; ".join(offers)
 
 
 def read(typed: str) -> tuple[Verdict, str] | None:

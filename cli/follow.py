@@ -19,7 +19,7 @@ from ..protocol.session.records import Question, Result
 from ..protocol.session.tools import CHECK
 from ..protocol.text import one_line, printable
 from ..protocol.views.diffs import proposal
-from ..protocol.views.wording import brief, clock_time
+from ..protocol.views.wording import brief, clock_time, describe_call
 from . import answers
 from .common import emit_json, has_terminal, say
 
@@ -122,6 +122,8 @@ class Follower:
             case "result" if self._printed is not None and isinstance(event.record, Result):
                 self._finish_output(event.record, self._printed)
                 self._printed = None
+            case "result" if event.call and isinstance(event.record, Result) and "rule" in event.record.facts:
+                self._say(f"> {describe_call(event.call)}\n  {event.text}")  # it had neither a question nor a dispatch
             case "reply":
                 self._end_line()
             case "resume" if self._mid_line and sys.stdout.isatty():
@@ -185,15 +187,18 @@ class Follower:
 
     def _read_answer(self, question: Question) -> None:
         line = os.read(0, 4096)
+        typed = line.decode(errors="replace").strip()
+        if typed and not answers.read(typed):
+            print(f"Answer {answers.choices(question)}: ", end="", file=sys.stderr, flush=True)
+            return
         self._asking = None
         self._connection.remove_reader(0)
         if not line and self._is_watching:  # Ctrl-D, from someone who only looked in
             print(file=sys.stderr)
             self._leave_open(question)
             return
-        typed = line.decode(errors="replace").strip()
         with suppress(PerdureError):  # the turn's own request meets the same failure
-            self._session.answer(question, *(answers.read(typed) or ("deny", typed)))
+            self._session.answer(question, *(answers.read(typed) or ("deny", "")))
 
     def _leave_open(self, question: Question) -> None:
         until = clock_time(question.expires, time.time())

@@ -144,8 +144,8 @@ def answer(home: Home, session: str, verdict: str, reason: tuple[str, ...], as_j
         emit_json({"session": session, "question": question, "verdict": given})
     else:
         say(f"{'Allowed' if given.startswith('allow') else 'Denied'}: {whole_call(question.about)}")
-        if given.endswith("_always") and question.offered:
-            say(f"That holds in this session for {describe_offer(question)}. `perdure rules forget` takes it back.")
+        if rules := describe_offer(question, given):
+            say(f"That holds in this session for {rules}. `perdure rules forget` takes it back.")
         elif given.endswith("_always"):
             say("That holds only this once: no standing answer can settle such a call.")
 

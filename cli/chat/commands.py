@@ -294,7 +294,7 @@ COMMANDS = {
     "/model": Row(_model, "[NAME]", "Show the model, or use [models.NAME]; `default` is [model]."),
     "/approval": Row(_approval, "[MODE]", "Show when calls ask, or set it: ask, auto or allow."),
     "/rules": Row(_rules, "", "List the session's answers of `always` and `never`."),
-    "/forget": Row(_forget, "RULE", "Take one of those back, or `all`."),
+    "/forget": Row(_forget, "RULE", "Take back an answer that /rules lists, or `all`."),
     "/compact": Row(_compact, "", "Summarise the context now."),
     "/rewind": Row(_rewind, "TURN", "Forget the turns after this one. Files stay as they are."),
     "/diff": Row(_diff, "[TURN]", "Show what the session, or one turn, changed in the workspace."),

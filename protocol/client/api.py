@@ -276,7 +276,7 @@ class AsyncSession:
     async def answer(
         self, question: Question, verdict: bool | Verdict, reason: str = "", *, unasked: bool = False
     ) -> None:
-        """Allow or deny a call; "allow_always" and "deny_always" store `question.rules`. The first answer wins.
+        """Allow or deny a call; "allow_always" and "deny_always" store the question's rules. The first answer wins.
 
         The model is told the `reason` of a denial, or with `unasked` that there was nobody to ask.
         """

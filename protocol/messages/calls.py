@@ -27,6 +27,8 @@ class Invocation(Struct, frozen=True):
     stamps: dict[str, str] = {}  # of the files that the model has seen, for a tool that has a path
     secret_marks: list[tuple[int, int]] = []  # only where its arguments hold the placeholder of a secret
     hosts: list[str] = []  # that a person has allowed it
+    standing_hosts: list[str] = []  # those of them that are allowed for the session, until that is taken back
+    rules: list[str] = []  # for `fetch`: one that catches a redirect ends it
     digest: str = ""  # of its file when a person was shown the change
     dispatched: float = 0.0  # the hosts that its machine has asked for since then are named in its outcome
 

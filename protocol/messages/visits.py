@@ -39,8 +39,8 @@ def notes_on(visits: list[Visit]) -> list[str]:
     if blocked := [visit.host for visit in visits if visit.outcome == "refused" and not visit.why]:
         names = ", ".join(f'"{host}"' for host in blocked[:MAX_NAMED])
         notes.append(
-            f"The network is closed to {names}{' and others' * (len(blocked) > MAX_NAMED)}. If the task needs that, "
-            f"run the command again with hosts: [{names}], and the user is asked. machine.allow_hosts allows a host "
+            f"The network is closed to {names}{' and others' * (len(blocked) > MAX_NAMED)}. If a command needs that, "
+            f"run it with hosts: [{names}], and the user is asked. machine.allow_hosts allows a host "
             "for good."
         )
     return notes

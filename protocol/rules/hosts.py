@@ -85,6 +85,12 @@ class Access(NamedTuple):
     def allows(self, host: Host) -> bool:
         return any(pattern.covers(host) for pattern in (*self.listed, *self.granted))
 
+    def seems_to_allow(self, host: Host) -> bool:
+        """As far as can be said without resolving its name."""
+        address = address_of(host.name)
+        is_private = host.is_loopback or (address is not None and not is_public(address))
+        return self.allows_private(host) if is_private else self.allows(host)
+
     def allows_private(self, host: Host) -> bool:
         """Whoever owns a name can point it anywhere, and a person who allows one cannot see where."""
         is_evident = host.is_loopback or address_of(host.name)

@@ -60,12 +60,11 @@ class _Listed(NamedTuple):
 def judge(call: Call, place: Place, settings: Settings, standing: Standing) -> Judgement:
     """Raises PerdureError if the call's arguments cannot be used."""
     rules = _in_order(settings, standing)
-    parts = parts_of(call, place)
-    judged = {part: found for part in parts if (found := _judge_part(part, place, rules))}
-    if not parts[-1].words and judged.get(parts[-1], Finding("", "mode")).action == "allow":  # every command is
+    judged = {part: found for part in parts_of(call, place) if (found := _judge_part(part, place, rules))}
+    if any(part.is_whole_command and found.action == "allow" for part, found in judged.items()):
         judged = {part: found for part, found in judged.items() if found.action != "mode" or part.unclear}
     reachable = Access.of(settings.machine.allow_hosts, standing_hosts(standing))
-    hosts = [host for host in hosts_of(call) if not reachable.allows(host)]
+    hosts = [host for host in hosts_of(call) if not reachable.seems_to_allow(host)]
     findings = [*judged.values(), *_refused_hosts(hosts, standing)]
     offered = list(dict.fromkeys(offers.rule_for(part) for part, found in judged.items() if found.action == "mode"))
     return Judgement(
@@ -130,7 +129,7 @@ def _judge_part(part: Part, place: Place, rules: list[_Listed]) -> Finding | Non
     """None for a part that no rule stops, and that needs none to allow it."""
     for action, source, rule in rules:
         if action == "allow":
-            if rule.covers(part, place) and not (part.is_free and part.words):
+            if rule.covers(part, place) and (part.is_whole_command or not part.is_free):
                 return Finding(str(part), action, rule.text, source)
         elif rule.catches(part, place):
             return Finding(str(part), action, rule.text, source)

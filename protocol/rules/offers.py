@@ -5,7 +5,7 @@ import re
 from ..session.tools import Fetch
 from .parts import Part
 from .patterns import MAX_CHARACTERS, literal
-from .wrappers import UNKNOWN, Words
+from .wrappers import UNKNOWN, Words, name_of
 
 # fmt: off
 _ANY_ARGUMENTS = {  # that no argument turns into something else
@@ -18,6 +18,9 @@ _HAS_SUBCOMMANDS = {
 }
 # fmt: on
 _NAMES_ANOTHER = {"compose", "dlx", "exec", "issue", "pip", "pr", "release", "repo", "run", "tool"}  # as in `npm run X`
+_MAY_DESTROY = {"branch", "checkout", "clean", "reset", "restore", "rm", "stash", "tag"}  # by one more option
+_CLIENTS = {"mysql", "psql", "redis-cli", "sqlite3", "ssh"}
+_INTERPRETER = re.compile(r"python[\d.]*|node|deno|ruby|perl|php|lua|Rscript")
 _SUBCOMMAND = re.compile(r"[a-z][\w:.-]*")
 
 
@@ -32,13 +35,21 @@ def _pattern(part: Part) -> str | None:
     if part.unclear:
         return None
     if part.kind == "command":
+        if _takes_orders(part.words):
+            return None
         kept = _prefix(part.words)
-        return " ".join([*map(literal, kept or part.words), *["*"] * bool(kept)])
+        return " ".join([*map(literal, kept), "*"] if kept else map(literal, part.words))
     if part.kind == "path":
         return literal(part.words[0])
     if part.tools[0] == Fetch.tool_name:
         return "/".join([*part.words[0].split("/")[:3], "*"])
     return ""  # the arguments of other tools seldom come twice
+
+
+def _takes_orders(words: Words) -> bool:
+    """Whether what it does is in its input, which a rule cannot name."""
+    name = name_of(words[0])
+    return name in _CLIENTS or bool(_INTERPRETER.fullmatch(name) and all(word[:1] == "-" for word in words[1:]))
 
 
 def _prefix(words: Words) -> Words:
@@ -55,6 +66,13 @@ def _prefix(words: Words) -> Words:
     while length <= len(words) and words[length - 1] in _NAMES_ANOTHER:
         length += 1
     is_named = len(words) >= length and all(map(_SUBCOMMAND.fullmatch, words[1:length]))
-    if words[0] in _HAS_SUBCOMMANDS and is_named and (length == 2 or words[length - 1] not in ("python", "bash", "sh")):
-        return words[:length]
-    return ()
+    if words[0] not in _HAS_SUBCOMMANDS or not is_named:
+        return ()
+    last = words[length - 1]
+    return () if last in (*_MAY_DESTROY, "bash", "sh") or _INTERPRETER.fullmatch(last) else words[:length]
+
+
+def to_refuse(rules: list[str]) -> list[str]:
+    """Those for an answer of "never": the one that it must be meant for, if that is plain."""
+    notable = [rule for rule in rules if rule.removeprefix("run ").removesuffix(" *") not in _ANY_ARGUMENTS] or rules
+    return notable if len(notable) == 1 else []

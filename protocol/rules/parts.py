@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from ..session.records import Call
 from ..session.tools import TOOLS, EditFile, Fetch, ReadFile, Run, WriteFile, arguments_of, subject_of
@@ -13,11 +13,12 @@ from . import shell
 from .hosts import DEFAULT_PORTS, Host
 from .wrappers import UNKNOWN, Words
 
-MAX_FOLDERS = 8  # that one command may be in; beyond that, where its files lie is unknown
+MAX_FOLDERS = 16  # that one command may be in. The latest are kept, and the rest count as unknown
 
 Kind = Literal["command", "path", "text"]
 
 _NO_FILES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
+_DOES_NOTHING = re.compile(r"true|false|:|set( [-+][euxo]+| pipefail)+|test [^(`]*")
 # Any other variable may change what an allowed program runs, as PATH and GIT_SSH_COMMAND do.
 _HARMLESS_VARIABLE = re.compile(
     r"CI|COLUMNS|DEBUG|FORCE_COLOR|LANG|LC_[A-Z]+|NO_COLOR|NODE_ENV|PYTHON(DONTWRITEBYTECODE|HASHSEED|UNBUFFERED)"
@@ -37,6 +38,11 @@ class Part(NamedTuple):
     is_free: bool = False  # it needs no allow rule
     unclear: str = ""  # why it could be anything
 
+    @property
+    def is_whole_command(self) -> bool:
+        """Each command has one such part, which only a rule for the whole tool meets."""
+        return not self.words and not self.unclear
+
     def __str__(self) -> str:
         words = (shlex.quote(one) if self.kind == "command" and UNKNOWN not in one else one for one in self.words)
         return " ".join((self.tools[0], *words)).replace(UNKNOWN, "").rstrip()
@@ -53,7 +59,10 @@ def parts_of(call: Call, place: Place) -> list[Part]:
     arguments = arguments_of(call)
     match kind_of(call.name):
         case "command":
-            return list(dict.fromkeys(_of_command(call.name, arguments["command"], arguments.get("cwd", ""), place)))
+            parts = list(dict.fromkeys(_of_command(call.name, arguments["command"], arguments.get("cwd", ""), place)))
+            if all(part.is_free for part in parts):  # then they are all that a rule could allow it by
+                return [part._replace(is_free=not part.words) for part in parts]
+            return parts
         case "path":
             path = (resolve(arguments["path"], place.workspace, place),)
             if call.name != EditFile.tool_name:
@@ -70,12 +79,13 @@ def resolve(path: str, folder: str, place: Place) -> str:
     """By its spelling alone, so links are not followed."""
     if path == "~" or path.startswith("~/"):
         path = place.home + path[1:]
-    if path.startswith((UNKNOWN, "~")):
+    if path.startswith((UNKNOWN, "~")):  # in a variable, or in another user's home
         return path
+    if folder.startswith((UNKNOWN, "~")) and not path.startswith("/"):
+        return f"{folder}/{path}"
     whole = posixpath.normpath(re.sub("^/+", "/", posixpath.join(place.workspace, folder, path)))
     inside = posixpath.relpath(whole, place.workspace)
-    is_inside = f"{whole}/".startswith(place.workspace.rstrip("/") + "/") and not folder.startswith((UNKNOWN, "~"))
-    return inside if is_inside and not inside.startswith("~") else whole if folder[:1] != UNKNOWN else UNKNOWN + path
+    return whole if f"{inside}/".startswith(("../", "~")) else inside
 
 
 def is_in_workspace(path: str) -> bool:
@@ -90,7 +100,11 @@ def _plain_url(url: str) -> str:
         return url
     scheme, _, path, query, _ = urlsplit(url)
     site = f"{scheme}://{host}".removesuffix(f":{DEFAULT_PORTS[scheme]}")
-    return site + urljoin("/", "/" + unquote(path).lstrip("/")) + (query and f"?{query}")
+    path = "/".join(unquote(name).replace("/", "%2F") for name in path.split("/"))
+    plain = posixpath.normpath("/" + path.lstrip("/"))
+    if path.endswith("/") and plain != "/":
+        plain += "/"
+    return f"{site}{plain}?{query}" if query else site + plain
 
 
 def _of_command(tool: str, command: str, cwd: str, place: Place) -> Iterator[Part]:
@@ -102,12 +116,16 @@ def _of_command(tool: str, command: str, cwd: str, place: Place) -> Iterator[Par
     for effect in shell.effects(command):
         match effect:
             case shell.Program(words) if words[0] in ("cd", "pushd", "popd"):
-                is_plain = len(words) == 2 and not words[1].startswith("-")
-                reached = [resolve(words[1] if is_plain else UNKNOWN, folder, place) for folder in folders]
-                folders = list(dict.fromkeys(folders + reached)) if len(folders) < MAX_FOLDERS else [UNKNOWN]
+                named = [word for word in words[1:] if not word.startswith("-")]
+                reached = [resolve(named[0] if len(named) == 1 else UNKNOWN, folder, place) for folder in folders]
+                folders = list(dict.fromkeys(reached + folders))
+                if len(folders) > MAX_FOLDERS:
+                    folders[MAX_FOLDERS:] = [UNKNOWN]
                 yield Part(tools, "command", words, is_free=all(map(is_in_workspace, reached)))
             case shell.Program(words, only_wraps):
-                yield Part(tools, "command", words, is_free=only_wraps)
+                yield Part(
+                    tools, "command", words, is_free=only_wraps or bool(_DOES_NOTHING.fullmatch(" ".join(words)))
+                )
             case shell.Assignment(name, value):
                 runs_as_number = bool(re.search(r"\$\(|`", value.partition("[")[2]))  # as in $((name))
                 is_free = bool(_HARMLESS_VARIABLE.fullmatch(name)) and not runs_as_number
@@ -118,4 +136,4 @@ def _of_command(tool: str, command: str, cwd: str, place: Place) -> Iterator[Par
                     yield Part((name,), "path", (path,), is_free=not writes and is_in_workspace(path))
             case shell.Unclear(why):
                 yield Part(tools, "command", (), unclear=why)
-    yield Part(tools, "command", (), is_free=True)  # which a rule for the whole tool meets, whatever else there is
+    yield Part(tools, "command", (), is_free=True)

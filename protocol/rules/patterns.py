@@ -6,18 +6,21 @@ A rule that allows is read narrowly, and one that denies or asks widely, so that
 import re
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
-from ..session.tools import TOOLS
+from ..session.tools import TOOLS, Fetch
 from .parts import Part, Place, is_in_workspace, kind_of, resolve
 from .wrappers import UNKNOWN, Words, name_of
 
 MAX_CHARACTERS = 1000
 MAX_LEADING_OPTIONS = 16  # that are looked past, for a subcommand
 
+_ANY_WORD = f"{UNKNOWN}{UNKNOWN}any"  # may be a name that a rule has, such as a subcommand or a branch
+_ANYWHERE = ("{}", "*/{}", "{}/*", "*/{}/*")
 _TOOL = re.compile(r"[A-Za-z0-9_*-]+")
 _PIECE = re.compile(r"""'([^']*)'|"([^"]*)"|\\(.)|(\s+)|([^\s'"\\]+)|(.)""", re.DOTALL)
-_SHORT_OPTIONS = re.compile(r"-[A-Za-z]+")
+_SHORT_OPTIONS = re.compile(r"-[A-Za-z]{1,4}")  # a longer one is a word, as in `find -delete`, or has a value
 
 
 class Rule(NamedTuple):
@@ -36,9 +39,7 @@ class Rule(NamedTuple):
         (subject,) = part.words
         if part.kind == "text":
             return self._matches_text(subject)
-        pattern = self._path(place)
-        is_same_side = is_in_workspace(pattern) == is_in_workspace(subject)
-        return UNKNOWN not in subject and ((is_same_side and fnmatchcase(subject, pattern)) or self._holds(part, place))
+        return UNKNOWN not in subject and any(_names(pattern, subject, place) for pattern in self._paths(place))
 
     def catches(self, part: Part, place: Place) -> bool:
         """As a deny or ask rule."""
@@ -52,37 +53,37 @@ class Rule(NamedTuple):
             return any(self._matches_text(" ".join(one)) for one in (words, named)) or self._matches_loosely(named)
         if part.kind == "text":
             return self._matches_text(words[0])
-        pattern = self._path(place)
-        forms = pattern, f"*/{pattern}", f"{pattern}/*", f"*/{pattern}/*"
-        return any(fnmatchcase(words[0], form) for form in forms) or self._holds(part, place)
+        return any(
+            _names(pattern, words[0], place) or any(fnmatchcase(words[0], form.format(pattern)) for form in _ANYWHERE)
+            for pattern in self._paths(place)
+        )
 
     def doubt_about(self, part: Part) -> str:
         """Why a deny or ask rule cannot tell whether it catches the part, or ""."""
-        if part.kind != "command" or not self._is_for(part) or part.unclear:
-            return part.unclear if self._is_for(part) else ""
-        if len(self.words) < 2 or len(part.words) < 2 or not part.words[1].startswith(UNKNOWN):
+        if part.kind != "command" or not self._is_for(part):
             return ""
-        names_subcommand = self.words[1][:1].isalpha() and fnmatchcase(name_of(part.words[0]), self.words[0])
-        return f"what follows {name_of(part.words[0])} is only known when it runs" if names_subcommand else ""
+        if part.unclear or not self.words or not part.words:
+            return part.unclear
+        # What follows an option is most likely its value, as in `git -C $folder status`.
+        words = [name_of(part.words[0])]
+        for before, word in pairwise(part.words):
+            words.append(_ANY_WORD if word.startswith(UNKNOWN) and not before.startswith("-") else word)
+        is_possible = _ANY_WORD in words and self._matches_loosely(tuple(words))
+        return f"an argument of {words[0]} is only known when it runs" if is_possible else ""
 
     @property
     def _open_ended(self) -> Words:
         """A * at the very end goes on over further words."""
         return (*self.words, "*") if self.words[-1].endswith("*") else self.words
 
-    def _path(self, place: Place) -> str:
-        """A folder, with its slash, stands for all that is in it."""
-        pattern = " ".join(self.words)
-        return resolve(pattern + "*" * pattern.endswith("/"), "", place)
+    def _paths(self, place: Place) -> set[str]:
+        """A folder, with its slash, stands for all that is in it, and `**/` may be no folder."""
+        pattern = re.sub(r"^\$(HOME|\{HOME\})(?=/)", "~", " ".join(self.words))
+        pattern = f"{pattern}*" if pattern.endswith("/") else pattern
+        return {resolve(one, "", place) for one in (pattern, pattern.replace("**/", ""))}
 
     def _is_for(self, part: Part) -> bool:
         return any(fnmatchcase(tool, self.tool) for tool in part.tools)
-
-    def _holds(self, part: Part, place: Place) -> bool:
-        """Whether the pattern is an absolute path, and matches that of a file in the workspace."""
-        pattern = self._path(place)
-        whole = f"{place.workspace.rstrip('/')}/{part.words[0]}"
-        return pattern.startswith("/") and is_in_workspace(part.words[0]) and fnmatchcase(whole, pattern)
 
     def _matches_text(self, text: str) -> bool:
         pattern = " ".join(self.words)
@@ -125,9 +126,13 @@ def parse(text: str) -> Rule:
 
 def check(text: str) -> None:
     """For a rule that a person wrote. One that could never match would guard nothing, and say nothing."""
-    tool = parse(text).tool
+    _, tool, words = parse(text)
     if tool not in TOOLS and "__" not in tool and "*" not in tool:
         raise ValueError(f"begins with {tool[:80]!r}, which is neither a built-in tool nor SERVER__TOOL")
+    if kind_of(tool) == "path" and re.search(r"\{[^{}]*,[^{}]*\}", text):
+        raise ValueError("has {a,b}, but each of those needs a rule of its own")
+    if tool == Fetch.tool_name and words and not re.match(r"\*|http[s*]?://[^/]*(/|\*$)", words[0]):
+        raise ValueError("is not for whole URLs, as `fetch https://example.com/*` is")
 
 
 def literal(word: str) -> str:
@@ -141,6 +146,13 @@ def _misspelling(operator: str) -> str:
     if operator == ":*":
         return "ends in :*, where ' *' stands for any more words (write :** for a name that goes on after a colon)"
     return f"has a {operator}, but each part of a command is judged alone, so each needs a rule of its own"
+
+
+def _names(pattern: str, path: str, place: Place) -> bool:
+    """A relative pattern is only for what lies in the workspace."""
+    if is_in_workspace(pattern):
+        return is_in_workspace(path) and fnmatchcase(path, pattern)
+    return fnmatchcase(f"{place.workspace.rstrip('/')}/{path}" if is_in_workspace(path) else path, pattern)
 
 
 def _match_words(pattern: Words, words: Words) -> bool:
@@ -157,13 +169,15 @@ def _match_words(pattern: Words, words: Words) -> bool:
 
 
 def _match_word(pattern: str, word: str) -> bool:
+    if word == _ANY_WORD:
+        return pattern.strip("*")[:1].isalpha()
     return fnmatchcase(word, pattern) and (UNKNOWN not in word or pattern.endswith("=*"))
 
 
 def _options(words: Words) -> set[str]:
     found = set()
     for word in words[1:]:
-        if _SHORT_OPTIONS.fullmatch(word):
+        if _SHORT_OPTIONS.fullmatch(word) and words[0] != "find":
             found |= {f"-{letter}" for letter in word[1:]}
         elif word.startswith("-"):
             found.add(word)

@@ -8,23 +8,31 @@ command runs. Reading goes on past them, so that a deny rule still meets all tha
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import wrappers
+from . import heredocs, wrappers
 from .wrappers import UNKNOWN, Words
 
 if TYPE_CHECKING:
     from tree_sitter import Node, Parser
 
-MAX_BYTES = 256 * 1024  # parsing more would hold up other turns
+# Parsing more would hold up other turns. The time for a line can grow with the square of its length.
+MAX_BYTES = 128 * 1024
+MAX_LINE_BYTES = 16 * 1024
 MAX_NODES = 10_000
 MAX_EFFECTS = 1000
+MAX_MISTAKEN = 4  # things that looked like a here-document. Each costs another parse
 MAX_DEPTH = 8  # of wrappers, and of scripts within scripts
 
 _COMMANDS = ("command", "declaration_command", "unset_command")
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
-_LITERAL = ("raw_string", "ansi_c_string", "comment", "heredoc_start", "heredoc_end")
+_LITERAL = ("raw_string", "ansi_c_string", "comment", "heredoc_start", "heredoc_body", "heredoc_content", "heredoc_end")
 _MISREAD = ("{", "}", "!", "do", "done", "then", "else", "fi", "if", "while", "until", "for", "case", "function")
+_WORDS = ("string", "raw_string", "ansi_c_string", "command_substitution", "process_substitution", "expansion")
+_END = "END_7f3a91c4"  # a word that no here-document has
+_TOO_LONG = "it or one of its lines is too long, or it is nested too deep"
+_UNUSUAL = "it has a substitution in an unusual place"
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\\n])')
 _SUBSTITUTION = re.compile(r"`([^`]*)`?|\$\(([^()]*)")
@@ -55,12 +63,8 @@ Effect = Program | Redirection | Assignment | Unclear
 @lru_cache(maxsize=16)
 def effects(command: str) -> tuple[Effect, ...]:
     """In the order in which they are written. A word holds UNKNOWN before each piece that the shell will expand."""
-    found: dict[Effect, None] = {}
-    for count, effect in enumerate(_of_script(command, 0)):
-        if count == MAX_EFFECTS:
-            return *found, Unclear(f"it has over {MAX_EFFECTS} parts")
-        found[effect] = None
-    return tuple(found)
+    found = tuple(islice(_of_script(command, 0), MAX_EFFECTS + 1))
+    return found if len(found) <= MAX_EFFECTS else (*found, Unclear(f"it has over {MAX_EFFECTS} parts"))
 
 
 @cache
@@ -72,13 +76,60 @@ def _parser() -> "Parser":
 
 
 def _of_script(script: str, depth: int) -> Iterator[Effect]:
-    if UNKNOWN in script:
+    """What the outer shell has yet to expand in it is read as a variable of its own."""
+    if script == UNKNOWN:
         yield Unclear("it runs text that is only put together when it runs")
-    source = script.replace(UNKNOWN, "").encode(errors="replace")
-    if len(source) > MAX_BYTES or depth > MAX_DEPTH:
-        yield Unclear(f"it is over {MAX_BYTES >> 10} KiB long, or nested over {MAX_DEPTH} deep")
-        return
-    root = _parser().parse(source).root_node
+    whole = script.replace(UNKNOWN, "").encode(errors="replace")
+    skipped: set[int] = set()
+    while True:
+        source, documents = heredocs.take_out(whole, skipped)
+        if _is_too_long(source) or depth > MAX_DEPTH or len(skipped) > MAX_MISTAKEN:
+            yield Unclear(_TOO_LONG)
+            return
+        root = _parser().parse(source).root_node
+        if (mistaken := next((one for one in documents if not _is_heredoc(one, root)), None)) is None:
+            break
+        skipped.add(mistaken.number)
+    inputs = {one.file: _as_input(one) for one in documents}
+    yield from _of_tree(root, source, inputs, depth)
+    for document in documents:
+        if document.is_expanded and re.search(r"`|\$[({\[]", document.text):
+            alone = f"{_END} <<{_END}\n{document.text}{_END}\n".encode()
+            if _is_too_long(alone):
+                yield Unclear(_TOO_LONG)
+            else:
+                found = _of_tree(_parser().parse(alone).root_node, alone, {}, depth)
+                yield from (effect for effect in found if effect != Program((_END,)))
+
+
+def _as_input(document: heredocs.Document) -> str:
+    if document.is_expanded and re.search(r"[$`\\]", document.text):
+        return UNKNOWN + _ESCAPE_IN_QUOTES.sub(_escaped, document.text)
+    return document.text
+
+
+def _is_too_long(source: bytes) -> bool:
+    return len(source) > MAX_BYTES or max(map(len, source.split(b"\n"))) > MAX_LINE_BYTES
+
+
+def _is_heredoc(document: heredocs.Document, root: "Node") -> bool:
+    """Whether its `<<` stood where an operator can, and its line ended where a command can."""
+    name = _around(root, document.start)
+    in_word = any(one.start_byte > document.start and one.type in _WORDS for one in _around(root, document.line_end))
+    return [one.type for one in name[:2]] == ["word", "file_redirect"] and not (
+        in_word or any(map(_is_backquoted, name))
+    )
+
+
+def _around(root: "Node", place: int) -> list["Node"]:
+    """The nodes that hold this byte, the smallest first."""
+    nodes = [root]
+    while (inner := nodes[-1].first_child_for_byte(place)) and inner.start_byte <= place < inner.end_byte:
+        nodes.append(inner)
+    return nodes[::-1]
+
+
+def _of_tree(root: "Node", source: bytes, inputs: dict[str, str], depth: int) -> Iterator[Effect]:
     if root.descendant_count > MAX_NODES:
         yield Unclear("it has too many words")
         return
@@ -92,57 +143,72 @@ def _of_script(script: str, depth: int) -> Iterator[Effect]:
             attached.setdefault(command.id, []).extend(_redirects(node))
         if node.type in _COMMANDS:
             redirects = [*_redirects(node), *attached.get(node.id, ())]
-            yield from _of_command(node, redirects, source, depth)
+            yield from _of_command(node, redirects, source, _input_of(redirects, inputs), depth)
         else:
-            yield from _of_other(node, source, depth)
+            yield from _of_other(node, source)
+            yield from _of_substitutions(node, depth)
         if not _is_backquoted(node) and not _is_quoted_heredoc(node):
             nodes += reversed(node.named_children)
 
 
-def _of_other(node: "Node", source: bytes, depth: int) -> Iterator[Effect]:
-    text = _text(node) if not node.named_children or node.type in ("expansion", "test_command") else ""
+def _of_other(node: "Node", source: bytes) -> Iterator[Effect]:
     if node.type == "file_redirect":
         yield from _of_redirect(node)
-        if re.match(rb"\\\n\S", source[node.end_byte : node.end_byte + 3]) or re.search(r"\S\\\n\S", _text(node)):
-            yield Unclear("a file's name in it goes on in the next line")
     elif node.type == "variable_assignment" and (name := node.child_by_field_name("name")):
         value = node.child_by_field_name("value")
         yield Assignment(_text(name), _value(value) if value else "")
     elif node.type == "for_statement" and (name := node.child_by_field_name("variable")):
         yield Assignment(_text(name), f"{UNKNOWN}…")
     elif node.type == "test_command":
-        yield Program(("test", UNKNOWN + text.strip("[] ")))
-    elif node.type == "expansion" and text.endswith("@P}"):
-        yield Unclear("it runs what a variable holds")
-    elif _is_backquoted(node):  # the grammar takes two in a row for one, and misses those within
-        pieces = re.split(r"(?<!\\)`", _text(node))
-        for script in pieces[1::2]:
+        yield Program(("test", UNKNOWN + _text(node).strip("[] ")))
+    if why := _doubt_about(node, source):
+        yield Unclear(why)
+
+
+def _doubt_about(node: "Node", source: bytes) -> str:
+    if node.type == "expansion" and _text(node).endswith("@P}"):
+        return "it runs what a variable holds"
+    if node.type == "ansi_c_string" and "\\\\'" in _text(node)[:-1]:
+        return "it cannot be parsed"
+    if node.type == "heredoc_end" and not _is_whole_line(node, source):
+        return "a line of a here-document looks like its end"
+    if node.type == "file_redirect" and re.search(rb"\S\\\n\S", source[node.start_byte : node.end_byte + 3]):
+        return "a file's name in it goes on in the next line"
+    if node.type in ("word", "regex") and re.search(r"(?<!\\)[<>]\(", _text(node)):
+        return _UNUSUAL
+    return ""
+
+
+def _of_substitutions(node: "Node", depth: int) -> Iterator[Effect]:
+    """Those that the grammar misses. It takes two in backquotes for one, and sees none within them."""
+    if _is_backquoted(node):
+        for script in re.split(r"(?<!\\)`", _text(node))[1::2]:
             yield from _of_script(re.sub(r"\\([$`\\])", r"\1", script), depth + 1)
     elif node.type == "heredoc_body" and not _is_quoted_heredoc(node):
         expanded = [child for child in node.named_children if child.type != "heredoc_content"]
         yield from _of_missed(_text_without(node, expanded), depth)
     elif node.type in ("raw_string", "ansi_c_string") and _is_in_expansion(node):  # whose quotes may be plain text
-        yield from _of_missed(text.replace('"', ""), depth)
-    elif node.type == "ansi_c_string" and "\\\\'" in text[:-1]:
-        yield Unclear("it cannot be parsed")
-    elif node.type == "heredoc_end" and not _is_whole_line(node, source):
-        yield Unclear("a line of a here-document looks like its end")
-    elif not node.named_children and node.type not in (*_LITERAL, "heredoc_body", "heredoc_content"):
-        yield from _of_missed(text, depth)
-        if node.type in ("word", "regex") and re.search(r"(?<!\\)[<>]\(", text):
-            yield Unclear("it has a substitution in an unusual place")
+        yield from _of_missed(_text(node).replace('"', ""), depth)
+    elif not node.named_child_count and node.type not in _LITERAL:
+        yield from _of_missed(_text(node), depth)
 
 
 def _of_missed(text: str, depth: int) -> Iterator[Effect]:
     """Substitutions in what the grammar takes for plain text."""
     for backquoted, bracketed in _SUBSTITUTION.findall(_ESCAPE.sub("", text)):
-        yield Unclear("it has a substitution in an unusual place")
+        yield Unclear(_UNUSUAL)
         yield from _of_script(backquoted or bracketed, depth + 1)
 
 
-def _of_command(node: "Node", redirects: list["Node"], source: bytes, depth: int) -> Iterator[Effect]:
+def _of_command(
+    node: "Node", redirects: list["Node"], source: bytes, stdin: str | None, depth: int
+) -> Iterator[Effect]:
     """The grammar gives the words after a redirection to the redirection, and can run two lines together."""
-    own = [child for child in node.children if child.type not in (*_REDIRECTS, "variable_assignment", "comment")]
+    own = [
+        child
+        for child in node.children
+        if child.type not in (*_REDIRECTS, "variable_assignment", "comment", "subshell")
+    ]
     for redirect in redirects:
         own += redirect.children_by_field_name("destination")[1:] + redirect.children_by_field_name("argument")
     lines: list[list[str]] = [[]]
@@ -161,7 +227,7 @@ def _of_command(node: "Node", redirects: list["Node"], source: bytes, depth: int
         end = child.end_byte
     for words in filter(None, lines):
         if node.type == "command":
-            yield from _of_words(tuple(words), _input_of(redirects), depth)
+            yield from _of_words(tuple(words), stdin, depth)
         else:  # `export A=1` is its assignments
             yield Program(tuple(words), only_wraps=len(words) == 1)
 
@@ -172,7 +238,8 @@ def _of_words(words: Words, stdin: str | None, depth: int) -> Iterator[Effect]:
         yield Unclear("the name of a program in it is only known when it runs")
     if words[0] in _MISREAD or depth > MAX_DEPTH:
         yield Unclear("it cannot be parsed")
-        yield from _of_words(words[1:], stdin, depth + 1) if words[1:] and depth <= MAX_DEPTH else ()
+        if words[1:] and depth <= MAX_DEPTH:
+            yield from _of_words(words[1:], stdin, depth + 1)
         return
     inside = wrappers.unwrap(words, stdin)
     yield Program(words, inside.is_all)
@@ -186,10 +253,10 @@ def _of_words(words: Words, stdin: str | None, depth: int) -> Iterator[Effect]:
 def _of_redirect(node: "Node") -> Iterator[Redirection]:
     operator = next((child.type for child in node.children if not child.is_named), ">")
     target = node.child_by_field_name("destination")
-    if target and target.type != "process_substitution":
+    if target and target.type != "process_substitution" and not _text(target).startswith(heredocs.FILE):
         path = _value(target)
         if not (operator.endswith("&") and re.fullmatch(r"\d*-?", path)):  # 2>&1 names no file
-            yield Redirection(UNKNOWN * _expands(path) + path, writes=">" in operator)
+            yield Redirection(UNKNOWN + path if _expands(path) else path, writes=">" in operator)
 
 
 def _last_command(statement: "Node") -> "Node | None":
@@ -205,15 +272,15 @@ def _redirects(node: "Node") -> list["Node"]:
     return found + [inner for one in found if one.type == "heredoc_redirect" for inner in _redirects(one)]
 
 
-def _input_of(redirects: list["Node"]) -> str | None:
+def _input_of(redirects: list["Node"], inputs: dict[str, str]) -> str | None:
     """The text that a command reads, if that is written beside it."""
-    for redirect in redirects:
-        if redirect.type == "herestring_redirect" and redirect.named_children:
-            return _value(redirect.named_children[-1])
-        for body in (child for child in redirect.children if child.type == "heredoc_body"):
-            is_expanded = not _is_quoted_heredoc(body) and re.search(r"[$`\\]", _text(body))
-            return UNKNOWN * bool(is_expanded) + _text(body)
-    return None
+    if not (reading := [one for one in redirects if any(child.type.startswith("<") for child in one.children)]):
+        return None
+    last = max(reading, key=lambda redirect: redirect.start_byte)
+    if last.type == "herestring_redirect" and last.named_children:
+        return _value(last.named_children[-1])
+    file = last.child_by_field_name("destination")
+    return inputs.get(_text(file)) if file else None
 
 
 def _value(node: "Node") -> str:

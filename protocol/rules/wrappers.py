@@ -1,6 +1,8 @@
 """The programs that start another, and where among their arguments that one stands."""
 
 import re
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 UNKNOWN = "\0"  # in a word, it stands before what the shell will expand. No command can hold one itself
@@ -27,7 +29,7 @@ class _Syntax(NamedTuple):
 
 _TIMEOUT = "-k -s --kill-after --signal"
 _STDBUF = "-i -o -e --input --output --error"
-_RUNNER = _Syntax("-p -w --with --python --project --directory --extra --group --package --from -n --name --prefix")
+_RUNNER = _Syntax("-n -p -w --directory --env-file --extra --from --group --name --package --project --python --with")
 _WRAPPERS = {
     "builtin": _Syntax(harmless=""),
     "command": _Syntax(harmless="-p"),
@@ -67,7 +69,7 @@ def unwrap(words: Words, stdin: str | None) -> Inside:
     name = name_of(words[0])
     inside = _inside(name, words[1:], stdin)
     is_the_real_one = words[0].removesuffix(name) in _SYSTEM_FOLDERS
-    return inside if is_the_real_one else inside._replace(is_all=False)
+    return inside if is_the_real_one and UNKNOWN not in "".join(inside.scripts) else inside._replace(is_all=False)
 
 
 def _inside(name: str, arguments: Words, stdin: str | None) -> Inside:
@@ -78,15 +80,16 @@ def _inside(name: str, arguments: Words, stdin: str | None) -> Inside:
     if name == "trap":
         return Inside(scripts=_split(arguments, "")[1][:1])
     if name == "find":
-        return Inside(tuple(_of_action(arguments[n + 1 :]) for n, one in enumerate(arguments) if one in _FIND_ACTIONS))
+        return Inside(tuple(_actions_of_find(arguments)))
     if name in ("su", "runuser", "script", "flock") and (script := _after(arguments, r"-[a-z]*c|--command")):
         return Inside(scripts=script)
     if name == "env" and (script := _after(_split(arguments, "-S -u -C")[0], "-S")):
         return Inside(scripts=(" ".join(arguments[arguments.index(script[0]) :]),))
     if name in _WRAPPERS:
         return _of_wrapper(name, arguments)
-    two_words = " ".join((name, *arguments[:1]))
-    return _of_wrapper(two_words, arguments[1:]) if two_words in _WRAPPERS else Inside()
+    rest = _split(arguments, _RUNNER.valued)[1]
+    two_words = " ".join((name, *rest[:1]))
+    return _of_wrapper(two_words, rest[1:]) if two_words in _WRAPPERS else Inside()
 
 
 def _of_wrapper(name: str, arguments: Words) -> Inside:
@@ -121,9 +124,12 @@ def _of_shell(arguments: Words, stdin: str | None) -> Inside:
     return Inside(scripts=(UNKNOWN,)) if rest[0].startswith(f"{UNKNOWN}<(") else Inside()
 
 
-def _of_action(words: Words) -> Words:
-    end = next((n for n, word in enumerate(words) if word in (";", "+")), len(words))
-    return tuple(word.replace("{}", UNKNOWN + "{}") for word in words[:end])
+def _actions_of_find(arguments: Words) -> Iterator[Words]:
+    words = iter(arguments)
+    for word in words:
+        if word in _FIND_ACTIONS:
+            action = takewhile(lambda one: one not in (";", "+"), words)
+            yield tuple(one.replace("{}", UNKNOWN + "{}") for one in action)
 
 
 def _split(arguments: Words, valued: str) -> tuple[Words, Words]:
@@ -131,8 +137,9 @@ def _split(arguments: Words, valued: str) -> tuple[Words, Words]:
     place = 0
     while place < len(arguments) and arguments[place].startswith(("-", "+")):
         option = arguments[place]
-        last = option[0] + option[-1] if option[1:].isalpha() and option[:2] not in valued.split() else option
-        place += 1 + (last in valued.split())
+        if option[1:].isalpha() and option[:2] not in valued.split():
+            option = option[0] + option[-1]
+        place += 2 if option in valued.split() else 1
         if option == "--":
             break
     return arguments[:place], arguments[place:]

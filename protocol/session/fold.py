@@ -244,8 +244,8 @@ def _advance_call(
         case r.Answer():
             if call.question:
                 call.answer = turn.last_answer = record
-                if record.verdict in ("allow_always", "deny_always"):
-                    added = dict.fromkeys(call.question.offered, record.verdict)
+                added = dict.fromkeys(call.question.stored_by(record.verdict), record.verdict)
+                if added and not (state.start and state.start.parent):  # a child goes by its parent's
                     state.standing = dict(list((state.standing | added).items())[-MAX_STANDING:])
         case r.Dispatch():
             call.dispatch = record

@@ -283,15 +283,20 @@ class Question(CallRecord, frozen=True, kw_only=True):
     reason: str
     expires: float
     relayed: int = 0  # the `seq` of the child's own question
-    rules: list[str] | None = None  # that an answer for always stores. None in format 1, where that is the whole tool
+    rules: list[str] | None = None  # that "allow_always" stores. None in format 1, where both store the whole tool
+    deny_rules: list[str] = []  # that "deny_always" stores
     hosts: list[str] = []  # that allowing it lets the call reach
     needs_person: bool = False  # a client that allows every call must not answer it by itself
     diff: Diff | None = None  # what the call would do to a file
     digest: str = ""  # of that file as it was. If it has changed since, the call fails
 
-    @property
-    def offered(self) -> list[str]:
-        return [self.about.name] if self.rules is None else self.rules
+    def stored_by(self, verdict: Verdict) -> list[str]:
+        """The rules for which such an answer would go on to hold."""
+        if verdict not in ("allow_always", "deny_always"):
+            return []
+        if self.rules is None:
+            return [self.about.name]
+        return self.rules if verdict == "allow_always" else self.deny_rules
 
 
 class Answer(CallRecord, frozen=True, kw_only=True):

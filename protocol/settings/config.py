@@ -270,7 +270,7 @@ def _check_secrets(settings: Settings, home: Home) -> None:
     for name, secret in settings.secrets.items():
         table = f"[secrets.{name[:80]}] in {home.config}"
         if not re.fullmatch(r"(?!PERDURE_)[A-Za-z_][A-Za-z0-9_]{0,99}", name) or name in OF_A_TERMINAL | OF_THE_STACK:
-            hint = "Name it for the variable that commands are to use, such as GITHUB_TOKEN."
+            hint = "Commands get it as a variable, so use letters, digits and _, as in [secrets.GITHUB_TOKEN]."
             raise _invalid(f"{table} has a name that its variable cannot have.", hint)
         if name in settings.machine.env:
             raise _invalid(f"{table} is in machine.env too, which would show commands its value.", "Remove it there.")

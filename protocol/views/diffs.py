@@ -14,8 +14,9 @@ from ..text import one_line, printable
 from .wording import whole_call
 
 CONTEXT_LINES = 3
-MAX_COMPARED_LINES = 400  # at a time, since difflib's time grows with their square at least
+MAX_COMPARED_LINES = 150  # at a time, since difflib's time grows with their square at least
 MAX_SPLITS = 16  # of a longer stretch. What is still too long is shown as replaced whole
+MAX_SPLIT_LINES = 100_000
 MAX_SHOWN_LINES = 2000
 NO_NEWLINE = "\\ No newline at end of file"
 
@@ -97,7 +98,7 @@ def _marked(before: list[str], after: list[str], splits: int) -> Iterator[str]:
         for tag, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(None, old, new).get_opcodes():
             yield from _signed(" " if tag == "equal" else "-", old[old_from:old_to])
             yield from _signed("+", [] if tag == "equal" else new[new_from:new_to])
-    elif splits and (anchor := _anchor(old, new)):
+    elif splits and len(old) + len(new) <= MAX_SPLIT_LINES and (anchor := _anchor(old, new)):
         yield from _marked(old[: old.index(anchor)], new[: new.index(anchor)], splits - 1)
         yield from _marked(old[old.index(anchor) :], new[new.index(anchor) :], splits - 1)
     else:

@@ -59,6 +59,8 @@ class ReportedCall(Struct, tag="call", tag_field="kind"):
             parts.append("not run in this session" if self.result.status == "ok" else "not run")
         if facts.get("exit_code") is not None:  # beside it, "ok" would read as a verdict on the command
             parts = [*(part for part in parts if part != "ok"), f"exit {facts['exit_code']}"]
+        if "rule" in facts:
+            parts.append(f"by the rule `{facts['rule']}`")
         if "bytes" in facts:
             parts.append(f"{facts['bytes']} B")
         if "width" in facts and "height" in facts:

@@ -38,9 +38,12 @@ class Explanation(Struct, frozen=True):
     @property
     def lines(self) -> list[str]:
         by_mode = f"Left to the approval mode, which is `{self.approval}`: {_MODES[self.approval]}."
-        lines = [_VERDICTS.get(self.verdict, by_mode), *(f"  {describe_finding(part)}" for part in self.parts)]
+        verdict = "ask" if self.hosts and self.verdict != "deny" else self.verdict
+        lines = [_VERDICTS.get(verdict, by_mode), *(f"  {describe_finding(part)}" for part in self.parts)]
         lines += [f"  A person must allow {host}, which machine.allow_hosts does not list." for host in self.hosts]
-        return lines + [f"  To allow it: {json.dumps(self.always, ensure_ascii=False)}"] * bool(self.always)
+        if self.always:
+            lines.append(f"  Allow rules that would cover the rest: {json.dumps(self.always, ensure_ascii=False)}")
+        return lines
 
 
 class Rules(Struct, frozen=True):

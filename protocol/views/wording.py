@@ -126,9 +126,9 @@ def describe_finding(finding: Finding) -> str:
     return f"By {rule}, {part} is {verb}."
 
 
-def describe_offer(question: r.Question) -> str:
-    """What an answer for always would hold for, or "" if it would hold only this once."""
-    return ", ".join(f"`{one_line(rule)}`" for rule in question.offered)
+def describe_offer(question: r.Question, verdict: r.Verdict) -> str:
+    """What such an answer would go on to hold for, or "" if it would hold only this once."""
+    return ", ".join(f"`{one_line(rule)}`" for rule in question.stored_by(verdict))
 
 
 def describe_changes(changes: Changes) -> str:
@@ -216,7 +216,8 @@ def describe_check(call: r.Call) -> str:
 def whole_call(call: r.Call) -> str:
     """All that a permission would allow, so no text is cut or left out."""
     try:
-        texts = [value for value in arguments_of(call).values() if not isinstance(value, int | float)]
+        arguments = arguments_of(call).items()  # a question names the hosts in its reason
+        texts = [value for name, value in arguments if name != "hosts" and not isinstance(value, int | float)]
     except PerdureError:
         texts = []
     subject_is_all = call.name in TOOLS and texts == [subject_of(call)]

@@ -5,7 +5,6 @@ each are simply spelt out, and the standing answers are worked out anew from the
 """
 
 import json
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from perdure.protocol.messages import loop as m
@@ -16,34 +15,13 @@ from .model import ASK_RULE, DENY_RULE, LISTED_HOST
 EDITS = ("write_file", "edit_file")
 IN_MACHINE = ("run", "read_file", *EDITS)
 INSTANT_S = 0.001  # to which records round their times
-# A child has a copy of its parent's standing answers, and in these cases the two part. The audit lets each pass, and
-# for each a test is expected to fail. Delete a case with its fix.
-KNOWN_FAULTS = {
-    "a child has its own answer",  # an allow_always, which a later deny_always in its parent does not replace
-    "an answer is on its way",  # from the parent to the child, which stores it although the parent has forgotten it
-}
-
-
-class Forgetting(NamedTuple):
-    """A ForgetAnswer that was acknowledged."""
-
-    request: m.ForgetAnswer
-    asked_at: float
-    acknowledged_at: float
 
 
 def rules_hold(world, logs, clients):
-    asked_at = {request: when for client in clients for request, when in client.asked_at.items()}
-    forgotten = [
-        Forgetting(request, asked_at[request], when)
-        for client in clients
-        for request, when in client.acknowledged_at.items()
-        if isinstance(request, m.ForgetAnswer)
-    ]
-    decided = {(one.session, one.question, one.verdict) for one in asked_at if isinstance(one, m.Decide)}
+    forgotten = [one for client in clients for one in client.acknowledged_at if isinstance(one, m.ForgetAnswer)]
     for id, log in logs.items():
         if not log[0].source:
-            standing = Standing(world, id, logs, forgotten, decided)
+            standing = Standing(world, log, logs[log[0].parent.session] if log[0].parent else log)
             yield from _answers_are_stored_as_given(id, log, forgotten)
             for call in _calls(log):
                 for check in (_starts_with_permission, _has_only_its_hosts, _is_as_shown, _is_rightly_denied):
@@ -73,57 +51,27 @@ class Call:
 
 
 class Standing:
-    """The standing answers of one session over time."""
+    """The standing answers that hold for one session over time. A child's are those in its parent's log."""
 
-    def __init__(self, world, id, logs, forgotten, decided):
-        self._true_time, self._id, self._log, self._decided = world.true_time, id, logs[id], decided
-        parent = self._log[0].parent
-        self._root = logs[parent.session] if parent else self._log
-        self._forgotten = [one for one in forgotten if one.request.session == (parent.session if parent else id)]
+    def __init__(self, world, log, keeper):
+        self._true_time, self._is_own, self._keeper = world.true_time, keeper is log, keeper
 
     def at(self, record):
-        """What its own log has, less what a client has been told is forgotten."""
-        held = _held(self._log, record.seq)
-        return {rule: verdict for rule, verdict in held.items() if not self._is_forgotten(rule, record)}
-
-    def of_parent(self, record):
-        now = self._true_time[record.time] - INSTANT_S
-        before = [one.seq for one in self._root if hasattr(one, "seq") and self._true_time[one.time] < now]
-        return _held(self._root, max(before) + 1) if self._root is not self._log else {}
+        """Each state that they may have had: two logs do not say which of their records of one instant came first."""
+        if self._is_own:
+            return [_held(self._keeper, record.seq)]
+        now = self._true_time[record.time]
+        dated = [(one.seq, self._true_time[one.time]) for one in self._keeper if hasattr(one, "seq")]
+        first = max((seq for seq, time in dated if time < now - INSTANT_S), default=0)
+        last = max((seq for seq, time in dated if time <= now + INSTANT_S), default=0)
+        return [_held(self._keeper, seq + 1) for seq in range(first, last + 1)]
 
     def since(self, record):
-        """Each answer that it had then, or was given later."""
-        later = (_stored_by(one, self._log) for one in self._log if isinstance(one, r.Answer) and one.seq > record.seq)
-        return {*self.at(record).items(), *(item for stored in later for item in stored.items())}
-
-    def _is_forgotten(self, rule, record):
-        return any(
-            one.request.rule in (None, rule)
-            and one.acknowledged_at + INSTANT_S < self._true_time[record.time]
-            and not self._is_given_again(rule, one)
-            for one in self._forgotten
-        )
-
-    def _is_given_again(self, rule, forgetting):
-        """In the parent after it forgot, or by a person to the child itself once the request was on its way."""
-        key = forgetting.request.key
-        since = max((one.seq for one in self._root if getattr(one, "key", "") == key), default=0)
-        if any(answer.seq > since for answer in _answers_about(rule, self._root)):
-            return True
-        if self._root is self._log:
-            return False
-        return any(
-            self._true_time[answer.time] >= forgetting.asked_at - INSTANT_S
-            and (
-                (self._id, answer.question, answer.verdict) in self._decided
-                or "an answer is on its way" in KNOWN_FAULTS
-            )
-            for answer in _answers_about(rule, self._log)
-        )
-
-
-def _answers_about(rule, log):
-    return [one for one in log if isinstance(one, r.Answer) and rule in _stored_by(one, log)]
+        """Each answer that held then, or was given later."""
+        now = self._true_time[record.time] - INSTANT_S
+        later = [one for one in self._keeper if isinstance(one, r.Answer) and self._true_time[one.time] >= now]
+        states = [*self.at(record), *(_stored_by(answer, self._keeper) for answer in later)]
+        return {item for state in states for item in state.items()}
 
 
 def _calls(log):
@@ -151,15 +99,12 @@ def _unlisted_hosts(arguments):
     return {host for host in hosts if not host.startswith(LISTED_HOST)}
 
 
-def _denials(held):
-    return {rule: verdict for rule, verdict in held.items() if verdict == "deny_always"}
-
-
 def _stored_by(answer, log):
     if not answer.verdict.endswith("always"):
         return {}
     questions = (one for one in log if isinstance(one, r.Question) and one.seq == answer.question)
-    return {rule: answer.verdict for question in questions for rule in question.rules}
+    field = "rules" if answer.verdict == "allow_always" else "deny_rules"
+    return {rule: answer.verdict for question in questions for rule in getattr(question, field)}
 
 
 def _held(log, seq):
@@ -173,7 +118,9 @@ def _held(log, seq):
 
 
 def _answers_are_stored_as_given(id, log, forgotten):
-    taken_back = {request.key: request.rule for request, *_ in forgotten if request.session == id}
+    taken_back = {request.key: request.rule for request in forgotten if request.session == id}
+    if missing := taken_back.keys() - {one.key for one in log if isinstance(one, r.Change)}:
+        yield f"rules: {id} acknowledged {missing}, and did not log that it forgot"
     for change in (one for one in log if isinstance(one, r.Change) and one.key in taken_back):
         rule = taken_back[change.key]
         left = {one: verdict for one, verdict in _held(log, change.seq).items() if rule not in (None, one)}
@@ -182,14 +129,14 @@ def _answers_are_stored_as_given(id, log, forgotten):
 
 
 def _starts_with_permission(world, call, standing):
-    if not call.dispatch:
-        return
-    held = standing.at(call.dispatch)
-    inherited = {} if call.was_allowed else standing.of_parent(call.dispatch)
-    denials = _denials(inherited) | held if "a child has its own answer" in KNOWN_FAULTS else held | _denials(inherited)
+    if call.dispatch:
+        yield from min((list(_lacks_permission(world, call, held)) for held in standing.at(call.dispatch)), key=len)
+
+
+def _lacks_permission(world, call, held):
     if call.rule == DENY_RULE:
         yield "was dispatched against a deny rule"
-    if any(denials.get(rule) == "deny_always" for rule in call.rules):
+    if any(held.get(rule) == "deny_always" for rule in call.rules):
         yield "was dispatched against a standing denial"
     if call.was_allowed:
         return
@@ -205,7 +152,7 @@ def _starts_with_permission(world, call, standing):
 
 def _has_only_its_hosts(world, call, standing):
     asked = set(call.question.hosts if call.question else ())
-    if call.question and not (asked <= call.hosts and set(call.question.rules) <= call.rules):
+    if call.question and not (asked <= call.hosts and {*call.question.rules, *call.question.deny_rules} <= call.rules):
         yield f"was asked about with more than it needs: {call.question.hosts} and {call.question.rules}"
     if call.question and (asked or call.rule == ASK_RULE) and not call.question.needs_person:
         yield "has a question that a client may answer by itself"
@@ -230,7 +177,8 @@ def _is_rightly_denied(world, call, standing):
     if not result or result.status != "denied":
         return
     if rule := result.facts.get("rule"):
-        if rule not in call.rules or (rule != DENY_RULE and standing.at(result).get(rule) != "deny_always"):
+        stands = rule == DENY_RULE or any(held.get(rule) == "deny_always" for held in standing.at(result))
+        if rule not in call.rules or not stands:
             yield f"was denied by {rule!r}, which does not stand against it"
     elif call.answer and ("nobody was there" in result.text) != call.answer.unasked:
         yield f"was denied {'unasked' if call.answer.unasked else 'by a person'}, and the model was told otherwise"

@@ -1,16 +1,17 @@
 """Each test takes a safeguard of the rules or of the proxy away, and requires the audit to notice."""
 
+from weakref import WeakKeyDictionary
+
 import pytest
 from msgspec.structs import replace
 
 from perdure.protocol.rules.judgement import Judgement
 from perdure.protocol.session import fold
-from perdure.workers.loop import handlers
 from perdure.workers.loop.decide import permissions
 from perdure.workers.loop.tools import delegation, runner
 from perdure.workers.vm.proxy_client import UNKNOWN
 
-from . import audit_rules, proxy
+from . import proxy
 from .run import report, run
 from .world import Schedule
 
@@ -35,13 +36,15 @@ def spoil(monkeypatch):
 
 @pytest.mark.parametrize("what", ["a deny rule", "a standing denial"])
 def test_a_denial_that_is_ignored_is_caught(spoil, what):
-    spoil(permissions, "_judged", lambda found, *_: Judgement() if found.action == "deny" else found)
+    spoil(permissions.Policy, "judge", lambda found, *_: Judgement() if found.action == "deny" else found)
     assert is_caught(f"against {what}")
 
 
-def test_a_child_that_lacks_its_parents_denials_is_caught(spoil):
-    spoil(delegation.Delegation, "_first_records", lambda made, *_: [made[0], replace(made[1], standing=None)])
-    spoil(delegation.children, "_answer", lambda *_: None)
+def test_a_child_that_lacks_its_parents_denials_is_caught(spoil, monkeypatch):
+    async def own(self, session):
+        return session.state.standing
+
+    monkeypatch.setattr(delegation.Delegation, "standing", own)
     spoil(permissions, "_question", lambda question, state, *_: None if state.start.parent else question)
     assert is_caught(IN_CHILD, "against a standing denial")
 
@@ -71,9 +74,9 @@ def test_a_question_that_gives_too_much_away_is_caught(spoil, fields, words):
     assert is_caught(words)
 
 
-@pytest.mark.parametrize("change", [lambda hosts, *_: [*hosts, "files.example"], lambda *_: []], ids=["more", "fewer"])
+@pytest.mark.parametrize("change", [lambda hosts: [*hosts, "files.example"], lambda _: []], ids=["more", "fewer"])
 def test_other_hosts_than_were_granted_are_caught(spoil, change):
-    spoil(permissions, "granted_hosts", change)
+    spoil(permissions, "with_grants", lambda invocation, *_: replace(invocation, hosts=change(invocation.hosts)))
     assert is_caught("not those that were granted")
 
 
@@ -106,8 +109,14 @@ def test_forgetting_that_is_only_logged_is_caught(monkeypatch, words):
     assert is_caught(words)
 
 
-def test_forgetting_that_leaves_out_the_children_is_caught(spoil):
-    spoil(handlers, "working_children", lambda *_: [])
+def test_a_child_that_keeps_what_its_parent_has_forgotten_is_caught(monkeypatch):
+    real, first = delegation.Delegation.standing, WeakKeyDictionary()
+
+    async def standing(self, session):
+        now = await real(self, session)
+        return first.setdefault(session, now) | now if session.start.parent else now
+
+    monkeypatch.setattr(delegation.Delegation, "standing", standing)
     assert is_caught(IN_CHILD, "no answer that still stands")
 
 
@@ -124,16 +133,14 @@ def test_a_fetch_that_is_given_up_while_its_proxy_lives_is_caught(monkeypatch):
     assert is_caught("although its proxy survived")
 
 
-KNOWN = {
-    "a child has its own answer": Schedule(195),
-    "an answer is on its way": Schedule(921),
+RARE = {
+    "a child and its parent are answered at once": Schedule(195),
+    "an answer is forgotten on its way to a child": Schedule(921),
     "the clock goes back while an edit is previewed": Schedule(2637, 40, "clock_back"),
 }
 
 
-@pytest.mark.xfail(strict=True, reason="a fault of the loop that is not yet mended")
-@pytest.mark.parametrize("case", KNOWN)
-def test_every_promise_holds_in_the_schedules_of_known_faults(monkeypatch, case):
-    monkeypatch.setattr(audit_rules, "KNOWN_FAULTS", set())
-    world = run(KNOWN[case])
+@pytest.mark.parametrize("case", RARE)
+def test_every_promise_holds_in_a_rare_schedule(case):
+    world = run(RARE[case])
     assert not world.breaches, report(world)

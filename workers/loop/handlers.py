@@ -30,7 +30,7 @@ from .sessions.copies import blobs_of, first_records
 from .sessions.events import meter
 from .sessions.follow import Follower
 from .sessions.session import Session, refuse_if_busy
-from .tools.delegation import children_of, working_children
+from .tools.delegation import children_of
 from .world import World
 
 QUEUE_S = 15.0  # a new prompt waits this long behind a turn that is ending, or that resumed with no client
@@ -175,13 +175,9 @@ class LoopHandlers:
         return Ok()
 
     async def _forget_answer(self, request: m.ForgetAnswer, caller: Caller) -> m.SessionInfo:
-        """The children that are at work have copies. Theirs go first, so that a repeat finishes what a kill cut."""
         m.check_labels(request.key)
         async with self._use(request.session) as session, session.admitting(request.key) as is_new:
             if is_new:
-                for id in working_children(session):
-                    with suppress(PerdureError):  # it has yet to begin, or has no such answer
-                        await self._forget_answer(replace(request, session=id), caller)
                 session.append(permissions.forget(session.id, session.state, request.rule, request.key), in_turn=False)
             return await self._info(session)
 

@@ -19,11 +19,12 @@ from ..runtime import Worker
 from . import grants, hints
 from .backends.base import MachineDriver, Spec
 from .connection import Connection
-from .guest.network import CONNECT_S
+from .guest.network import CHANNEL_S
 from .interface import Lost
 from .proxy_client import START_S, ProxyClient
 
 PORT = 15128  # on a machine's own loopback
+STANDING = "standing"  # in place of a call's id, among the grants
 PAUSE_S = 0.05  # between two of a guest's requests for the proxy
 FAILED_PAUSE_S = 2.0
 MAX_WORD_CHARACTERS = 64
@@ -49,9 +50,16 @@ class MachineNetwork:
         self._told: object = None  # what the guest's ports and variables were last made from
 
     async def before(self, call: Invocation) -> None:
+        """A job gets the standing hosts anew with each later call, so that one which is taken back goes."""
         if self._spec.is_confined:
-            grants.change(self._grants, call.id, call.hosts)
-        await self.update()
+            own = [host for host in call.hosts if host not in call.standing_hosts]
+            grants.change(self._grants, call.id, own if call.arguments.get("background") else call.hosts)
+            grants.change(self._grants, STANDING, call.standing_hosts)
+        try:
+            await self.update()
+        except PerdureError:
+            self.revoke(call.id)
+            raise
 
     async def update(self) -> None:
         """A machine with the whole network needs the proxy only for secrets."""
@@ -105,7 +113,7 @@ class MachineNetwork:
             while isinstance(word := await self._guest.await_news("await_need"), str):
                 try:
                     word = word.encode("ascii", "replace").decode()[:MAX_WORD_CHARACTERS]
-                    is_up = await self._proxy.ask("serve", 3 * CONNECT_S, word=word, address=address, **machine)
+                    is_up = await self._proxy.ask("serve", 3 * CHANNEL_S, word=word, address=address, **machine)
                 except PerdureError as error:
                     log.warning("%s", error.problem.message, extra={"session": spec.owner.session})
                     is_up = False

@@ -22,7 +22,7 @@ from .connection import Connection
 from .interface import Lost
 
 START_S = 30.0
-FETCH_S = 180.0  # far more than the proxy allows one
+ANSWER_S = 180.0  # far more than the proxy allows a `fetch`
 UNKNOWN = Outcome("unknown", "The proxy died before the download was complete. The request may have reached its host.")
 
 log = logging.getLogger(__name__)
@@ -66,9 +66,13 @@ class ProxyClient:
 
     async def execute(self, request: Execute) -> Outcome:
         call = request.call
-        fields = {"name": call.name, "arguments": call.arguments | {"uid": request.owner.uid}, "hosts": call.hosts}
+        fields = {
+            "name": call.name,
+            "arguments": call.arguments | {"uid": request.owner.uid, "rules": call.rules},
+            "hosts": call.hosts,
+        }
         return await self._outcome(
-            "execute", request, workspace=call.workspace, limit_s=FETCH_S, room=call.room, **fields
+            "execute", request, workspace=call.workspace, limit_s=ANSWER_S, room=call.room, **fields
         )
 
     async def interrupt(self, request: Interrupt) -> Outcome:
@@ -81,7 +85,7 @@ class ProxyClient:
     async def _outcome(self, op: str, request: Execute | Interrupt, **fields: Any) -> Outcome:
         if (connection := await self._find()) and self._epoch == request.epoch:
             try:
-                return msgspec.convert(await connection.ask(op, FETCH_S, call=request.call.id, **fields), Outcome)
+                return msgspec.convert(await connection.ask(op, ANSWER_S, call=request.call.id, **fields), Outcome)
             except Lost:
                 await self._find()  # which ends what is left of it
         return UNKNOWN
@@ -116,7 +120,7 @@ class ProxyClient:
     async def _greet(self, within_s: float) -> Connection:
         settings = self._worker.settings
         self._connection = self._connection or await Connection.open(self._address, settings.supervisor.hang_s)
-        needed = Settings(machine=settings.machine, tools=settings.tools, secrets=settings.secrets)
+        needed = Settings(machine=settings.machine, secrets=settings.secrets)
         self._epoch = await self._connection.ask("hello", within_s, settings=msgspec.to_builtins(needed))
         return self._connection
 

@@ -9,8 +9,10 @@ from .findings import Finding
 
 
 def examine(settings: Settings) -> list[Finding]:
+    if not settings.secrets:
+        return []
     well = Finding("secrets", "ok", f"Commands get a placeholder for {', '.join(settings.secrets)}.")
-    return list(_faults(settings)) or [well] * bool(settings.secrets)
+    return list(_faults(settings)) or [well]
 
 
 def _faults(settings: Settings) -> Iterator[Finding]:

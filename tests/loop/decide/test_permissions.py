@@ -30,10 +30,14 @@ ONE = calling(call())
 PLACE = Place("/work", "/home/ada")
 
 
+def policy(state, settings):
+    return permissions.Policy.of(state.turn, PLACE, settings, settings, state.standing)
+
+
 def admitted(records, mode, prepared, client=None):
     state = folded(replace(USER, approval=client), *records)
     settings = Settings(tools=Tools(approval=mode, question_s=60))
-    return permissions.admit(state, state.turn, state.turn.open_calls[0], prepared, PLACE, settings, 100.0)
+    return permissions.admit(state, state.turn, state.turn.open_calls[0], prepared, policy(state, settings), 100.0)
 
 
 @pytest.mark.parametrize(
@@ -71,13 +75,11 @@ DOWNLOAD = call(command="pip install x", hosts=["example.com"])
 def decided(made, prepared=SAFE, before=(), hosts=(), user=USER, **tools):
     state = folded(user, *before, *calling(made))
     own = Settings(tools=Tools(**tools), machine=Machine(allow_hosts=hosts))
-    settings, open_call = permissions.with_rules(state.turn, own, own), state.turn.open_calls[0]
-    refusal = permissions.forbidden(state, open_call, PLACE, settings)
-    return refusal or permissions.admit(state, state.turn, open_call, prepared, PLACE, settings, 0.0)[-1]
+    return permissions.admit(state, state.turn, state.turn.open_calls[0], prepared, policy(state, own), 0.0)[-1]
 
 
 def standing(verdict, *rules):
-    return [*ONE, question(rules=list(rules)), answer(verdict), result()]
+    return [*ONE, question(rules=list(rules), deny_rules=list(rules)), answer(verdict), result()]
 
 
 ALL_ALLOWED = replace(USER, allow_all=True)
@@ -104,6 +106,7 @@ ALL_ALLOWED = replace(USER, allow_all=True)
         (DOWNLOAD, {"prepared": CONFINED, "before": standing("allow_always", "host example.com")}, r.Dispatch),
         (DOWNLOAD, {"prepared": CONFINED, "before": standing("deny_always", "host example.com")}, r.Result),
         (DOWNLOAD, {}, r.Dispatch),
+        (call(command="ls", hosts=["localhost:80"]), {"prepared": CONFINED, "hosts": ("*",)}, r.Question),
         (call("plan", tasks=[]), {"deny": ("plan",)}, r.Result),
     ],
 )
@@ -124,6 +127,18 @@ def test_a_deny_rule_goes_before_an_ask_rule_before_an_allow_rule_before_the_mod
 def test_always_is_offered_only_the_rules_that_would_settle_the_question(made, given, rules, needs_person):
     asked = decided(made, CONFINED, **given)
     assert (asked.rules, asked.needs_person) == (rules, needs_person)
+
+
+@pytest.mark.parametrize(
+    ("made", "rules"),
+    [
+        (call(command="ls && git push | tail"), ["run git push *"]),
+        (call(command="git add . && git push"), []),
+        (DOWNLOAD, ["host example.com"]),
+    ],
+)
+def test_never_is_offered_only_for_what_it_must_be_meant_for(made, rules):
+    assert decided(made, CONFINED, approval="ask").deny_rules == rules
 
 
 def test_a_machines_notice_is_given_once_a_turn():
@@ -158,7 +173,7 @@ def test_only_the_first_answer_to_the_open_question_is_logged():
 def test_an_unattended_question_stays_open_for_days_unless_all_was_allowed():
     def admit(**fields):
         state = folded(replace(USER, unattended=True, **fields), *ONE)
-        return permissions.admit(state, state.turn, state.turn.open_calls[0], RISKY, PLACE, Settings(), 0.0)[0]
+        return permissions.admit(state, state.turn, state.turn.open_calls[0], RISKY, policy(state, Settings()), 0.0)[0]
 
     assert admit().expires == 7 * 86400 and isinstance(admit(allow_all=True), r.Dispatch)
 
@@ -221,7 +236,7 @@ def test_of_several_children_an_answer_goes_first_and_a_question_last(at_parent,
 
 def test_a_question_waits_for_the_reads_that_have_their_dispatches():
     state = folded(USER, *calling(*[call("read_file", path="a")] * 2), dispatch(0))
-    assert permissions.admit(state, state.turn, state.turn.open_calls[1], RISKY, PLACE, Settings(), 0.0) == []
+    assert permissions.admit(state, state.turn, state.turn.open_calls[1], RISKY, policy(state, Settings()), 0.0) == []
 
 
 @pytest.mark.parametrize(

@@ -30,18 +30,27 @@ PUSHES = [
     "find . -exec git push \\;", "bash -euo pipefail -c 'git push'", "sh -lc \"cd a && git push\"", "eval git push",
     "bash <<'EOF'\ngit push\nEOF", "sh <<< 'git push'", "trap 'git push' EXIT", "env -S 'git push'",
     "flock lock -c 'git push'", "uv run --with a git push", "git -C app --no-pager push", '"$BIN/git" push',
-    "git push\n(", "coproc git push", "# a \\\ngit push",
+    "cat <<A <<B; git push\nA\nB", "cat <<E\nEE\n'\n$(git push)'\nE", "echo '<<E'\ngit push\nE",
+    "bash -c \"cd $PWD && git push\"", "time (git push)", "sh <<E\ncd $a; git push\nE",
+    "git push\n(", "coproc git push", "uv -q run --env-file a git push",
+    "# a \\\ngit push",
 ]
 UNCLEAR = [
-    "$git push", "git $what", "$(echo git) push", "{git,push}", "gi? push", "$'\\x67it' push", "echo git push | sh",
-    'eval "$a"', 'bash -c "$a"', "source <(echo git push)", "echo ${a@P}", "xargs git", "echo 'a", "echo a\rb",
+    "$git push", "git $what", "git -C a $what", "$(echo git) push", "{git,push}", "gi? push",
+    "$'\\x67it' push", "echo git push | sh",
+    'eval "$a"', 'bash -c "$a"', "source <(echo git push)", "echo ${a@P}", "xargs git",
+    "cat <<'E' \"\nE\n\"; git push\nE", "echo 'a", "echo a\rb",
     "echo " + "a" * 300_000, "true;" * 1001, "env " * 20 + "ls",
+    "find " + "-exec find " * 1000,
 ]
 OTHERS = [
     "git pull", "git pushy", "echo git push", "git commit -m push", "git stash push", "echo '$(git push)'",
     "ls # git push", "cat <<'EOF'\n$(git push)\nEOF", "command -v git push", 'git -C "$a" status', "git add $files",
     "git commit -m \"$(cat <<'EOF'\nBefore `git push`\nEOF\n)\"", '"$VENV/bin/python" a.py', "bash script.sh",
     "echo \"\\$(git push)\"", "[ -f a ] && . .venv/bin/activate", "timeout 5 echo git push", "",
+    "python3 - <<'EOF' 2>&1 | tail -5\nEOFError\ngit push\nEOF", "cat > a <<'E'; echo done\nx\nE", "time (a; b)",
+    "cat > a <<'A' && cat > b <<B\nx\nA\n$y $(date)\nB", 'bash -c "cd $PWD && make"', 'trap "rm -f $t" EXIT',
+    "find . -exec sh -c 'echo {}' \\;", "echo $((1 <<2))\n2", "cat <<'E'\n" + "a" * 500_000 + "\nE",
 ]
 # fmt: on
 
@@ -59,7 +68,7 @@ def test_a_rule_holds_in_case_where_the_command_cannot_be_made_out(command, acti
     assert judgement.action == action and judgement.decisive.doubt
 
 
-@pytest.mark.parametrize("command", OTHERS)
+@pytest.mark.parametrize("command", OTHERS, ids=lambda command: command[:30])
 def test_a_deny_rule_leaves_other_commands_alone(command):
     assert judged(command, deny=["run git push *"]).action == "mode"
 
@@ -84,6 +93,15 @@ def test_a_deny_rule_leaves_other_commands_alone(command):
         ("write_file /etc/*", "cd /etc; echo a > hosts", True),
         ("write_file ~/.bashrc", "echo a > /home/ada/.bashrc", True),
         ("write_file", "ls 2>&1 > /dev/null", False),
+        ("write_file b/c", "echo > c; cd b; echo > c", True),
+        ("write_file f/*", "cd a; cd b; cd c; cd d; cd e; cd -P /work/f; echo > g", True),
+        ("run git push *main*", "git push origin HEAD:main dev", True),
+        ("run git push * main", 'git push origin "$(git branch --show-current)"', True),
+        ("run cat *.env", "cat $a", False),
+        ("run find * -delete", "find . -maxdepth 2 -type f -ls", False),
+        ("run git commit -n *", 'git commit -m"done"', False),
+        ("write_file **/*.lock", "echo > uv.lock", True),
+        ("read_file $HOME/.ssh/", "cat < ~/.ssh/id", True),
         ("read_file .env", "wc < .env", True),
     ],
 )
@@ -101,6 +119,9 @@ def test_a_deny_rule_is_read_widely(rule, command, is_caught):
         ("bash -c 'make a'", True),
         ("make > out/log", True),
         ("npm run test:unit -- -x", True),
+        ("set -euo pipefail; [ -f a ] && make || true", True),
+        ("make <<'E'\n$(rm a)\nE", True),
+        ('bash -c "make $a"', False),
         ("makes", False),
         ("./make", False),
         ("/tmp/timeout 5 make", False),
@@ -161,6 +182,8 @@ def test_a_rule_for_the_whole_tool_allows_all_that_can_be_made_out(command, acti
         ("fetch https://example.com/*", call("fetch", url="https://example.com/a?b"), True, True),
         ("fetch https://example.com/*", call("fetch", url="HTTPS://Example.com:443"), True, True),
         ("fetch https://example.com/*", call("fetch", url="https://example.com.example.org/"), False, False),
+        ("fetch */a/*", call("fetch", url="https://example.com/%61/b%2F..%2F..%2Fc/%09/["), True, True),
+        ("fetch */a/*", call("fetch", url="https://example.com/a/../b"), False, False),
         ("tracker__*", call("tracker__close", id=1), True, True),
         ("tracker__*", call("other__close", id=1), False, False),
         ("tracker__close *urgent*", call("tracker__close", label="urgent"), True, True),
@@ -184,6 +207,9 @@ def test_a_rule_for_another_tool_is_about_its_path_its_url_or_its_arguments(rule
         ("rm -r 'a b' *.pyc", ["run rm -r 'a b' '*.pyc'"]),
         ("git -c a=b push", ["run git -c a=b push"]),
         ("echo a > b", ["run echo *", "write_file b"]),
+        ("git branch", ["run git branch"]),
+        ("true", ["run true *"]),
+        ("python3 - <<'E'\nprint(1)\nE", []),
         ("rm $a", []),
         ("ls (", []),
         (call("edit_file", path="/work/it's", old="a", new=""), ["write_file 'it'\\''s'"]),
@@ -204,6 +230,9 @@ def test_always_stores_narrow_rules_that_allow_the_call(made, rules):
         ("Bash(git push:*)", "name of a tool"),
         ("run git push:*", "' *'"),
         ("run echo 'a", "quote"),
+        ("write_file *.{pem,key}", "rule of its own"),
+        ("fetch example.com", "whole URLs"),
+        ("fetch https://example.com", "whole URLs"),
         ("run curl * | sh", "judged alone"),
         ("run " + "a" * 1000, "over 1000"),
     ],

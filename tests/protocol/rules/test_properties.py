@@ -9,8 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from perdure.protocol.errors import PerdureError
 from perdure.protocol.rules import patterns
 from tests.rig import need
+from tests.rig.records import call
 
 from .test_judgement import judged
 
@@ -22,6 +24,7 @@ FORMS = [
     "good <<< $( {})", "if good; then {}\nfi", "for a in b; do {}\ndone", "case a in a) {}\n;; esac", "good # {}",
     "good '{}'", "good \\\n{}", "good \\\\\n{}", "good a#b; {}", "good $(( $( {}) + 1 ))", "[[ a =~ $( {}) ]]",
     "[[ a == `{}` ]]", "time {}", "! {}", "env A=1 {}", "timeout 9 {}", "f() {{ {}\n}}; f", "good $\"$( {})\"",
+    "good <<'E' <<F 2>&1 | good\nE\n$( {})\nF", "good '<<E'\n{}\nE", "good <<E; {}\nE", "sh <<'E'\n{}\nE",
     "good >/dev/null {}", "good &\n{}", "good ${{a[$( {})]}}", "good \"${{a:-'$( {})'}}\"", "a=(b $( {}))",
 ]
 QUOTED = ["eval {}", "bash -c {}", "trap {} EXIT", "sh <<< {}", "echo {} | sh", "good {}"]
@@ -81,3 +84,10 @@ def test_a_rule_of_quoted_words_covers_those_words_and_no_more(words, more):
     command = " ".join(["program", *("'" + word.replace("'", "'\"'\"'") + "'" for word in words)])
     assert judged(command, allow=[rule]).action == "allow"
     assert judged(f"{command} {shlex.quote(more)}", allow=[rule]).action == "mode"
+
+
+@given(st.lists(st.sampled_from([*"/[]%?#@:.\\ é", "%09", "%2F", "%00", "..", "//"])).map("".join))
+def test_any_url_is_judged_or_refused_and_the_rule_that_it_is_offered_allows_it(rest):
+    made = call("fetch", url=f"https://example.com{rest}")
+    with suppress(PerdureError):
+        assert judged(made, allow=judged(made).offered).action == "allow"

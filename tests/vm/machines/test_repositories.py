@@ -321,3 +321,28 @@ def test_an_ordinary_nested_repository_and_what_the_user_sets_up_between_calls_s
 def test_a_workspace_whose_git_is_a_link_is_asked_about(vm, user):
     vm.owner = vm.session(attempt("link", user)[0])
     assert "is a link" in vm.prepared("run", command="true").ask and not vm.prepared("read_file", path="file").ask
+
+
+def test_a_config_that_is_set_aside_leaves_its_ordinary_settings_in_force(vm, user):
+    repository(vm.work)
+    assert "set-aside" in vm.run(f"git clone -q . copy; {trap(user, 'copy/.git')}; git add copy").text
+    assert git(vm.work / "copy", "remote") == "origin" and "set-aside" not in vm.run("true").text
+
+
+def test_a_config_that_no_call_can_write_is_the_users_whenever_it_changes(vm, user):
+    (repository(vm.work) / ".git/hooks").rename(vm.work / "hooks")
+    (vm.work / ".git/hooks").symlink_to("../hooks")
+    call = vm.begin(vm.prepare("run", command="touch began; until [ -e go ]; do sleep 0.02; done"))
+    vm.until((vm.work / "began").exists)
+    git(vm.work, "config", "alias.st", "status")
+    (vm.work / "go").touch()
+    assert "set-aside" not in vm.finish(call).text and git(vm.work, "config", "alias.st") == "status"
+
+
+def test_an_index_that_leads_in_circles_or_nowhere_fails_no_call(vm, user):
+    repository(vm.work)
+    enter = "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),$name"
+    links = f"for name in a b c d e f; do ln -s . $name; {enter}; done"
+    assert vm.run(f"{links}; name=g; mkdir g; echo gitdir: {'x' * 300} > g/.git; {enter}").status == "ok"
+    vm.end_turn()
+    assert vm.run("true").status == "ok"

@@ -10,7 +10,6 @@ import pytest
 from perdure.protocol.paths import Home
 from perdure.protocol.rules.hosts import Access
 from perdure.protocol.session.tools import UNTRUSTED
-from perdure.protocol.settings import Settings, Tools
 from perdure.workers.vm.guest.tool import Context
 from perdure.workers.vm.proxy import fetch, gate, page
 from tests.rig import Hold, wait_for
@@ -29,10 +28,10 @@ ARTICLE = (
 def get(tmp_path):
     """The tool itself, in this process."""
 
-    def get(url, *allowed, **rules):
+    def get(url, *allowed, rules=()):
         context = Context({"call": "c", "workspace": "/", "limit_s": 0})
         way = gate.Gate(Home(tmp_path), "uid", lambda: Access.of(allowed))
-        return fetch.fetch(context, url, way, Settings(tools=Tools(**rules)))
+        return fetch.fetch(context, url, way, rules)
 
     return get
 
@@ -55,7 +54,7 @@ def test_a_page_comes_as_markdown_and_is_marked(get, site, headers, body):
 
 def test_without_the_extra_a_page_is_plain_text():
     html = "<style>p {}</style><h1>A &amp; <b>B</b></h1><p>c\n d<script>e</script><pre>f\n  g</pre>"
-    assert page.plain_text(html) == "A & B\n\nc d\n\nf\n  g"
+    assert page.plain_text(html, "") == "A & B\n\nc d\n\nf\n  g"
 
 
 @pytest.mark.parametrize(
@@ -99,7 +98,7 @@ def test_each_redirect_is_held_to_the_list_and_to_the_rules(get, site):
     refused = get(first.url, first.host)
     assert refused["facts"]["network"] == {"reached": [first.host], "refused": [second.host]}
     assert f"leads to {second.url}/there" in refused["text"]
-    assert "a rule" in get(first.url, first.host, second.host, deny=("fetch */there",))["text"] and not second.requests
+    assert "a rule" in get(first.url, first.host, second.host, rules=["fetch */there"])["text"] and not second.requests
     assert get(first.url, first.host, second.host)["text"].endswith("page")
 
 
@@ -162,3 +161,20 @@ def test_a_fetch_is_made_once_and_outlives_all_but_the_proxy(stack, model, site,
     stack.finish(child, code=int(event == "cancel"))
     hold.release()
     assert [result["status"] for result in stack.records(kind="result")] == [status] and len(own.requests) == 1
+
+
+def test_a_redirect_is_held_to_the_clients_own_rules(stack, model, site):
+    own = site(lambda request: (302, {"Location": "/admin"}, b""))
+    stack.set(machine_allow_hosts=own.host)
+    stack.cli("up")
+    script(model, ("fetch", {"url": own.url}))
+    stack.cli("run", "go", env=stack.env | {"PERDURE_TOOLS_DENY": "fetch */admin"})
+    assert "a rule" in model.last_text() and len(own.requests) == 1
+
+
+def test_a_page_that_is_a_list_of_links_keeps_them(get, site):
+    links = "".join(f"<li><a href='{n}.html'>Chapter {n}</a></li>" for n in range(100))
+    own = site(
+        lambda request: (200, HTML, f"<html><body><p>Welcome.</p><nav><ul>{links}</ul></nav></body></html>".encode())
+    )
+    assert f"{own.url}/99.html" in get(own.url, own.host)["text"]

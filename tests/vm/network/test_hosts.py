@@ -153,3 +153,22 @@ def test_a_request_that_names_another_host_or_is_no_http_is_refused(stack, model
         stack, model, sh(f"{CURL} -H 'Host: example.com' {listed.url}"), sh(f'{sys._base_executable} -c "{send}"')
     )
     assert "names another host" in fronted and "HTTP/1.1 400" in nonsense and not listed.requests
+
+
+def test_a_job_does_not_keep_a_standing_host_open_once_that_is_taken_back(stack, model, site):
+    asked = site()
+    script(model, sh("sleep 600", hosts=[asked.host], background=True), sh(f"{CURL} {asked.url}"))
+    ask_and_answer(stack, "always")
+    stack.cli("rules", "forget", "a", "--all")
+    assert "closed to" in act(stack, model, sh(f"{CURL} {asked.url}"))[0] and len(asked.requests) == 1
+
+
+def test_requests_that_were_given_up_do_not_keep_their_places(stack, model, site):
+    hold = Hold()
+    silent = site(lambda request: hold.block() if request.path == "/silent" else b"page")
+    allow(stack, silent.host)
+    act(stack, model, sh(f"{CURL} {silent.url}"))
+    threads = (proxy := proxies(stack)[0]).num_threads()
+    act(stack, model, sh(f"{CURL} -m 1 {silent.url}/silent; curl -m 1 {silent.url}/silent"))
+    wait_for(lambda: proxy.num_threads() <= threads)
+    hold.release()

@@ -59,12 +59,11 @@ def _answer(parent: State, child: Child) -> Move | None:
     if call.question and (given := call.answer) and call.question.relayed == asked.seq:
         answer = permissions.answer(turn, asked.seq, given.verdict, given.reason, unasked=given.unasked)
         return Move(child, answer, in_child=True)
-    standing = {parent.standing.get(rule) for rule in asked.offered}  # given since the child began, as to a sibling
-    if standing == {"allow_always"}:
-        return Move(child, permissions.answer(turn, asked.seq, "allow_always"), in_child=True)
-    return (
-        Move(child, permissions.answer(turn, asked.seq, "deny"), in_child=True) if "deny_always" in standing else None
-    )
+    for verdict in ("deny_always", "allow_always"):  # given since the child asked, as to a sibling
+        rules = asked.stored_by(verdict)
+        if rules and all(parent.standing.get(rule) == verdict for rule in rules):
+            return Move(child, permissions.answer(turn, asked.seq, verdict), in_child=True)
+    return None
 
 
 def _result(parent: State, child: Child) -> Move | None:

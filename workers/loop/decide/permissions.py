@@ -4,15 +4,20 @@
 own question, which settles everything but a deny rule.
 """
 
+import re
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from ....protocol.errors import PerdureError
-from ....protocol.messages.vm import Prepared
-from ....protocol.rules.judgement import HOST, Judgement, is_left_to_mode, judge, standing_hosts
+from ....protocol.messages.calls import Invocation
+from ....protocol.messages.vm import Prepared, Previewed
+from ....protocol.rules.judgement import HOST, Judgement, Standing, is_left_to_mode, judge, standing_hosts
+from ....protocol.rules.offers import to_refuse
 from ....protocol.rules.parts import Place
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, State, Turn
-from ....protocol.session.tools import NEVER_ASKED, Delegate, uses
+from ....protocol.session.tools import NEVER_ASKED, Delegate, Fetch, uses
 from ....protocol.settings import APPROVALS, BACKENDS, Approval, Backend, Settings
 from ....protocol.settings.redact import PLACEHOLDER
 from ....protocol.views.wording import describe_finding
@@ -20,7 +25,7 @@ from .calls import result_of
 
 DENIED = {
     "deny": "The user denied this call. It was not run.",
-    "deny_always": "The user denied this call, and wants none like it in this session. It was not run.",
+    "deny_always": "The user denied this call, and wants no other like it. It was not run.",
     "expired": "Nobody answered the request for permission in time. The call was not run.",
 }
 UNASKED = "The call needs a person's permission, and nobody was there to ask. It was not run."
@@ -40,11 +45,23 @@ def backend_of(turn: Turn, settings: Settings) -> Backend:
     return turn.backend or max(own, turn.user.backend or own, key=BACKENDS.index)
 
 
-def with_rules(turn: Turn, settings: Settings, latest: Settings) -> Settings:
-    """A turn keeps its settings, but a rule or a host holds from the moment that it is saved. A client's are added."""
-    deny, ask = (*latest.tools.deny, *turn.user.deny), (*latest.tools.ask, *turn.user.ask)
-    tools = replace(settings.tools, deny=deny, ask=ask, allow=latest.tools.allow)
-    return replace(settings, tools=tools, machine=replace(settings.machine, allow_hosts=latest.machine.allow_hosts))
+class Policy(NamedTuple):
+    """All that a call is judged by."""
+
+    place: Place
+    settings: Settings
+    standing: Standing  # for a child session, its parent's
+
+    @classmethod
+    def of(cls, turn: Turn, place: Place, settings: Settings, latest: Settings, standing: Standing) -> "Policy":
+        """A turn keeps its settings, but a rule or a host holds as soon as it is saved. A client's rules are added."""
+        deny, ask = (*latest.tools.deny, *turn.user.deny), (*latest.tools.ask, *turn.user.ask)
+        tools = replace(settings.tools, deny=deny, ask=ask, allow=latest.tools.allow)
+        machine = replace(settings.machine, allow_hosts=latest.machine.allow_hosts)
+        return cls(place, replace(settings, tools=tools, machine=machine), standing)
+
+    def judge(self, call: OpenCall) -> Judgement:
+        return Judgement() if is_left_to_mode(call.call, self.settings, self.standing) else judge(call.call, *self)
 
 
 def denied(call: OpenCall) -> r.Result | None:
@@ -56,27 +73,26 @@ def denied(call: OpenCall) -> r.Result | None:
     return result_of(call, "denied", UNASKED if answer.unasked else DENIED[answer.verdict] + reason)
 
 
-def forbidden(state: State, call: OpenCall, place: Place, settings: Settings) -> r.Result | None:
+def forbidden(call: OpenCall, policy: Policy) -> r.Result | None:
     """By a rule. That is known before any machine is."""
-    judgement = _judged(state, call, place, settings)
-    if judgement.action != "deny":
-        return None
-    finding = judgement.decisive
-    text = f"{describe_finding(finding)} {BY_DOUBT if finding.doubt else BY_RULE}"
-    return replace(result_of(call, "denied", text), facts={"rule": finding.rule})
+    judgement = policy.judge(call)
+    return _refusal(call, judgement) if judgement.action == "deny" else None
 
 
 def admit(
-    state: State, turn: Turn, call: OpenCall, prepared: Prepared, place: Place, settings: Settings, now: float
+    state: State, turn: Turn, call: OpenCall, prepared: Prepared, policy: Policy, now: float
 ) -> list[r.AnyRecord]:
     """The dispatch of a call that is not denied, or else the question that must come first.
 
     A question waits for the reads before it: they have their dispatches, and their machine would not wait with them.
     """
+    judgement = policy.judge(call)
+    if judgement.action == "deny":  # since the machine began to be prepared
+        return [_refusal(call, judgement)]
     records: list[r.AnyRecord] = []
     if prepared.notice and prepared.notice not in turn.notices and not turn.backend:
         records.append(r.Notice(text=prepared.notice))
-    if call.answer is None and (question := _question(state, turn, call, prepared, place, settings, now)):
+    if call.answer is None and (question := _question(state, turn, call, judgement, prepared, policy, now)):
         reading = any(one.dispatch and not uses(one.call, Delegate) for one in turn.open_calls)
         return records if reading else [*records, question]
     dispatch = r.Dispatch(
@@ -85,9 +101,17 @@ def admit(
     return [*records, dispatch]
 
 
-def granted_hosts(state: State, call: OpenCall) -> list[str]:
-    """Those that a person has allowed a call which has its dispatch."""
-    return [*standing_hosts(state.standing), *(call.question.hosts if call.question and call.answer else ())]
+def showing(question: r.Question, seen: Previewed) -> r.Question:
+    return replace(question, reason=f"{question.reason} {seen.note}".rstrip(), diff=seen.diff, digest=seen.digest)
+
+
+def with_grants(invocation: Invocation, call: OpenCall, policy: Policy) -> Invocation:
+    """For a call that has its dispatch: the hosts that a person has allowed it, and the rules that end a redirect."""
+    standing = standing_hosts(policy.standing)
+    own = call.question.hosts if call.question and call.answer else []
+    refused = [rule for rule, verdict in policy.standing.items() if verdict == "deny_always"]
+    rules = [*policy.settings.tools.deny, *policy.settings.tools.ask, *refused] if uses(call.call, Fetch) else []
+    return replace(invocation, hosts=standing + own, standing_hosts=standing, rules=rules)
 
 
 def answer(
@@ -109,27 +133,35 @@ def forget(session: str, state: State, rule: str | None, key: str) -> r.Change:
     return r.Change(key=key, standing={one: given for one, given in state.standing.items() if rule not in (None, one)})
 
 
-def _judged(state: State, call: OpenCall, place: Place, settings: Settings) -> Judgement:
-    if is_left_to_mode(call.call, settings, state.standing):
-        return Judgement()
-    return judge(call.call, place, settings, state.standing)
+def _refusal(call: OpenCall, judgement: Judgement) -> r.Result:
+    finding = judgement.decisive
+    text = f"{describe_finding(finding)} {BY_DOUBT if finding.doubt else BY_RULE}"
+    return replace(result_of(call, "denied", text), facts={"rule": finding.rule})
 
 
 def _question(
-    state: State, turn: Turn, call: OpenCall, prepared: Prepared, place: Place, settings: Settings, now: float
+    state: State,
+    turn: Turn,
+    call: OpenCall,
+    judgement: Judgement,
+    prepared: Prepared,
+    policy: Policy,
+    now: float,
 ) -> r.Question | None:
     """Allowing every call in advance answers the mode's questions, and not those of a rule or about a host."""
-    judgement = _judged(state, call, place, settings)
+    settings = policy.settings
     hosts = judgement.hosts if prepared.is_confined else []
     by_rule = describe_finding(judgement.decisive) if judgement.action == "ask" else ""
     by_mode = ""
     if judgement.action == "mode" and not turn.user.allow_all:
         by_mode = _reason_to_ask(call, approval_of(state, turn, settings), prepared)
-    about_hosts = f"It asks to reach {', '.join(hosts)}, which machine.allow_hosts does not list." if hosts else ""
+    named = ", ".join(re.sub(r"^\*(?!\.)", "every public host", host) for host in hosts)
+    about_hosts = f"It asks to reach {named}, which machine.allow_hosts does not list." if hosts else ""
     if not (reason := " ".join(filter(None, (by_rule, by_mode, about_hosts)))):
         return None
-    offered = judge(call.call, place, settings, state.standing).offered if by_mode else []
-    rules = [] if by_rule or (by_mode and not offered) else [*offered, *(HOST + host for host in hosts)]
+    offered = judge(call.call, *policy).offered if by_mode else []
+    offered = [] if PLACEHOLDER in str(offered) else offered
+    host_rules = [HOST + host for host in hosts]
     open_s = settings.tools.unattended_s if turn.user.unattended else settings.tools.question_s
     return r.Question(
         reply=call.reply,
@@ -137,7 +169,8 @@ def _question(
         about=call.call,
         reason=reason,
         expires=round(now + open_s, 3),
-        rules=[] if PLACEHOLDER in str(rules) else rules,
+        rules=[] if by_rule or (by_mode and not offered) else offered + host_rules,
+        deny_rules=host_rules or to_refuse(offered),
         hosts=hosts,
         needs_person=bool(by_rule or hosts),
     )

@@ -85,6 +85,14 @@ class Delegation:
         if has_news and parent.state.parked is park:
             parent.append(r.Wake())
 
+    async def standing(self, session: Session) -> dict[str, r.Verdict]:
+        """A child has no answers of its own. Its questions are its parent's too, and the parent keeps the answers."""
+        if session.start.parent is None:
+            return session.state.standing
+        async with self._sessions.use(session.start.parent.session) as parent:
+            await parent.settled()
+            return parent.state.standing
+
     async def shared_budget(self, child: Session, settings: Settings) -> budget.Shared | None:
         """The parent's, with what its children have spent so far. None if it has no limit, or this is no child."""
         if child.start.parent is None or not (settings.limits.session_tokens or settings.limits.session_usd):
@@ -95,11 +103,11 @@ class Delegation:
                 parent = await stack.enter_async_context(self._sessions.use(child.start.parent.session))
             except PerdureError:
                 return None
-            for id in working_children(parent):
+            for id in _working_children(parent):
                 with suppress(PerdureError):  # it has yet to begin
                     siblings.append(await stack.enter_async_context(self._sessions.use(id)))
             # One that has returned meanwhile is now counted by the parent.
-            working = working_children(parent)
+            working = _working_children(parent)
             if child.id not in working:
                 return None
             spent = sum((one.state.usage for one in set(siblings) if one.id in working), parent.state.usage)
@@ -137,7 +145,7 @@ class Delegation:
             parent=r.Parent(parent.id, parent.start.uid),
         )
         model = models.of_turn(parent.state, settings)[0].table
-        return [start, r.Change(model=model, approval=parent.state.approval, standing=parent.state.standing or None)]
+        return [start, r.Change(model=model, approval=parent.state.approval)]
 
 
 def children_of(parent: Session, entries: Iterable[r.Entry]) -> list[str]:
@@ -147,7 +155,7 @@ def children_of(parent: Session, entries: Iterable[r.Entry]) -> list[str]:
     return [_child_id(parent, one.reply.seq, one.index) for one in dispatched if uses(one.call, Delegate)]
 
 
-def working_children(parent: Session) -> list[str]:
+def _working_children(parent: Session) -> list[str]:
     return [_child_id(parent, call.reply, call.index) for call in _delegated(parent)]
 
 

@@ -132,19 +132,25 @@ class CallRunner:
         return False
 
     async def _admit(self, call: OpenCall) -> list[r.AnyRecord]:
-        world = self._world
-        state = self._session.state
-        settings = permissions.with_rules(self._turn, self._settings, world.settings())
-        place = Place(self._session.start.workspace, world.environ.get("HOME", "~"))
-        if refusal := permissions.forbidden(state, call, place, settings):
+        """It is judged anew after each wait, in which an answer or a rule may have come."""
+        if refusal := permissions.forbidden(call, await self._policy()):
             return [refusal]
         prepared = await self._prepare(call)
-        records = permissions.admit(state, self._turn, call, prepared, place, settings, world.now())
-        if records and isinstance(question := records[-1], r.Question) and is_edit(call.call):
-            seen = await world.vm.call(Preview(self._session.owner, self._invocation(call)), Previewed)
-            reason = f"{question.reason} {seen.note}".rstrip()
-            records[-1] = replace(question, reason=reason, diff=seen.diff, digest=seen.digest)
-        return records
+
+        async def admit() -> list[r.AnyRecord]:
+            policy = await self._policy()
+            return permissions.admit(self._session.state, self._turn, call, prepared, policy, self._world.now())
+
+        records = await admit()
+        if not (is_edit(call.call) and any(isinstance(record, r.Question) for record in records)):
+            return records
+        seen = await self._world.vm.call(Preview(self._session.owner, self._invocation(call)), Previewed)
+        return [permissions.showing(one, seen) if isinstance(one, r.Question) else one for one in await admit()]
+
+    async def _policy(self) -> permissions.Policy:
+        standing = await self._delegation.standing(self._session)
+        place = Place(self._session.start.workspace, self._world.environ.get("HOME", "~"))
+        return permissions.Policy.of(self._turn, place, self._settings, self._world.settings(), standing)
 
     async def _prepare(self, call: OpenCall) -> Prepared:
         if not calls.needs_preparing(call):
@@ -156,6 +162,7 @@ class CallRunner:
         """What the command prints meanwhile goes to the session's followers."""
         assert call.dispatch
         session = self._session
+        invocation = permissions.with_grants(self._invocation(call), call, await self._policy())
         output = Output()
         is_shown = False
 
@@ -168,7 +175,7 @@ class CallRunner:
 
         quiet = asyncio.get_running_loop().call_later(QUIET_S, show)
         try:
-            request = Execute(session.owner, self._invocation(call), call.dispatch.epoch)
+            request = Execute(session.owner, invocation, call.dispatch.epoch)
             async with aclosing(self._world.vm.stream(request)) as answers:
                 async for answer in answers:
                     if isinstance(answer, Output):
@@ -249,7 +256,6 @@ class CallRunner:
             room=results.room(session, self._turn),
             stamps=dict(state.history.stamps) if can_read and "path" in arguments else {},
             secret_marks=marks_of(session.secrets) if PLACEHOLDER in str(arguments) else [],
-            hosts=permissions.granted_hosts(state, call),
             digest=call.question.digest if call.question else "",
             dispatched=call.dispatch.time if call.dispatch else 0.0,
         )

@@ -92,11 +92,10 @@ class Updates:
             reason += f" The change is shown from line {change.line} of the file."
         description = f"{reason}\n\n{fenced(printable(proposal))}".lstrip()
         params = self.version.permission(shown, description, change, workspace)
-        rules = describe_offer(question)
         options = [
-            {"optionId": verdict, "kind": kind, "name": name.format(rules=rules)}
+            {"optionId": verdict, "kind": kind, "name": name.format(rules=describe_offer(question, verdict))}
             for verdict, (kind, name) in CHOICES.items()
-            if rules or not verdict.endswith("_always")
+            if question.stored_by(verdict) or not verdict.endswith("_always")
         ]
         request = jsonrpc.request(
             id, "session/request_permission", {"sessionId": self._session, **params, "options": options}

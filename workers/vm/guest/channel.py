@@ -88,7 +88,8 @@ class Channel:
             poll.register(self._bell, select.POLLIN)
             poll.register(self._fd, select.POLLIN | (select.POLLOUT if self._unsent else 0))
             for stream in self._streams.values():
-                if events := select.POLLIN * self._may_read(stream) | select.POLLOUT * bool(stream.received):
+                reads = select.POLLIN if self._may_read(stream) else 0
+                if events := reads | (select.POLLOUT if stream.received else 0):
                     poll.register(stream.local, events)
         return {fd for fd, _ in poll.poll()}
 
@@ -116,7 +117,7 @@ class Channel:
         self._unread += data
         while len(self._unread) >= _HEAD.size:
             kind, number, size = _HEAD.unpack_from(self._unread)
-            end = _HEAD.size + size * (kind != CREDIT)
+            end = _HEAD.size + (0 if kind == CREDIT else size)
             if size > WINDOW_BYTES or kind > STOP:
                 raise ConnectionError
             if len(self._unread) < end:

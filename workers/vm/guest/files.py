@@ -175,9 +175,8 @@ def plan_edit(context: Context, path: str, old: str, new: str, all: bool = False
 
 def _check_as_shown(context: Context, path: str, target: str, found: _Found | None) -> None:
     """A permission is for the change that the person saw, and may come days after that."""
-    shown_as = context.digest
-    context.digest = hashlib.sha256(os.fsencode(f"{target}\0{found and found.digest}")).hexdigest()[:16]
-    if shown_as not in ("", context.digest):
+    context.found_digest = hashlib.sha256(os.fsencode(f"{target}\0{found and found.digest}")).hexdigest()[:16]
+    if context.shown_digest not in ("", context.found_digest):
         raise Refusal(
             f"{path} has changed since the user was shown this change, so nothing was written. Read it again."
         )

@@ -16,9 +16,9 @@ from typing import Any
 
 from .calls import Answer
 from .channel import Channel, await_word
+from .wire import REDIAL_S
 
-CONNECT_S = 30.0  # for the vm worker to bring the proxy
-REDIAL_S = 0.05
+CHANNEL_S = 30.0  # for the vm worker to bring the proxy
 
 
 class Network:
@@ -80,7 +80,7 @@ class Network:
                         client.close()
 
     def _connect(self) -> Channel | None:
-        deadline = time.monotonic() + CONNECT_S
+        deadline = time.monotonic() + CHANNEL_S
         self._word = word = os.urandom(16).hex()
         self._tell()
         channel = None

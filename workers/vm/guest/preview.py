@@ -36,7 +36,7 @@ def _preview(request: dict[str, Any]) -> dict[str, Any]:
         change.file.encoded(change.text)
     except (Refusal, OSError) as error:
         why = str(error).partition("\n")[0] if isinstance(error, Refusal) else f"{error.strerror}."
-        return {"note": f"As things are, it would fail: {why[:500]}", "digest": context.digest or NOT_FOUND}
+        return {"note": f"As things are, it would fail: {why[:500]}", "digest": context.found_digest or NOT_FOUND}
     notes = []
     if change.target != os.path.normpath(os.path.join(os.path.realpath(context.workspace), os.path.expanduser(path))):
         notes.append(f"The path leads to {change.target}.")
@@ -48,9 +48,9 @@ def _preview(request: dict[str, Any]) -> dict[str, Any]:
     old, new, line = _around_change(without_stray_bytes(change.file.text), without_stray_bytes(change.text))
     if max(len(old), len(new)) > MAX_CHARACTERS:
         notes.append(f"The change is too large to show: {len(old)} characters from line {line} on become {len(new)}.")
-        return {"note": " ".join(notes), "digest": context.digest}
+        return {"note": " ".join(notes), "digest": context.found_digest}
     diff = {"old": old if change.found else None, "new": new, "line": line}
-    return {"diff": diff, "note": " ".join(notes), "digest": context.digest}
+    return {"diff": diff, "note": " ".join(notes), "digest": context.found_digest}
 
 
 def _around_change(old: str, new: str) -> tuple[str, str, int]:

@@ -50,7 +50,8 @@ class Context:
         self.room: int = request.get("room") or sys.maxsize  # characters, for its result
         self.stamps: dict[str, str] = request.get("stamps", {})  # of the files that the model has seen, by real path
         self.secret_marks: list[list[int]] = request.get("secret_marks", [])
-        self.digest: str = request.get("digest", "")  # of its file, as a person was shown it and then as it is found
+        self.shown_digest: str = request.get("digest", "")  # of its file, when a person was shown the change
+        self.found_digest = ""  # likewise, once the call has looked
         self.hosts: list[str] = request.get("hosts", [])  # that a person has allowed it
         self.interrupted = Flag()
         self.output = Output()

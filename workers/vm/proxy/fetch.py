@@ -23,7 +23,7 @@ from ....protocol.rules.judgement import judge
 from ....protocol.rules.parts import Place
 from ....protocol.session.records import Call
 from ....protocol.session.tools import UNTRUSTED, Fetch
-from ....protocol.settings import Settings
+from ....protocol.settings import Settings, Tools
 from ....protocol.text import decode_saved
 from ..guest.processes import readable
 from ..guest.tool import Context, Flag, Refusal, Result, packed
@@ -40,6 +40,7 @@ ERROR_CHARACTERS = 2000  # of the page that comes with an error
 _PAGE = Path(__file__).with_name("page.py")
 _REDIRECTS = (301, 302, 303, 307, 308)
 _TEXT = re.compile(r"text/.*|.*[/+](json|xml|javascript|yaml|toml|x-sh|x-ndjson)|application/octet-stream")
+_RESERVED = "%/:=&?~#+!$,;'@()*[]"
 _ACCEPT = "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5"
 
 
@@ -52,11 +53,11 @@ class _Got(NamedTuple):
         return "".join(header_values(self.response.headers, name)[:1])
 
 
-def fetch(context: Context, url: str, gate: Gate, settings: Settings) -> Result:
+def fetch(context: Context, url: str, gate: Gate, rules: list[str]) -> Result:
     began = time.monotonic()
     download = _Download(context, gate)
     try:
-        url, got = download.follow(url.strip(), settings)
+        url, got = download.follow(url.strip(), rules)
         result = _result(context, url, got)
     except Refusal as refusal:
         result = {"status": "error", "text": str(refusal), "facts": {}}
@@ -78,7 +79,7 @@ class _Download:
         self._is_over = False
         threading.Thread(target=self._end_in_time, daemon=True).start()
 
-    def follow(self, url: str, settings: Settings) -> tuple[str, _Got]:
+    def follow(self, url: str, rules: list[str]) -> tuple[str, _Got]:
         for _ in range(1 + MAX_REDIRECTS):
             host = Host.of_url(url)
             try:
@@ -89,17 +90,17 @@ class _Download:
                 raise Refusal(stopped.why or advice) from None
             if got.response.status_code not in _REDIRECTS or not got.header(b"location"):
                 return url, got
-            url = self._next(url, got.header(b"location"), settings)
+            url = self._next(url, got.header(b"location"), rules)
         raise Refusal(f"It redirects more than {MAX_REDIRECTS} times, perhaps in a circle.")
 
-    def _next(self, url: str, location: str, settings: Settings) -> str:
+    def _next(self, url: str, location: str, rules: list[str]) -> str:
         try:
             url = urljoin(url, quote(location, safe=_RESERVED, encoding="latin-1"))
             Host.of_url(url)
         except ValueError:
             raise Refusal(f"It redirects to {location[:200]!r}, which cannot be fetched.") from None
         call = Call("", Fetch.tool_name, json.dumps({"url": url}))
-        if judge(call, Place(self._context.workspace), settings, {}).action in ("deny", "ask"):
+        if judge(call, Place(self._context.workspace), Settings(tools=Tools(deny=tuple(rules))), {}).action == "deny":
             raise Refusal(f"It redirects to {url[:500]}, which a rule keeps from being fetched unasked.")
         return url
 
@@ -155,9 +156,6 @@ class _Download:
         with suppress(OSError):
             if self._connection:
                 self._connection.shutdown(socket.SHUT_RDWR)
-
-
-_RESERVED = "%/:=&?~#+!$,;'@()*[]"
 
 
 def _result(context: Context, url: str, got: _Got) -> Result:

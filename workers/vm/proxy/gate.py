@@ -16,7 +16,7 @@ from typing import NamedTuple
 from yarl import URL
 
 from ....protocol.errors import PerdureError
-from ....protocol.messages.visits import Outcome, Visit, notes_on
+from ....protocol.messages.visits import Outcome, Visit
 from ....protocol.paths import Home
 from ....protocol.rules.hosts import Access, Host, address_of, is_public
 from ....protocol.store import visits
@@ -65,10 +65,6 @@ class Gate:
     def enter(self, host: Host, stopped: Stopped | None = None) -> Visit:
         outcome, why = (stopped.outcome, stopped.why) if stopped else ("reached", "")
         return visits.enter(self._home, self._uid, str(host), outcome, why)
-
-    def explain(self, host: Host, stopped: Stopped) -> str:
-        """Enter the visit, and say what became of it."""
-        return notes_on([self.enter(host, stopped)])[0]
 
 
 def addresses(host: Host, access: Access | None, resolve: Resolver) -> list[str]:

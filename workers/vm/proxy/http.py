@@ -1,31 +1,37 @@
 """HTTP/1.1 on a blocking socket, and what a request to a proxy asks for. h11 does the parsing."""
 
+import select
 import socket
 import ssl
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import h11
 
 from ....protocol.rules.hosts import Host
+from ..guest.processes import readable
+from .gate import SILENCE_S
 
 READ_BYTES = 256 * 1024
-TLS_RECORD_BYTES = 16 * 1024
+ABANDONED_S = 10.0  # of silence, after which a server is not waited for if its client has ended
 MAX_HEAD_BYTES = 64 * 1024
 
 Headers = list[tuple[bytes, bytes]]
 E = TypeVar("E", h11.Request, h11.Response)
 
+_HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)
 _OF_ONE_HOP = {b"connection", b"expect", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"te", b"upgrade"}
 
 
 class Peer:
     """Its methods raise OSError and h11.ProtocolError."""
 
-    def __init__(self, connection: socket.socket, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
-        """`role` is ours."""
+    def __init__(
+        self, connection: socket.socket, role: type[h11.CLIENT] | type[h11.SERVER], client: socket.socket | None = None
+    ) -> None:
+        """`role` is ours. `client` is the one that this connection is for, if it may leave."""
+        self._client = client
         self.socket = connection
         self.http = h11.Connection(role, MAX_HEAD_BYTES)
 
@@ -62,17 +68,35 @@ class Peer:
 
     def _read(self) -> bytes:
         """TLS gives 16 KiB at a time. Taking all that has arrived spares every later step most of its turns."""
-        data = self.socket.recv(READ_BYTES)
-        if not isinstance(self.socket, ssl.SSLSocket):
-            return data
-        pieces = [data]
-        timeout_s = self.socket.gettimeout()
+        pieces: list[bytes] = []
+        size = 0
         self.socket.setblocking(False)
-        with suppress(ssl.SSLWantReadError):
-            while pieces[-1] and len(pieces) < READ_BYTES // TLS_RECORD_BYTES:
-                pieces.append(self.socket.recv(TLS_RECORD_BYTES))
-        self.socket.settimeout(timeout_s)
+        while size < READ_BYTES and pieces[-1:] != [b""]:
+            try:
+                pieces.append(self.socket.recv(READ_BYTES))
+                size += len(pieces[-1])
+            except (BlockingIOError, ssl.SSLWantReadError):
+                if pieces:
+                    break
+                await_data(self.socket, self._client)
+            except OSError:
+                if pieces:  # the next read meets the end
+                    break
+                raise
+        self.socket.settimeout(SILENCE_S)
         return b"".join(pieces)
+
+
+def await_data(server: socket.socket, client: socket.socket | None) -> None:
+    """Raises TimeoutError. Or a host that hangs would keep the places of all the requests that were given up."""
+    poll = select.poll()
+    poll.register(server, select.POLLIN)
+    if client:
+        poll.register(client, _HUNG_UP)
+    if server.fileno() in dict(ready := poll.poll(SILENCE_S * 1000)):
+        return
+    if not (ready and readable([server], ABANDONED_S)):
+        raise TimeoutError("it is silent")
 
 
 class Wanted(NamedTuple):

@@ -5,16 +5,18 @@ and the requests inside get the secret in place of its placeholder. Nothing else
 clear.
 """
 
-import select
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 import h11
 
+from ....protocol.messages.visits import notes_on
 from ....protocol.rules.hosts import Host
+from ..guest.processes import readable
 from .gate import SILENCE_S, Gate, Stopped, Way, secured, unreachable
-from .http import READ_BYTES, Headers, Peer, Wanted, header_values, passed_on, wanted_by
+from .http import READ_BYTES, Headers, Peer, Wanted, await_data, header_values, passed_on, wanted_by
 from .secrets import Secrets, scrub, scrubbed
 
 _TLS_HANDSHAKE = b"\x16"
@@ -67,9 +69,8 @@ class Relay:
                     return self._open_tunnel(wanted.host)
                 self._exchange(request, wanted)
             except Stopped as stopped:
-                return self._refuse(
-                    403 if stopped.outcome == "refused" else 502, self._gate.explain(wanted.host, stopped)
-                )
+                (why,) = notes_on([self._gate.enter(wanted.host, stopped)])
+                return self._refuse(403 if stopped.outcome == "refused" else 502, why)
             if not self._client.goes_on():
                 return None
 
@@ -139,15 +140,15 @@ class Relay:
         if (access := self._gate.access()) is not None and not access.allows(host):
             raise Stopped("refused")
         last, self._server = self._server, None
-        if last and last[0] == host and not _readable([last[1].socket], 0):  # or else it has been closed
+        if last and last[0] == host and not readable([last[1].socket], 0):  # or else it has been closed
             return last[1]
         way = self._way
-        if last or way is None:
+        if last or way is None:  # or else it is the one that the tunnel was opened with, and still unused
             way = self._connect(host, is_plain_http=self._tunnel is None)
             self._gate.enter(host)
         if self._tunnel:
             way = self._way = Way(secured(way.socket, host))
-        return Peer(way.socket, h11.CLIENT)
+        return Peer(way.socket, h11.CLIENT, self._client.socket)
 
     def _connect(self, host: Host, *, is_plain_http: bool) -> Way:
         self._hang_up()
@@ -168,15 +169,8 @@ class Relay:
 
 def _begins_tls(client: socket.socket, server: socket.socket) -> bool:
     """In some protocols the server speaks first."""
-    is_first = client.fileno() in _readable([client, server], SILENCE_S)
+    is_first = client.fileno() in readable([client, server], SILENCE_S)
     return is_first and client.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
-
-
-def _readable(sockets: list[socket.socket], within_s: float) -> list[int]:
-    poll = select.poll()
-    for one in sockets:
-        poll.register(one, select.POLLIN)
-    return [fd for fd, _ in poll.poll(within_s * 1000)]
 
 
 def _copy_both_ways(client: socket.socket, server: socket.socket) -> None:
@@ -184,15 +178,18 @@ def _copy_both_ways(client: socket.socket, server: socket.socket) -> None:
     client.settimeout(None)
     upload = threading.Thread(target=_copy, args=(client, server), daemon=True)
     upload.start()
-    _copy(server, client)
+    _copy(server, client, lambda: await_data(server, client))
     upload.join(SILENCE_S)
     client.shutdown(socket.SHUT_RDWR)
 
 
-def _copy(source: socket.socket, sink: socket.socket) -> None:
+def _copy(source: socket.socket, sink: socket.socket, wait: Callable[[], None] = lambda: None) -> None:
     buffer = memoryview(bytearray(READ_BYTES))
     try:
-        while count := source.recv_into(buffer):
+        while True:
+            wait()
+            if not (count := source.recv_into(buffer)):
+                break
             sink.sendall(buffer[:count])
         sink.shutdown(socket.SHUT_WR)
     except BrokenPipeError:  # the sink wants no more, but may yet say why

@@ -19,7 +19,7 @@ from .. import grants
 from ..guest import wire
 from ..guest.calls import Answer, Calls
 from ..guest.channel import Channel, await_word
-from ..guest.network import CONNECT_S
+from ..guest.network import CHANNEL_S
 from ..guest.tool import RUNNERS, Context, Result
 from .fetch import fetch
 from .gate import Gate
@@ -68,9 +68,9 @@ class Proxy(wire.Server):
         except OSError as error:
             answer(str(error))
 
-    def _fetch(self, context: Context, url: str, uid: str) -> Result:
+    def _fetch(self, context: Context, url: str, uid: str, rules: list[str]) -> Result:
         gate = Gate(self._home, uid, lambda: Access.of(self._settings.machine.allow_hosts, context.hosts))
-        return fetch(context, url, gate, self._settings)
+        return fetch(context, url, gate, rules)
 
     def _serve_machine(self, request: dict[str, Any], answer: Answer) -> None:
         """Answers whether the channel is up, and then runs it."""
@@ -112,10 +112,10 @@ class Proxy(wire.Server):
 
 def _dial(address: Path, word: str) -> int | None:
     with suppress(OSError), socket.socket(socket.AF_UNIX) as machine:
-        machine.settimeout(CONNECT_S)
+        machine.settimeout(CHANNEL_S)
         machine.connect(socket_address(address))
         machine.sendall(word.encode())
-        if await_word(machine.fileno(), word, time.monotonic() + CONNECT_S):
+        if await_word(machine.fileno(), word, time.monotonic() + CHANNEL_S):
             return machine.detach()
     return None
 

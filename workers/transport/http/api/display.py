@@ -30,7 +30,8 @@ class Display(Struct, omit_defaults=True):
     calls: list[CallDisplay] = []
     proposal: str = ""  # with `diff`, all that an answer to a question would allow
     diff: diffs.Comparison | None = None
-    always: list[str] = []  # the rules that an answer for always would store
+    always: list[str] = []  # the rules that "allow_always" would store
+    never: list[str] = []  # and "deny_always"
     awaited: str = ""  # what follows "waiting for". The page adds the times, in its reader's zone
     advice: str = ""  # on how to end that wait
 
@@ -53,7 +54,8 @@ def _display_record(event: Logged) -> Display:
     if isinstance(record, r.Question):
         display.proposal = one_line(record.diff.path) if record.diff else printable(whole_call(record.about))
         display.diff = diffs.compare(record.diff, whole=True) if record.diff else None
-        display.always = [one_line(rule) for rule in record.offered]
+        display.always = list(map(one_line, record.stored_by("allow_always")))
+        display.never = list(map(one_line, record.stored_by("deny_always")))
     if isinstance(record, r.Result) and record.diff:
         display.diff = diffs.compare(record.diff)
     if isinstance(record, r.Park):

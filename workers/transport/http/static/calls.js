@@ -126,22 +126,24 @@ export function questionCard({ about, reason, time, expires, display }, answer) 
   // The second half of a double click would land on the next question, unread.
   const button = (style, verdict, label) =>
     h(`button${style}`, { onclick: ({ detail }) => detail < 2 && give(verdict) }, label);
-  const { always = [] } = display;
+  const { always = [], never = [] } = display;
+  const scope = (label, rules) =>
+    rules.length > 0 && h("p.always", `“${label}” holds in this session for `, rules.map((rule) => h("code", rule)));
   return h(
     "section.question",
     { role: "group", "aria-label": "Permission" },
     h("header", icon("shield"), h("b", "Allow ", h("code", about.name), "?"), open),
-    h("p", reason),
+    h("p", reason.split("`").map((part, n) => (n % 2 ? h("code", part) : part))),
     output(display.proposal),
     display.diff && diffLines(display.diff),
-    always.length > 0 && h("p.always", "“Always” holds in this session for ", always.map((rule) => h("code", rule))),
+    `${always}` === `${never}` ? scope("Always", always) : [scope("Always allow", always), scope("Always deny", never)],
     why,
     h(
       ".buttons",
       button(".primary", "allow", "Allow"),
       always.length > 0 && button("", "allow_always", "Always allow"),
       button("", "deny", "Deny"),
-      always.length > 0 && button(".quiet", "deny_always", "Always deny"),
+      never.length > 0 && button(".quiet", "deny_always", "Always deny"),
     ),
   );
 }

@@ -159,7 +159,9 @@ class Sandbox(MachineDriver):
         outcome = hints.explained(spec, call, outcome, hidden)
         began = self._began.pop(call.id, call.dispatched or time.time())
         if TOOLS[call.name].kind != "read" and (traps := self._traps.get(spec.epoch)):
-            outcome = hints.noted(outcome, [well_formed(one_line(note)) for note in await traps.after_call(began)])
+            for note in map(well_formed, await traps.after_call(began)):
+                log.warning("%s", note, extra={"session": call.session})
+                outcome = hints.noted(outcome, [one_line(note)])
         return hints.noted(outcome, await ephemeral_writes.notes(guest, call, "in the sandbox's memory"))
 
     async def stop(self, spec: Spec) -> None:

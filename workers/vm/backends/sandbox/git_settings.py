@@ -38,11 +38,11 @@ def copies(variables: Mapping[str, str], workspace: Path, folder: Path) -> dict[
     entries += [("include.path", str(path)) for path in (*system, *own)]
     copier = _Copier(user, workspace, folder)
     lines = list(copier.lines(entries, workspace, trusted=True))
-    lines.append(_line("gc.auto", "0"))  # it fails on other worktrees' folders, and leaves a log that stops the host's
+    lines.append(line("gc.auto", "0"))  # it fails on other worktrees' folders, and leaves a log that stops the host's
     if found := repository.find(workspace):  # git reads this config itself, but cannot reach what it includes
         includes = [entry for entry in _entries(found.common_dir / "config") if _INCLUDE.fullmatch(entry[0])]
         if included := "".join(copier.lines(includes, found.common_dir, trusted=False)):
-            lines.append(_line(f"includeif.gitdir:{found.git_dir}.path", copier.add(included)))
+            lines.append(line(f"includeif.gitdir:{found.git_dir}.path", copier.add(included)))
     return copier.files | {"gitconfig": "".join(lines)}
 
 
@@ -65,17 +65,17 @@ class _Copier:
             path = self._user / value[2:] if value.startswith("~/") else base / value
             inside = any(Path(one).is_relative_to(self._workspace) for one in (path, os.path.realpath(path)))
             if _IDENTITY.fullmatch(key) or (trusted and _HARMLESS.fullmatch(key) and without_credentials(value)):
-                yield _line(key, value)
+                yield line(key, value)
             elif key in _LISTS and trusted:
                 if inside or not value.startswith(("/", "~/")):
-                    yield _line(key, value)
+                    yield line(key, value)
                 else:
-                    yield _line(key, self.add(_read(path)))
+                    yield line(key, self.add(_read(path)))
             elif _INCLUDE.fullmatch(key) and self._room:
                 self._room -= 1
                 included = self.lines(_entries(path), path.parent, trusted=trusted and not inside)
                 if text := "".join(included):
-                    yield _line(self._condition(key, base), self.add(text))
+                    yield line(self._condition(key, base), self.add(text))
 
     def _condition(self, key: str, base: Path) -> str:
         """Git takes these two from places that the sandbox does not have."""
@@ -95,7 +95,7 @@ def _entries(path: Path) -> list[tuple[str, str]]:
     return _parse(text) if text else []
 
 
-def _line(key: str, value: str) -> str:
+def line(key: str, value: str) -> str:
     section, _, rest = key.partition(".")
     subsection, _, name = rest.rpartition(".")
     heading = f"{section} {_quoted(subsection)}" if subsection else section

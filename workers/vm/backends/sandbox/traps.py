@@ -10,17 +10,18 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
 
 from .....protocol import system
 from .....protocol.store import repository
-from . import host_git
-from .guards import MAX_DEPTH, MAX_GUARDS
+from . import git_settings, host_git
+from .guards import MAX_GUARDS
 from .remount import Rule
 
 SUFFIX = ".set-aside"
+MAX_NAMED = 5
 MAX_CALLS = 1000  # whose times are kept
 MAX_RETURNS = 3  # of a `commondir`. Each leaves git a moment in which to read it
 CLOCK_SLACK_S = 0.02  # files are dated by a coarser clock
@@ -28,7 +29,8 @@ CLOCK_SLACK_S = 0.02  # files are dated by a coarser clock
 _HARMLESS = re.compile(
     r"core\.(autocrlf|bare|eol|filemode|ignorecase|logallrefupdates|precomposeunicode|repositoryformatversion|symlinks)"
     r"|core\.sparsecheckout(cone)?|extensions\.(objectformat|refstorage|worktreeconfig)|user\.(name|email)"
-    r"|remote\..+\.(url|fetch|tagopt)|branch\..+\.(remote|merge)|submodule\.(.+\.)?(url|active)"
+    r"|remote\..+\.(url|pushurl|fetch|push|tagopt)|branch\..+\.(remote|merge|rebase)|submodule\.(.+\.)?(url|active)"
+    r"|pull\.(ff|rebase)|push\.(default|autosetupremote)|fetch\.prune|init\.defaultbranch|(color|advice)\..+"
 )
 
 
@@ -40,6 +42,7 @@ class Traps:
         self._on_persisting = on_persisting
         self._top: Path | None = None
         self._guards: Mapping[Path, Rule] = {}
+        self._read_only: dict[Path, int] = {}  # each such guard, with the inode of the folder that it is in
         self._calls: deque[tuple[float, float]] = deque(maxlen=MAX_CALLS)  # when each began and ended
         self._untold: list[Path] = []
         self._returns = 0
@@ -51,6 +54,7 @@ class Traps:
         if guards != self._guards:
             self.close()
             self._guards = guards
+            self._read_only = {path: _folder_of(path) for path, rule in guards.items() if rule == "read-only"}
             with suppress(OSError):  # the user has no watch left, so it goes after the call
                 if git_dirs := self._git_dirs():
                     self._watch = system.watch_new_names(git_dirs)
@@ -61,13 +65,13 @@ class Traps:
         """Notes for the model on all that was set aside since the last."""
         self._calls.append((began - CLOCK_SLACK_S, time.time()))
         self._clear_git_dirs()
-        if top := self._top:
-            self._untold += await asyncio.to_thread(
-                lambda: [path for path in islice(self._of_tree(top, 0), MAX_GUARDS) if _set_aside(path)]
-            )
-        names = ", ".join(dict.fromkeys(map(str, self._untold[:5])))
+        if self._top:
+            self._untold += await asyncio.to_thread(self._clear_trees, self._top)
+        names = ", ".join(dict.fromkeys(map(str, self._untold[:MAX_NAMED])))
         self._untold = []
-        return [f"Renamed to *{SUFFIX}, since git on the user's computer would obey it: {names}."] * bool(names)
+        if not names:
+            return []
+        return [f"Renamed to *{SUFFIX}, since git on the user's computer would obey it: {names}. Tell the user."]
 
     def close(self) -> None:
         if self._watch is not None:
@@ -94,27 +98,43 @@ class Traps:
                 if self._returns == MAX_RETURNS:
                     self._on_persisting()
 
-    def _of_tree(self, top: Path, depth: int) -> Iterator[Path]:
-        """Its git directory is found as git would find it, whatever a link or a `.git` file has been turned to."""
-        git_dir = _led_to(top, top / ".git", "gitdir:") or Path(os.path.realpath(top / ".git"))
+    def _clear_trees(self, top: Path) -> list[Path]:
+        """Each git directory is found as git would find it, whatever a link or a `.git` file has been turned to."""
+        cleared: list[Path] = []
+        seen: set[Path] = set()
+        trees = [top]
+        for tree in islice(trees, MAX_GUARDS):
+            git_dir = _led_to(tree, tree / ".git", "gitdir:") or Path(os.path.realpath(tree / ".git"))
+            if git_dir not in seen:
+                seen.add(git_dir)
+                with suppress(OSError):  # nor can git read it
+                    cleared += self._clear_repository(git_dir, tree)
+                    trees += [tree / name for name in host_git.submodules(git_dir, tree)]
+        return cleared
+
+    def _clear_repository(self, git_dir: Path, tree: Path) -> Iterator[Path]:
         common_dir = _led_to(git_dir, git_dir / "commondir") or git_dir
-        for config in (common_dir / "config", git_dir / "config.worktree"):
-            if self._is_agents(config) and not _is_harmless(config, top):
+        for config in filter(self._is_agents, (common_dir / "config", git_dir / "config.worktree")):
+            if (rest := _harmless_rest(config, tree)) is not None and _set_aside(config, rest):
                 yield config
-        if (hooks := common_dir / "hooks").is_symlink():
-            yield from filter(self._is_agents, [hooks])
-        elif hooks not in self._guards:
-            yield from (hook for hook in hooks.glob("*") if "." not in hook.name and self._is_agents(hook))
-        for name in host_git.submodules(git_dir, top) if depth < MAX_DEPTH else ():
-            yield from self._of_tree(top / name, depth + 1)
+        hooks = common_dir / "hooks"
+        found = [hooks] if os.path.islink(hooks) else [hook for hook in hooks.glob("*") if "." not in hook.name]
+        yield from (hook for hook in found if self._is_agents(hook) and _set_aside(hook))
 
     def _is_agents(self, path: Path) -> bool:
-        """Whether it was written during a call. What the user writes between calls is left alone."""
-        with suppress(OSError):
-            if path not in self._guards and any(map(path.is_relative_to, self._writable)):
-                changed = path.lstat().st_ctime
-                return any(began <= changed <= ended for began, ended in list(self._calls))
-        return False
+        """Whether a call could write it, and it was written during one. The rest is the user's."""
+        # A guard goes with its folder when that is moved away.
+        is_guarded = any(self._read_only.get(one) == _folder_of(one) for one in (path, *path.parents))
+        if is_guarded or not any(map(path.is_relative_to, self._writable)) or not os.path.lexists(path):
+            return False
+        changed = path.lstat().st_ctime
+        return any(began <= changed <= ended for began, ended in list(self._calls))
+
+
+def _folder_of(path: Path) -> int:
+    with suppress(OSError):
+        return path.parent.stat().st_ino
+    return 0
 
 
 def _led_to(base: Path, file: Path, prefix: str = "") -> Path | None:
@@ -122,20 +142,31 @@ def _led_to(base: Path, file: Path, prefix: str = "") -> Path | None:
     return Path(os.path.realpath(base / named.partition("\0")[0])) if named else None
 
 
-def _is_harmless(config: Path, top: Path) -> bool:
+def _harmless_rest(config: Path, tree: Path) -> str | None:
+    """None if there is nothing else in it."""
     text = repository.read_small(config)
-    with suppress(OSError):
-        return len(os.fsencode(text)) == config.lstat().st_size and all(
-            _HARMLESS.fullmatch(key) or (key == "core.worktree" and (config.parent / value).samefile(top))
-            for key, value in host_git.settings(text)
-        )
-    return False
+    settings = host_git.settings(text)
+    kept = [
+        (key, value)
+        for key, value in settings
+        if _HARMLESS.fullmatch(key)
+        or (key == "core.worktree" and os.path.realpath(config.parent / value) == os.path.realpath(tree))
+    ]
+    is_whole = len(os.fsencode(text)) == config.lstat().st_size  # and so neither a link nor too long to read
+    return None if is_whole and kept == settings else "".join(git_settings.line(*setting) for setting in kept)
 
 
-def _set_aside(path: Path) -> bool:
-    """Under a name of its own, which nothing can have been put in the way of."""
-    try:
-        path.rename(path.with_name(f"{path.name}.{os.urandom(4).hex()}{SUFFIX}"))
-    except OSError:
+def _set_aside(path: Path, replacement: str = "") -> bool:
+    """Within the very folder that was looked at, though the agent may put a link in its place at any moment."""
+    if not os.path.lexists(path):
         return False
-    return True
+    with suppress(OSError), ExitStack() as cleanup:
+        folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+        cleanup.callback(os.close, folder)
+        if os.readlink(f"/proc/self/fd/{folder}") == str(path.parent):
+            os.rename(path.name, f"{path.name}.{os.urandom(4).hex()}{SUFFIX}", src_dir_fd=folder, dst_dir_fd=folder)
+            if replacement:
+                with open(os.open(path.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder), "wb") as file:
+                    file.write(os.fsencode(replacement))
+            return True
+    return False
