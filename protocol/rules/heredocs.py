@@ -40,10 +40,13 @@ def take_out(script: bytes, skipped: Collection[int]) -> tuple[bytes, list[Docum
             continue
         strips_tabs, *quoted, bare = operator.groups()
         word = re.escape(bare or b"".join(filter(None, quoted)))
-        end = re.compile(rb"^%s%s(\)|$\n?)" % (rb"\t*" if strips_tabs else b"", word), re.M).search(script, line.end())
-        if not end or end[1] == b")" or (bare and b"\\\n" in script[line.end() : end.start()]):
+        last_line = re.compile(rb"^%s%s(\)|$\n?)" % (rb"\t*" if strips_tabs else b"", word), re.MULTILINE)
+        if not (end := last_line.search(script, line.end())) or end[1] == b")":
             continue
-        text = script[line.end() : end.start()].decode(errors="replace")
+        body = script[line.end() : end.start()]
+        if bare and (body.endswith(b"\\\n") or last_line.search(body.replace(b"\\\n", b""))):  # bash joins such lines
+            continue
+        text = body.decode(errors="replace")
         redirection = f"< {FILE}{number}".encode()
         script = script[: operator.start()] + redirection + line[0] + script[end.end() :]
         place = operator.start() + len(redirection)

@@ -27,12 +27,15 @@ MAX_DEPTH = 8  # of wrappers, and of scripts within scripts
 
 _COMMANDS = ("command", "declaration_command", "unset_command")
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
+_NO_WORDS = (*_REDIRECTS, "variable_assignment", "comment", "subshell")
 _LITERAL = ("raw_string", "ansi_c_string", "comment", "heredoc_start", "heredoc_body", "heredoc_content", "heredoc_end")
 _MISREAD = ("{", "}", "!", "do", "done", "then", "else", "fi", "if", "while", "until", "for", "case", "function")
 _WORDS = ("string", "raw_string", "ansi_c_string", "command_substitution", "process_substitution", "expansion")
 _END = "END_7f3a91c4"  # a word that no here-document has
 _TOO_LONG = "it or one of its lines is too long, or it is nested too deep"
 _UNUSUAL = "it has a substitution in an unusual place"
+_CONTINUATION = re.compile(rb"[^\s&|;\\]\\\n(?=\S)")
+_RUNS = re.compile(r"`|\$[({\[]")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\\n])')
 _SUBSTITUTION = re.compile(r"`([^`]*)`?|\$\(([^()]*)")
@@ -92,14 +95,18 @@ def _of_script(script: str, depth: int) -> Iterator[Effect]:
         skipped.add(mistaken.number)
     inputs = {one.file: _as_input(one) for one in documents}
     yield from _of_tree(root, source, inputs, depth)
-    for document in documents:
-        if document.is_expanded and re.search(r"`|\$[({\[]", document.text):
-            alone = f"{_END} <<{_END}\n{document.text}{_END}\n".encode()
-            if _is_too_long(alone):
-                yield Unclear(_TOO_LONG)
-            else:
-                found = _of_tree(_parser().parse(alone).root_node, alone, {}, depth)
-                yield from (effect for effect in found if effect != Program((_END,)))
+    yield from _of_expanded([one.text for one in documents if one.is_expanded and _RUNS.search(one.text)], depth)
+
+
+def _of_expanded(texts: list[str], depth: int) -> Iterator[Effect]:
+    """The substitutions in here-documents. The grammar misses one that only spaces come before."""
+    bodies = ["".join(f"{line.lstrip()}\n" for line in text.split("\n") if line.strip()) for text in texts]
+    source = "".join(f"{_END} <<{_END}\n{body}{_END}\n" for body in bodies).encode()
+    if _is_too_long(source):
+        yield Unclear(_TOO_LONG)
+    elif texts:
+        found = _of_tree(_parser().parse(source).root_node, source, {}, depth)
+        yield from (effect for effect in found if effect != Program((_END,)))
 
 
 def _as_input(document: heredocs.Document) -> str:
@@ -116,9 +123,8 @@ def _is_heredoc(document: heredocs.Document, root: "Node") -> bool:
     """Whether its `<<` stood where an operator can, and its line ended where a command can."""
     name = _around(root, document.start)
     in_word = any(one.start_byte > document.start and one.type in _WORDS for one in _around(root, document.line_end))
-    return [one.type for one in name[:2]] == ["word", "file_redirect"] and not (
-        in_word or any(map(_is_backquoted, name))
-    )
+    is_redirection = [one.type for one in name[:2]] == ["word", "file_redirect"]
+    return is_redirection and not in_word and not any(map(_is_backquoted, name))
 
 
 def _around(root: "Node", place: int) -> list["Node"]:
@@ -135,6 +141,8 @@ def _of_tree(root: "Node", source: bytes, inputs: dict[str, str], depth: int) ->
         return
     if root.has_error:
         yield Unclear("it cannot be parsed")
+    if any(_splits_a_word(root, found) for found in islice(_CONTINUATION.finditer(source), MAX_EFFECTS)):
+        yield Unclear("a word in it goes on in the next line")
     attached: dict[int, list[Node]] = {}  # the redirections that follow a command, by its id
     nodes = [root]
     while nodes:
@@ -147,7 +155,7 @@ def _of_tree(root: "Node", source: bytes, inputs: dict[str, str], depth: int) ->
         else:
             yield from _of_other(node, source)
             yield from _of_substitutions(node, depth)
-        if not _is_backquoted(node) and not _is_quoted_heredoc(node):
+        if not _is_backquoted(node):
             nodes += reversed(node.named_children)
 
 
@@ -170,10 +178,10 @@ def _doubt_about(node: "Node", source: bytes) -> str:
         return "it runs what a variable holds"
     if node.type == "ansi_c_string" and "\\\\'" in _text(node)[:-1]:
         return "it cannot be parsed"
-    if node.type == "heredoc_end" and not _is_whole_line(node, source):
-        return "a line of a here-document looks like its end"
-    if node.type == "file_redirect" and re.search(rb"\S\\\n\S", source[node.start_byte : node.end_byte + 3]):
-        return "a file's name in it goes on in the next line"
+    if node.type == "heredoc_start" and _text(node) != _END:
+        return "it has a here-document whose end is not plain"
+    if node.type == "comment" and source[: node.start_byte][-1:] not in b" \t\n;&|(":
+        return "it cannot be parsed"
     if node.type in ("word", "regex") and re.search(r"(?<!\\)[<>]\(", _text(node)):
         return _UNUSUAL
     return ""
@@ -184,7 +192,7 @@ def _of_substitutions(node: "Node", depth: int) -> Iterator[Effect]:
     if _is_backquoted(node):
         for script in re.split(r"(?<!\\)`", _text(node))[1::2]:
             yield from _of_script(re.sub(r"\\([$`\\])", r"\1", script), depth + 1)
-    elif node.type == "heredoc_body" and not _is_quoted_heredoc(node):
+    elif node.type == "heredoc_body":
         expanded = [child for child in node.named_children if child.type != "heredoc_content"]
         yield from _of_missed(_text_without(node, expanded), depth)
     elif node.type in ("raw_string", "ansi_c_string") and _is_in_expansion(node):  # whose quotes may be plain text
@@ -204,11 +212,7 @@ def _of_command(
     node: "Node", redirects: list["Node"], source: bytes, stdin: str | None, depth: int
 ) -> Iterator[Effect]:
     """The grammar gives the words after a redirection to the redirection, and can run two lines together."""
-    own = [
-        child
-        for child in node.children
-        if child.type not in (*_REDIRECTS, "variable_assignment", "comment", "subshell")
-    ]
+    own = [child for child in node.children if child.type not in _NO_WORDS]
     for redirect in redirects:
         own += redirect.children_by_field_name("destination")[1:] + redirect.children_by_field_name("argument")
     lines: list[list[str]] = [[]]
@@ -321,15 +325,9 @@ def _is_in_expansion(node: "Node") -> bool:
     return bool(parent and parent.type in ("expansion", "subscript"))
 
 
-def _is_whole_line(end: "Node", source: bytes) -> bool:
-    before = source[source.rfind(b"\n", 0, end.start_byte) + 1 : end.start_byte]
-    strips_tabs = end.parent and any(one.type == "<<-" for one in end.parent.children)
-    return not before.lstrip(b"\t" if strips_tabs else b"") and source[end.end_byte :][:1] in (b"", b"\n", b")")
-
-
-def _is_quoted_heredoc(node: "Node") -> bool:
-    siblings = node.parent.children if node.type == "heredoc_body" and node.parent else []
-    return any(one.type == "heredoc_start" and re.search(r"""['"\\]""", _text(one)) for one in siblings)
+def _splits_a_word(root: "Node", continuation: re.Match[bytes]) -> bool:
+    is_quoted = any(one.type in ("string", "raw_string", "heredoc_body") for one in _around(root, continuation.end()))
+    return continuation[0].startswith(b"$") or not is_quoted
 
 
 def _text_without(node: "Node", children: list["Node"]) -> str:

@@ -51,7 +51,7 @@ class Seen:
 class Client:
     def __init__(self, world, process, session):
         self.session, self.seen, self.done = session, [], []  # `done` has each request that was acknowledged
-        self.asked_at, self.acknowledged_at = {}, {}
+        self.acknowledged_at = {}
         self.detached = {}  # each prompt that was left to run by itself, with the record that acknowledged it
         self._world, self._process = world, process
         self._random = Random(f"{world.schedule.seed} {session}")  # the workload does not depend on the fault
@@ -199,8 +199,6 @@ class Client:
         self._errands.append(self._process.spawn(self._ask(request)))
 
     async def _ask(self, request, peer=None):
-        if isinstance(request, m.Decide | m.ForgetAnswer):
-            self.asked_at.setdefault(request, self._world.loop.time())
         try:
             answer = await (peer or self._peer).call(request, Message)
         except PerdureError as error:

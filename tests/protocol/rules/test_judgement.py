@@ -50,7 +50,9 @@ OTHERS = [
     "echo \"\\$(git push)\"", "[ -f a ] && . .venv/bin/activate", "timeout 5 echo git push", "",
     "python3 - <<'EOF' 2>&1 | tail -5\nEOFError\ngit push\nEOF", "cat > a <<'E'; echo done\nx\nE", "time (a; b)",
     "cat > a <<'A' && cat > b <<B\nx\nA\n$y $(date)\nB", 'bash -c "cd $PWD && make"', 'trap "rm -f $t" EXIT',
-    "find . -exec sh -c 'echo {}' \\;", "echo $((1 <<2))\n2", "cat <<'E'\n" + "a" * 500_000 + "\nE",
+    "find . -exec sh -c 'echo {}' \\;",
+    "cat <<E\nRUN a \\\n  b\nE", "a &&\\\nb", "sed '1i\\\na' b", "a;# b",
+    "cat <<E\n\n  $(date)\n\n${a}\nE", "echo $((1 <<2))\n2", "cat <<'E'\n" + "a" * 500_000 + "\nE",
 ]
 # fmt: on
 
