@@ -14,7 +14,7 @@ def test_new_leaves_a_turn_running_and_resume_comes_back_to_it_by_its_number(sta
         terminal.see("The turn goes on.")
         terminal.see("Fresh.")
         terminal.see("· scripted · ses_")
-        terminal.type("/resume 2\r/resume aa\r/resume\r")
+        terminal.type("/resume 2\r/resume az\r/resume\r")
         for words in ("No session was listed as 2.", "Did you mean 'a'?", "2  long job (a, 1 turn, running)"):
             terminal.see(words)
         hold.release()
