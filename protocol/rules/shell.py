@@ -182,6 +182,8 @@ def _doubt_about(node: "Node", source: bytes) -> str:
         return "it has a here-document whose end is not plain"
     if node.type == "comment" and source[: node.start_byte][-1:] not in b" \t\n;&|(":
         return "it cannot be parsed"
+    if node.type == "simple_expansion" and " " in _text(node) and node.parent and node.parent.type != "string":
+        return "it has a $ that stands alone"
     if node.type in ("word", "regex") and re.search(r"(?<!\\)[<>]\(", _text(node)):
         return _UNUSUAL
     return ""

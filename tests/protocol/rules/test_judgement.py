@@ -41,7 +41,7 @@ UNCLEAR = [
     'eval "$a"', 'bash -c "$a"', "source <(echo git push)", "echo ${a@P}", "xargs git",
     "cat <<'E' \"\nE\n\"; git push\nE", "echo 'a", "echo a\rb",
     "echo " + "a" * 300_000, "true;" * 1001, "env " * 20 + "ls",
-    "find " + "-exec find " * 1000,
+    "a=$ git push", "find " + "-exec find " * 1000,
 ]
 OTHERS = [
     "git pull", "git pushy", "echo git push", "git commit -m push", "git stash push", "echo '$(git push)'",

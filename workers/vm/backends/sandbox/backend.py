@@ -50,7 +50,6 @@ class Sandbox(MachineDriver):
         self._guards: dict[str, dict[Path, Rule]] = {}  # by epoch, as they were planned at the turn's start
         self._terminals: dict[str, dict[str, str]] = {}  # by epoch, the last whose toolchains were all there
         self._traps: dict[str, Traps] = {}  # by epoch
-        self._began: dict[str, float] = {}  # when each call that is running did, by its id
 
     async def check(self) -> None:
         async with self._probing:
@@ -149,7 +148,8 @@ class Sandbox(MachineDriver):
         """The call may have waited long for its permission, and git on the host has gone on meanwhile."""
         await self.guard(spec)
         await ephemeral_writes.watch(guest, call, list(spec.pins))
-        self._began[call.id] = time.time()
+        if TOOLS[call.name].kind != "read" and (traps := self._traps.get(spec.epoch)):
+            traps.before_call(call)
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
         # By name alone: looking for the path on the host would tell the model what exists there.
@@ -157,9 +157,8 @@ class Sandbox(MachineDriver):
         missed = hints.missed_paths(outcome.text)
         hidden = any(not path.startswith((*shown, *spec.settings.read_paths)) for path in missed)
         outcome = hints.explained(spec, call, outcome, hidden)
-        began = self._began.pop(call.id, call.dispatched or time.time())
         if TOOLS[call.name].kind != "read" and (traps := self._traps.get(spec.epoch)):
-            for note in map(well_formed, await traps.after_call(began)):
+            for note in map(well_formed, await traps.after_call(call)):
                 log.warning("%s", note, extra={"session": call.session})
                 outcome = hints.noted(outcome, [one_line(note)])
         return hints.noted(outcome, await ephemeral_writes.notes(guest, call, "in the sandbox's memory"))

@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 from .....protocol import system
+from .....protocol.messages.calls import Invocation
 from .....protocol.store import repository
 from . import git_settings, host_git
 from .guards import MAX_GUARDS
@@ -43,6 +44,7 @@ class Traps:
         self._top: Path | None = None
         self._guards: Mapping[Path, Rule] = {}
         self._read_only: dict[Path, int] = {}  # each such guard, with the inode of the folder that it is in
+        self._began: dict[str, float] = {}  # by the id of each call that is running
         self._calls: deque[tuple[float, float]] = deque(maxlen=MAX_CALLS)  # when each began and ended
         self._untold: list[Path] = []
         self._returns = 0
@@ -61,8 +63,12 @@ class Traps:
                     asyncio.get_running_loop().add_reader(self._watch, self._on_new_name, self._watch)
         self._clear_git_dirs()
 
-    async def after_call(self, began: float) -> list[str]:
+    def before_call(self, call: Invocation) -> None:
+        self._began[call.id] = time.time()
+
+    async def after_call(self, call: Invocation) -> list[str]:
         """Notes for the model on all that was set aside since the last."""
+        began = self._began.pop(call.id, call.dispatched or time.time())  # an earlier vm worker may have started it
         self._calls.append((began - CLOCK_SLACK_S, time.time()))
         self._clear_git_dirs()
         if self._top:
