@@ -123,7 +123,9 @@ class Follower:
                 self._finish_output(event.record, self._printed)
                 self._printed = None
             case "result" if event.call and isinstance(event.record, Result) and "rule" in event.record.facts:
-                self._say(f"> {describe_call(event.call)}\n  {event.text}")  # it had neither a question nor a dispatch
+                self._say(
+                    f"Not run: {describe_call(event.call)}\n  {event.text}"
+                )  # it had neither a question nor a dispatch
             case "reply":
                 self._end_line()
             case "resume" if self._mid_line and sys.stdout.isatty():

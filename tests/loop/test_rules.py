@@ -55,7 +55,7 @@ def test_a_rule_holds_from_the_next_call_of_a_running_turn_and_a_broken_one_loos
     stack.configure('[tools]\ndeny = [\n  "run ls",\n  "touch *",\n]')
     wait_for(lambda: "line 4" in stack.process_log())
     (stack.workspace / "go").touch()
-    stack.finish(child)
+    assert "Not run: run touch b\n  denied: By the rule" in stack.finish(child).stderr
     assert made(stack) == ["a", "go"] and "line 4) has 'touch *'" in stack.cli("run", "again", code=1).stderr
 
 
