@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequen
 from contextlib import aclosing
 from pathlib import Path
 from types import UnionType
-from typing import Protocol, Self, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Protocol, Self, TypedDict, TypeVar, Unpack
 
 from msgspec.structs import replace
 
@@ -23,13 +23,15 @@ from ..settings import Approval
 from ..settings.environment import of_terminal
 from ..text import well_formed
 from ..views import listing, transcript
-from ..views.rules import Explanation, explain
 from ..wire.control import Status
 from ..wire.frames import Message, Ok
 from ..wire.link import M, expect
 from .attachments import File, read_files
 from .events import Event, Submitted, TurnFailed, TurnResult, events_of
 from .stack import Confirm, Stack, Terms
+
+if TYPE_CHECKING:
+    from ..views.rules import Explanation
 
 CLOSED = Problem("closed", "The client was closed while this request was open.", "What it set going goes on.")
 NO_FILES = "The turn has no files: its key was first used without them, or the stack needs `perdure restart`."
@@ -151,11 +153,13 @@ class AsyncPerdure:
         """Find messages of any session, by keywords or by a question."""
         return (await self.request(SearchMemory(well_formed(query), limit), Hits, "memory")).hits
 
-    async def check_rules(self, command: str, *, tool: str = "run", session: str | None = None) -> Explanation:
+    async def check_rules(self, command: str, *, tool: str = "run", session: str | None = None) -> "Explanation":
         """What the rules would make of a command, or of another tool's path or URL. It starts no stack."""
+        from ..views.rules import explain
+
         _check_types(str, command=command, tool=tool)
 
-        def check() -> Explanation:
+        def check() -> "Explanation":
             self.stack.reread_settings()
             return explain(self.home, self.stack.settings, tool, command, current_folder(), session)
 

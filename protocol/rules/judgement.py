@@ -38,6 +38,10 @@ class Finding(Struct, frozen=True):
     source: str = ""  # the setting that has the rule, or ANSWER
     doubt: str = ""  # why the part cannot be judged. A deny or ask rule then holds in case, and no allow rule does
 
+    @property
+    def is_standing(self) -> bool:
+        return self.source == ANSWER
+
 
 class Judgement(Struct, frozen=True):
     action: Action = "mode"  # "mode" leaves it to `tools.approval`

@@ -4,7 +4,7 @@ They may quote a model, a tool or a server, so a front end must still keep them 
 """
 
 from datetime import datetime
-from typing import assert_never
+from typing import TYPE_CHECKING, assert_never
 
 from msgspec.structs import replace
 
@@ -12,10 +12,12 @@ from ..errors import PerdureError
 from ..messages.events import Ended, Event, Logged, Said
 from ..messages.jobs import Job
 from ..messages.snapshots import Changes
-from ..rules.judgement import ANSWER, Finding
 from ..session import records as r
 from ..session.tools import CHECK, TOOLS, arguments_of, subject_of
 from ..text import one_line, span
+
+if TYPE_CHECKING:  # every client imports this module, and few need the rules
+    from ..rules.judgement import Finding
 
 BRIEF_CHARACTERS = 200
 NOTABLE_WAIT_S = 10.0  # a shorter wait for the model is told of by its miss alone
@@ -113,13 +115,13 @@ def describe_end(end: r.End) -> str:
     return f"The model refused to answer: {reason}. This turn has left its context, and stays in the log."
 
 
-def describe_finding(finding: Finding) -> str:
+def describe_finding(finding: "Finding") -> str:
     """Why one part of a call is denied, asked about or allowed."""
     part = f"`{brief(finding.part)}`"
     if finding.action == "mode":
         return f"No rule can allow it, because {finding.doubt}." if finding.doubt else f"No rule covers {part}."
     rule = f"`{one_line(finding.rule)}`"
-    rule = f"the user's standing answer {rule}" if finding.source == ANSWER else f"the rule {rule} in {finding.source}"
+    rule = f"the user's standing answer {rule}" if finding.is_standing else f"the rule {rule} in {finding.source}"
     if finding.doubt:
         return f"The command cannot be checked against {rule}, because {finding.doubt}."
     verb = {"deny": "denied", "ask": "to be asked about", "allow": "allowed"}[finding.action]

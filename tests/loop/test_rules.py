@@ -78,6 +78,8 @@ def test_always_holds_for_its_rule_through_a_kill_until_it_is_taken_back(stack, 
     assert asked_about("mkdir e") == []
     assert stack.cli("rules", "list", "a").stdout == "always  run mkdir *\nalways  run touch d\n"
     assert stack.json("rules", "check", "--session", "a", "mkdir f")["verdict"] == "allow"
+    with Perdure(environ=stack.env) as perdure:
+        assert [perdure.check_rules("mkdir f", session=id).verdict for id in ("a", None)] == ["allow", "mode"]
     assert "rules list a" in stack.cli("rules", "forget", "a", "mkdir", code=1).stderr
     assert stack.json("rules", "forget", "a", "run mkdir *")["standing"] == {"run touch d": "allow_always"}
     assert asked_about("mkdir f") == [["run mkdir *"]]
