@@ -22,6 +22,8 @@ from .waiting import PATIENCE_S, wait_for
 
 PROGRAM = str(Path(sys.executable).with_name("perdure"))
 API_KEY = "sk-test-5f3a9c0e71b2"
+# A sandbox shows what is on PATH. No test may depend on the tests' own environment having been activated.
+PATH = os.pathsep.join(folder for folder in os.get_exec_path() if Path(folder) != Path(sys.prefix, "bin"))
 
 
 def as_background_job():
@@ -37,7 +39,7 @@ class Stack:
         self.home, self.workspace, self.user_home = Home(self.root / home), self.root / "work", self.root / "user"
         self.workspace.mkdir()
         self.user_home.mkdir()
-        self.env = {"PATH": os.environ["PATH"], "HOME": str(self.user_home), "LANG": "C.UTF-8"}
+        self.env = {"PATH": PATH, "HOME": str(self.user_home), "LANG": "C.UTF-8"}
         self.set(home=self.home.root, machine_backend="host", tools_approval="allow", memory_embeddings="off")
         self.set(model_base_url=model_url, model_name="scripted", model_api_key=API_KEY, model_context_tokens=10**6)
         self._children, self._clients = [], []

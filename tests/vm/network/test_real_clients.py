@@ -1,6 +1,7 @@
 """The programs that agents use, in the sandbox of a real stack. Each works, or its result says why not."""
 
 import base64
+import json
 import os
 import select
 import socket
@@ -45,7 +46,7 @@ def certificates(tmp_path_factory):
 def stack(stack, model):
     """Whatever a test has done, the secret is then nowhere but in its own file."""
     equip("sandbox")
-    stack.set(machine_backend="sandbox")
+    stack.set(machine_backend="sandbox", machine_read_paths=json.dumps([sys.prefix, sys.base_prefix]))
     yield stack
     assert not leaks(stack, model)
     stack.cli("down")  # which has the workers write what they have kept back
