@@ -103,20 +103,20 @@ def hosts_of(call: Call) -> list[Host]:
 
 
 def standing_hosts(standing: Standing, verdict: Verdict = "allow_always") -> list[str]:
-    return [rule.removeprefix(HOST) for rule in _answered(standing, verdict) if rule.startswith(HOST)]
+    return [rule.removeprefix(HOST) for rule in answered(standing, verdict) if rule.startswith(HOST)]
 
 
-def _answered(standing: Standing, verdict: Verdict) -> list[str]:
+def answered(standing: Standing, verdict: Verdict) -> list[str]:
     return [rule for rule, given in standing.items() if given == verdict]
 
 
 def _in_order(settings: Settings, standing: Standing) -> list[_Listed]:
     return [
         *_listed("deny", "tools.deny", settings.tools.deny),
-        *_listed("deny", ANSWER, _answered(standing, "deny_always")),
+        *_listed("deny", ANSWER, answered(standing, "deny_always")),
         *_listed("ask", "tools.ask", settings.tools.ask),
         *_listed("allow", "tools.allow", settings.tools.allow),
-        *_listed("allow", ANSWER, _answered(standing, "allow_always")),
+        *_listed("allow", ANSWER, answered(standing, "allow_always")),
     ]
 
 

@@ -244,9 +244,9 @@ def _advance_call(
         case r.Answer():
             if call.question:
                 call.answer = turn.last_answer = record
-                added = dict.fromkeys(call.question.stored_by(record.verdict), record.verdict)
-                if added and not (state.start and state.start.parent):  # a child goes by its parent's
-                    state.standing = dict(list((state.standing | added).items())[-MAX_STANDING:])
+                rules = call.question.stored_by(record.verdict)
+                if rules and not (state.start and state.start.parent):  # a child goes by its parent's
+                    _keep_standing(state, rules, record.verdict)
         case r.Dispatch():
             call.dispatch = record
             turn.backend = turn.backend or record.backend
@@ -276,6 +276,14 @@ def _advance_call(
                 _spend(state, turn, record.spent)
         case _:
             assert_never(record)
+
+
+def _keep_standing(state: State, rules: list[str], verdict: r.Verdict) -> None:
+    """To drop an "always" costs a question. To drop a "never" would let the call run, so none is."""
+    standing = {rule: given for rule, given in state.standing.items() if rule not in rules}
+    standing |= dict.fromkeys(rules, verdict)
+    oldest = [rule for rule, given in standing.items() if given == "allow_always"][:-MAX_STANDING]
+    state.standing = {rule: given for rule, given in standing.items() if rule not in oldest}
 
 
 def _count_repeats(state: State, turn: Turn, last: r.Result) -> None:

@@ -30,12 +30,12 @@ from .records import (
 from .usage import Totals
 
 # Raise it when a field here or in `History` changes, or the same records come to fold into another state.
-VERSION = 4
+VERSION = 5
 MAX_KEYS = 1000  # a key is recognised until this many newer ones follow it in its session
 MAX_CALL_IDS = 1000
 MAX_QUIRKS = 64
 MAX_NOTICES = 64
-MAX_STANDING = 256  # the oldest gives way, and is asked about again
+MAX_STANDING = 256  # of each kind. The oldest "always" gives way; no further "never" is offered
 MAX_CYCLE = 4  # rounds
 MAX_DAYS = 4  # whose spending is kept apart; more than one matters only if the clock jumps
 MAX_STRIKES = 5  # a turn with more is given up

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from perdure.protocol.session import records as r
-from perdure.protocol.session.state import MAX_KEYS, MAX_STRIKES
+from perdure.protocol.session.state import MAX_KEYS, MAX_STANDING, MAX_STRIKES
 from perdure.protocol.session.usage import Totals, Usage
 from tests.rig.records import (
     DONE,
@@ -127,6 +127,16 @@ def test_the_same_round_or_cycle_of_rounds_is_counted(outputs, repeats):
 @pytest.mark.parametrize(("verdict", "standing"), [("allow", {}), ("deny_always", {"run": "deny_always"})])
 def test_only_an_answer_for_always_outlasts_its_call(verdict, standing):
     assert folded(*THREE, question(), answer(verdict), result(), DONE).standing == standing
+
+
+def test_the_always_that_was_given_longest_ago_gives_way_and_no_never_does():
+    def answered(verdict, *rules):
+        return [*calling(call()), question(rules=list(rules), deny_rules=list(rules)), answer(verdict), result()]
+
+    many = [f"run tool{number}" for number in range(MAX_STANDING)]
+    records = [*answered("deny_always", "run rm *"), *answered("allow_always", *many)]
+    standing = folded(USER, *records, *answered("allow_always", many[0], "run ls *")).standing
+    assert list(standing) == ["run rm *", *many[2:], many[0], "run ls *"]
 
 
 def test_falling_back_forgets_what_was_learned_of_the_last_model():

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from perdure.protocol.messages.vm import Prepared
 from perdure.protocol.rules.parts import Place
 from perdure.protocol.session import records as r
+from perdure.protocol.session.state import MAX_STANDING
 from perdure.protocol.settings import Machine, Settings, Tools
 from perdure.workers.loop.decide import calls, children, permissions
 from tests.rig.records import (
@@ -139,6 +140,12 @@ def test_always_is_offered_only_the_rules_that_would_settle_the_question(made, g
 )
 def test_never_is_offered_only_for_what_it_must_be_meant_for(made, rules):
     assert decided(made, CONFINED, approval="ask").deny_rules == rules
+
+
+@pytest.mark.parametrize(("kept", "rules"), [(MAX_STANDING - 1, ["run git push *"]), (MAX_STANDING, [])])
+def test_never_is_offered_only_while_the_session_has_room_to_keep_it(kept, rules):
+    before = standing("deny_always", *(f"run tool{number}" for number in range(kept)))
+    assert decided(PUSH, before=before, approval="ask").deny_rules == rules
 
 
 def test_a_machines_notice_is_given_once_a_turn():

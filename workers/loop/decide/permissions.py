@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from ....protocol.errors import PerdureError
 from ....protocol.messages.calls import Invocation
 from ....protocol.messages.vm import Prepared, Previewed
-from ....protocol.rules.judgement import HOST, Judgement, Standing, is_left_to_mode, judge, standing_hosts
+from ....protocol.rules.judgement import HOST, Judgement, Standing, answered, is_left_to_mode, judge, standing_hosts
 from ....protocol.rules.offers import to_refuse
 from ....protocol.rules.parts import Place
 from ....protocol.session import records as r
-from ....protocol.session.state import OpenCall, State, Turn
+from ....protocol.session.state import MAX_STANDING, OpenCall, State, Turn
 from ....protocol.session.tools import NEVER_ASKED, Delegate, Fetch, uses
 from ....protocol.settings import APPROVALS, BACKENDS, Approval, Backend, Settings
 from ....protocol.settings.redact import PLACEHOLDER
@@ -109,7 +109,7 @@ def with_grants(invocation: Invocation, call: OpenCall, policy: Policy) -> Invoc
     """For a call that has its dispatch: the hosts that a person has allowed it, and the rules that end a redirect."""
     standing = standing_hosts(policy.standing)
     own = call.question.hosts if call.question and call.answer else []
-    refused = [rule for rule, verdict in policy.standing.items() if verdict == "deny_always"]
+    refused = answered(policy.standing, "deny_always")
     rules = [*policy.settings.tools.deny, *policy.settings.tools.ask, *refused] if uses(call.call, Fetch) else []
     return replace(invocation, hosts=standing + own, standing_hosts=standing, rules=rules)
 
@@ -162,6 +162,7 @@ def _question(
     offered = judge(call.call, *policy).offered if by_mode else []
     offered = [] if PLACEHOLDER in str(offered) else offered
     host_rules = [HOST + host for host in hosts]
+    has_room = len(answered(policy.standing, "deny_always")) < MAX_STANDING
     open_s = settings.tools.unattended_s if turn.user.unattended else settings.tools.question_s
     return r.Question(
         reply=call.reply,
@@ -170,7 +171,7 @@ def _question(
         reason=reason,
         expires=round(now + open_s, 3),
         rules=[] if by_rule or (by_mode and not offered) else offered + host_rules,
-        deny_rules=host_rules or to_refuse(offered),
+        deny_rules=(host_rules or to_refuse(offered)) if has_room else [],
         hosts=hosts,
         needs_person=bool(by_rule or hosts),
     )
