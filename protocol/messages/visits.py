@@ -17,12 +17,11 @@ class Visit(Struct, frozen=True):
     host: str  # with its port
     outcome: Outcome
     why: str = ""  # of the latest. It is "" for a host that is merely not allowed
-    count: int = 1
     last: float = 0.0
 
 
 def facts_of(visits: list[Visit], most: int | None = MAX_IN_FACTS) -> dict[str, dict[str, list[str]]]:
-    """For a result, and so for the report and the activity file. `hosts` there is what the call asked for."""
+    """For a result, and so for the report and the activity file."""
     return {"network": by_outcome(visits[:most])} if visits else {}
 
 

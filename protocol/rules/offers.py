@@ -20,7 +20,8 @@ _HAS_SUBCOMMANDS = {
 _NAMES_ANOTHER = {"compose", "dlx", "exec", "issue", "pip", "pr", "release", "repo", "run", "tool"}  # as in `npm run X`
 _MAY_DESTROY = {"branch", "checkout", "clean", "reset", "restore", "rm", "stash", "tag"}  # by one more option
 _CLIENTS = {"mysql", "psql", "redis-cli", "sqlite3", "ssh"}
-_INTERPRETER = re.compile(r"python[\d.]*|node|deno|ruby|perl|php|lua|Rscript")
+_PYTHON = re.compile(r"python[\d.]*")
+_INTERPRETER = re.compile(rf"{_PYTHON.pattern}|node|deno|ruby|perl|php|lua|Rscript")
 _SUBCOMMAND = re.compile(r"[a-z][\w:.-]*")
 
 
@@ -56,11 +57,7 @@ def _prefix(words: Words) -> Words:
     """The words after which any may follow, or none."""
     if words[0] in _ANY_ARGUMENTS:
         return words[:1]
-    if (
-        re.fullmatch(r"python[\d.]*", words[0])
-        and words[1:2] == ("-m",)
-        and (module := words[2:] and _prefix(words[2:]))
-    ):
+    if _PYTHON.fullmatch(words[0]) and words[1:2] == ("-m",) and (module := words[2:] and _prefix(words[2:])):
         return *words[:2], *module
     length = 2
     while length <= len(words) and words[length - 1] in _NAMES_ANOTHER:

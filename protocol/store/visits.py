@@ -34,8 +34,7 @@ def enter(home: Home, uid: str, host: str, outcome: Outcome, why: str = "") -> V
         visits = {(visit.host, visit.outcome): visit for visit in read(home, uid)}
         if len(visits) >= MAX_VISITS and (host, outcome) not in visits:
             host = OTHERS
-        count = visits[host, outcome].count if (host, outcome) in visits else 0
-        visit = visits[host, outcome] = Visit(host, outcome, why, count + 1, time.time())
+        visit = visits[host, outcome] = Visit(host, outcome, why, time.time())
         path = _path(home, uid)
         with suppress(OSError):
             path.parent.mkdir(mode=0o700, exist_ok=True)

@@ -46,7 +46,7 @@ class Relay:
 
     def _forward(self, host: Host) -> None:
         try:
-            way = self._way = self._gate.connect(host)
+            way = self._connect(host, is_plain_http=False)
         except Stopped as stopped:
             self._gate.enter(host, stopped)
         else:

@@ -96,7 +96,7 @@ class Sandbox(MachineDriver):
         for name, path in precious.items():
             if Path(os.path.realpath(path)).is_relative_to(workspace):
                 return f"The workspace contains {name}, so the sandbox does not protect it."
-        if (workspace / ".git").is_symlink() and TOOLS[call.name].kind != "read":
+        if (workspace / ".git").is_symlink() and _may_write(call):
             return "The workspace's .git is a link, which the sandbox cannot keep from being led elsewhere."
         return ""
 
@@ -148,7 +148,7 @@ class Sandbox(MachineDriver):
         """The call may have waited long for its permission, and git on the host has gone on meanwhile."""
         await self.guard(spec)
         await ephemeral_writes.watch(guest, call, list(spec.pins))
-        if TOOLS[call.name].kind != "read" and (traps := self._traps.get(spec.epoch)):
+        if _may_write(call) and (traps := self._traps.get(spec.epoch)):
             traps.before_call(call)
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
@@ -157,7 +157,7 @@ class Sandbox(MachineDriver):
         missed = hints.missed_paths(outcome.text)
         hidden = any(not path.startswith((*shown, *spec.settings.read_paths)) for path in missed)
         outcome = hints.explained(spec, call, outcome, hidden)
-        if TOOLS[call.name].kind != "read" and (traps := self._traps.get(spec.epoch)):
+        if _may_write(call) and (traps := self._traps.get(spec.epoch)):
             for note in map(well_formed, await traps.after_call(call)):
                 log.warning("%s", note, extra={"session": call.session})
                 outcome = hints.noted(outcome, [one_line(note)])
@@ -218,6 +218,10 @@ class Sandbox(MachineDriver):
 
     def _file(self, spec: Spec, suffix: str) -> Path:
         return self.folder / f"{spec.epoch}.{suffix}"
+
+
+def _may_write(call: Invocation) -> bool:
+    return TOOLS[call.name].kind != "read"
 
 
 def _downloads(spec: Spec) -> bool:
