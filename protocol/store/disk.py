@@ -80,6 +80,9 @@ class LocalFile:
         return Stamp.of(os.fstat(self._fd))
 
     def close(self) -> None:
+        """A program that another thread is just starting has a copy of the descriptor, which would keep the lock."""
+        with suppress(OSError):
+            fcntl.flock(self._fd, fcntl.LOCK_UN)
         os.close(self._fd)
 
 
