@@ -20,6 +20,7 @@ from ....protocol.errors import PerdureError
 from ....protocol.messages.calls import Invocation, Outcome
 from ....protocol.messages.vm import Owner
 from ....protocol.paths import Home, socket_address
+from ....protocol.session.tools import TOOLS
 from ..connection import Connection
 from . import environment
 
@@ -179,6 +180,10 @@ class MachineDriver(ABC):
 
     def last_output(self, spec: Spec) -> str:
         return last_words(self.folder / f"{spec.epoch}.log")
+
+
+def may_write(call: Invocation) -> bool:
+    return TOOLS[call.name].kind != "read"
 
 
 def last_words(path: Path) -> str:

@@ -4,11 +4,11 @@ import re
 from contextlib import suppress
 
 from ....protocol.messages.calls import Invocation
-from ....protocol.session.tools import TOOLS
 from ....protocol.text import one_line, well_formed
 from ..connection import Connection
 from ..guest.files import claims_workspace
 from ..interface import Lost
+from .base import may_write
 
 MAX_PATHS = 50
 MAX_NAMED = 3
@@ -37,7 +37,7 @@ async def notes(guest: Connection, call: Invocation, where: str) -> list[str]:
 
 
 def _named(call: Invocation) -> list[str]:
-    if TOOLS[call.name].kind == "read":
+    if not may_write(call):
         return []
     if "path" in call.arguments:
         paths = [call.arguments["path"]]

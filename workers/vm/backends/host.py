@@ -1,10 +1,9 @@
 """The `host` back end: the guest is an ordinary process of the user's, and only questions protect anything."""
 
 from ....protocol.messages.calls import Invocation
-from ....protocol.session.tools import TOOLS
 from ..guest.files import claims_workspace
 from ..guest.shell import SHELL
-from .base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, own_python
+from .base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, may_write, own_python
 
 
 class Host(MachineDriver):
@@ -20,7 +19,7 @@ class Host(MachineDriver):
         return Program([SHELL, "-i"], self.environment(spec))
 
     def ask(self, spec: Spec, call: Invocation) -> str:
-        if TOOLS[call.name].kind != "read":
+        if may_write(call):
             return "It can change things on this computer, with no sandbox around it."
         if not claims_workspace(spec.owner.workspace, call.arguments.get("path", "")):
             return "It reads a file outside the workspace."

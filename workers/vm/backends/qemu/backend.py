@@ -18,14 +18,13 @@ from .....protocol.errors import PerdureError
 from .....protocol.messages.calls import Invocation, Outcome
 from .....protocol.messages.vm import Owner
 from .....protocol.paths import Home
-from .....protocol.session.tools import TOOLS
 from ... import hints
 from ...connection import Connection
 from ...guest.tool import packed
 from ...guest.tree import is_unshared
 from ...interface import Lost
 from .. import environment, ephemeral_writes
-from ..base import MachineDriver, Program, Spec
+from ..base import MachineDriver, Program, Spec, may_write
 from . import store
 from .hardware import IMG, PACKAGES, PORTS, SYSTEM, Hardware, guest_code
 from .mirror import Mirror
@@ -92,7 +91,7 @@ class Qemu(MachineDriver):
         await self._mirror(spec).copy_in()
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
-        if TOOLS[call.name].kind == "read" and outcome.status == "ok":  # it changed nothing, and a scan takes time
+        if not may_write(call) and outcome.status == "ok":  # it changed nothing, and a scan takes time
             return outcome
         outcome = hints.explained(spec, call, outcome)
         notes = await self._mirror(spec).copy_out()

@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,14 +14,13 @@ from msgspec.structs import replace
 from .....protocol.errors import PerdureError
 from .....protocol.messages.calls import Invocation, Outcome
 from .....protocol.paths import Home
-from .....protocol.session.tools import TOOLS
 from .....protocol.store import repository
 from .....protocol.text import one_line, well_formed
 from ... import hints
 from ...connection import Connection
 from ...guest.shell import SHELL
 from .. import environment, ephemeral_writes
-from ..base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, kill_marked, own_python
+from ..base import GUEST_CODE, MachineDriver, Program, Spec, guest_argv, kill_marked, may_write, own_python
 from . import files, guards, mounts
 from .namespace import Namespace
 from .remount import Rule
@@ -96,12 +94,12 @@ class Sandbox(MachineDriver):
         for name, path in precious.items():
             if Path(os.path.realpath(path)).is_relative_to(workspace):
                 return f"The workspace contains {name}, so the sandbox does not protect it."
-        if (workspace / ".git").is_symlink() and _may_write(call):
+        if (workspace / ".git").is_symlink() and may_write(call):
             return "The workspace's .git is a link, which the sandbox cannot keep from being led elsewhere."
         return ""
 
     def pins(self, workspace: str) -> dict[str, int]:
-        return {str(path): _inode(path) for path in mounts.writable(workspace, self.home)}
+        return {str(path): guards.inode_of(path) for path in mounts.writable(workspace, self.home)}
 
     def environment(self, spec: Spec) -> dict[str, str]:
         """Git reads the copy of the user's config, wherever the config itself is and wherever git was built."""
@@ -118,7 +116,7 @@ class Sandbox(MachineDriver):
             log.warning("A sandbox could not be kept up to date: %s", error, extra={"session": spec.owner.session})
             return False
         unmoved = os.path.realpath(spec.owner.workspace) in spec.pins
-        return complete and unmoved and all(_inode(Path(path)) == inode for path, inode in spec.pins.items())
+        return complete and unmoved and all(guards.inode_of(Path(path)) == inode for path, inode in spec.pins.items())
 
     async def greeted(self, spec: Spec, guest: Connection, booted: bool) -> None:
         """A job may be at work long before the next call."""
@@ -148,7 +146,7 @@ class Sandbox(MachineDriver):
         """The call may have waited long for its permission, and git on the host has gone on meanwhile."""
         await self.guard(spec)
         await ephemeral_writes.watch(guest, call, list(spec.pins))
-        if _may_write(call) and (traps := self._traps.get(spec.epoch)):
+        if may_write(call) and (traps := self._traps.get(spec.epoch)):
             traps.before_call(call)
 
     async def after(self, spec: Spec, guest: Connection, call: Invocation, outcome: Outcome) -> Outcome:
@@ -157,7 +155,7 @@ class Sandbox(MachineDriver):
         missed = hints.missed_paths(outcome.text)
         hidden = any(not path.startswith((*shown, *spec.settings.read_paths)) for path in missed)
         outcome = hints.explained(spec, call, outcome, hidden)
-        if _may_write(call) and (traps := self._traps.get(spec.epoch)):
+        if may_write(call) and (traps := self._traps.get(spec.epoch)):
             for note in map(well_formed, await traps.after_call(call)):
                 log.warning("%s", note, extra={"session": call.session})
                 outcome = hints.noted(outcome, [one_line(note)])
@@ -220,18 +218,8 @@ class Sandbox(MachineDriver):
         return self.folder / f"{spec.epoch}.{suffix}"
 
 
-def _may_write(call: Invocation) -> bool:
-    return TOOLS[call.name].kind != "read"
-
-
 def _downloads(spec: Spec) -> bool:
     return spec.settings.network or bool(spec.settings.allow_hosts)
-
-
-def _inode(path: Path) -> int:
-    with suppress(OSError):
-        return path.stat().st_ino
-    return 0
 
 
 def _isolation(usage: str) -> list[str]:

@@ -41,6 +41,13 @@ def plan(writable: Sequence[Path], found: repository.Repository | None) -> dict[
     return dict(sorted(rules.items()))
 
 
+def inode_of(path: Path) -> int:
+    """Which tells a folder from another that has taken its name. 0 if there is none."""
+    with suppress(OSError):
+        return path.stat().st_ino
+    return 0
+
+
 class _Planner:
     def __init__(self, workspace: Path, writable: Sequence[Path]) -> None:
         self._workspace = workspace

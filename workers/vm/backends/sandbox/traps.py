@@ -18,7 +18,7 @@ from .....protocol import system
 from .....protocol.messages.calls import Invocation
 from .....protocol.store import repository
 from . import git_settings, host_git
-from .guards import MAX_GUARDS
+from .guards import MAX_GUARDS, inode_of
 from .remount import Rule
 
 SUFFIX = ".set-aside"
@@ -56,7 +56,7 @@ class Traps:
         if guards != self._guards:
             self.close()
             self._guards = guards
-            self._read_only = {path: _folder_of(path) for path, rule in guards.items() if rule == "read-only"}
+            self._read_only = {path: inode_of(path.parent) for path, rule in guards.items() if rule == "read-only"}
             with suppress(OSError):  # the user has no watch left, so it goes after the call
                 if git_dirs := self._git_dirs():
                     self._watch = system.watch_new_names(git_dirs)
@@ -130,17 +130,11 @@ class Traps:
     def _is_agents(self, path: Path) -> bool:
         """Whether a call could write it, and it was written during one. The rest is the user's."""
         # A guard goes with its folder when that is moved away.
-        is_guarded = any(self._read_only.get(one) == _folder_of(one) for one in (path, *path.parents))
+        is_guarded = any(self._read_only.get(one) == inode_of(one.parent) for one in (path, *path.parents))
         if is_guarded or not any(map(path.is_relative_to, self._writable)) or not os.path.lexists(path):
             return False
         changed = path.lstat().st_ctime
         return any(began <= changed <= ended for began, ended in list(self._calls))
-
-
-def _folder_of(path: Path) -> int:
-    with suppress(OSError):
-        return path.parent.stat().st_ino
-    return 0
 
 
 def _led_to(base: Path, file: Path, prefix: str = "") -> Path | None:
