@@ -18,7 +18,7 @@ import h11
 import webencodings
 
 from ....protocol.messages.visits import Visit, facts_of
-from ....protocol.rules.hosts import Host
+from ....protocol.rules.hosts import DEFAULT_PORTS, Host
 from ....protocol.rules.judgement import judge
 from ....protocol.rules.parts import Place
 from ....protocol.session.records import Call
@@ -109,7 +109,7 @@ class _Download:
         way = self._gate.connect(host, is_plain_http=parts.scheme == "http")
         self._enter(host)
         target = quote((parts.path or "/") + (parts.query and f"?{parts.query}"), safe=_RESERVED)
-        authority = str(host).removesuffix(":80" if parts.scheme == "http" else ":443")
+        authority = str(host).removesuffix(f":{DEFAULT_PORTS[parts.scheme]}")
         named = {"Host": authority, "User-Agent": "Perdure", "Accept": _ACCEPT, "Accept-Encoding": "gzip"}
         headers = [(name.encode(), value.encode()) for name, value in named.items()] + (way.proxy_headers or [])
         if way.proxy_headers is not None:

@@ -50,7 +50,6 @@ class Relay:
         except Stopped as stopped:
             self._gate.enter(host, stopped)
         else:
-            self._gate.enter(host)
             self._carry(host, way.socket, b"")
 
     def _serve_requests(self) -> None:
@@ -76,7 +75,6 @@ class Relay:
 
     def _open_tunnel(self, host: Host) -> None:
         way = self._connect(host, is_plain_http=False)
-        self._gate.enter(host)
         for _ in self._client.body():
             pass
         self._client.send(h11.Response(status_code=200, headers=[], reason="Connection established"))
@@ -145,7 +143,6 @@ class Relay:
         way = self._way
         if last or way is None:  # or else it is the one that the tunnel was opened with, and still unused
             way = self._connect(host, is_plain_http=self._tunnel is None)
-            self._gate.enter(host)
         if self._tunnel:
             way = self._way = Way(secured(way.socket, host))
         return Peer(way.socket, h11.CLIENT, self._client.socket)
@@ -153,6 +150,7 @@ class Relay:
     def _connect(self, host: Host, *, is_plain_http: bool) -> Way:
         self._hang_up()
         self._way = self._gate.connect(host, is_plain_http=is_plain_http)
+        self._gate.enter(host)
         return self._way
 
     def _hang_up(self) -> None:
