@@ -15,7 +15,8 @@ from perdure.protocol.messages.calls import Invocation, Outcome
 from perdure.protocol.messages.vm import Execute, Owner, Prepare, Prepared, Release
 from perdure.protocol.wire.frames import Ok
 from tests.rig import ScriptedModel, Stack, need
-from tests.vm.network.registries import ASKING_THE_PROXY, SECRET, Certificates, Registry, allow, proxy_of
+from tests.vm.network.registries import ASKING_THE_PROXY, SECRET, Certificates, Registry, allow
+from tests.vm.network.sites import proxies
 
 from .figures import scaled, show
 
@@ -73,7 +74,7 @@ def time_connections(model, certificates, plain):
     for _ in range(STARTS):
         with closing(Sandbox(model, certificates, [plain])) as sandbox:
             sandbox.run("true")
-            assert proxy_of(sandbox.stack) is None
+            assert not proxies(sandbox.stack)
             firsts.append(float(sandbox.run(request)))
             laters += [float(sandbox.run(request)) for _ in range(CONNECTIONS)]
             directs += [float(sandbox.run_directly(request)) for _ in range(CONNECTIONS)]
@@ -98,7 +99,7 @@ def measure_memory(sandbox, registries):
     readers = {"fast": "", "slow": f"--limit-rate {SLOW_MB_PER_S}M --max-time {SLOW_S} 2> /dev/null; [ $? = 28 ]"}
     for registry in registries.values():
         sandbox.run(f"{CURL} {registry.url}/small")
-    processes = [proxy_of(sandbox.stack), sandbox.guest()]
+    processes = [proxies(sandbox.stack)[0], sandbox.guest()]
 
     def show_peaks(when):
         show(f"Peak RSS of proxy and guest, {when}", "{:.0f}, {:.0f} MB".format(*map(peak_mb, processes)))

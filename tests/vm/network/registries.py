@@ -13,9 +13,6 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-import psutil
-
-from perdure.protocol import system
 from tests.rig import Hold, need
 
 # As long as a forge's token, but it looks like none, so that the masking of results cannot hide a leak.
@@ -135,14 +132,6 @@ def allow(stack, certificates, *registries):
     stack.configure(settings)
     stack.env["SSL_CERT_FILE"] = str(certificates.authority)
     return file
-
-
-def proxy_of(stack):
-    """The stack's proxy process, or None."""
-    for pid, home in system.marked(system.GUEST):
-        if home == str(stack.home.root) and (process := psutil.Process(pid)).name() == "perdure-proxy":
-            return process
-    return None
 
 
 def _git_environment():

@@ -12,7 +12,8 @@ from tests.rig import ScriptedModel, Stack, Talk, wait_for
 from tests.rig.acting import results_of, script, sh
 from tests.vm.machines.harness import QEMU, equip
 
-from .registries import ASKING_THE_PROXY, SECRET, Certificates, Registry, allow, proxy_of
+from .registries import ASKING_THE_PROXY, SECRET, Certificates, Registry, allow
+from .sites import proxies
 
 pytestmark = QEMU.marks
 
@@ -125,14 +126,14 @@ def test_a_download_outlives_a_kill_of_the_worker(vm, hosts):
 
 def test_the_network_works_again_after_the_proxy_is_killed(vm, hosts):
     assert_network_works(vm, hosts)
-    (proxy := proxy_of(vm.stack)).kill()
-    wait_for(lambda: proxy_of(vm.stack) != proxy, "the proxy to die")
+    (proxy := proxies(vm.stack)[0]).kill()
+    wait_for(lambda: proxy not in proxies(vm.stack), "the proxy to die")
     assert_network_works(vm, hosts)
 
 
 def test_a_download_fails_when_the_proxy_is_killed_and_the_next_one_works(vm, hosts):
     start_held_download(vm, hosts, "cut-off")
-    proxy_of(vm.stack).kill()
+    proxies(vm.stack)[0].kill()
     assert vm.finish().startswith("curl: (")
     assert_network_works(vm, hosts)
 
