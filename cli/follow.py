@@ -123,9 +123,8 @@ class Follower:
                 self._finish_output(event.record, self._printed)
                 self._printed = None
             case "result" if event.call and isinstance(event.record, Result) and "rule" in event.record.facts:
-                self._say(
-                    f"Not run: {describe_call(event.call)}\n  {event.text}"
-                )  # it had neither a question nor a dispatch
+                # It had neither a question nor a dispatch, so nothing has named it yet.
+                self._say(f"Not run: {describe_call(event.call)}\n  {event.text}")
             case "reply":
                 self._end_line()
             case "resume" if self._mid_line and sys.stdout.isatty():
@@ -190,7 +189,7 @@ class Follower:
     def _read_answer(self, question: Question) -> None:
         line = os.read(0, 4096)
         typed = line.decode(errors="replace").strip()
-        if typed and not answers.read(typed):
+        if not (answer := answers.read(typed or "no")):
             print(f"Answer {answers.choices(question)}: ", end="", file=sys.stderr, flush=True)
             return
         self._asking = None
@@ -200,7 +199,7 @@ class Follower:
             self._leave_open(question)
             return
         with suppress(PerdureError):  # the turn's own request meets the same failure
-            self._session.answer(question, *(answers.read(typed) or ("deny", "")))
+            self._session.answer(question, *answer)
 
     def _leave_open(self, question: Question) -> None:
         until = clock_time(question.expires, time.time())

@@ -54,10 +54,8 @@ def list_(home: Home, session: str | None, as_json: bool) -> None:
     rows += [(STANDING[verdict], rule) for rule, verdict in found.standing.items()]
     if as_json:
         emit_json(found)
-    elif rows:
-        click.echo(
-            "\n".join(f"{name:6}  {one_line(rule)}" for name, rule in rows)
-        )  # never cut, since `forget` takes it
+    elif rows:  # a rule is never cut, since `forget` takes it
+        click.echo("\n".join(f"{name:6}  {one_line(rule)}" for name, rule in rows))
     else:
         say(f"There is no rule in {home.config}" + (f", and session {session!r} has none." if session else "."))
 
