@@ -10,7 +10,7 @@ FOLDERS = ("protocol", "workers", "supervisor", "cli")
 
 BASE = "protocol.errors protocol.text protocol.paths protocol.locks protocol.system protocol.vm_images"
 SETTINGS = f"{BASE} protocol.settings"
-SESSION = f"{SETTINGS} protocol.session protocol.rules"
+SESSION = f"{SETTINGS} protocol.session protocol.rules protocol.routines"
 WIRE = f"{SESSION} protocol.wire protocol.messages"
 STORE = f"{WIRE} protocol.store"
 VIEWS = f"{STORE} protocol.views"
@@ -23,6 +23,7 @@ LAYERS = {
     "protocol.settings.config": SESSION,
     "protocol.session": SETTINGS,
     "protocol.rules": SESSION,
+    "protocol.routines": SESSION,
     "protocol.wire": WIRE,
     "protocol.messages": WIRE,
     "protocol.store": WIRE,
@@ -43,10 +44,11 @@ ONLY = {"protocol.store.writer": "workers.loop", "supervisor.ops": "supervisor.o
 # These have no disk, clock, socket or chance. They may import only each other, and libraries that have none either.
 PURE = """protocol.session workers.loop.decide protocol.errors protocol.text protocol.settings.__init__
     protocol.settings.redact protocol.settings.environment protocol.messages protocol.wire.frames
-    workers.loop.model.interface workers.loop.model.context protocol.views.wording protocol.rules"""
+    workers.loop.model.interface workers.loop.model.context protocol.views.wording protocol.rules
+    protocol.routines"""
 PURE_LIBRARIES = """bisect codecs collections.abc copyreg dataclasses datetime functools hashlib itertools json math
     msgpack msgspec re types typing urllib.parse webencodings zlib
-    contextlib fnmatch ipaddress posixpath shlex tree_sitter tree_sitter_bash"""
+    contextlib fnmatch ipaddress posixpath shlex tree_sitter tree_sitter_bash cronsim zoneinfo difflib"""
 IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "today", "utcnow"}
 
 

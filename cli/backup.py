@@ -55,7 +55,7 @@ def restore(archive: BinaryIO) -> None:
     """Fill a new or empty home from ARCHIVE (`-` for stdin), all or nothing. Its stack must be down.
 
     A turn that was open when the backup was taken is cancelled, since its next calls may have run since.
-    Queued prompts are withdrawn likewise.
+    Queued prompts are withdrawn likewise, and routines are paused.
     """
     home = Home.find(os.environ, profile(), must_exist=False)
     if profile() and not home.root.is_dir():  # a mistyped name must not become a second copy of a home
@@ -67,6 +67,9 @@ def restore(archive: BinaryIO) -> None:
     say(f"Restored {counted(restored.sessions, 'session')} into {home.root}, as of {taken:%Y-%m-%d %H:%M:%S %Z}.")
     if restored.cancelled:
         say(f"Cancelled the turn that was open in: {', '.join(restored.cancelled)}.")
+    if restored.paused:
+        say(f"Paused, so that two homes do not both run them: {', '.join(restored.paused)}.")
+        say("`perdure routine resume NAME` goes on with one.")
 
 
 def _write(home: Home, path: Path | None, force: bool) -> backups.Summary:

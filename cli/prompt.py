@@ -28,12 +28,12 @@ file_option = click.option(
 )
 
 
-def read_prompt(argument: str, paths: Sequence[str]) -> tuple[str, list[Attached]]:
+def read_prompt(argument: str, paths: Sequence[str], *, attaches: bool = True) -> tuple[str, list[Attached]]:
     """Whatever is wrong with it is raised here, before there is a session for it."""
     stdin_uses = (argument == "-") + sum(path in STDIN_NAMES for path in paths)
     if stdin_uses > 1:
         raise click.UsageError("Stdin can be read only once: give - either as the text or to one --file.")
-    if not stdin_uses and _stdin_may_hold_something():
+    if attaches and not stdin_uses and _stdin_may_hold_something():
         say("Stdin is not read. To attach what is piped in, add `--file -`.")
     content = well_formed(argument)
     if argument == "-":

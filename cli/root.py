@@ -25,6 +25,7 @@ COMMANDS = {
         "wake": ("run", "Have a waiting turn go on now."),
         "cancel": ("run", "Stop a running turn."),
         "queue": ("queue", "List and withdraw queued prompts."),
+        "routine": ("routine", "Have work start itself, on a schedule or from a webhook."),
         "acp": ("root", "Speak the Agent Client Protocol on stdio."),
         "web": ("web", "Print a link that logs in to the console."),
     },

@@ -53,6 +53,7 @@ def down(home: Home, cancel: bool) -> None:
     running = stack.down()
     kept = len(markers.sessions(home))
     later = f" {counted(kept, 'open turn')} will go on at the next start." if kept else ""
+    later += " No routine runs until `perdure up`." * home.routines_due.exists()
     say(("The stack is down." if running else "The stack was not running.") + later)
 
 

@@ -8,19 +8,12 @@ from datetime import UTC, date, datetime, timedelta
 import click
 from click.types import FuncParamType
 
+from ..protocol.text import UNITS_S, duration_s
+
 _EXAMPLES = "10m, 1h30m, '2 days ago', yesterday, 14:30, '2025-03-09 14:30', 2025-03-09T14:30:00Z or @1741530600"
 _DAYS_AGO = {"today": 0, "yesterday": 1, "tomorrow": -1}
 
-# An age has no bare "m": whoever means months by it would prune nearly everything.
-_AGE_UNITS_S: dict[str, float] = {
-    "s sec secs second seconds": 1,
-    "min mins minute minutes": 60,
-    "h hr hrs hour hours": 3600,
-    "d day days": 86400,
-    "w week weeks": 7 * 86400,
-    "y year years": 365 * 86400,
-}
-_JOURNALCTL_UNITS_S = _AGE_UNITS_S | {
+_JOURNALCTL_UNITS_S = UNITS_S | {
     "ms msec": 0.001,
     "m": 60,
     "M month months": 30.44 * 86400,
@@ -36,7 +29,7 @@ def moment(typed: str, now: float) -> float | None:
     if re.fullmatch(r"(@[0-9]{1,11}|[0-9]{9,11})(\.[0-9]+)?", text):
         return float(text.lstrip("@"))
     duration = re.sub(r"(?i)^-| ago$", "", re.sub(r"(?i)^an? ", "1 ", text))
-    if (ago_s := _duration_s(duration, _JOURNALCTL_UNITS_S)) is not None:
+    if (ago_s := duration_s(duration, _JOURNALCTL_UNITS_S)) is not None:
         return now - ago_s
     with suppress(ValueError, OverflowError):
         return _dated(text, now).timestamp()
@@ -56,16 +49,6 @@ def _dated(text: str, now: float) -> datetime:
     return datetime.combine(today - timedelta(days=_DAYS_AGO[relative[1].lower() or "today"]), clock)
 
 
-def _duration_s(text: str, units_s: dict[str, float]) -> float | None:
-    """pytimeparse2 and humanfriendly take `1M` for a minute, and durationpy knows no `30 days`, so this is ours."""
-    unit_s = {name: seconds for names, seconds in units_s.items() for name in names.split()}
-    part = r"([0-9]+(?:\.[0-9]+)?) *([a-zA-Z]+) *"
-    parts = [(number, unit if unit in unit_s else unit.lower()) for number, unit in re.findall(part, text)]
-    if not re.fullmatch(f"({part})+", text) or any(unit not in unit_s for _, unit in parts):
-        return None
-    return sum(float(number) * unit_s[unit] for number, unit in parts)
-
-
 def _moment(typed: str) -> float:
     if (seconds := moment(typed, time.time())) is None:
         raise click.BadParameter(f"{typed!r} is not a time. Write it like {_EXAMPLES}.")
@@ -73,7 +56,8 @@ def _moment(typed: str) -> float:
 
 
 def _age(typed: str) -> float:
-    if (seconds := _duration_s(typed.strip(), _AGE_UNITS_S)) is None:
+    """It has no bare "m": whoever means months by it would prune nearly everything."""
+    if (seconds := duration_s(typed.strip(), UNITS_S)) is None:
         raise click.BadParameter(
             f"{typed!r} is not an age. Write a number and one of s, min, h, d, w or y, such as 30d."
         )

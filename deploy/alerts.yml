@@ -76,6 +76,30 @@ groups:
           summary: A turn is waiting for a permission
           description: Answer it in the console (`perdure web`) before it expires.
 
+      - alert: PerdureRoutineStopped
+        expr: perdure_routine_stopped == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The routine {{ $labels.routine }} starts no runs
+          description: Its file is broken, it has reached a limit for the day, or it paused itself. `perdure routine show` says which.
+
+      - alert: PerdureRoutineFailing
+        expr: perdure_routine_failures > 0 and perdure_routine_stopped == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The last run of {{ $labels.routine }} failed
+          description: Five failures in a row pause it. `perdure routine runs` has the reasons.
+
+      - alert: PerdureDeliveriesPilingUp
+        expr: perdure_routine_queued > 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} deliveries wait for {{ $labels.routine }}"
+          description: From 5,000 on, more are refused. See what its open runs wait for, or raise `parallel` in its file.
+
       - alert: PerdureSlowSyncs
         expr: histogram_quantile(0.99, rate(perdure_sync_seconds_bucket[10m])) > 0.25
         for: 10m

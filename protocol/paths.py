@@ -60,6 +60,9 @@ class Home:
         self.machines = root / "machines"
         self.jobs = self.machines / "jobs"
         self.running_jobs = self.jobs / ".running"
+        self.routines = root / "routines"
+        self.routine_logs = self.routines / ".runs"
+        self.routines_due = self.routines / ".due"  # there while any routine needs a stack
         self.logs = root / "logs"
         self.run = root / "run"
 

@@ -3,6 +3,15 @@
 import codecs
 import re
 
+UNITS_S: dict[str, float] = {
+    "s sec secs second seconds": 1,
+    "min mins minute minutes": 60,
+    "h hr hrs hour hours": 3600,
+    "d day days": 86400,
+    "w week weeks": 7 * 86400,
+    "y year years": 365 * 86400,
+}
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\x85\u2028\u2029"]
@@ -73,6 +82,16 @@ def replace_lone_surrogates(json: bytes) -> bytes:
     if b"\\ud" not in json and b"\\uD" not in json:
         return json
     return _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], json)
+
+
+def duration_s(text: str, units_s: dict[str, float]) -> float | None:
+    """pytimeparse2 and humanfriendly take `1M` for a minute, and durationpy knows no `30 days`, so this is ours."""
+    unit_s = {name: seconds for names, seconds in units_s.items() for name in names.split()}
+    part = r"([0-9]+(?:\.[0-9]+)?) *([a-zA-Z]+) *"
+    parts = [(number, unit if unit in unit_s else unit.lower()) for number, unit in re.findall(part, text)]
+    if not re.fullmatch(f"({part})+", text) or any(unit not in unit_s for _, unit in parts):
+        return None
+    return sum(float(number) * unit_s[unit] for number, unit in parts)
 
 
 def span(seconds: float) -> str:

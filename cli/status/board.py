@@ -42,11 +42,13 @@ def board(home: Home, now: Overview, width: int, before: Overview | None = None)
     rows = [_worker_row(worker, now, before) for worker in _processes(status)]
     yield from _table(header, rows, width, right=("PID", "UPTIME", "RESTARTS", "CPU", "MEMORY"))
     yield from turn_lines(home, now, width)
+    yield from _routines(now)
     yield from _machines(now, width)
 
 
 def down_line(home: Home, now: Overview) -> str:
     later = f" {counted(len(now.open_turns), 'open turn')} will go on then." if now.open_turns else ""
+    later += " No routine runs until then." * home.routines_due.exists()
     if locks.holder(home.lock("standby")) is not None:
         root = one_line(str(home.root))
         return f"The supervisor in {root} has died, and is being replaced. If this lasts, `perdure up` says why."
@@ -121,6 +123,17 @@ def _reasons(turns: list[OpenTurn]) -> Iterator[str]:
     yield from (hint for awaits, hint in _HINTS.items() if any(park.awaits == awaits for park in reasons.values()))
     if any(map(key_advice, reasons.values())):
         yield f"A key is missing. {GIVE_KEY}"
+
+
+def _routines(now: Overview) -> Iterator[str]:
+    if not now.routines:
+        return
+    soonest = min(((one.due, one.name) for one in now.routines if one.due), default=None)
+    following = f" The next is {soonest[1]}, at {clock_time(soonest[0], now.at)}." if soonest else ""
+    active = sum(one.state == "active" for one in now.routines)
+    yield f"Active: {active} of {counted(len(now.routines), 'routine')}.{following}"
+    stopped = [one for one in now.routines if one.needs_attention]
+    yield from (one_line(f"{one.name} is {one.state}. {one.reason}") for one in stopped[:MAX_TURNS])
 
 
 def _machines(now: Overview, width: int) -> Iterator[str]:

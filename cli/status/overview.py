@@ -12,6 +12,7 @@ from ...protocol.wire import control
 if TYPE_CHECKING:
     from ...protocol.messages.loop import OpenTurn
     from ...protocol.messages.machines import MachineInfo
+    from ...protocol.messages.routines import Health
     from ...protocol.wire.frames import Message
 
 ANSWER_S = 0.5
@@ -31,6 +32,7 @@ class Overview(NamedTuple):
     open_turns: list[str]  # their sessions, known from the disk whatever runs
     turns: "list[OpenTurn] | None"  # None if the loop did not say
     machines: "list[MachineInfo] | None"  # None if the vm worker did not say
+    routines: "list[Health] | None" = None  # None if the loop did not say
 
     def state_of(self, worker: control.WorkerStatus) -> str:
         load = self.loads.get(worker.pid or 0)
@@ -50,6 +52,7 @@ def look(home: Home) -> Overview:
     return found._replace(
         turns=turns if open_turns else [],
         machines=_machines(home) if "vm" in able else None,
+        routines=_routines(home) if "loop" in able else None,
     )
 
 
@@ -75,6 +78,15 @@ def _turns(home: Home, count: int) -> "list[OpenTurn] | None":
 
     answer = _ask(home, "loop", Survey(), ANSWER_S * (1 + count / ANSWER_TURNS))
     return sorted(answer.turns, key=lambda turn: turn.since) if isinstance(answer, Activity) else None
+
+
+def _routines(home: Home) -> "list[Health] | None":
+    if not home.routines.exists():
+        return []
+    from ...protocol.messages.routines import RoutineSurvey, SurveyRoutines
+
+    answer = _ask(home, "loop", SurveyRoutines())
+    return answer.routines if isinstance(answer, RoutineSurvey) else None
 
 
 def _machines(home: Home) -> "list[MachineInfo] | None":

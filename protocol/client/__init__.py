@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from ..errors import PerdureError
     from ..messages.events import Cursor
     from ..session.records import Question
+    from ..views.routines import RoutineInfo
+    from ..views.runs import Run
     from ..wire.blocking import Client
     from .api import AsyncPerdure, AsyncSession
     from .events import Event, Submitted, TurnFailed, TurnResult
@@ -24,6 +26,8 @@ __all__ = [
     "Perdure",
     "PerdureError",
     "Question",
+    "RoutineInfo",
+    "Run",
     "Session",
     "Submitted",
     "TurnFailed",
@@ -34,6 +38,8 @@ _MODULES = {
     "..errors": ["PerdureError"],
     "..messages.events": ["Cursor"],
     "..session.records": ["Question"],
+    "..views.routines": ["RoutineInfo"],
+    "..views.runs": ["Run"],
     "..wire.blocking": ["Client", "TEND_S"],
     ".api": ["AsyncPerdure", "AsyncSession"],
     ".events": ["Event", "Submitted", "TurnFailed", "TurnResult"],

@@ -32,6 +32,7 @@ from .stack import Confirm, Stack, Terms
 
 if TYPE_CHECKING:
     from ..views.rules import Explanation
+    from .routines import AsyncRoutines
 
 CLOSED = Problem("closed", "The client was closed while this request was open.", "What it set going goes on.")
 NO_FILES = "The turn has no files: its key was first used without them, or the stack needs `perdure restart`."
@@ -79,7 +80,7 @@ class AsyncPerdure:
     def __init__(
         self, home: str | os.PathLike[str] | None = None, profile: str | None = None, **options: Unpack[ClientOptions]
     ) -> None:
-        _refuse_unknown(options, ClientOptions)
+        refuse_unknown(options, ClientOptions)
         environ = options.get("environ", os.environ)
         place = environ if home is None else {"PERDURE_HOME": os.fspath(home)}
         self.stack = options.get("stack") or Stack(Home.find(place, profile), environ)
@@ -96,6 +97,18 @@ class AsyncPerdure:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    @property
+    def routines(self) -> "AsyncRoutines":
+        """Work that starts itself: add, list, pause and remove routines, and read their runs."""
+        from .routines import AsyncRoutines
+
+        return AsyncRoutines(self)
+
+    def _environment(self) -> dict[str, str]:
+        """What commands get of this client's variables."""
+        allowed = of_terminal(self.stack.environ, self.stack.settings.machine.env)
+        return {name: well_formed(text) for name, text in allowed.items()}
 
     async def close(self) -> None:
         """Running turns go on, and a stack that was started on demand stays until it is idle."""
@@ -120,8 +133,8 @@ class AsyncPerdure:
         create: bool = True,
     ) -> "AsyncSession":
         """Open a session, or create it. The rest is for a new one, whose workspace is by default the current folder."""
-        _check_types(str | None, id=id, system=system)
-        _check_types(str, title=title)
+        check_types(str | None, id=id, system=system)
+        check_types(str, title=title)
         id = new_session_id() if id is None else check_name(id)
         if create:
             folder = current_folder() if workspace is None else str(Path(workspace).expanduser().resolve())
@@ -157,7 +170,7 @@ class AsyncPerdure:
         """What the rules would make of a command, or of another tool's path or URL. It starts no stack."""
         from ..views.rules import explain
 
-        _check_types(str, command=command, tool=tool)
+        check_types(str, command=command, tool=tool)
 
         def check() -> "Explanation":
             self.stack.reread_settings()
@@ -219,7 +232,7 @@ class AsyncSession:
 
         The turn begins when the first event is asked for, and goes on if the rest are not.
         """
-        _refuse_unknown(options, TurnOptions)
+        refuse_unknown(options, TurnOptions)
         turn = await self._turn(prompt, options)
         async with aclosing(self._events(turn, options.get("on_question") or self._deny)) as events:
             async for event in events:
@@ -232,7 +245,7 @@ class AsyncSession:
 
         `allow_all` answers those of the mode in advance, and not those of an ask rule or about a host.
         """
-        _refuse_unknown(options, PromptOptions)
+        refuse_unknown(options, PromptOptions)
         turn = replace(await self._turn(prompt, options), unattended=True, allow_all=allow_all)
         async with aclosing(self._events(turn, None)) as events:
             first = await anext(events)
@@ -241,7 +254,7 @@ class AsyncSession:
 
     async def withdraw(self, number: int) -> None:
         """Take a prompt out of the inbox. `info().queue` lists them, with their numbers."""
-        _check_types(int, number=number)
+        check_types(int, number=number)
         await self._perdure.request(m.Withdraw(self.id, new_key(), number), Ok)
 
     async def wake(self) -> Park | None:
@@ -284,7 +297,7 @@ class AsyncSession:
 
         The model is told the `reason` of a denial, or with `unasked` that there was nobody to ask.
         """
-        _check_types(str, reason=reason)
+        check_types(str, reason=reason)
         if isinstance(verdict, bool):
             verdict = "allow" if verdict else "deny"
         if verdict not in ("allow", "allow_always", "deny", "deny_always"):
@@ -294,7 +307,7 @@ class AsyncSession:
 
     async def forget(self, rule: str | None = None) -> m.SessionInfo:
         """Take back the standing answer with this rule, or all. `info().standing` lists them."""
-        _check_types(str | None, rule=rule)
+        check_types(str | None, rule=rule)
         return await self._perdure.request(
             m.ForgetAnswer(self.id, new_key(), rule and well_formed(rule)), m.SessionInfo
         )
@@ -325,7 +338,7 @@ class AsyncSession:
 
     async def diff(self, turn: int | None = None) -> Changes:
         """What one turn changed in the workspace, or all that were not undone."""
-        _check_types(int | None, turn=turn)
+        check_types(int | None, turn=turn)
         return await self._perdure.request(DiffSession(self.id, turn), Changes)
 
     async def undo(self, turn: int | None = None, *, key: str | None = None) -> Undone:
@@ -333,12 +346,12 @@ class AsyncSession:
 
         A file that has been changed since stays as it is. A repeat with the same `key` undoes nothing more.
         """
-        _check_types(int | None, turn=turn)
+        check_types(int | None, turn=turn)
         return (await self._perdure.request(UndoTurn(self.id, key or new_key(), turn), UndoReport)).undone
 
     async def redo(self, turn: int | None = None, *, key: str | None = None) -> Undone:
         """Take back the last undo, or that of this turn, on the same terms."""
-        _check_types(int | None, turn=turn)
+        check_types(int | None, turn=turn)
         return (await self._perdure.request(UndoTurn(self.id, key or new_key(), turn, redo=True), UndoReport)).undone
 
     async def jobs(self) -> list[Job]:
@@ -347,7 +360,7 @@ class AsyncSession:
 
     async def job(self, number: int, *, stop: bool = False) -> JobReport:
         """A job's state and the end of its output. With `stop`, it is killed first."""
-        _check_types(int, number=number)
+        check_types(int, number=number)
         return await self._perdure.request(LookAtJob(await self._owner_uid(), number, stop), JobReport, "vm")
 
     async def move(self, workspace: str | os.PathLike[str]) -> m.SessionInfo:
@@ -368,22 +381,20 @@ class AsyncSession:
         key = options.get("key") or new_key()
         pictures, texts = await self._read(options.get("files", ()), options.get("images", ()))
         content, speaker = _checked(prompt, pictures, texts, key, options.get("speaker"))
-        _check_types(str | None, until=(check := options.get("until")))
+        check_types(str | None, until=(check := options.get("until")))
         if check is not None:
             m.check_command(check)
         terms = await self._perdure.start()
         turn = m.Turn(self.id, key, content, pictures, speaker, options.get("expected_revision"))
         turn = replace(turn, approval=terms.approval, backend=terms.backend, deny=list(terms.deny), ask=list(terms.ask))
-        stack = self._perdure.stack
-        environment = of_terminal(stack.environ, stack.settings.machine.env)
-        turn = replace(turn, output=True, environment={name: well_formed(text) for name, text in environment.items()})
+        turn = replace(turn, output=True, environment=self._perdure._environment())
         return replace(turn, queue=bool(options.get("queue")), check=well_formed(check or ""), files=texts)
 
     async def _read(self, files: Sequence[File], images: Sequence[bytes]) -> tuple[list[m.Picture], list[Attachment]]:
         if isinstance(files, str | os.PathLike):
             raise TypeError("files must be a list of paths, not one path")
         for data in images:
-            _check_types(bytes, **{"each of images": data})
+            check_types(bytes, **{"each of images": data})
         pictures = [m.Picture(m.picture_type(data) or "unknown", data) for data in images]
         if not files:
             return pictures, []
@@ -422,21 +433,21 @@ def _checked(
     text: str, pictures: list[m.Picture], files: list[Attachment], key: str, speaker: str | None
 ) -> tuple[str, str | None]:
     """A message's words and speaker as they can be sent."""
-    _check_types(str, message=text, key=key)
-    _check_types(str | None, speaker=speaker)
+    check_types(str, message=text, key=key)
+    check_types(str | None, speaker=speaker)
     content = well_formed(text)
     m.check_prompt(content, pictures, files)
     m.check_labels(key, speaker=speaker)
     return content, speaker and well_formed(speaker)
 
 
-def _check_types(kind: type | UnionType, **values: object) -> None:
+def check_types(kind: type | UnionType, **values: object) -> None:
     for name, value in values.items():
         if not isinstance(value, kind):
             raise TypeError(f"{name} must be {getattr(kind, '__name__', kind)}, not {type(value).__name__}")
 
 
-def _refuse_unknown(options: Mapping[str, object], known: type) -> None:
+def refuse_unknown(options: Mapping[str, object], known: type) -> None:
     """Python checks the names of keyword arguments, except of those that a TypedDict declares."""
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}; there are {', '.join(known.__annotations__)}")

@@ -9,7 +9,7 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import closing
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 from weakref import WeakSet
 
 from ..wire.blocking import Client
@@ -17,6 +17,9 @@ from ..wire.frames import Message
 from ..wire.link import M
 from .api import CLOSED, AsyncPerdure, AsyncSession, ClientOptions
 from .stack import Stack
+
+if TYPE_CHECKING:
+    from .routines import Routines
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,7 +35,7 @@ def _finish(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
 
 
-def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
+def blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
     @wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return _finish(method(self._inner, *args, **kwargs))
@@ -112,15 +115,22 @@ class Perdure:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    close = _blocking(AsyncPerdure.close)
-    start = _blocking(AsyncPerdure.start)
-    sessions = _blocking(AsyncPerdure.sessions)
-    status = _blocking(AsyncPerdure.status)
-    open_turns = _blocking(AsyncPerdure.open_turns)
-    running_jobs = _blocking(AsyncPerdure.running_jobs)
-    search = _blocking(AsyncPerdure.search)
-    check_rules = _blocking(AsyncPerdure.check_rules)
+    close = blocking(AsyncPerdure.close)
+    start = blocking(AsyncPerdure.start)
+    sessions = blocking(AsyncPerdure.sessions)
+    status = blocking(AsyncPerdure.status)
+    open_turns = blocking(AsyncPerdure.open_turns)
+    running_jobs = blocking(AsyncPerdure.running_jobs)
+    search = blocking(AsyncPerdure.search)
+    check_rules = blocking(AsyncPerdure.check_rules)
     answers = _iterating(AsyncPerdure.answers)
+
+    @property
+    def routines(self) -> "Routines":
+        """Work that starts itself: add, list, pause and remove routines, and read their runs."""
+        from .routines import Routines
+
+        return Routines(self._inner.routines)
 
     def session(
         self,
@@ -151,28 +161,28 @@ class Session:
         self._inner = inner
         self.id = inner.id
 
-    run = _blocking(AsyncSession.run)
+    run = blocking(AsyncSession.run)
     stream = _iterating(AsyncSession.stream)
-    submit = _blocking(AsyncSession.submit)
-    withdraw = _blocking(AsyncSession.withdraw)
-    wake = _blocking(AsyncSession.wake)
+    submit = blocking(AsyncSession.submit)
+    withdraw = blocking(AsyncSession.withdraw)
+    wake = blocking(AsyncSession.wake)
     follow = _iterating(AsyncSession.follow)
-    steer = _blocking(AsyncSession.steer)
-    cancel = _blocking(AsyncSession.cancel)
-    answer = _blocking(AsyncSession.answer)
-    forget = _blocking(AsyncSession.forget)
-    info = _blocking(AsyncSession.info)
-    messages = _blocking(AsyncSession.messages)
-    configure = _blocking(AsyncSession.configure)
-    compact = _blocking(AsyncSession.compact)
-    rewind = _blocking(AsyncSession.rewind)
-    diff = _blocking(AsyncSession.diff)
-    undo = _blocking(AsyncSession.undo)
-    redo = _blocking(AsyncSession.redo)
-    jobs = _blocking(AsyncSession.jobs)
-    job = _blocking(AsyncSession.job)
-    move = _blocking(AsyncSession.move)
-    delete = _blocking(AsyncSession.delete)
+    steer = blocking(AsyncSession.steer)
+    cancel = blocking(AsyncSession.cancel)
+    answer = blocking(AsyncSession.answer)
+    forget = blocking(AsyncSession.forget)
+    info = blocking(AsyncSession.info)
+    messages = blocking(AsyncSession.messages)
+    configure = blocking(AsyncSession.configure)
+    compact = blocking(AsyncSession.compact)
+    rewind = blocking(AsyncSession.rewind)
+    diff = blocking(AsyncSession.diff)
+    undo = blocking(AsyncSession.undo)
+    redo = blocking(AsyncSession.redo)
+    jobs = blocking(AsyncSession.jobs)
+    job = blocking(AsyncSession.job)
+    move = blocking(AsyncSession.move)
+    delete = blocking(AsyncSession.delete)
 
     def fork(self, id: str | None = None, *, to_turn: int | None = None) -> "Session":
         """Copy the conversation into a new session, which shares this one's workspace."""

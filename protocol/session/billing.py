@@ -6,6 +6,7 @@ from .records import Entry, Miss, Reply, Request, Summary
 from .usage import Totals
 
 DAY_S = 86_400
+DAYS_AHEAD = 7  # what a clock that was wildly ahead has dated later must not use up every day until then
 MAX_UNSETTLED = 8  # a turn and a manual compaction have one each; the rest were cut off and never will be settled
 
 

@@ -20,6 +20,7 @@ Remedy = Literal[
     "retry", "refresh", "drop_images", "compact", "shorten", "fall_back", "wait", "wait_for_key", "give_up", "none"
 ]
 Awaited = Literal["time", "permission", "model", "key", "child", "job"]
+Trigger = Literal["schedule", "webhook", "manual"]
 Rejected = Literal["prompt", "images", "reasoning"]
 
 
@@ -74,10 +75,18 @@ class Parent(Value, frozen=True):
 
 
 class Allowance(Value, frozen=True):
-    """What a session may spend, its children included."""
+    """What a session or a turn may spend, its children included."""
 
     tokens: int | None = None
     usd: float | None = None
+
+
+class Origin(Value, frozen=True):
+    """The routine that sent a message."""
+
+    routine: str
+    trigger: Trigger
+    slot: float
 
 
 class Choice(Value, frozen=True):
@@ -175,6 +184,8 @@ class User(Record, frozen=True, kw_only=True):
     environment: dict[str, str] = {}  # for commands from here on, if the terminal that asked has another
     deny: list[str] = []  # the client's own rules, which hold beside the stack's
     ask: list[str] = []
+    origin: Origin | None = None
+    budget: Allowance | None = None  # for this turn alone, beside the limits of the session and the day
 
 
 class Queued(Record, frozen=True, kw_only=True):
@@ -200,6 +211,7 @@ class Steer(Record, frozen=True, kw_only=True):
     images: list[Image] = []
     key: str = ""
     files: list[Attachment] = []
+    origin: Origin | None = None
 
 
 class Request(Record, frozen=True, kw_only=True):

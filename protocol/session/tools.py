@@ -6,7 +6,7 @@ it, who runs it, and how a client shows a call. A new tool needs an entry here, 
     proxy    workers/vm/proxy/fetch.py
     memory   workers/memory/tools.py
     jobs     workers/loop/decide/jobs.py, from what the vm worker reports
-    loop     workers/loop/tools/local.py
+    loop     workers/loop/tools/local.py, or if it needs more than the session's state, runner.py
 """
 
 import json
@@ -173,6 +173,15 @@ class Wait(Arguments, frozen=True):
     def subject(self) -> str:
         time = "" if self.seconds is None else fine_span(self.seconds)
         return time if self.job is None else f"for job {self.job}{time and f', at most {time}'}"
+
+
+@_tool("schedule", "loop", "other", "Have this session prompted later. Give at, every or cron. The user is asked.")
+class AskForRoutine(Arguments, frozen=True):
+    prompt: Annotated[str, "What you will then be asked."]
+    at: Annotated[str | None, 'Once: "in 2h", "tomorrow 09:00" or ISO 8601.'] = None
+    every: Annotated[str | None, 'Such as "30m".'] = None
+    cron: Annotated[str | None, "Five fields."] = None
+    tz: Annotated[str | None, "Default: the user's."] = None
 
 
 @_tool(

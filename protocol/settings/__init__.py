@@ -141,6 +141,14 @@ class Limits(Section, frozen=True):
     parallel: Annotated[int, _positive("Reads and delegates of one reply that may run side by side.")] = 4
 
 
+class Routines(Section, frozen=True):
+    max_tokens: Annotated[int, _text("Tokens in a run, unless its routine says. 0 for no limit.")] = 5_000_000
+    day_tokens: Annotated[int, _text("Likewise, in one routine's runs of a UTC day.")] = 25_000_000
+    day_runs: Annotated[int, _text("Likewise, how many runs one routine begins in a UTC day.")] = 2000
+    parallel: Annotated[int, _positive("Runs of one webhook that are open at once, unless its routine says.")] = 4
+    keep_days: Annotated[float, _text("Delete runs, with their sessions, at this age. 0 keeps them all.")] = 0.0
+
+
 class Memory(Section, frozen=True):
     scope: Annotated[Literal["profile", "workspace"], _text("What facts and `recall` reach across.")] = "profile"
     embeddings: Annotated[
@@ -163,6 +171,7 @@ class Http(Section, frozen=True):
     hosts: Annotated[tuple[str, ...], _text("Host names to accept besides loopback's, as a proxy sends them.")] = ()
     max_body_bytes: Annotated[int, _positive("Bytes in a request's body.")] = 32 * 1024 * 1024
     max_connections: Annotated[int, _positive("Connections at once.")] = 1024
+    workspace_roots: Annotated[tuple[str, ...], _path("Folders in which a client may name a workspace.")] = ()
 
 
 class Supervisor(Section, frozen=True):
@@ -189,3 +198,4 @@ class Settings(Section, frozen=True):
     supervisor: Supervisor = Supervisor()
     logs: Logs = Logs()
     secrets: dict[str, Secret] = {}
+    routines: Routines = Routines()

@@ -14,21 +14,19 @@ import msgspec
 from ..errors import PerdureError
 from ..paths import Home
 from ..text import decode_saved
-from . import Settings
+from . import Settings, toml_file
 from .endpoints import FAMILY_VARIABLES, choose_endpoints
 from .environment import OF_A_TERMINAL, OF_THE_STACK
 from .overrides import body_faults, header_faults
 from .redact import conceal, key_line, secrets_in, url_secrets
 from .schema import Key, flatten, keys, nearest, sections, variable
 
-MAX_CONFIG_BYTES = 1024 * 1024
+MAX_CONFIG_BYTES = toml_file.MAX_BYTES
 MAX_KEY_BYTES = 16 * 1024
 MISSPELT = 0.9  # how like a setting's variable another must be to count as a slip, since PERDURE_ has other uses
 
 _NOT_SETTINGS = ("PERDURE_HOME", "PERDURE_MCP_SERVER")  # the second marks an MCP server, which may run `perdure`
 _BODY_FIELDS = ("temperature", "top_p", "top_k", "seed", "service_tier")  # other programs have these as settings
-_PART = r"""[\w-]+|"[^"]*"|'[^']*'"""
-_STATEMENT = re.compile(rf"\s*(\[*)\s*((?:{_PART})(?:\s*\.\s*(?:{_PART}))*)\s*[=\]]")
 
 
 class _Given(NamedTuple):
@@ -141,7 +139,7 @@ def _kept_in(path: Path) -> str:
 def _from_file(home: Home) -> Iterator[_Given]:
     text, tables = _read(home.config)
     known = {name: (keys(kind), named) for name, kind, named in sections()}
-    lines = _lines(text)
+    lines = toml_file.lines_of(text)
 
     def line_of(first: int, item: str) -> str:
         rest = enumerate(text.split("\n")[first - 1 :], first)
@@ -210,30 +208,7 @@ def _read(path: Path) -> tuple[str, dict[str, Any]]:
         return "", {}
     except OSError as error:
         raise _invalid(f"Could not read {path}: {error.strerror}.", "Make it a readable file.") from error
-    if len(data) > MAX_CONFIG_BYTES:
-        raise _invalid(f"{path} is over {MAX_CONFIG_BYTES >> 20} MiB.", "Is it the right file?")
-    import tomllib
-
-    text = decode_saved(data)
-    try:
-        return text, tomllib.loads(text)
-    except (ValueError, RecursionError) as error:  # not only TOMLDecodeError: int() refuses very long numbers
-        raise _not_toml(path, text, str(error)) from error
-
-
-def _not_toml(path: Path, text: str, reason: str) -> PerdureError:
-    import unicodedata
-
-    lines = text.split("\n")
-    hint = 'Correct that line. Text needs straight quotes, as in name = "value"; true and false are lower case.'
-    if reason.startswith(("Cannot overwrite", "Cannot declare")):
-        hint = "A key or a [section] may stand only once. Remove one of the two."
-    elif place := re.search(r"line (\d+), column (\d+)\)$", reason):
-        character = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-        if not character.isascii() or character == "`":  # pasted from a web page, and hard to see
-            hint = f"It has a {unicodedata.name(character, 'stray character').lower()} there. {hint}"
-    reason = reason.replace("end of document", f"line {len(text.rstrip().splitlines())}, the end")
-    return _invalid(f"{path} is not valid TOML: {reason}.", hint)
+    return toml_file.parse(path, data, "invalid_settings")
 
 
 def _parse(given: _Given, folder: Path) -> _Given:
@@ -297,25 +272,6 @@ def _check_overrides(settings: Settings, sources: dict[str, str]) -> None:
         for key, faults in (("headers", header_faults(model.headers)), ("body", body_faults(model.body))):
             for fault, hint in faults:
                 raise _invalid(f"{where}.{key} ({sources[f'{where}.{key}']}) {fault}.", hint)
-
-
-def _lines(text: str) -> dict[tuple[str, ...], int]:
-    """The line on which each table and key of valid TOML first stands. tomllib keeps no positions."""
-    found: dict[tuple[str, ...], int] = {}
-    table: tuple[str, ...] = ()
-    in_text = False
-    for number, line in enumerate(text.split("\n"), 1):
-        if not in_text and (statement := _STATEMENT.match(line)):
-            path = tuple(part.strip("\"'") for part in re.findall(_PART, statement[2]))
-            if statement[1]:
-                table = path
-            elif statement[0].endswith("="):
-                path = table + path
-            for end in range(1, len(path) + 1):
-                found.setdefault(path[:end], number)
-        if in_text or not line.lstrip().startswith("#"):
-            in_text ^= (line.count('"""') + line.count("'''")) % 2 == 1
-    return found
 
 
 def _dotted_names() -> list[str]:

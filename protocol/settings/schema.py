@@ -56,8 +56,9 @@ class Key(NamedTuple):
         return _absolute(value, folder) if value and (self.name != "command" or "/" in value) else value
 
     def expected(self) -> str:
-        if get_origin(self.type) is Literal:
-            return f"one of {', '.join(get_args(self.type))}"
+        kind = get_args(self.type)[0] if type(None) in get_args(self.type) else self.type
+        if get_origin(kind) is Literal:
+            return f"one of {', '.join(get_args(kind))}"
         if self.type == dict[str, Any]:
             return "a table"
         most = self.traits.get("most")
@@ -66,7 +67,7 @@ class Key(NamedTuple):
             least = "above 0"
         names = {bool: "true or false", int: f"a whole number {least}", str: "text"}
         names |= {tuple: "a list of texts", dict: "a table of texts"}
-        return names.get(get_origin(self.type) or self.type, f"a number {least}")
+        return names.get(get_origin(kind) or kind, f"a number {least}")
 
     def _from_text(self, text: str) -> Any:
         container = get_origin(self.type)

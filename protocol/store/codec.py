@@ -2,11 +2,12 @@
 
 import re
 import zlib
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from ..session.records import AnyRecord, Damage, Entry
+from ..session.records import AnyRecord, Damage, Record
 from ..text import escape_line_breaks
 
 # A line is its record's JSON with one more field at the end: the CRC-32 of all the bytes before that field.
@@ -17,9 +18,11 @@ _TURN = re.compile(rb'"turn":(\d{1,9})\b')  # for a damaged line, which no parse
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(AnyRecord).decode
 
+R = TypeVar("R", bound=Record)
 
-class Scan(NamedTuple):
-    entries: list[Entry]
+
+class Scan(NamedTuple, Generic[R]):
+    entries: list[R | Damage]
     end: int  # the offset at which the next record belongs
     torn: bytes  # what lies past `end`: the start of a line that was never finished
     unterminated: bool  # the last record is whole but for its newline
@@ -42,7 +45,7 @@ def is_intact(line: bytes) -> bool:
     return line[-_TRAILER_BYTES:] == _TRAILER % zlib.crc32(line[:-_TRAILER_BYTES])
 
 
-def encode(record: AnyRecord) -> bytes:
+def encode(record: Record) -> bytes:
     return seal(_encode(record))
 
 
@@ -55,9 +58,14 @@ def read_head(line: bytes) -> Head:
         return Head()
 
 
-def scan(data: bytes, offset: int = 0, seq: int | None = None) -> Scan:
-    """Read `data`, which starts at `offset` in its segment and follows the record `seq`, if that is known."""
-    entries: list[Entry] = []
+def scan(data: bytes, offset: int = 0, seq: int | None = None) -> Scan[AnyRecord]:
+    """Read `data`, which starts at `offset` in a session's segment and follows the record `seq`, if that is known."""
+    return scan_with(_decode, data, offset, seq)
+
+
+def scan_with(decode: Callable[[bytes], R], data: bytes, offset: int = 0, seq: int | None = None) -> Scan[R]:
+    """Likewise, for a log of any kind of record."""
+    entries: list[R | Damage] = []
     *lines, tail = data.split(b"\n")
     unterminated = is_intact(_trim(tail))
     end = offset + len(data) - (0 if unterminated else len(tail))
@@ -65,11 +73,11 @@ def scan(data: bytes, offset: int = 0, seq: int | None = None) -> Scan:
         lines.append(tail)
     for line in lines:
         if (hole := line.rfind(b"\0") + 1) and is_intact(_trim(line[hole:])):  # zeros took the newline before it
-            entries.append(_read(line[:hole], offset, seq))
+            entries.append(_read(decode, line[:hole], offset, seq))
             offset = offset + hole
             line = line[hole:]
         if trimmed := _trim(line):
-            entry = _read(trimmed, offset, seq)
+            entry = _read(decode, trimmed, offset, seq)
             if not isinstance(entry, Damage):
                 if seq is not None and entry.seq > seq + 1 and not (entries and isinstance(entries[-1], Damage)):
                     entries.append(Damage(offset, f"records {seq + 1} to {entry.seq - 1} are missing"))
@@ -84,12 +92,12 @@ def _trim(line: bytes) -> bytes:
     return line.removeprefix(b"\xef\xbb\xbf").strip()
 
 
-def _read(line: bytes, offset: int, seq: int | None) -> Entry:
+def _read(decode: Callable[[bytes], R], line: bytes, offset: int, seq: int | None) -> R | Damage:
     if not is_intact(line):
         turn = max(map(int, _TURN.findall(line)), default=0)
         return Damage(offset, "the checksum does not match", max(1, line.count(b'{"kind":')), turn)
     try:
-        record: AnyRecord = _decode(line)
+        record = decode(line)
     except (ValueError, RecursionError) as error:
         return Damage(offset, f"the record is not one that this version knows: {error}", 1)
     if seq is not None and record.seq <= seq:

@@ -8,7 +8,7 @@ from ..errors import PerdureError, no_such_session
 from ..paths import Home, is_name
 from ..session.checkpoint import current_state, stored_state
 from ..session.fold import fold
-from ..session.records import FORMAT, Checkpoint, Damage, Entry
+from ..session.records import FORMAT, AnyRecord, Checkpoint, Damage, Entry
 from ..session.state import State
 from .codec import Scan, read_head, scan
 from .disk import Disk, LocalDisk
@@ -21,22 +21,29 @@ def session_ids(home: Home, disk: Disk | None = None) -> list[str]:
     return [name for name in (disk or LocalDisk()).names(home.sessions) if is_name(name)]
 
 
-class Log:
-    """One session's segments and blobs, as they were when this was made."""
+class Segments:
+    """The folder of a session's or a routine's log, as it was when this was made."""
 
-    def __init__(self, home: Home, session: str, disk: Disk | None = None) -> None:
-        self.session = session
-        self.folder = home.session(session)
+    def __init__(self, folder: Path, disk: Disk | None = None) -> None:
+        self.folder = folder
         self.disk = disk or LocalDisk()
-        self.names = self.disk.names(self.folder)
+        self.names = self.disk.names(folder)
         self.segments = sorted(int(found[1]) for name in self.names if (found := _SEGMENT.fullmatch(name)))
-        if not self.segments:
-            raise no_such_session(session)
 
     def path(self, segment: int) -> Path:
         return self.folder / f"{segment}.jsonl"
 
-    def scan(self, segment: int, offset: int = 0) -> Scan:
+
+class Log(Segments):
+    """One session's segments and blobs."""
+
+    def __init__(self, home: Home, session: str, disk: Disk | None = None) -> None:
+        super().__init__(home.session(session), disk)
+        self.session = session
+        if not self.segments:
+            raise no_such_session(session)
+
+    def scan(self, segment: int, offset: int = 0) -> Scan[AnyRecord]:
         data = self._read(self.path(segment), offset)
         if offset == 0 and (format := read_head(data.partition(b"\n")[0]).format) > FORMAT:
             message = f"Session {self.session!r} is in log format {format}; this Perdure knows up to {FORMAT}."
@@ -48,13 +55,24 @@ class Log:
         for segment in self.segments:
             yield from self.scan(segment).entries
 
-    def since_checkpoint(self, seq: int | None = None, *, any_version: bool = False) -> tuple[State, list[Scan]]:
+    def records_from(self, seq: int) -> list[AnyRecord]:
+        """That record and all after it. No earlier segment is read."""
+        records: list[AnyRecord] = []
+        for segment in reversed(self.segments):
+            records[:0] = [entry for entry in self.scan(segment).entries if not isinstance(entry, Damage)]
+            if records and records[0].seq <= seq:
+                break
+        return [record for record in records if record.seq >= seq]
+
+    def since_checkpoint(
+        self, seq: int | None = None, *, any_version: bool = False
+    ) -> tuple[State, list[Scan[AnyRecord]]]:
         """The newest usable checkpoint (at or before `seq`, if given) and the segments from there on.
 
         With `seq`, they end with the one that holds the record after it. `any_version` is for a glance at many
         sessions: it spares the earlier segments of an old one, and gives a state that nothing may act on.
         """
-        scans: list[Scan] = []
+        scans: list[Scan[AnyRecord]] = []
         outdated: State | None = None  # in the checkpoint that opens `scans`
         for segment in reversed(self.segments):
             found = self._scan_if_whole(segment, outdated.seq) if outdated else self.scan(segment)
@@ -79,7 +97,7 @@ class Log:
             raise PerdureError("invalid_request", f"{name[:80]!r} is not the name of a blob.")
         return self._read(self.folder / "blobs" / name)
 
-    def _scan_if_whole(self, segment: int, last_seq: int) -> Scan | None:
+    def _scan_if_whole(self, segment: int, last_seq: int) -> Scan[AnyRecord] | None:
         try:
             found = self.scan(segment)
         except PerdureError:

@@ -1,21 +1,22 @@
-"""Writing a session's folder. Only the loop does, and every call here blocks until its work is durable."""
+"""Writing logs and a session's folder. Only the loop does, and every call here blocks until its work is durable."""
 
 import errno
 from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from ..paths import Home
 from .codec import Scan
 from .disk import Disk, File, Stamp, write_whole
-from .reader import Log
+from .reader import Segments
 
 
 class Writer:
     """Appends to the last segment. After an OSError it must not be used again, except to `abandon` it."""
 
-    def __init__(self, log: Log, last: Scan) -> None:
+    def __init__(self, log: Segments, last: Scan[Any]) -> None:
         """Take over a log whose last segment read as `last`, and make all that was read durable."""
         self._log = log
         self._disk = log.disk

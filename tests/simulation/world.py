@@ -265,6 +265,8 @@ class World:
                 {"place": f"{place.workspace} {now // 86400}"}
             ),
             environ={},
+            check_workspace=lambda workspace: None,
+            zone=lambda: "Europe/Berlin",
         )
         self._scheduler, handlers = service.start(world)
         return handlers

@@ -26,6 +26,7 @@ from .decide.steps import (
     next_steps,
 )
 from .model.caller import ModelCaller
+from .routines.service import Routines
 from .sessions.session import Session
 from .sessions.surroundings import Place
 from .suspects import Suspects
@@ -45,6 +46,7 @@ class Driver:
         session: Session,
         turn: Turn,
         delegation: Delegation,
+        routines: Routines,
         suspects: Suspects,
         failure: Problem | None,
     ) -> None:
@@ -59,7 +61,7 @@ class Driver:
         self._suspects = suspects
         family = partial(delegation.shared_budget, session, self.settings)
         self._model = ModelCaller(world, self.settings, session, turn, family)
-        self._calls = CallRunner(world, self.settings, session, turn, delegation)
+        self._calls = CallRunner(world, self.settings, session, turn, delegation, routines)
         self._scope: asyncio.Timeout | None = None
 
     async def drive(self) -> None:

@@ -11,26 +11,24 @@ from ...protocol.messages import loop as m
 from ...protocol.messages.events import Cursor, Ended
 from ...protocol.messages.memory import SessionUpdated
 from ...protocol.messages.snapshots import Changes, DiffSession, UndoReport, UndoTurn
-from ...protocol.messages.vm import KeepServers, Retire
+from ...protocol.messages.vm import KeepServers
 from ...protocol.session import records as r
 from ...protocol.session.fold import active, fold
 from ...protocol.session.state import VERSION
 from ...protocol.store.reader import Log
 from ...protocol.wire.frames import Ok
 from ..server import Caller, Handlers
-from . import changes
+from . import changes, deletion
 from .decide import briefing, inbox, models, permissions, waiting
 from .decide.compaction import STALE
 from .driver import Driver
 from .model.caller import compact_by_hand
 from .scheduler import Scheduler
-from .sessions.baseline import check_workspace
 from .sessions.cache import FirstRecords
 from .sessions.copies import blobs_of, first_records
 from .sessions.events import meter
 from .sessions.follow import Follower
 from .sessions.session import Session, refuse_if_busy
-from .tools.delegation import children_of
 from .world import World
 
 QUEUE_S = 15.0  # a new prompt waits this long behind a turn that is ending, or that resumed with no client
@@ -217,22 +215,10 @@ class LoopHandlers:
         m.check_labels(request.key, request.chat, request.title)
         if len(f"{request.system or ''}{request.appended}".encode()) > m.MAX_SYSTEM_BYTES:
             raise PerdureError("too_large", "The system prompt is over the 512KB limit.", "Send a shorter one.")
-        world = self._world
-        settings = self._world.settings()
 
         def first() -> tuple[list[r.AnyRecord], list[bytes]]:
-            baseline = world.baseline(world.home, settings, request.workspace, request.system, request.appended)
-            start = r.Start(
-                format=r.FORMAT,
-                uid=world.token(),
-                workspace=request.workspace,
-                system=baseline.system,
-                tools=baseline.tools,
-                key=request.key,
-                title=request.title,
-                chat=request.chat,
-                source=request.source,
-            )
+            start = self._world.start_record(request.workspace, request.system, request.appended)
+            start = replace(start, key=request.key, title=request.title, chat=request.chat, source=request.source)
             return first_records(start, request.past), request.blobs
 
         return await self._create(request.session, request.key if request.exclusive else None, first)
@@ -257,7 +243,7 @@ class LoopHandlers:
                 if request.model is not None:
                     self._world.models.get(models.table(self._world.settings(), request.model))
                 if request.workspace is not None:
-                    await asyncio.to_thread(check_workspace, request.workspace)
+                    await asyncio.to_thread(self._world.check_workspace, request.workspace)
                     refuse_if_busy(session)
                 servers = request.servers
                 if servers is not None and (servers or session.state.servers):
@@ -345,32 +331,8 @@ class LoopHandlers:
             return await changes.report_of_undo(session, request.key)
 
     async def _delete(self, request: m.DeleteSession, caller: Caller) -> Ok:
-        world = self._world
-        try:
-            async with self._use(request.session) as session:
-                if session.start.uid == request.uid:
-                    await self._delete_children(session, caller)
-                    await self._scheduler.sessions.delete(session, lambda: world.day.keep(session.state))
-                    if session.start.parent is None:
-                        world.vm.hint(Retire(session.owner))
-        except PerdureError as error:
-            if error.problem.type == "damaged_start" and not request.uid:
-                await self._scheduler.sessions.delete_unopened(request.session)
-            elif error.problem.type != "no_such_session":
-                raise
-        world.memory.hint(SessionUpdated(request.session, 0))
+        await deletion.delete(self._world, self._scheduler.sessions, request.session, request.uid)
         return Ok()
-
-    async def _delete_children(self, parent: Session, caller: Caller) -> None:
-        """Before their parent, whose log is all that leads to them."""
-        refuse_if_busy(parent)
-        await parent.synced()
-        for id in await asyncio.to_thread(children_of, parent, parent.log.entries()):
-            uid = ""
-            with suppress(PerdureError):  # it is gone, or too damaged to open
-                async with self._use(id) as child:
-                    uid = child.start.uid
-            await self._delete(m.DeleteSession(id, uid), caller)
 
     async def _list_models(self, request: m.ListModels, caller: Caller) -> m.ModelList:
         return await self._world.models.get(models.table(self._world.settings(), request.model)).offered()

@@ -25,6 +25,7 @@ from .decide.steps import early_ending, next_steps
 from .driver import Driver
 from .parking import Parking
 from .reopening import Reopening
+from .routines.service import Routines
 from .sessions.cache import SessionCache
 from .sessions.session import Session, refuse_if_busy
 from .suspects import Suspects
@@ -44,6 +45,7 @@ class Scheduler:
     def __init__(self, world: World) -> None:
         self.sessions = SessionCache(world, self)
         self.drivers: dict[str, Driver] = {}
+        self.routines = Routines(world, self.sessions, self)
         self._world = world
         self._parking = Parking(world, self._visit)
         self._reopening = Reopening(self._visit)
@@ -58,7 +60,7 @@ class Scheduler:
         self._paused = False
 
     def recover(self) -> None:
-        """All that a new loop does is visit the marked sessions, the parked ones when their time comes."""
+        """A new loop only visits the marked sessions, the parked ones when their time comes, and the routines."""
         home = self._world.home
         disk = self._world.disk
         marked = markers.marked(home, disk)
@@ -72,13 +74,18 @@ class Scheduler:
         self._parking.load(marked.parked)
         self._line = dict.fromkeys(sorted(marked.running))
         self._advance_line()
+        self._world.spawn(self.routines.watch())
 
-    def submit(self, session: Session, prompt: r.User, *, queue: bool) -> None:
-        """Begin a turn. Where that cannot be done now, the prompt goes into the inbox, or is refused."""
+    def submit(self, session: Session, prompt: r.User, *, queue: bool, model: str | None = None) -> None:
+        """Begin a turn. Where that cannot be done now, the prompt goes into the inbox, or is refused.
+
+        `model` is for this turn, in place of the session's.
+        """
+        model = session.state.model if model is None else model
         if len(self._parking) >= MAX_PARKED:
             raise PerdureError("overloaded", f"{MAX_PARKED} turns are already waiting.", "See `perdure status`.")
         if queue and (session.state.has_work or not self._has_place()):
-            session.append(inbox.enqueue(session.id, session.state, prompt))
+            session.append(inbox.enqueue(session.id, session.state, prompt, model))
             self.attend(session)
             return
         refuse_if_busy(session)
@@ -86,7 +93,7 @@ class Scheduler:
             limit = "limits.max_turns" if self._places() == self._world.settings().limits.max_turns else "`ulimit -Hn`"
             hint = f"Try again when some have ended, queue the prompt, or raise {limit}."
             raise PerdureError("overloaded", f"{self._places()} turns are already running.", hint)
-        self.begin(session, prompt)
+        self.begin(session, replace(prompt, models=models.choose(self._world.settings(), model)))
 
     def begin(self, session: Session, prompt: r.User) -> None:
         """Whether or not there is a place. A child takes the one that its parent is about to leave."""
@@ -139,6 +146,7 @@ class Scheduler:
     def settings_changed(self) -> None:
         for id in list(self._parking):
             self._parking.try_key(id)
+        self.routines.settings_changed()
         self._advance_line()
 
     async def survey(self) -> list[OpenTurn]:
@@ -186,6 +194,7 @@ class Scheduler:
         world = self._world
         world.metrics.logged(record)
         self._reopening.durable(session, record)
+        self.routines.durable(session.id, record)
         if (parent := session.start.parent) and self._may_be_news(parent.session, record):
             self._visit(parent.session)
         if isinstance(record, r.Result):
@@ -229,7 +238,8 @@ class Scheduler:
     def _start(self, session: Session) -> None:
         assert session.state.open_turn
         failure = self._reopening.failure(session)
-        driver = Driver(self._world, session, session.state.open_turn, self._delegation, self._suspects, failure)
+        turn = session.state.open_turn
+        driver = Driver(self._world, session, turn, self._delegation, self.routines, self._suspects, failure)
         driver.paused = self._paused
         self.drivers[session.id] = driver
         self.sessions.hold(session)

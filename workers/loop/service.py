@@ -10,6 +10,7 @@ from ...protocol.paths import new_key
 from ...protocol.settings import config
 from ...protocol.settings.redact import worth_masking
 from ...protocol.store.disk import LocalDisk
+from ...protocol.store.routine_file import host_zone
 from ..runtime import Worker
 from ..server import Handlers
 from . import heap
@@ -26,7 +27,7 @@ def start(world: World) -> tuple[Scheduler, Handlers]:
     """Every start is a recovery."""
     scheduler = Scheduler(world)
     scheduler.recover()
-    return scheduler, LoopHandlers(world, scheduler).table()
+    return scheduler, {**LoopHandlers(world, scheduler).table(), **scheduler.routines.table()}
 
 
 @asynccontextmanager
@@ -49,6 +50,8 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
         file_limit=system.file_limit,
         surroundings=surroundings.look,
         environ=os.environ,
+        check_workspace=baseline.check_workspace,
+        zone=host_zone,
     )
 
     def learn_secrets() -> None:

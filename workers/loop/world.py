@@ -8,6 +8,7 @@ from typing import Any
 
 from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
+from ...protocol.session.records import FORMAT, Start
 from ...protocol.session.state import State
 from ...protocol.settings import Settings
 from ...protocol.settings.config import secrets_in_files
@@ -44,10 +45,17 @@ class World:
     file_limit: Callable[[], int]  # descriptors
     surroundings: Callable[[Home, Settings, Place, float], Surroundings]
     environ: Mapping[str, str]
+    check_workspace: Callable[[str], None]  # it blocks
+    zone: Callable[[], str]  # the host's, or ""; it blocks
     secrets: set[str] = field(default_factory=set)  # every one that this process has known
     metrics: Metrics = field(default_factory=Metrics)
     slow_work: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SLOW_THREADS))
     scalers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SCALERS))
+
+    def start_record(self, workspace: str, system: str | None = None, appended: str = "") -> Start:
+        """Of a new session. It blocks."""
+        baseline = self.baseline(self.home, self.settings(), workspace, system, appended)
+        return Start(format=FORMAT, uid=self.token(), workspace=workspace, system=baseline.system, tools=baseline.tools)
 
     async def learn_key(self, state: State) -> None:
         """A key from a file or a command must be known before any text that may hold it is logged."""

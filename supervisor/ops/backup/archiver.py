@@ -1,7 +1,7 @@
 """Reading a live home with no lock and no pause.
 
 Perdure makes a thing durable before anything refers to it. So whatever refers is read first, and what it refers to
-after: a log before its blobs, a parent before its child, sessions before facts.
+after: a log before its blobs, a parent before its child, routines before sessions, and those before facts.
 """
 
 import gzip
@@ -48,6 +48,7 @@ def back_up(home: Home, output: BinaryIO) -> Summary:
 def _copy_home(packer: Packer, home: PurePosixPath, withdrawn: list[str]) -> None:
     for name in MACHINE_RECORDS:  # they are written from the logs, and must not be ahead of them
         packer.copy(home / "machines" / name)
+    _copy_routines(packer, home / "routines")
     _copy_sessions(packer, home, withdrawn)
     packer.copy(home / "sessions" / ".spent")
     packer.copy(home / "machines" / "mcp")
@@ -55,10 +56,18 @@ def _copy_home(packer: Packer, home: PurePosixPath, withdrawn: list[str]) -> Non
         if not name.startswith((".", *DERIVED)):
             packer.copy(home / "memory" / name)
     for name in packer.names(home):
-        if name not in ("sessions", "machines", "memory", PROFILES, *LEFT_OUT):
+        if name not in ("sessions", "machines", "memory", "routines", PROFILES, *LEFT_OUT):
             packer.copy(home / name)
     for name in filter(is_name, packer.names(home / PROFILES)):
         _copy_home(packer, home / PROFILES / name, withdrawn)
+
+
+def _copy_routines(packer: Packer, folder: PurePosixPath) -> None:
+    for routine in filter(is_name, packer.names(folder / ".runs")):
+        _copy_log(packer, folder / ".runs" / routine)
+    for name in packer.names(folder):
+        if not name.startswith("."):
+            packer.copy(folder / name)
 
 
 def _copy_sessions(packer: Packer, home: PurePosixPath, withdrawn: list[str]) -> None:

@@ -1,6 +1,7 @@
-"""What must change in an unpacked home before a stack may start in it: its open turns, and the paths into it.
+"""What must change in an unpacked home before a stack may start: its open turns and routines, and the paths into it.
 
-No record is added here. The loop cancels those turns, and the paths are changed in a copy that nothing has read yet.
+No record is added here. The loop cancels those turns and pauses the routines, and the paths are changed in a copy that
+nothing has read yet.
 """
 
 import os
@@ -14,10 +15,11 @@ from ....protocol.errors import PerdureError
 from ....protocol.paths import Home, is_name
 from ....protocol.session import records as r
 from ....protocol.session.checkpoint import stored_state
-from ....protocol.store import codec, facts
+from ....protocol.store import codec, facts, routine_file
 from ....protocol.store.disk import LocalDisk, write_whole
 from ....protocol.store.reader import Log, session_ids
-from ....protocol.store.restore_note import leave_note
+from ....protocol.store.restore_note import leave_note, leave_note_in
+from ....protocol.store.routine_log import RoutineLog, logged_names
 from .archive import PROFILES, WORKSPACES
 
 
@@ -25,6 +27,7 @@ class Relocation:
     def __init__(self, taken: float) -> None:
         self.sessions = 0
         self.cancelled: list[str] = []
+        self.paused: list[str] = []
         self._taken = taken
         self._disk = LocalDisk()
 
@@ -42,10 +45,21 @@ class Relocation:
                 self.cancelled.append(prefix + log.session)
             else:
                 self._disk.remove(home.open_turns / log.session)
+        self._pause_routines(home, prefix)
         self._move_facts(home, Path(os.path.realpath(old)), Path(os.path.realpath(new)))
         for name in filter(is_name, self._disk.names(home.root / PROFILES)):
             place = Path(PROFILES, name)
             self.prepare(Home(home.root / place), was / place, will_be / place, f"{prefix}{name}/")
+
+    def _pause_routines(self, home: Home, prefix: str) -> None:
+        """A removed one gets its note too, for the runs that it still had."""
+        self._disk.remove(home.routines_due)
+        files = routine_file.names(home)
+        for name in sorted({*files, *logged_names(home)}):
+            log = RoutineLog(home, name)
+            if name in files or log.state().has_runs:
+                leave_note_in(self._disk, log.folder, log.state().seq, self._taken)
+        self.paused += [prefix + name for name in sorted(files)]
 
     def _move_session(self, segment: Path, old: Path, new: Path) -> None:
         """Otherwise a session whose workspace is in the home would go on working in the old home.

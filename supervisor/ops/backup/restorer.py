@@ -24,6 +24,7 @@ class Restored(NamedTuple):
     taken: float
     sessions: int
     cancelled: list[str]  # the sessions that had an open turn, a profile's as "profile/session"
+    paused: list[str]  # the routines, likewise
 
 
 def restore(home: Home, source: BinaryIO) -> Restored:
@@ -72,7 +73,7 @@ def _fill(home: Home, source: BinaryIO, will_be: Path) -> Restored:
     finally:
         _disk.remove(scratch)
     last_start.forget(home)
-    return Restored(head.time, relocation.sessions, relocation.cancelled)
+    return Restored(head.time, relocation.sessions, relocation.cancelled, relocation.paused)
 
 
 def _move_in(source: Path, target: Path, aside: Path) -> None:

@@ -27,7 +27,7 @@ RECENT_S = 24 * 3600
 
 
 def permissions(home: Home, settings: Settings | None) -> list[Finding]:
-    folders = (home.root, home.sessions, home.memory, home.machines, home.logs, home.run)
+    folders = (home.root, home.sessions, home.memory, home.machines, home.logs, home.run, home.routines)
     found = [*_unusable(_nearest(home.root)), *(fault for folder in folders[1:] for fault in _unusable(folder))]
     for folder in folders:
         found += _exposed(folder, 0o022, "failed", "can be changed by other users") or _exposed(folder, 0o055)
@@ -36,7 +36,9 @@ def permissions(home: Home, settings: Settings | None) -> list[Finding]:
         found += _exposed(home.config, 0o044, "failed", "holds a secret and can be read by other users")
     key_files = [model.api_key_file for model in (settings.model, *settings.models.values())] if settings else []
     key_files += [secret.file for secret in settings.secrets.values()] if settings else []
-    for path in dict.fromkeys([home.root / "http.token", *map(Path, filter(None, key_files))]):
+    for path in dict.fromkeys(
+        [home.root / "http.token", *home.routines.glob("*.secret"), *map(Path, filter(None, key_files))]
+    ):
         found += _exposed(path, 0o044)
     well = "Only you can use the home and its keys." if os.path.exists(home.root) else "The home can be created."
     return found or [Finding("permissions", "ok", well)]

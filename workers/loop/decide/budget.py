@@ -21,6 +21,12 @@ MODEST_REPLY_TOKENS = 16_384  # no cap is higher, since providers refuse one abo
 CROWDING = 4  # replies with no cap get at most this part of the day's remainder, so that many others can run
 HELD_NOTICE = "Waiting for the replies of other turns, which may take what is left of the budget."
 _UNLIMITED = 1e15
+_NOTHING = Totals()
+_HINTS = {
+    "session": "Start a new session, or raise limits.session_{unit}.",
+    "day": "Wait for midnight UTC, or raise limits.day_{unit}.",
+    "run": "Raise max_{unit} or day_{unit} in the routine's file.",
+}
 
 Price = Callable[[Usage], float | None]  # in dollars; None if it is unknown
 
@@ -49,6 +55,17 @@ class Shared(NamedTuple):
     reserved: Totals = Totals()
 
 
+Budgets = dict[str, Shared]  # by what each is for: "session", "run" or "day"
+
+
+def of_session(state: State, limits: Limits, by_children: Totals = _NOTHING, reserved: Totals = _NOTHING) -> Budgets:
+    """Its own and, in a run of a routine, its turn's. `by_children` is what those that are still at work have spent."""
+    budgets = {"session": Shared(allowance(state, limits), state.usage + by_children, reserved)}
+    if (turn := state.open_turn) and turn.user.budget:
+        budgets["run"] = Shared(turn.user.budget, turn.usage + by_children, reserved)
+    return budgets
+
+
 def fund(
     request: Request,
     state: State,
@@ -58,14 +75,14 @@ def fund(
     *,
     longest: int = 0,
     cap: int | None = None,
-    family: Shared | None = None,
+    family: Budgets | None = None,
 ) -> Funded | None:
     """Raises if the request is too dear. None if it must wait to see what the replies on their way cost.
 
     `longest` is the longest reply that the settings allow, or 0. A retry has the same bytes, so it brings its `cap`.
     """
     budgets = {
-        "session": family or Shared(allowance(state, limits), state.usage),
+        **(family or of_session(state, limits)),
         "day": Shared(Allowance(limits.day_tokens or None, limits.day_usd or None), *day),
     }
     input_usd = price(Usage(input=request.estimate))
@@ -104,20 +121,19 @@ def _cap(left: float, held_by_others: float, longest: int) -> int:
 
 
 def _check(scope: str, limit: Allowance, used: Totals, request: Request) -> None:
-    """`scope` is "session" or "day". The request's input must fit."""
-    hint = "Start a new session" if scope == "session" else "Wait for midnight UTC"
+    """The request's input must fit."""
     if limit.tokens is not None and used.budget_tokens + request.estimate > limit.tokens:
         message = (
             f"The {scope} has used {used.budget_tokens} of its {limit.tokens} tokens, "
             f"and the next request needs about {request.estimate}."
         )
-        raise PerdureError("budget_exceeded", message, f"{hint}, or raise limits.{scope}_tokens.")
+        raise PerdureError("budget_exceeded", message, _HINTS[scope].format(unit="tokens"))
     if limit.usd is not None and used.budget_usd + request.estimate_usd > limit.usd:
         message = (
             f"The {scope} has used ${used.budget_usd:.4f} of its ${limit.usd:.4f}, "
             f"and the next request needs about ${request.estimate_usd:.4f}."
         )
-        raise PerdureError("budget_exceeded", message, f"{hint}, or raise limits.{scope}_usd.")
+        raise PerdureError("budget_exceeded", message, _HINTS[scope].format(unit="usd"))
 
 
 def _room(limit: Allowance, used: Totals, request: Request, token_usd: float) -> float:

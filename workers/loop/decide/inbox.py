@@ -12,7 +12,7 @@ from . import models
 BY_HAND = "It was taken back."
 
 
-def enqueue(session: str, state: State, prompt: r.User) -> r.Queued:
+def enqueue(session: str, state: State, prompt: r.User, model: str) -> r.Queued:
     hint = f"Wait for some of them, or withdraw some: `perdure queue list {session}`."
     if len(state.inbox) >= MAX_QUEUED:
         raise PerdureError("overloaded", f"Session {session!r} already has {MAX_QUEUED} queued prompts.", hint)
@@ -20,7 +20,7 @@ def enqueue(session: str, state: State, prompt: r.User) -> r.Queued:
     if sum(len(one.content) + sum(len(file.text) for file in one.files) for one in prompts) > MAX_QUEUED_CHARACTERS:
         message = f"The queued prompts of session {session!r} would pass {MAX_QUEUED_CHARACTERS} characters."
         raise PerdureError("overloaded", message, hint)
-    return r.Queued(prompt=prompt, model=state.model)
+    return r.Queued(prompt=prompt, model=model)
 
 
 def next_prompt(state: State, settings: Settings) -> r.User:

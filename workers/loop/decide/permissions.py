@@ -17,7 +17,7 @@ from ....protocol.rules.offers import to_refuse
 from ....protocol.rules.parts import Place
 from ....protocol.session import records as r
 from ....protocol.session.state import MAX_STANDING, OpenCall, State, Turn
-from ....protocol.session.tools import NEVER_ASKED, Delegate, Fetch, uses
+from ....protocol.session.tools import NEVER_ASKED, AskForRoutine, Delegate, Fetch, uses
 from ....protocol.settings import APPROVALS, BACKENDS, Approval, Backend, Settings
 from ....protocol.settings.redact import PLACEHOLDER
 from ....protocol.views.wording import describe_finding
@@ -148,12 +148,14 @@ def _question(
     policy: Policy,
     now: float,
 ) -> r.Question | None:
-    """Allowing every call in advance answers the mode's questions, and not those of a rule or about a host."""
+    """Allowing all in advance answers the mode's questions, and not those of a rule, or about a host or a routine."""
     settings = policy.settings
     hosts = judgement.hosts if prepared.is_confined else []
     by_rule = describe_finding(judgement.decisive) if judgement.action == "ask" else ""
     by_mode = ""
-    if judgement.action == "mode" and not turn.user.allow_all:
+    if uses(call.call, AskForRoutine):  # it is as if an ask rule stood in every home
+        by_rule = prepared.ask
+    elif judgement.action == "mode" and not turn.user.allow_all:
         by_mode = _reason_to_ask(call, approval_of(state, turn, settings), prepared)
     named = ", ".join(re.sub(r"^\*(?!\.)", "every public host", host) for host in hosts)
     about_hosts = f"It asks to reach {named}, which machine.allow_hosts does not list." if hosts else ""

@@ -24,7 +24,7 @@ class Observed(NamedTuple):
     quirks: Sequence[str] = ()  # that other sessions have learned
     day: budget.Day = budget.Day()
     longest_reply: int = 0  # in tokens, where the settings bound it
-    family: budget.Shared | None = None  # for a child whose parent has a budget
+    family: budget.Budgets | None = None  # for a child whose parent has a budget
 
 
 class ForReply(Struct, frozen=True):

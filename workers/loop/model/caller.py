@@ -23,7 +23,7 @@ from .context import LARGE_TOKENS, as_it_was
 from .interface import Completion, Fitted, Model, ModelError, UserMessage
 
 T = TypeVar("T")
-Family = Callable[[], Awaitable[budget.Shared | None]]  # the budget that a child shares, as it stands on return
+Family = Callable[[], Awaitable[budget.Budgets | None]]  # the budget that a child shares, as it stands on return
 _CANCELLED = Problem("cancelled", "The request was cancelled.")
 
 

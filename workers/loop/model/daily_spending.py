@@ -12,13 +12,11 @@ import msgspec
 
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
-from ....protocol.session.billing import DAY_S, day_of
+from ....protocol.session.billing import DAY_S, DAYS_AHEAD, day_of
 from ....protocol.session.state import State
 from ....protocol.session.usage import Totals
 from ....protocol.store.disk import Disk, write_whole
 from ....protocol.store.reader import Log, session_ids
-
-DAYS_AHEAD = 7  # what a clock that was wildly ahead has dated later must not use up every day until then
 
 Spent = dict[tuple[int, str], Totals]  # by day and uid
 

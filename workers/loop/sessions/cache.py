@@ -42,7 +42,7 @@ class SessionCache:
         async with self._locked(id):
             session = self._open.get(id)
             if session is None or session.problem:
-                session = await _uncancellable(asyncio.ensure_future(self._load(id)))
+                session = await uncancellable(asyncio.ensure_future(self._load(id)))
             self.hold(session)
         try:
             yield session
@@ -141,7 +141,7 @@ class SessionCache:
 
     async def _on_disk(self, what: str, work: Callable[[], None]) -> None:
         try:
-            await _uncancellable(asyncio.get_running_loop().run_in_executor(None, work))
+            await uncancellable(asyncio.get_running_loop().run_in_executor(None, work))
         except OSError as error:
             raise storage_error(what, error) from error
 
@@ -173,7 +173,7 @@ class SessionCache:
                 del self._waiting[id], self._locks[id]
 
 
-async def _uncancellable(work: "asyncio.Future[T]") -> T:
+async def uncancellable(work: "asyncio.Future[T]") -> T:
     """Work in a thread cannot be stopped, so a caller that is cancelled keeps the lock until it is over."""
     try:
         return await asyncio.shield(work)

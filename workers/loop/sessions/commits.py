@@ -1,30 +1,32 @@
-"""Getting one session's records to the disk: off the event loop, one sync at a time, each for all that waits."""
+"""Getting one log's records to the disk: off the event loop, one sync at a time, each for all that waits."""
 
 import asyncio
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-from ....protocol.session.records import AnyRecord, Checkpoint
+from ....protocol.session.records import Checkpoint, Record
 from ....protocol.store.writer import Writer
 from .events import RecordEvent
 
 STRAGGLER_S = 0.05  # a record is synced after this even if whoever would wait for it was cancelled
 
+R = TypeVar("R", bound=Record)
 
-class Item(NamedTuple):
-    record: AnyRecord
+
+class Item(NamedTuple, Generic[R]):
+    record: R
     line: bytes
-    event: RecordEvent | None
+    event: RecordEvent | None = None
     prepare: Callable[[], None] | None = None  # must have returned before the line is written
 
 
-class Commits:
+class Commits(Generic[R]):
     """`on_durable` gets each batch with the seconds that it took. After `on_failure`, nothing more is written."""
 
     def __init__(
         self,
         writer: Writer,
-        on_durable: Callable[[list[Item], float], None],
+        on_durable: Callable[[list[Item[R]], float], None],
         on_failure: Callable[[OSError], None],
     ) -> None:
         self.writer = writer
@@ -32,7 +34,7 @@ class Commits:
         self._stay_open = False
         self._on_durable = on_durable
         self._on_failure = on_failure
-        self._waiting: list[Item] = []
+        self._waiting: list[Item[R]] = []
         self._straggler: asyncio.TimerHandle | None = None  # set while anything waits
 
     @property
@@ -52,7 +54,7 @@ class Commits:
         if not (stay or self.busy or self.stopped):
             self.writer.rest()
 
-    def add(self, item: Item) -> None:
+    def add(self, item: Item[R]) -> None:
         self._straggler = self._straggler or asyncio.get_running_loop().call_later(STRAGGLER_S, self.start)
         self._waiting.append(item)
 
@@ -81,7 +83,7 @@ class Commits:
 
         loop.run_in_executor(None, self._write, batch).add_done_callback(finished)
 
-    def _write(self, batch: list[Item]) -> None:
+    def _write(self, batch: list[Item[R]]) -> None:
         run: list[bytes] = []
         for record, line, _, prepare in batch:
             if prepare:

@@ -39,6 +39,7 @@ from .marker import Marker
 from .spool import Spool, Stream
 
 R = TypeVar("R", bound=r.AnyRecord)
+S = TypeVar("S", bound=r.Record)
 RECENT = 64  # events kept for followers; one that is further behind reads the log
 MAX_REPORTED = 10  # damaged places in one log
 _WORK = r.Queued | r.Withdrawn | r.Undo | r.Undone  # what begins or ends work outside a turn
@@ -93,7 +94,7 @@ class Session:
         self.was_interrupted = bool(turn and not turn.parked)  # by the death of a loop; false once that is logged
         self.restore = last_restore(self.log) if self.state.has_work else None
         self._needs_new_segment = _is_older(scans[-1])
-        self._commits = Commits(Writer(self.log, scans[-1]), self._publish, self._not_written)
+        self._commits = Commits[r.AnyRecord](Writer(self.log, scans[-1]), self._publish, self._not_written)
         if not self.state.has_work:
             self.marker.remove()
 
@@ -260,7 +261,7 @@ class Session:
             return self.marker.sync_if_needed()
         return None
 
-    def _publish(self, batch: list[Item], seconds: float) -> None:
+    def _publish(self, batch: list[Item[r.AnyRecord]], seconds: float) -> None:
         self._world.metrics.synced(seconds)
         for record, _, event, _ in batch:
             self.durable = record.seq
@@ -306,7 +307,7 @@ def refuse_if_busy(session: Session) -> None:
         raise PerdureError("session_busy", message, hint)
 
 
-def _is_older(segment: codec.Scan) -> bool:
+def _is_older(segment: codec.Scan[r.AnyRecord]) -> bool:
     """A segment of an earlier format or state is never added to, so that it stays as its own release wrote it."""
     first = segment.entries[0] if segment.entries else None
     if isinstance(first, r.Checkpoint) and first.version != VERSION:
@@ -314,7 +315,7 @@ def _is_older(segment: codec.Scan) -> bool:
     return isinstance(first, r.Start | r.Checkpoint) and first.format < r.FORMAT
 
 
-def sealed(record: R, secrets: set[str]) -> tuple[R, bytes]:
+def sealed(record: S, secrets: set[str]) -> tuple[S, bytes]:
     """The record without any secret, and its line."""
     line = codec.encode(record)
     if any(msgspec.json.encode(secret)[1:-1] in line for secret in secrets):
@@ -340,11 +341,7 @@ def _new_start(world: World, log: Log) -> r.Start:
     """In place of a damaged `start` record: a fresh baseline, if the workspace can still be made out."""
     with suppress(PerdureError, ValueError, OSError):
         if found := _WORKSPACE.search(world.disk.read(log.path(0)).partition(b"\n")[0]):
-            workspace = msgspec.json.decode(found[1], type=str)
-            baseline = world.baseline(world.home, world.settings(), workspace, None, "")
-            return r.Start(
-                format=r.FORMAT, uid=world.token(), workspace=workspace, system=baseline.system, tools=baseline.tools
-            )
+            return world.start_record(msgspec.json.decode(found[1], type=str))
     message = f"The first record of {log.path(0)} is damaged, and the session's workspace cannot be made out."
     hint = "`perdure sessions export` and `perdure import` carry its messages into a new session."
     raise PerdureError("damaged_start", message, hint)

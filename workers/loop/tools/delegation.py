@@ -12,7 +12,8 @@ from ....protocol.errors import PerdureError
 from ....protocol.messages.loop import check_prompt
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, Turn
-from ....protocol.session.tools import Delegate, arguments_of, uses
+from ....protocol.session.tools import AskForRoutine, Delegate, arguments_of, uses
+from ....protocol.session.usage import Totals
 from ....protocol.settings import Settings
 from ....protocol.views.calls import CallPairing
 from ..decide import budget, calls, children, models, permissions
@@ -93,9 +94,10 @@ class Delegation:
             await parent.settled()
             return parent.state.standing
 
-    async def shared_budget(self, child: Session, settings: Settings) -> budget.Shared | None:
+    async def shared_budget(self, child: Session, settings: Settings) -> budget.Budgets | None:
         """The parent's, with what its children have spent so far. None if it has no limit, or this is no child."""
-        if child.start.parent is None or not (settings.limits.session_tokens or settings.limits.session_usd):
+        has_own = child.state.turn and child.state.turn.user.budget
+        if child.start.parent is None or not (has_own or settings.limits.session_tokens or settings.limits.session_usd):
             return None
         async with AsyncExitStack() as stack:
             siblings = [child]
@@ -110,9 +112,10 @@ class Delegation:
             working = _working_children(parent)
             if child.id not in working:
                 return None
-            spent = sum((one.state.usage for one in set(siblings) if one.id in working), parent.state.usage)
-            reserved = self._world.day.reserved_by(parent.start.uid)
-            return budget.Shared(budget.allowance(parent.state, settings.limits), spent, reserved)
+            spent = sum((one.state.usage for one in set(siblings) if one.id in working), Totals())
+            return budget.of_session(
+                parent.state, settings.limits, spent, self._world.day.reserved_by(parent.start.uid)
+            )
 
     async def _open(
         self, parent: Session, delegated: list[OpenCall], stack: AsyncExitStack
@@ -139,7 +142,9 @@ class Delegation:
             uid=self._world.token(),
             workspace=parent.start.workspace,
             system=parent.start.system + BRIEF,
-            tools=[tool for tool in parent.state.tools if tool.name != Delegate.tool_name],
+            tools=[
+                tool for tool in parent.state.tools if tool.name not in (Delegate.tool_name, AskForRoutine.tool_name)
+            ],
             key=key,
             chat=parent.start.chat,
             parent=r.Parent(parent.id, parent.start.uid),
@@ -181,4 +186,5 @@ def _prompt(parent: Session, turn: Turn, key: str, task: str, settings: Settings
         allow_all=turn.user.allow_all,
         deny=turn.user.deny,
         ask=turn.user.ask,
+        budget=turn.user.budget,
     )

@@ -20,6 +20,7 @@ from ....protocol.session.state import OpenCall, Turn
 from ....protocol.session.tools import (
     TOOLS,
     AboutJob,
+    AskForRoutine,
     Delegate,
     ReadFile,
     ReadOn,
@@ -34,6 +35,8 @@ from ....protocol.settings.redact import PLACEHOLDER, marks_of
 from ....protocol.wire.link import expect
 from ..decide import calls, jobs, permissions, snapshots
 from ..model.context import UNKNOWN, as_it_was
+from ..routines import asking
+from ..routines.service import Routines
 from ..sessions.session import Printing, Session
 from ..world import World
 from . import results
@@ -49,7 +52,10 @@ JOB_CHARACTERS = 30_000  # of a job's output in one result, and of what a lost c
 class CallRunner:
     """For one turn. `settings` are those of when it began, resumed or was last woken."""
 
-    def __init__(self, world: World, settings: Settings, session: Session, turn: Turn, delegation: Delegation) -> None:
+    def __init__(
+        self, world: World, settings: Settings, session: Session, turn: Turn, delegation: Delegation, routines: Routines
+    ) -> None:
+        self._routines = routines
         self._world = world
         self._settings = settings
         self._session = session
@@ -153,6 +159,9 @@ class CallRunner:
         return permissions.Policy.of(self._turn, place, self._settings, self._world.settings(), standing)
 
     async def _prepare(self, call: OpenCall) -> Prepared:
+        if uses(call.call, AskForRoutine):
+            asked = await asking.question(self._routines, self._session, self._turn, call, self._world.now())
+            return replace(calls.NOTHING_PREPARED, ask=asked)
         if not calls.needs_preparing(call):
             return calls.NOTHING_PREPARED
         backend = permissions.backend_of(self._turn, self._settings)
@@ -199,6 +208,8 @@ class CallRunner:
                 return await self._look_at_job(call, number, stop=bool(stop))
             case Wait(_, number):
                 return await self._look_at_job(call, number, stop=False)
+            case AskForRoutine():
+                return calls.result_of(call, "ok", await asking.make(self._routines, self._session, self._turn, call))
             case ReadOn():
                 return calls.result_of(call, "ok", await results.read_on(self._session, self._turn, arguments))
             case _:

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ...runtime import Worker
-from . import api, guards, metrics
+from . import api, guards, hooks, metrics
 from .connections import ConnectionLimiter
 from .listener import BACKLOG
 from .openai import routes as chat
@@ -53,7 +53,7 @@ def _application(server: HttpServer) -> web.Application:
     app = web.Application(middlewares=[guards.guard])
     app[SERVER] = server
     app.on_response_prepare.append(guards.harden)
-    app.add_routes([*chat.routes, *api.routes(), *metrics.routes, *_console()])
+    app.add_routes([*chat.routes, *api.routes(), *hooks.routes, *metrics.routes, *_console()])
     return app
 
 

@@ -20,17 +20,18 @@ T = TypeVar("T")
 
 # An error of any other type came from the model's server, or from a turn that could not go on: 502.
 _STATUSES = {
-    400: "invalid_request context_overflow image_unsupported",
+    400: "invalid_request invalid_routine context_overflow image_unsupported",
     401: "unauthorized",
     402: "budget_exceeded",
     403: "forbidden",
-    404: "not_found no_such_session no_such_model no_such_job no_such_rule",
+    404: "not_found no_such_session no_such_model no_such_job no_such_rule no_such_routine",
     405: "method_not_allowed",
     408: "too_slow",
     409: "session_busy session_exists no_such_run no_such_question compression_snapshot_stale "
-    "not_queued withdrawn needs_answer nothing_to_undo no_snapshot",
+    "not_queued withdrawn needs_answer nothing_to_undo no_snapshot routine_exists routine_busy",
     413: "too_large",
     422: "check_failed",
+    429: "too_many",
     500: "internal invalid_settings newer_format crash_loop",
     503: "overloaded unavailable stack_stuck",
     507: "storage",
@@ -44,10 +45,14 @@ def invalid(message: str, hint: str = "") -> PerdureError:
 
 
 async def read_body(request: web.Request, kind: type[T]) -> T:
-    data = await _read(request)
+    limit = request.app[SERVER].settings.http.max_body_bytes
+    return parse_json(await read_bytes(request, limit, "Send less, or raise http.max_body_bytes.") or b"{}", kind)
+
+
+def parse_json(data: bytes | bytearray, kind: type[T]) -> T:
     try:
         try:
-            return msgspec.json.decode(data or b"{}", type=kind)
+            return msgspec.json.decode(data, type=kind)
         except msgspec.ValidationError:
             raise
         except ValueError:
@@ -103,13 +108,14 @@ def error_response(problem: Problem, *, final: bool = False) -> web.Response:
     status = STATUS_OF.get(problem.type, 502)
     response = web.Response(body=error_body(problem), status=status, content_type="application/json")
     response.headers.update({"Retry-After": "1"} if status == 503 and not final else {"X-Should-Retry": "false"})
+    if status == 429:
+        response.headers["Retry-After"] = "60"
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-async def _read(request: web.Request) -> bytearray:
-    limit = request.app[SERVER].settings.http.max_body_bytes
+async def read_bytes(request: web.Request, limit: int, hint: str = "Send less.") -> bytearray:
     data = bytearray()
     size = request.content_length or 0
     try:
@@ -122,6 +128,5 @@ async def _read(request: web.Request) -> bytearray:
     except web.RequestPayloadError as error:
         raise invalid("The body is not framed as its headers say.") from error
     if size > limit:
-        hint = "Send less, or raise http.max_body_bytes."
         raise PerdureError("too_large", f"The body is over the limit of {limit} bytes.", hint)
     return data

@@ -10,6 +10,7 @@ from aiohttp.typedefs import Handler
 
 from ....protocol.errors import PerdureError, Problem
 from ....protocol.text import well_formed
+from . import hooks
 from .bodies import error_response
 from .server import SERVER
 
@@ -35,8 +36,10 @@ _HEADERS = {
 @web.middleware
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        _check_place(request, _names(request.app[SERVER].settings.http.hosts))
         resource = request.match_info.route.resource
+        if resource and resource.canonical == hooks.PATH:  # signed, so a tunnel to it need not open the rest
+            return await handler(request)
+        _check_place(request, _names(request.app[SERVER].settings.http.hosts))
         if resource is None or resource.canonical not in PUBLIC:
             _check_token(request, request.app[SERVER].token)
         return await handler(request)

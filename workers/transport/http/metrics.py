@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from math import inf
 from typing import get_args
@@ -14,6 +14,8 @@ from prometheus_client.utils import floatToGoString
 
 from ....protocol.errors import PerdureError
 from ....protocol.messages.loop import Activity, OpenTurn
+from ....protocol.messages.routines import Condition, Health, RoutineSurvey
+from ....protocol.routines.records import Ending
 from ....protocol.session.records import Awaited
 from ....protocol.wire.control import Status
 from .bodies import json_response
@@ -37,17 +39,20 @@ async def healthz(request: web.Request) -> web.Response:
 @routes.get("/metrics")
 async def metrics(request: web.Request) -> web.Response:
     server = request.app[SERVER]
-    status, activity = await asyncio.gather(server.status(), server.activity())
-    return web.Response(body=generate_latest(Scrape(server, status, activity)), headers={"Content-Type": CONTENT_TYPE})
+    scrape = Scrape(server, *await asyncio.gather(server.status(), server.activity(), server.routines()))
+    return web.Response(body=generate_latest(scrape), headers={"Content-Type": CONTENT_TYPE})
 
 
 class Scrape:
     """A collector of one moment's figures."""
 
-    def __init__(self, server: HttpServer, status: Status, activity: Activity | None) -> None:
+    def __init__(
+        self, server: HttpServer, status: Status, activity: Activity | None, routines: RoutineSurvey | None
+    ) -> None:
         self._server = server
         self._status = status
         self._activity = activity
+        self._routines = routines
 
     def collect(self) -> Iterable[Metric]:
         yield from _of_workers(self._status)
@@ -56,6 +61,8 @@ class Scrape:
             yield from _of_turns(self._activity)
             yield from _of_waits(self._activity.turns)
             yield _syncs(self._activity)
+        if self._routines:
+            yield from _of_routines(self._routines)
         yield _gauge("http_connections", "Open connections.", self._server.connections)
         yield _gauge("http_connections_limit", "http.max_connections.", self._server.settings.http.max_connections)
         yield _gauge("http_streams", "Open event streams.", self._server.streams)
@@ -101,6 +108,23 @@ def _of_waits(turns: list[OpenTurn]) -> Iterator[Metric]:
     yield _gauge("oldest_running_turn_seconds", "The longest that a turn has run since it last waited.", running)
     yield _gauge("question_expiry_seconds", "Until the next open question expires; +Inf if there is none.", left)
     yield _gauge("queued_prompts", "Prompts that are queued behind an open turn.", sum(turn.queued for turn in turns))
+
+
+def _of_routines(survey: RoutineSurvey) -> Iterator[Metric]:
+    def each(name: str, about: str, value: Callable[[Health], float]) -> Metric:
+        return _by(GaugeMetricFamily, name, about, "routine", {one.name: value(one) for one in survey.routines})
+
+    states = {state: float(sum(one.state == state for one in survey.routines)) for state in get_args(Condition)}
+    del states["removed"]
+    outcomes = {outcome: float(survey.outcomes.get(outcome, 0)) for outcome in (*get_args(Ending), "missed")}
+    yield _by(GaugeMetricFamily, "routines", "Routines in each state.", "state", states)
+    yield _by(CounterMetricFamily, "routine_runs", "Runs that ended, and slots that had none.", "outcome", outcomes)
+    yield each(
+        "routine_stopped", "Whether it is broken, capped, or paused and not by hand.", lambda one: one.needs_attention
+    )
+    yield each("routine_failures", "Its runs that have failed in a row.", lambda one: one.failures)
+    yield each("routine_open_runs", "Its runs that have begun and not ended.", lambda one: one.running)
+    yield each("routine_queued", "Its deliveries that wait for a run.", lambda one: one.queued)
 
 
 def _syncs(activity: Activity) -> Metric:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from ....protocol.errors import PerdureError, storage_error
 from ....protocol.messages.loop import Activity, Open, SessionInfo, Survey
+from ....protocol.messages.routines import RoutineSurvey, SurveyRoutines
 from ....protocol.paths import check_name
 from ....protocol.settings import Settings
 from ....protocol.wire import control
@@ -60,17 +61,23 @@ class HttpServer:
         return status
 
     async def activity(self) -> Activity | None:
+        return await self._probe(Survey(), Activity)
+
+    async def routines(self) -> RoutineSurvey | None:
+        return await self._probe(SurveyRoutines(), RoutineSurvey)
+
+    async def _probe(self, message: Message, kind: type[M]) -> M | None:
         """None while the loop does not answer."""
         try:
-            return await self.ask(Survey(), Activity, PROBE_S)
+            return await self.ask(message, kind, PROBE_S)
         except PerdureError:
             return None
 
     async def open(self, request: Open) -> SessionInfo:
         """A request that names no workspace gets the configured one, or else a fresh one."""
-        if workspace := request.workspace or self._configured_workspace():
+        if workspace := request.workspace or self.workspace():
             return await self.ask(replace(request, workspace=workspace), SessionInfo)
-        workspace = self._fresh_workspace(check_name(request.session))
+        workspace = self.fresh_workspace(check_name(request.session))
         try:
             info = await self.ask(replace(request, workspace=workspace), SessionInfo)
         except PerdureError as error:
@@ -82,7 +89,7 @@ class HttpServer:
         return info
 
     def workspaces_for(self, info: SessionInfo) -> list[str]:
-        """Where a client may move a session. It never chooses a folder, so these are those that `open` can give.
+        """Where a client may move a session. These are those that `open` gives by itself.
 
         The second is the session's own fresh one, for when the home has moved.
         """
@@ -90,12 +97,20 @@ class HttpServer:
         own = str(self.home.root / "workspaces" / name) if name.startswith(f"{info.session}.") else ""
         return [folder for folder in (self.settings.http.workspace, own) if folder]
 
-    def _configured_workspace(self) -> str:
+    def workspace(self, asked: str = "") -> str:
+        """The one that a client asks for, if it may; or else the configured one, if there is one."""
+        if asked:
+            real = Path(os.path.realpath(asked.replace("\0", "")))
+            roots = map(os.path.realpath, self.settings.http.workspace_roots)
+            if "\0" in asked or not (os.path.isabs(asked) and any(map(real.is_relative_to, roots))):
+                message = f"The workspace {asked[:200]!r} is not an absolute path under http.workspace_roots."
+                raise PerdureError("forbidden", message, "Add its folder there, or name no workspace.")
+            return str(real)
         if (named := self.settings.http.workspace) and not os.path.isdir(named):
             raise PerdureError("invalid_settings", f"http.workspace, {named}, is not a folder.", "Create it.")
         return named
 
-    def _fresh_workspace(self, session: str) -> str:
+    def fresh_workspace(self, session: str) -> str:
         """The suffix keeps it fresh when the id of a deleted session is used again."""
         try:
             (parent := self.home.root / "workspaces").mkdir(mode=0o700, exist_ok=True)

@@ -3,10 +3,11 @@
 from aiohttp import web
 
 from ..bodies import json_response
-from . import events, jobs, rules, sessions, stack, workspace
+from . import events, jobs, routines, rules, sessions, stack, workspace
 from .endpoints import describe
 
-ENDPOINTS = [endpoint for part in (sessions, events, workspace, jobs, rules, stack) for endpoint in part.endpoints]
+_PARTS = sessions, events, workspace, jobs, routines, rules, stack
+ENDPOINTS = [endpoint for part in _PARTS for endpoint in part.endpoints]
 
 
 def routes() -> list[web.RouteDef]:

@@ -71,6 +71,7 @@ class NewSession(Body):
     id: str | None = None
     title: Label = ""
     system: str | None = None
+    workspace: Annotated[str, Meta(description="A folder under http.workspace_roots.")] = ""
 
 
 class TextFile(Body):
@@ -196,7 +197,8 @@ async def create_session(request: web.Request, body: NewSession) -> Session:
     if session is None:
         session = derived_id("api", key) if key else new_session_id()
     key = derived_key(key or new_key(), "open")
-    await server.open(loop.Open(session, key, "", exclusive=True, system=body.system, title=body.title))
+    workspace = body.workspace and server.workspace(body.workspace)
+    await server.open(loop.Open(session, key, workspace, exclusive=True, system=body.system, title=body.title))
     return await asyncio.to_thread(_read, server.home, session, messages=True)
 
 

@@ -1,0 +1,139 @@
+"""Routines and their runs in words."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from ...protocol.routines.schedule import zone_named
+from ...protocol.session.records import Allowance
+from ...protocol.session.usage import Totals
+from ...protocol.text import one_line, span
+from ...protocol.views.routines import RoutineInfo
+from ...protocol.views.runs import Run
+from ...protocol.views.wording import advise_on_wait, awaited, brief
+from ..table import counted, print_table
+
+_FIGURES = ("TOOK", "TOKENS", "COST", "FILES")
+
+
+def local(time: float, zone: str | None) -> str:
+    """In that zone, or else in this computer's."""
+    moment = datetime.fromtimestamp(time).astimezone(zone_named(zone) if zone else None)
+    return f"{moment:%F %T %Z}"
+
+
+def routine_row(info: RoutineInfo) -> list[str]:
+    state = "waiting" if any(run.question for run in info.open_runs) else "running"
+    last = f"{info.last_run.outcome} {_slot(info.last_run.slot, info.zone)}" if info.last_run else "-"
+    return [
+        info.name,
+        state if info.running and info.state == "active" else info.state,
+        local(info.due, info.zone) if info.due else "-",
+        last,
+        info.when or "-",
+    ]
+
+
+def routine_lines(info: RoutineInfo) -> Iterator[str]:
+    yield f"{info.name} is {info.state}. {info.reason}".rstrip()
+    routine = info.routine
+    facts = {"Runs": info.when, "Next": info.due and local(info.due, info.zone)}
+    if routine:
+        facts |= {"Path": routine.webhook and f"/hooks/{info.name}", "Events": ", ".join(routine.events)}
+        facts |= {"Prompt": brief(routine.prompt), "Until": brief(routine.until), "Workspace": routine.workspace}
+        facts |= {"Session": routine.session, "Model": routine.model, "Limits": limits(info)}
+    if info.today:
+        facts["Today"] = f"{counted(info.today.runs, 'run')}, {_spent(info.today.usage)} (the day is UTC's)"
+    facts |= {"Queued": info.queued, "Failures": info.failures and f"{info.failures} in a row"}
+    facts["File"] = info.state != "removed" and info.file
+    yield from (f"  {label:<10}{one_line(str(value))}" for label, value in facts.items() if value)
+
+
+def latest_lines(info: RoutineInfo, now: float) -> Iterator[str]:
+    """What the last run said and changed, and what the open ones wait for."""
+    if (last := info.last_run) and (last.report or last.reason):
+        yield f"The last run {'reported' if last.report else 'ended so'}:\n{_indented(last.report or last.reason)}"
+    if last and last.changed:
+        more = f" and {last.more_changed} more" if last.more_changed else ""
+        files = one_line(", ".join(last.changed)) + more
+        yield f"It changed {files}. `perdure sessions diff {last.session} --turn {last.turn}` shows how."
+    yield from waiting_lines(info.open_runs, now)
+
+
+def limits(info: RoutineInfo) -> str:
+    if (caps := info.limits) is None:
+        return ""
+    day = _allowance(caps.day, *[counted(caps.day_runs, "run")] if caps.day_runs else [])
+    return f"A run may use {_allowance(caps.run)}; a day, {day}."
+
+
+def print_runs(runs: list[Run], zone: str | None, *, with_names: bool) -> None:
+    header = ("ROUTINE", "SLOT", "OUTCOME", *_FIGURES, "SESSION", "NOTE")
+    rows = [_run_row(run, zone) for run in _merged(runs)]
+    first = 0 if with_names else 1
+    print_table(header[first:], [row[first:] for row in rows], numeric=_FIGURES)
+
+
+def waiting_lines(runs: list[Run], now: float) -> Iterator[str]:
+    for run in runs:
+        if run.question and run.waiting:
+            answer = f"`perdure answer {run.session} allow` or `deny` answers."
+            yield one_line(f"{run.session} waits for {awaited(run.waiting)}") + f"\n  {answer}"
+        elif run.waiting:
+            yield one_line(f"{run.session}: {advise_on_wait(run.waiting, now)}")
+
+
+def _merged(runs: list[Run]) -> Iterator[Run]:
+    """Slots that follow each other, and had no run for the same reason, share a row."""
+    for _, group in groupby(runs, lambda run: (run.routine, run.outcome, run.reason, run.key)):
+        first, *others = group
+        yield replace(first, through=others[-1].through or others[-1].slot) if others else first
+
+
+def _run_row(run: Run, zone: str | None) -> list[str]:
+    figures = ["-"] * len(_FIGURES)
+    if run.started and run.session and not run.woke:
+        files = "?" if run.changed is None else str(len(run.changed) + run.more_changed)
+        took = span(run.ended - run.started) if run.ended else "-"
+        figures = [took, f"{run.usage.budget_tokens:,}", _cost(run.usage), files if run.ended else "-"]
+    outcome = "waiting" if run.waiting else run.outcome
+    return [run.routine, _slot(run.slot, zone), outcome, *figures, run.session or "-", _note(run, zone)]
+
+
+def _note(run: Run, zone: str | None) -> str:
+    said = brief(" ".join((run.reason or run.report).split()))
+    if run.through:
+        return f"And each slot up to {_slot(run.through, zone)}. {said}"
+    if run.waiting:
+        said = f"For {awaited(run.waiting)}"
+    elif run.quiet or run.woke:
+        said = "Nothing to report." if run.quiet else f"It woke turn {run.turn}."
+    source = "by hand" if run.trigger == "manual" else run.event
+    return f"[{source}] {said}".rstrip() if source else said
+
+
+def _slot(slot: str, zone: str | None) -> str:
+    return local(datetime.fromisoformat(slot).timestamp(), zone)
+
+
+def _spent(usage: Totals) -> str:
+    return f"{counted(usage.budget_tokens, 'token')}, cost {_cost(usage)}"
+
+
+def _cost(usage: Totals) -> str:
+    """A request that was cut off has cost something, and nobody knows what."""
+    if usage.cost_usd is None or (usage.unreported_rounds and not usage.budget_usd):
+        return "unknown"
+    return f"~${usage.budget_usd:.4f}" if usage.unreported_rounds else f"${usage.cost_usd:.4f}"
+
+
+def _allowance(limit: Allowance, *more: str) -> str:
+    parts = [counted(limit.tokens, "token")] if limit.tokens else []
+    parts += [f"${limit.usd:g}"] if limit.usd else []
+    return " and ".join([*parts, *more]) or "any amount"
+
+
+def _indented(words: str) -> str:
+    return "\n".join(f"  {line}" for line in words.split("\n"))

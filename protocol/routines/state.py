@@ -1,0 +1,179 @@
+"""All that is known of a routine apart from its file, and the fold that gives it from the log.
+
+As with a session, any sequence of entries folds, and no clock, disk or setting has a say.
+"""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any, assert_never
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..session.billing import DAYS_AHEAD, day_of
+from ..session.records import Allowance, Checkpoint, Damage
+from ..session.state import MAX_DAYS
+from ..session.usage import Totals
+from . import records as r
+
+VERSION = 1  # raise it when a field here changes, or the same records come to fold into another state
+MAX_KEYS = 100  # of slots and requests
+MAX_DELIVERY_KEYS = 50_000
+
+
+class Run(Struct, omit_defaults=True):
+    """One that has a session, and has not finished."""
+
+    triggered: r.Triggered
+    assigned: r.Assigned
+    is_handed: bool = False
+
+
+class Day(Struct, omit_defaults=True):
+    runs: int = 0  # that began
+    usage: Totals = Totals()  # of those that finished
+    spent_under: Allowance | None = None  # the day's limit, if a run was given the rest of it and that was not enough
+    capped: str = ""  # why no more begin
+
+
+class Last(Struct):
+    run: Run
+    finished: r.Finished
+
+
+class RoutineState(Struct, omit_defaults=True):
+    seq: int = 0
+    armed: r.Armed | None = None  # None before its file is first read, and once it is removed
+    cursor: float = 0.0  # every slot up to here has its record
+    paused: r.Paused | None = None
+    failures: int = 0  # in a row
+    queued: dict[str, r.Triggered] = {}  # by key, oldest first
+    open: dict[str, Run] = {}
+    last: Last | None = None
+    keys: dict[str, float] = {}  # each with its time, oldest first
+    delivery_keys: dict[str, float] = {}
+    days: dict[int, Day] = {}
+    pruned: int = 0
+
+    @property
+    def has_runs(self) -> bool:
+        return bool(self.queued or self.open)
+
+    @property
+    def zone(self) -> str:
+        """For a file that names none: the host's, as it was when that was first read."""
+        return self.armed.schedule.zone if self.armed else ""
+
+    def knows(self, key: str) -> bool:
+        return key in self.keys or key in self.delivery_keys or key in self.queued or key in self.open
+
+    def coming(self) -> Iterator[float]:
+        """The slots that have no record yet. One that comes again, since the clock was set back, has had its run."""
+        slots = self.armed.schedule.slots(self.cursor, self.armed.since) if self.armed else ()
+        return (slot for slot in slots if not self.knows(slot_key(slot)))
+
+    def day_at(self, now: float) -> Day:
+        """What is dated in the coming days counts too, so that a clock which is set back lifts no limit."""
+        days = [day for number, day in self.days.items() if 0 <= number - day_of(now) <= DAYS_AHEAD]
+        return Day(
+            runs=sum(day.runs for day in days),
+            usage=sum((day.usage for day in days), Totals()),
+            spent_under=next((day.spent_under for day in days if day.spent_under), None),
+            capped=next((day.capped for day in days if day.capped), ""),
+        )
+
+
+def slot_key(slot: float) -> str:
+    return f"{datetime.fromtimestamp(slot, UTC):%Y%m%dT%H%M%SZ}"
+
+
+def pause_for_restore(state: RoutineState, seq: int, taken: float) -> r.Paused | None:
+    """For a backup that ended at `seq`, unless it has been logged. The home that it was taken of may still run."""
+    if state.seq > seq:
+        return None
+    when = f"{datetime.fromtimestamp(taken, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return r.Paused(by="restore", reason=f"It was restored from a backup of {when}. Resume it in one home only.")
+
+
+def fold(entries: Iterable[r.AnyRecord | Damage], state: RoutineState) -> RoutineState:
+    for entry in entries:
+        if isinstance(entry, Damage):
+            state.seq += entry.lines
+        else:
+            apply(state, entry)
+    return state
+
+
+def apply(state: RoutineState, record: r.AnyRecord) -> None:
+    state.seq = record.seq
+    if isinstance(record, r.Armed | r.Paused | r.Resumed | r.Removed) and record.key:
+        _remember(state.keys, record.key, record.time, MAX_KEYS)
+    match record:
+        case r.Armed():
+            state.armed = record
+            state.cursor = record.since
+        case r.Passed():
+            state.cursor = max(state.cursor, record.slot, record.through)
+        case r.Triggered():
+            _trigger(state, record)
+        case r.Assigned():
+            if triggered := state.queued.pop(record.key, None):
+                state.open[record.key] = Run(triggered, record)
+                _day(state, record.time).runs += 1
+                _day(state, record.time).capped = ""
+        case r.Handed():
+            if run := state.open.get(record.key):
+                state.open[record.key] = Run(replace(run.triggered, payload=""), run.assigned, is_handed=True)
+        case r.Finished():
+            _finish(state, record)
+        case r.Capped():
+            _day(state, record.time).capped = record.reason
+        case r.Paused():
+            state.paused = record
+        case r.Resumed() | r.Removed():
+            state.armed = state.armed if isinstance(record, r.Resumed) else None
+            state.paused = None
+            state.failures = 0
+            for day in state.days.values():  # what was spent stays, so the limits are only looked at anew
+                day.capped = ""
+        case r.Pruned():
+            state.pruned = record.through
+        case Checkpoint():
+            pass
+        case _:
+            assert_never(record)
+
+
+def _trigger(state: RoutineState, record: r.Triggered) -> None:
+    state.queued[record.key] = record
+    if record.trigger == "webhook":
+        _remember(state.delivery_keys, record.key, record.time, MAX_DELIVERY_KEYS)
+    else:
+        _remember(state.keys, record.key, record.time, MAX_KEYS)
+    if record.trigger == "schedule":
+        state.cursor = max(state.cursor, record.slot)
+
+
+def _finish(state: RoutineState, record: r.Finished) -> None:
+    state.queued.pop(record.key, None)
+    run = state.open.pop(record.key, None)
+    if run is None or record.woke or record.outcome == "skipped":
+        return
+    day = _day(state, record.time)
+    day.usage += record.usage
+    if record.over_budget and run.assigned.rest_of and day_of(run.assigned.time) == day_of(record.time):
+        day.spent_under = run.assigned.rest_of
+    state.last = Last(replace(run, triggered=replace(run.triggered, payload="")), record)
+    if record.outcome != "cancelled":
+        state.failures = state.failures + 1 if record.outcome == "failed" else 0
+
+
+def _day(state: RoutineState, time: float) -> Day:
+    _remember(state.days, day_of(time), Day(), MAX_DAYS)
+    return state.days[day_of(time)]
+
+
+def _remember(known: dict[Any, Any], key: object, value: object, limit: int) -> None:
+    known.setdefault(key, value)
+    if len(known) > limit:
+        del known[next(iter(known))]
