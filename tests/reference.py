@@ -7,12 +7,14 @@ from pathlib import Path
 import click
 
 from perdure.cli.root import COMMANDS, perdure
+from perdure.protocol.routines.routine import Routine
 from perdure.protocol.settings import Model
 from perdure.protocol.settings.endpoints import DEFAULTS
 from perdure.protocol.settings.schema import keys, sections
 
 DOCS = Path(__file__).parent.parent / "docs"
 NOTICE = "<!-- Written by `make docs` from {}. Edit that, not this page. -->"
+SOURCES = "protocol/settings/__init__.py, protocol/routines/routine.py and tests/reference.py"
 
 SETTINGS_RULES = f"""\
 Settings come from `config.toml` in the home (`$PERDURE_HOME`, by default `~/.perdure`) and from the environment.
@@ -59,6 +61,11 @@ If `model.provider` is set, families of another provider are passed over. With n
 A URL may have a trailing slash, the whole route or no `/v1`, and one on this host may lack `http://`.
 `ANTHROPIC_AUTH_TOKEN` is a gateway's bearer token, and counts only beside `ANTHROPIC_BASE_URL`."""
 
+ROUTINE_RULES = """\
+`routines/NAME.toml` in the home is [a routine](routines.md), and is read like `config.toml`. It needs a `prompt`, a
+`workspace` or a `session` that exists, and one of `cron`, `every`, `at` and `webhook`. A limit that it leaves out comes
+from `[routines]`."""
+
 
 def commands_page():
     root = click.Context(perdure, info_name="perdure", **perdure.context_settings)
@@ -70,14 +77,14 @@ def commands_page():
 
 
 def settings_page():
-    parts = ["# Settings", NOTICE.format("protocol/settings/__init__.py and tests/reference.py"), SETTINGS_RULES]
+    parts = ["# Settings", NOTICE.format(SOURCES), SETTINGS_RULES]
     for name, kind, named in sections():
         parts.append(f"## [{name}{'.NAME' * named}]")
         if named and kind is Model:
             parts.append("More models, for `--model NAME` and `model.fallback`. Each takes the keys of `[model]`.")
         else:
-            rows = [_setting(key, getattr(kind(), key.name)) for key in keys(kind).values()]
-            parts.append(_table(("Key", "Value", "Default", "Meaning"), rows))
+            parts.append(_keys(kind))
+    parts += ["## A routine's file", ROUTINE_RULES, _keys(Routine)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -103,6 +110,11 @@ def _about(context):
     records = filter(None, (parameter.get_help_record(context) for parameter in command.params))
     if rows := [(f"`{name}`", " ".join(meaning.split())) for name, meaning in records if meaning]:
         yield _table(("Option", "Meaning"), rows)
+
+
+def _keys(kind):
+    rows = [_setting(key, getattr(kind(), key.name)) for key in keys(kind).values()]
+    return _table(("Key", "Value", "Default", "Meaning"), rows)
 
 
 def _setting(key, default):

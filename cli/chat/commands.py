@@ -215,6 +215,25 @@ async def _owner_uid(host: Host) -> str:
     return listing.owner_uid(host.chat.stack.home, (await _info(host)).session)
 
 
+async def _routines(host: Host, _: str) -> None:
+    from ...protocol.views.routines import describe_all
+
+    stack = host.chat.stack
+    found = describe_all(stack.home, stack.settings.routines, time.time())
+    if own := [info for info in found if info.routine and info.routine.session == host.chat.session]:
+        host.table([(one.name, f"{one.state}, {one.when}: {brief(one.routine.prompt)}") for one in own if one.routine])
+    host.note(f"The session has {counted(len(own), 'routine')}. `perdure routine list` shows those of the whole home.")
+
+
+async def _unschedule(host: Host, name: str) -> None:
+    from ...protocol.messages.routines import RemoveRoutine
+
+    if not name:
+        raise _Misuse
+    await host.request(RemoveRoutine(name, new_key()), Ok)
+    host.note(f"Removed {name}.")
+
+
 async def _move(host: Host, typed: str) -> None:
     chat = host.chat
     # A process stays in its folder when that is renamed.
@@ -302,6 +321,8 @@ COMMANDS = {
     "/redo": Row(partial(_undo, redo=True), "[TURN]", "Bring back what the last /undo took away."),
     "/jobs": Row(_jobs, "[NUMBER]", "List the background jobs, or show the end of one's output."),
     "/stop": Row(_stop, "NUMBER", "Kill a background job."),
+    "/routines": Row(_routines, "", "List the routines that prompt this session."),
+    "/unschedule": Row(_unschedule, "NAME", "Remove a routine."),
     "/move": Row(_move, "[FOLDER]", "Work in that folder from now on, or in the chat's own."),
     "/usage": Row(_usage, "", "Show the session's tokens and cost."),
     "/new": Row(_new, "", "Start a fresh session. A running turn goes on."),

@@ -48,7 +48,7 @@ class Routine(Section, frozen=True):
     def hears(self, event: str) -> bool:
         """`issues` also stands for each of its actions. GitHub's `ping` only tests the address."""
         if not self.events:
-            return event != "ping"
+            return event.partition(".")[0] != "ping"
         return any(fnmatchcase(event, one) or fnmatchcase(event, f"{one}.*") for one in self.events)
 
 

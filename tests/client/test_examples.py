@@ -19,6 +19,7 @@ CASES = [
     ([says("The disk is full.")], "['build.log'] The disk is full."),
     ([WRITE, calls("run", {"command": "ls"}, id="call_2"), says("Done.")], "{'write_file': 1}"),
     ([WRITE, says("Updated.")], "Updated."),
+    ([says("Updated.")], "02:30 0"),
     ([fails(402, "Out of credits.")], "1 quota_exceeded Add credit"),
     ([says("Fine.")], "Fine. Fine."),
 ]

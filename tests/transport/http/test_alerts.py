@@ -46,6 +46,14 @@ CASES = {
         {"open_questions": "1x200", "question_expiry_seconds": "12000-60x200", longest_wait("permission"): "0+60x200"},
         {130: None, 150: "PerdurePermissionWaiting"},
     ),
+    "a routine that fails, and then pauses itself": (
+        {'routine_failures{routine="a"}': "0x9 1x29 5x29", 'routine_stopped{routine="a"}': "0x39 1x29"},
+        {15: None, 30: "PerdureRoutineFailing", 50: "PerdureRoutineStopped"},
+    ),
+    "deliveries that come in a burst, and then pile up": (
+        {'routine_queued{routine="a"}': "500x9 0x9 500x29"},
+        {9: None, 30: None, 40: "PerdureDeliveriesPilingUp"},
+    ),
 }
 
 

@@ -29,14 +29,14 @@ class LoggedTurn(Struct):
 
 
 def turns_of(entries: Iterable[r.Entry]) -> list[LoggedTurn]:
-    """The active turns. One whose `user` record was damaged agrees with no client."""
+    """The active turns, less the runs of routines, which no client has. A damaged `user` record agrees with none."""
     kept = (record for record in active(entries) if isinstance(record, _KEPT))
     turns = []
     for number, group in groupby(kept, lambda record: record.turn):
         records: list[r.AnyRecord] = list(group)
         user = records[0] if isinstance(records[0], r.User) else r.User(turn=number, content="\0")
         turns.append(LoggedTurn(user, records))
-    return turns
+    return [turn for turn in turns if turn.user.origin is None]
 
 
 def agreement(history: list[Exchange], turns: list[LoggedTurn]) -> int:
