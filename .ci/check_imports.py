@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = ("protocol", "workers", "supervisor", "cli")
 
-BASE = "protocol.errors protocol.text protocol.paths protocol.locks protocol.system protocol.vm_images"
+BASE = "protocol.errors protocol.text protocol.dates protocol.paths protocol.locks protocol.system protocol.vm_images"
 SETTINGS = f"{BASE} protocol.settings"
 SESSION = f"{SETTINGS} protocol.session protocol.rules protocol.routines"
 WIRE = f"{SESSION} protocol.wire protocol.messages"
@@ -45,10 +45,10 @@ ONLY = {"protocol.store.writer": "workers.loop", "supervisor.ops": "supervisor.o
 PURE = """protocol.session workers.loop.decide protocol.errors protocol.text protocol.settings.__init__
     protocol.settings.redact protocol.settings.environment protocol.messages protocol.wire.frames
     workers.loop.model.interface workers.loop.model.context protocol.views.wording protocol.rules
-    protocol.routines"""
+    protocol.routines protocol.dates"""
 PURE_LIBRARIES = """bisect codecs collections.abc copyreg dataclasses datetime functools hashlib itertools json math
     msgpack msgspec re types typing urllib.parse webencodings zlib
-    contextlib fnmatch ipaddress posixpath shlex tree_sitter tree_sitter_bash cronsim zoneinfo difflib"""
+    contextlib fnmatch ipaddress posixpath shlex tree_sitter tree_sitter_bash cronsim zoneinfo difflib dateutil"""
 IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "today", "utcnow"}
 
 

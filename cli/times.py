@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 import click
 from click.types import FuncParamType
 
+from ..protocol.dates import parse_date
 from ..protocol.text import UNITS_S, duration_s
 
 _EXAMPLES = "10m, 1h30m, '2 days ago', yesterday, 14:30, '2025-03-09 14:30', 2025-03-09T14:30:00Z or @1741530600"
@@ -37,8 +38,6 @@ def moment(typed: str, now: float) -> float | None:
 
 
 def _dated(text: str, now: float) -> datetime:
-    from ..supervisor.ops.importing.timestamps import parse_date
-
     # dateutil reads a zone only after a time of day.
     text = re.sub(r"(?i)^([a-z]+|\d+[-/]\d+[-/]\d+) ?(?=z|utc|gmt|[+-])", r"\1 00:00 ", text)
     relative = re.fullmatch(r"(?i)(today|yesterday|tomorrow|(?=\d+:))(.*)", text)

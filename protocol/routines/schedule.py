@@ -6,12 +6,12 @@ in an hour that is left out has its slot when that hour would have ended.
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from itertools import count, takewhile
 
 from msgspec import Struct
 
+from ..dates import AmbiguousDate, parse_date
 from ..text import UNITS_S, duration_s
 from .routine import Routine, invalid
 
@@ -165,11 +165,15 @@ def _has_months(typed: str) -> bool:
 
 
 def _dated(typed: str, local: tzinfo, hint: str = _TIME_HINT) -> float:
-    with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(re.sub(r" ?(Z|UTC)$", "Z", typed.upper()))
-        has_time = len(typed) > len("2027-03-09")
-        if has_time and 0 < (seconds := moment.replace(tzinfo=moment.tzinfo or local).timestamp()) < LAST_TIME:
+    try:
+        moment = parse_date(typed[:200])
+        seconds = moment.replace(tzinfo=moment.tzinfo or local).timestamp()
+        if re.search(r"(?i)\d(:\d\d|\s?[ap]\.?m)", typed) and 0 < seconds < LAST_TIME:
             return float(round(seconds))
+    except AmbiguousDate:
+        raise invalid(f"In {typed[:80]!r} either number could be the month.", hint) from None
+    except (ValueError, OverflowError):
+        pass
     raise invalid(f"{typed[:80]!r} is not a date with a time of day.", hint)
 
 

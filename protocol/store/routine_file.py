@@ -71,6 +71,10 @@ def read(home: Home, name: str, disk: Disk | None = None) -> Routine | None:
     text, table = toml_file.parse(path, data, "invalid_routine")
     lines = toml_file.lines_of(text)
     try:
+        if table.get("workspace") in (".", "./"):
+            raise invalid(
+                "The workspace would be Perdure's home, where a relative path starts.", "Give the whole path."
+            )
         return _routine_of(table, home.root, lambda key: f"{key} (line {lines.get((key,), 1)})")
     except PerdureError as error:
         raise invalid(f"{path}: {error}", error.problem.hint) from error

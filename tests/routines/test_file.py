@@ -47,6 +47,7 @@ def test_values_are_taken_as_people_write_them(home, monkeypatch):
         ("", "has no prompt"),
         ('prompt = "Go."\nworkspace = "/w"', "nothing that starts it"),
         ('prompt = "Go."\ncron = "@daily"', "has no workspace"),
+        (PLAIN.replace("/work", "."), "would be Perdure's home"),
         (PLAIN + 'every = "1h"', "has cron and every"),
         (PLAIN + "max_token = 5", "max_token (line 4) is not a key of a routine.\nDid you mean max_tokens?"),
         (PLAIN + 'timezone = "UTC"', "Did you mean tz?"),

@@ -73,7 +73,7 @@ def test_an_interval_counts_from_its_anchor_whatever_the_clocks_do(typed, second
         ({"every": "1M"}, "minutes or months"),
         ({"every": "9" * 400 + "d"}, "to 10y"),
         ({"at": "2027-03-09"}, "with a time of day"),
-        ({"at": "03/04/2027 10:00"}, "2027-03-09 14:30"),
+        ({"at": "03/04/2027 10:00"}, "either number could be the month"),
         ({"at": "tomorrow 09:00"}, "not a date"),  # in a file it would move with each reading
     ],
 )
@@ -99,6 +99,8 @@ def test_a_cron_line_is_never_given_a_zone_that_was_guessed():
         ("today 12:15am", "2027-03-27T00:15:00+01:00"),
         ("2027-07-01 08:00", "2027-07-01T08:00:00+02:00"),
         ("2027-07-01t08:00:00z", "2027-07-01T10:00:00+02:00"),
+        ("1 July 2027 8pm", "2027-07-01T20:00:00+02:00"),
+        ("2027/07/01 08:00", "2027-07-01T08:00:00+02:00"),
         ("2027-07-01 08:00 UTC", "2027-07-01T10:00:00+02:00"),
     ],
 )

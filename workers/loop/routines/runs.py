@@ -1,11 +1,13 @@
 """What passes between a routine and a session: a run's message one way, and what came of it the other."""
 
 import asyncio
+from contextlib import suppress
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from ....protocol.errors import PerdureError
+from ....protocol.messages.jobs import JobList, JobReport, ListJobs, LookAtJob
 from ....protocol.messages.snapshots import Changes, CompareSnapshots
 from ....protocol.routines import receipt
 from ....protocol.routines.records import Finished, Handed
@@ -19,7 +21,7 @@ from ..sessions.cache import SessionCache
 from ..sessions.session import Session
 from ..world import World
 
-COMPARE_S = 10.0  # for the vm worker to say which files a run changed
+VM_S = 10.0  # for the vm worker to stop a run's jobs, and to say which files it changed
 MAX_CHANGED = 50  # that are named
 PASSING = ("storage", "overloaded")  # the errors after which the same is tried again
 DELETED = "Its session was deleted."
@@ -85,7 +87,11 @@ class Runs:
                 await session.synced()
                 records = await asyncio.to_thread(session.log.records_from, seq)
                 finished = receipt.receipt(key, records)
-                return finished if finished.woke else await self._with_changes(finished, session, records)
+                if finished.woke:
+                    return finished
+                if session.id == routines.session_of(name, key):
+                    await self._stop_jobs(session, records)
+                return await self._with_changes(finished, session, records)
         except PerdureError as error:
             _raise_if_passing(error)
             if error.problem.type == "no_such_session":
@@ -120,6 +126,17 @@ class Runs:
         start = replace(world.start_record(routine.workspace), title=title, source=f"routine:{name}")
         return [start, r.Change(model=routine.model)] if routine.model else [start]
 
+    async def _stop_jobs(self, session: Session, records: list[r.AnyRecord]) -> None:
+        """Nobody comes back to a run's own session, so each run would leave more, until no machine could start."""
+        may_have = any(isinstance(one, r.Result) and ("job" in one.facts or one.spent) for one in records)
+        if may_have and session.state.turns == 1:
+            vm = self._world.vm
+            with suppress(TimeoutError, PerdureError):
+                async with asyncio.timeout(VM_S):
+                    for job in (await vm.call(ListJobs(session.owner.uid), JobList)).jobs:
+                        if job.state == "running":
+                            await vm.call(LookAtJob(session.owner.uid, job.number, stop=True), JobReport)
+
     async def _with_changes(self, finished: Finished, session: Session, records: list[r.AnyRecord]) -> Finished:
         turn = receipt.of_turn(records)
         changed = Changed(turn)
@@ -129,7 +146,7 @@ class Runs:
         if not (spans := changed.spans.get(finished.turn)):
             return finished
         try:
-            async with asyncio.timeout(COMPARE_S):
+            async with asyncio.timeout(VM_S):
                 files = (await self._world.vm.call(CompareSnapshots(session.owner, spans), Changes)).files
         except (TimeoutError, PerdureError):
             return replace(finished, changed=None)
