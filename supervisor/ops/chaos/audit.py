@@ -13,6 +13,7 @@ from .audit_detached import what_was_detached
 from .audit_jobs import jobs_are_their_own
 from .audit_network import pages_come_once
 from .audit_parks import parks_end_once
+from .audit_routines import routines_run_once
 from .audit_rules import rules_hold
 from .audit_undo import turns_are_undone
 from .evidence import Evidence, Served
@@ -33,6 +34,7 @@ def audit(evidence: Evidence) -> list[str]:
         _turns_end,
         what_clients_saw,
         what_was_detached,
+        routines_run_once,
         parks_end_once,
         checks_decide,
         _commands_run_once,

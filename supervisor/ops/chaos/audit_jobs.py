@@ -57,6 +57,8 @@ def _lists(evidence: Evidence, jobs: dict[tuple[str, int], Started]) -> Iterator
         listed = evidence.jobs.get(session)
         if listed is None or (listed and number < listed[0].number):
             continue
+        if any(user.origin for user in of_kind(evidence.logs[session], r.User)):
+            job = job._replace(may_be_stopped=True)  # the end of a routine's run stops its jobs
         found = [one for one in listed if script.token_of(one.command) == job.token]
         if (numbers := [one.number for one in found]) != [number]:
             yield f"job: job {number} of {session} is listed in the end as {numbers}"

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from ....protocol.messages.jobs import Job
 from ....protocol.messages.snapshots import Changes
+from ....protocol.routines import records as rr
 from ....protocol.session import records as r
 from ....protocol.store.facts import Ledger
 from ....protocol.store.process_log import Line
@@ -122,6 +123,43 @@ class Download:
     struck: set[str] = field(default_factory=set)  # the roles that were signalled while it was open
 
 
+class Acknowledgement(NamedTuple):
+    key: str  # of the run
+    is_repeat: bool
+
+
+@dataclass
+class Delivery:
+    """One event for a webhook, however often it was sent."""
+
+    id: str
+    task: str  # in its payload
+    signature: Literal["GitHub", "Standard Webhooks"]
+    acknowledgements: list[Acknowledgement] = field(default_factory=list)
+    unanswered: int = 0  # attempts
+
+
+class Span(NamedTuple):
+    """The times between which a request took effect."""
+
+    asked: float
+    answered: float
+
+
+@dataclass
+class Owned:
+    """One routine, with the requests about it that were acknowledged."""
+
+    has_slots: bool = True  # one in every second
+    parallel: int = 1
+    added: Span | None = None
+    removed: Span | None = None
+    by_hand: list[str] = field(default_factory=list)  # the keys of those runs
+    switches: list[str] = field(default_factory=list)  # the keys of its pauses and resumes
+    deliveries: list[Delivery] = field(default_factory=list)
+    log: list[rr.AnyRecord] = field(default_factory=list)  # read once the stack is down
+
+
 class GivenUp(NamedTuple):
     """A client's request that failed for meeting nothing but deaths. It is no breach if they really happened."""
 
@@ -148,6 +186,7 @@ class Evidence:
     proxy_stops: list[float] = field(default_factory=list)
     downloads: list[Download] = field(default_factory=list)
     forgotten: list[Forgotten] = field(default_factory=list)
+    routines: dict[str, Owned] = field(default_factory=dict)  # by name
     # Read once the stack is down.
     logs: dict[str, list[r.AnyRecord]] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)

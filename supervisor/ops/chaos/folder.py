@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 
 from ....protocol.errors import PerdureError
@@ -14,12 +14,12 @@ from ....protocol.paths import Home
 from ....protocol.session import records as r
 from ....protocol.store import facts, markers, process_log
 from ....protocol.store.reader import Log
+from ....protocol.store.routine_log import RoutineLog
 from ....protocol.store.verify import verify_all
 from .evidence import Evidence
 from .model import MAX_RETRIES, NAME, WINDOW
 from .script import CHECKS, DENY_RULE, EFFECTS, PAGES
 
-IDLE_S = 60  # so that the stack does not stay for long if the trial itself is killed
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
@@ -48,23 +48,36 @@ class TrialFolder:
             (workspace / page).write_text(text)
         return workspace
 
-    def configure(self, model_url: str, listed_host: str, backend: str, hang_s: float) -> None:
+    def configure(
+        self, model_url: str, listed_host: str, port: int, *, backend: str, machines: int, hang_s: float
+    ) -> None:
         self.home.config.write_text(
             f'[model]\nbase_url = "{model_url}"\nname = "{NAME}"\ncontext_tokens = {WINDOW}\n'
-            f'[machine]\nbackend = "{backend}"\nallow_hosts = ["{listed_host}"]\n'
+            f'[machine]\nbackend = "{backend}"\nmax_running = {machines}\nallow_hosts = ["{listed_host}"]\n'
             f'[tools]\napproval = "allow"\ndeny = ["{DENY_RULE}"]\n'
             f"[limits]\nmax_retries = {MAX_RETRIES}\n"
             '[memory]\nembeddings = "off"\n'
-            f"[supervisor]\nhang_s = {hang_s}\nidle_s = {IDLE_S}\n"
+            f"[http]\nport = {port}\n"
+            "[routines]\nday_runs = 0\nday_tokens = 0\n"
+            f"[supervisor]\nhang_s = {hang_s}\n"
         )
 
+    def command(self, *arguments: str) -> AbstractAsyncContextManager[asyncio.subprocess.Process]:
+        return self._process(*self._program, *arguments)
+
+    def pending_down(self) -> AbstractAsyncContextManager[asyncio.subprocess.Process]:
+        """Runs `perdure down` once its stdin closes, as it also does if the trial itself is killed.
+
+        A stack with a port or a routine would otherwise stay for ever.
+        """
+        return self._process("/bin/sh", "-c", 'read -r line; exec "$@"', "sh", *self._program, "down")
+
     @asynccontextmanager
-    async def command(self, *arguments: str) -> AsyncIterator[asyncio.subprocess.Process]:
+    async def _process(self, *command: str) -> AsyncIterator[asyncio.subprocess.Process]:
         """In a session of its own, so that Ctrl-C reaches the trial alone, which then puts everything away."""
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            *self._program,
-            *arguments,
+            *command,
             env=self._environ,
             cwd=self.workspace,
             stdin=pipe,
@@ -80,6 +93,11 @@ class TrialFolder:
                     process.kill()
             await process.wait()
 
+    def has_run(self, token: str) -> bool:
+        """Whether a command in the shared workspace has left it."""
+        path = self.workspace / EFFECTS
+        return path.exists() and f"{token}\n" in path.read_text(errors="replace")
+
     def put_away(self) -> set[tuple[str, int]]:
         """The parks that have a marker of their own now, by session and `seq`."""
         found = {session: markers.read_parked(self.home, session) for session in markers.marked(self.home).parked}
@@ -91,6 +109,11 @@ class TrialFolder:
             with suppress(PerdureError):  # it is among the faults
                 entries = Log(self.home, session).entries()
                 evidence.logs[session] = [entry for entry in entries if not isinstance(entry, r.Damage)]
+        for name, owned in evidence.routines.items():
+            for segment in reversed(list(RoutineLog(self.home, name).newest_first())):
+                damage = [entry for entry in segment.entries if isinstance(entry, r.Damage)]
+                evidence.faults += (f"routine {name}, offset {one.offset}: {one.reason}" for one in damage)
+                owned.log += (entry for entry in segment.entries if not isinstance(entry, r.Damage))
         evidence.effects = self._tokens_in(EFFECTS)
         evidence.check_runs = self._tokens_in(CHECKS)
         evidence.facts = facts.read(self.home)

@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 from ....protocol.paths import WORKERS, Home
 from ....protocol.store import facts
-from . import targets
+from . import script, targets
 from .evidence import Evidence
+from .folder import TrialFolder
 from .targets import ProcessHandle, Target
 
 REST_S = 0.1  # that a worker lives before it is struck, unless it is chased
@@ -27,6 +28,7 @@ MOMENT_S = 0.4  # the longest stop of a supervisor or zygote that is not left fr
 REPLACED_S = 90.0  # for the workers to replace a frozen supervisor, at the longest `--hang`
 WAIT_S = 1.0  # for a rare strike's moment
 STARVED_ATTEMPTS, RECENT_REQUESTS = 3, 100  # the loop is spared while a recent round has been cut off so often
+STARVED_S = 2.0  # the vm worker is spared too while a run has waited this long for its machine
 MAX_DEBT_S = 3.0  # of strikes that are made up for after a wait
 MAX_IDLE_S = 120.0  # with nothing to strike
 LOOK_S = 0.01
@@ -89,10 +91,13 @@ CHEAP = tuple(
 class Killer:
     """`replies()` counts those that the model has finished; `enough` of them lie between two kills of a role."""
 
-    def __init__(self, home: Home, evidence: Evidence, seed: int, replies: Callable[[], int], enough: int) -> None:
+    def __init__(
+        self, folder: TrialFolder, evidence: Evidence, seed: int, replies: Callable[[], int], enough: int
+    ) -> None:
         self.counts: Counter[tuple[str, str]] = Counter()  # by signal and role
         self.loop_kills: list[float] = []  # when the loop alone was killed
-        self._home = home
+        self._folder = folder
+        self._home = folder.home
         self._evidence = evidence
         self._random = Random(seed)
         self._replies = replies
@@ -226,13 +231,27 @@ class Killer:
 
     def _is_spared(self, role: str) -> bool:
         until, replies = self._spared_until.get(role, (0.0, 0))
-        return time.monotonic() < until and (self._replies() < replies or (role == "loop" and self._one_starves()))
+        if time.monotonic() >= until:
+            return False
+        return self._replies() < replies or (role == "loop" and self._one_starves()) or self._run_starves()
 
     def _one_starves(self) -> bool:
         cut: Counter[str] = Counter()
         for served in self._evidence.served[-RECENT_REQUESTS:]:
             cut[served.conversation] = 0 if served.finished else cut[served.conversation] + 1
         return max(cut.values(), default=0) >= STARVED_ATTEMPTS
+
+    def _run_starves(self) -> bool:
+        """Each run boots a machine, which on a busy computer takes longer than a vm worker lives."""
+        ledger = self._evidence.served
+        latest = {ledger[serial].conversation: serial for serial in range(len(ledger))[-RECENT_REQUESTS:]}
+        return any(
+            script.is_run(conversation)
+            and ledger[serial].place == (1, 1)
+            and ledger[serial].arrived < time.time() - STARVED_S
+            and not self._folder.has_run(script.run_token(serial))
+            for conversation, serial in latest.items()
+        )
 
 
 def _kill_at_next_fact(home: Home, victim: Target) -> bool:

@@ -36,12 +36,14 @@ def records(evidence: Evidence, kind: type[R]) -> list[R]:
     return [record for log in evidence.logs.values() for record in of_kind(log, kind)]
 
 
-def of_kind(log: Iterable[r.AnyRecord], kind: type[R]) -> list[R]:
+def of_kind(log: Iterable[r.Record], kind: type[R]) -> list[R]:
     return [record for record in log if isinstance(record, kind)]
 
 
 def conversation_in(log: Iterable[r.AnyRecord]) -> str:
-    return next((script.conversation_of(user.content) for user in of_kind(log, r.User)), "")
+    """That of a delivery is named in its payload."""
+    prompts = (user.files[0].text if user.files else user.content for user in of_kind(log, r.User))
+    return script.conversation_of(next(prompts, ""))
 
 
 def calls_of(evidence: Evidence, *names: str) -> Iterator[LoggedCall]:

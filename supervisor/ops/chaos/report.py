@@ -8,6 +8,7 @@ from statistics import median
 from msgspec import Struct
 
 from ....protocol.paths import WORKERS
+from ....protocol.routines.records import Finished
 from ....protocol.session import records as r
 from ....protocol.session.billing import charges
 from ....protocol.session.tools import has_succeeded
@@ -17,8 +18,9 @@ from .audit_calls import overlaps
 from .audit_checks import checks_of
 from .audit_jobs import looks_at_jobs
 from .audit_parks import waits_of
+from .audit_routines import slots_of
 from .evidence import Evidence
-from .logs import calls_of, records
+from .logs import calls_of, of_kind, records
 from .recovery import under_fire
 from .trial import Trial
 
@@ -71,6 +73,11 @@ class Report(Struct, frozen=True):
     undos: dict[str, int]
     network: dict[str, int]
     rules: dict[str, int]
+    runs: dict[str, int]  # of routines, by outcome
+    slots: dict[str, int]  # by what became of them
+    deliveries: dict[str, int]  # that were acknowledged, by signature
+    redeliveries: dict[str, int]
+    routine_requests: dict[str, int]
 
 
 def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) -> Report:
@@ -84,6 +91,8 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
     refused = sum(served.refused for served in evidence.served)
     waits = [wait for log in evidence.logs.values() for wait in waits_of(log)]
     checked = [check.result for log in evidence.logs.values() for check in checks_of(log) if check.result]
+    routines = evidence.routines.values()
+    deliveries = [delivery for owned in routines for delivery in owned.deliveries if delivery.acknowledgements]
     return Report(
         seed=seed,
         seconds=round(time.monotonic() - trial.began, 1),
@@ -127,6 +136,21 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
             "calls denied": sum("rule" in result.facts for result in records(evidence, r.Result)),
             "standing answers": sum(answer.verdict == "allow_always" for answer in records(evidence, r.Answer)),
             "taken back": len(evidence.forgotten),
+        },
+        runs=_count(finished.outcome for owned in routines for finished in of_kind(owned.log, Finished)),
+        slots=_count(outcome for owned in routines for _, outcome in slots_of(owned)),
+        deliveries=_count(delivery.signature for delivery in deliveries),
+        redeliveries={
+            "for want of an answer": sum(bool(one.unanswered) for one in deliveries),
+            "stored and not acknowledged": sum(
+                all(ack.is_repeat for ack in one.acknowledgements) for one in deliveries
+            ),
+            "acknowledged again": sum(len(one.acknowledgements) > 1 for one in deliveries),
+        },
+        routine_requests={
+            "runs by hand": sum(len(owned.by_hand) for owned in routines),
+            "pauses and resumes": sum(len(owned.switches) for owned in routines),
+            "removals": sum(bool(owned.removed) for owned in routines),
         },
     )
 

@@ -4,11 +4,15 @@ Conversation `c3` is prompted with `Task [c3.17]` in its 17th turn, and that tur
 A summary keeps the last such mark. Every command and fact holds the serial number of the request that it answers,
 so an effect can be traced to one call even when a retry asks for the same thing again. A conversation that nobody
 attends is named like `u3`, one that changes files in a folder of its own like `f3`, and a child's like `c3-40-0`.
+
+A routine's run is named like `r3`. Every run has the same prompt, so a delivery has its task in the payload, and any
+other run is numbered by the words in which it is told why it runs.
 """
 
 import json
 import re
 import shutil
+from hashlib import blake2b
 from random import Random
 from typing import Any, NamedTuple
 
@@ -26,15 +30,17 @@ JOB_PAUSES_S = (0, 0.2, 0.4, 0.7)
 PAGES = {f"page{number}": f"This is page {number}." for number in range(4)}  # files to read, in every workspace
 SIDE_BY_SIDE = 0.15  # the share of replies with calls in which those overlap
 OUTWARD = 0.25  # and of those that begin with a call for the network, or with one that a rule denies
+BUSY_RUNS = 0.3  # the share of a routine's runs that make other calls after their one command
 DENY_RULE = "run touch *"
 DOWNLOADER = 99  # the number of the client whose one turn fetches a page and downloads another
 ELSEWHERE = "elsewhere"  # the query of a page that redirects to the port that is not listed
 
-_MARK = re.compile(r"\[([cuf][\d-]+)\.(\d+)(?:\.(\d+))?\]")
+_MARK = re.compile(r"\[([cufr][\d-]+)\.(\d+)(?:\.(\d+))?\]")
 _TOKEN = re.compile(r"\be\d+x\d\b")
-_REPLY_MARK = re.compile(r"\[[cuf][\d-]+\.\d+\.\d+\]")
+_REPLY_MARK = re.compile(r"\[[cufr][\d-]+\.\d+\.\d+\]")
 _STARTED = re.compile(r"Started job (\d+)")
 _UNDONE = re.compile(r"the user undid .* went back: (.*)\.\]")
+_OCCASION = re.compile(r"run of routine `[^.]+")
 _WORDS = "amber birch cedar delta ember fjord grove héron inlet jetty kelp larch marsh north otter 港 ✓"
 
 Call = tuple[str, dict[str, Any]]  # name and arguments
@@ -64,7 +70,16 @@ def steer(prompt: str) -> str:
 
 
 def conversation_of(text: str) -> str:
-    return found[1] if (found := _MARK.search(text)) else ""
+    return found[1] if (found := _MARK.search(_with_task(text))) else ""
+
+
+def is_run(conversation: str) -> bool:
+    return conversation.startswith("r") and "-" not in conversation
+
+
+def run_token(serial: int) -> str:
+    """Of the command that every run has in its first reply."""
+    return f"e{serial}x8"
 
 
 def token_of(arguments: str) -> str:
@@ -119,7 +134,7 @@ def check(prompt: str) -> str:
 
 def may_wait(answer: Answer) -> bool:
     """Whether an outage must park this request. The first of a turn whose client is watching rightly fails."""
-    is_watched = not answer.conversation.startswith("u") and "-" not in answer.conversation
+    is_watched = not answer.conversation.startswith(("u", "r")) and "-" not in answer.conversation
     return answer.place is not None and (answer.place[1] > 1 or not is_watched)
 
 
@@ -158,11 +173,11 @@ class Script:
         self._facts = 0
 
     def answer(self, request: dict[str, Any], serial: int) -> Answer:
-        messages = [(message["role"], str(message.get("content") or "")) for message in request["messages"]]
+        messages = [(message["role"], _with_task(str(message.get("content") or ""))) for message in request["messages"]]
         if not request.get("tools"):
             return _summary(messages[-1][1])
         asked = [text for role, text in messages if role == "user"]
-        conversation, turn = re.findall(r"Task \[([cuf][\d-]+)\.(\d+)\]", "\n".join(asked))[-1]
+        conversation, turn = re.findall(r"Task \[([cufr][\d-]+)\.(\d+)\]", "\n".join(asked))[-1]
         marks = (mark for _, text in messages for mark in _MARK.findall(text))
         round = 1 + max(int(mark[2] or 0) for mark in marks if mark[:2] == (conversation, turn))
         rounds = Random(f"{self._seed} {conversation} {turn}").choice((1, 2, 2, 3, 4))
@@ -171,7 +186,10 @@ class Script:
         words = plan.choices(_WORDS.split(), k=plan.randint(10, 60))
         if attempt.random() < REWORDED:
             words[attempt.randrange(len(words)) :] = attempt.choices(_WORDS.split(), k=attempt.randint(1, 20))
-        calls = self._calls(plan, conversation, serial, messages) if round < rounds else []
+        if is_run(conversation):
+            calls = self._of_run(plan, conversation, serial, messages) if round == 1 else []
+        else:
+            calls = self._calls(plan, conversation, serial, messages) if round < rounds else []
         if calls and plan.random() < OUTWARD:
             calls.insert(0, self._outward(plan, f"e{serial}x9"))
         if conversation == f"c{DOWNLOADER}":
@@ -191,6 +209,11 @@ class Script:
         if conversation.startswith("f"):
             calls.append(_change(plan, f"e{serial}x{len(calls)}"))
         return calls
+
+    def _of_run(self, plan: Random, conversation: str, serial: int, messages: list[tuple[str, str]]) -> list[Call]:
+        """Most runs are short, so that many begin and end under fire."""
+        others = self._calls(plan, conversation, serial, messages) if plan.random() < BUSY_RUNS else []
+        return [("run", {"command": command(run_token(serial), plan.choice(PAUSES_S))}), *others]
 
     def _both_ways(self, serial: int) -> list[Call]:
         first, second = f"e{serial}x0", f"e{serial}x1"
@@ -225,6 +248,13 @@ class Script:
             self._facts += 1
             return "remember", {"text": fact(token)}
         return "run", {"command": command(token, plan.choice(PAUSES_S))}
+
+
+def _with_task(text: str) -> str:
+    def task(occasion: re.Match[str]) -> str:
+        return prompt(f"r{int.from_bytes(blake2b(occasion[0].encode(), digest_size=6).digest())}", 1)
+
+    return _OCCASION.sub(task, text)
 
 
 def _delegate(conversation: str, serial: int, index: int) -> Call:

@@ -11,6 +11,8 @@ from itertools import cycle
 from ....protocol.errors import PerdureError
 from ....protocol.messages.jobs import JobList, ListJobs
 from ....protocol.paths import WORKERS
+from ....protocol.settings import Machine
+from ....protocol.store.reader import session_ids
 from ....protocol.views.listing import owner_uid
 from ....protocol.wire.peer import Peer
 from ...child import STEADY_IF_KILLED_S
@@ -22,8 +24,10 @@ from .evidence import Download, Evidence, Kind, Trouble
 from .folder import TrialFolder
 from .killer import LOOK_S, Killer
 from .model import Model
+from .owner import Owner
 from .recovery import Stopwatch
 from .reviewer import Reviewer
+from .sender import Sender, reserved_port
 from .website import Website
 
 # The first can start a dead stack again, which a direct client cannot. A process for each turn makes `run` dear.
@@ -32,6 +36,7 @@ PAUSE_S = 0.02  # between two turns of a session, for each session that there is
 PROGRESS_S = 0.25
 MAX_TIMED = 7
 KILLS_PER_TIMED = 20
+SPARE_MACHINES = 8  # for runs. Few, or most strikes at a guest would hit the idle one of a run that is over
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Trial:
     def __init__(self, folder: TrialFolder, plan: Plan) -> None:
         self.evidence = Evidence()
         self.model = Model(plan.seed, self.evidence.served)
-        self.killer = Killer(folder.home, self.evidence, plan.seed, lambda: self.model.finished, 1 + plan.sessions // 2)
+        self.killer = Killer(folder, self.evidence, plan.seed, lambda: self.model.finished, 1 + plan.sessions // 2)
         self.cold_start_s = 0.0
         self.recoveries_s: list[float] = []
         self.replacements_s: dict[str, float] = {}  # of a supervisor, by the signal that it got
@@ -59,15 +64,20 @@ class Trial:
 
     async def run(self, progress: Callable[["Trial"], None]) -> None:
         """Leaves no process, even if it is cancelled."""
-        async with self._website.serving() as site, self.model.serving(site):
-            self._folder.configure(self.model.url, site.listed, self._plan.backend, self._plan.hang_s)
-            try:
-                await self._time_quiet_stack()
-                await self._time_replacements()
-                await self._download_without_workers()
-                await self._fire(progress)
-            finally:
-                await self._stop()
+        plan = self._plan
+        machines = min(plan.sessions + SPARE_MACHINES, Machine().max_running)
+        async with self._website.serving() as site, self.model.serving(site), self._folder.pending_down() as down:
+            with reserved_port() as port:
+                self._folder.configure(
+                    self.model.url, site.listed, port, backend=plan.backend, machines=machines, hang_s=plan.hang_s
+                )
+                try:
+                    await self._time_quiet_stack()
+                    await self._time_replacements()
+                    await self._download_without_workers()
+                    await self._fire(port, progress)
+                finally:
+                    await self._stop(down)
         self._folder.read_into(self.evidence)
 
     async def _time_quiet_stack(self) -> None:
@@ -121,11 +131,14 @@ class Trial:
             while not all(set(targets.find(home, role)) - old for role in WORKERS):
                 await asyncio.sleep(LOOK_S)
 
-    async def _fire(self, progress: Callable[["Trial"], None]) -> None:
+    async def _fire(self, port: int, progress: Callable[["Trial"], None]) -> None:
         plan = self._plan
         over = asyncio.Event()
         clients = [self._client(kind, 1 + n) for n, kind in zip(range(plan.sessions), cycle(KINDS))]
+        owners = [Owner(self._folder, self.evidence, plan.seed), Sender(self._folder, self.evidence, plan.seed, port)]
         async with asyncio.TaskGroup() as group:
+            for owner in owners:
+                group.create_task(owner.converse(over))
             talks = [group.create_task(client.converse(over, PAUSE_S * plan.sessions)) for client in clients]
             # A relay that meets a stack which cannot start says so, as it should, and has no session to lose.
             while not all(client.turns or talk.done() for client, talk in zip(clients, talks, strict=True)):
@@ -136,7 +149,8 @@ class Trial:
                 self.evidence.put_away |= self._folder.put_away()
                 progress(self)
             killing.cancel()
-        await self._list_jobs([client.session for client in clients if client.turns])
+        runs = [id for id in session_ids(self._folder.home) if id.partition("-")[0] in self.evidence.routines]
+        await self._list_jobs([*(client.session for client in clients if client.turns), *runs])
 
     async def _list_jobs(self, sessions: list[str]) -> None:
         home = self._folder.home
@@ -155,11 +169,11 @@ class Trial:
         make = makers.get(kind, Editor)
         return make(kind, number, self._folder, self.evidence, self._plan.seed)
 
-    async def _stop(self) -> None:
+    async def _stop(self, down: asyncio.subprocess.Process) -> None:
         home = self._folder.home
         try:
-            async with asyncio.timeout(STUCK_S), self._folder.command("down") as down:
-                complaint = (await down.communicate())[1].decode(errors="replace")
+            async with asyncio.timeout(STUCK_S):
+                complaint = (await down.communicate(b"\n"))[1].decode(errors="replace")
             if down.returncode:
                 self.evidence.troubles.append(f"leftover: `perdure down` failed: {complaint[-1000:]}")
         except TimeoutError:

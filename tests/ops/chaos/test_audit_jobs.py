@@ -126,6 +126,14 @@ def test_a_job_is_rightly_lost_only_with_the_machine_that_was_struck(evidence):
     assert audit(evidence) == []
 
 
+def test_the_end_of_a_routines_run_may_stop_its_job_and_nothing_earlier_may(evidence):
+    change(evidence, 2, origin=r.Origin("tick", "schedule", 1.0))
+    in_the_end(replace(FIRST, state="stopped"), SECOND)(evidence)
+    assert audit(evidence) == []
+    change(evidence, 9, text="Job 1 was stopped.")
+    assert is_found(evidence, "job", "nobody asked")
+
+
 def test_a_wait_for_a_job_may_end_before_it_for_a_steer_or_at_its_own_time(evidence):
     wake_early(evidence)
     swap(evidence, 14, r.Steer(content="Hurry."))

@@ -34,6 +34,10 @@ AT_LEAST = {
     "outcomes": {"denied"},
     "park_endings": {"result", "answer", "wake", "early wake", "steer"},
     "jobs": {"ended", "stopped"},
+    "slots": {"run", "skipped", "missed"},
+    "deliveries": {"GitHub", "Standard Webhooks"},
+    "redeliveries": {"for want of an answer", "acknowledged again"},
+    "routine_requests": {"runs by hand", "pauses and resumes", "removals"},
     "network": {"fetched", "with the proxy hit", "refused", *["downloaded"] * HAS_CURL},
 }
 
@@ -74,6 +78,9 @@ def test_a_short_trial_with_every_kind_of_client_finds_no_breach_and_leaves_noth
     assert set(report["replacement_ms"]) == {"SIGKILL", "SIGSTOP"}
     assert report["detached"]["begun at once"] and report["parks"] and report["undos"]["diffs"]
     assert report["network"]["with every worker killed"] >= 1 + HAS_CURL
+    assert report["slots"]["run"] and report["deliveries"] and report["routine_requests"]["removals"] == 2
+    begun = report["slots"]["run"] + sum(report["deliveries"].values()) + report["routine_requests"]["runs by hand"]
+    assert sum(report["runs"].values()) == begun
     assert list(chaos.disk.iterdir()) == []
 
 
@@ -94,6 +101,13 @@ def test_a_trial_that_is_told_to_stop_puts_everything_away(chaos):
     trial.terminate()
     assert trial.wait() == 130
     assert targets.everything(home) == [] and list(chaos.disk.iterdir()) == []
+
+
+def test_a_trial_that_is_killed_leaves_no_stack(chaos):
+    trial = chaos("--kills", 1000, "--backend", "host")
+    home = Home(wait_for(lambda: next(chaos.disk.glob("*/home/sessions/chaos0"), None)).parents[1])
+    trial.kill()
+    wait_for(lambda: not targets.everything(home))
 
 
 def test_a_pid_is_signalled_only_while_it_is_a_process_of_the_home(tmp_path):
