@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import urllib.request
@@ -45,10 +46,11 @@ def test_a_turn_outlives_the_model_server(user):
     assert user.state().usage.unreported_rounds >= 1
 
 
-def test_the_demo_interrupts_a_real_answer_and_leaves_no_process(user):
+def test_the_demo_interrupts_a_real_answer_wakes_a_parked_turn_and_leaves_no_process(user):
     user.env["TMPDIR"] = str(user.workspace)
     shown = output_of(user.spawn("demo"))
     assert "on llama.cpp" in shown and "scatter" in shown and "The turn outlived its worker" in shown
+    assert re.search(r"kill -9 [^.]*model\s\d+", shown) and "The turn outlived the whole stack" in shown
     assert (user.processes(), list(user.workspace.iterdir())) == ([], [])
 
 
