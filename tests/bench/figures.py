@@ -40,6 +40,10 @@ def judge(what, figure, most, unit="", digits=2):
     show(what, f"{figure:,.{digits}f}{unit}", f"target: at most {most:.3g}{unit}: {verdict}")
 
 
+def judge_rate(what, per_s, least):
+    show(what, f"{per_s:,.0f}/s", f"target: at least {least:,}/s: {'met' if per_s >= least else 'MISSED'}")
+
+
 def judge_all(what, count, wanted):
     show(what, f"{count:,}", f"target: all {wanted:,}: {'met' if count == wanted else 'MISSED'}")
 

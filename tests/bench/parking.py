@@ -78,7 +78,7 @@ def until_none_runs(stack):
     until(lambda: not markers.marked(stack.home).running, "every turn to end or to be put away")
 
 
-def footprint(perdure):
+def footprint(perdure, idle_s=IDLE_S):
     """Once the stack has come to rest. It asks the loop nothing, since a survey of the turns itself takes memory."""
     loop, processes = psutil.Process(perdure.stack.pids()["loop"]), perdure.processes()
 
@@ -88,7 +88,7 @@ def footprint(perdure):
         return 100 * (cpu_s(processes) - before_s) / seconds
 
     until(lambda: busy_percent(QUIET_S) < 5, "the stack to come to rest")
-    idle_percent = busy_percent(IDLE_S)
+    idle_percent = busy_percent(idle_s)
     files = [file.path for process in processes for file in process.open_files()]
     return Footprint(
         memory([loop]).pss,
