@@ -81,6 +81,12 @@ class Release(Message, frozen=True):
     call: str = ""
 
 
+class Dismiss(Message, frozen=True):
+    """A hint: no further turn is expected, so stop the machine now, unless it is in use. -> Ok"""
+
+    owner: Owner
+
+
 class Retire(Message, frozen=True):
     """A hint: the session was deleted, so its machine, jobs, snapshots and MCP servers can go. -> Ok"""
 

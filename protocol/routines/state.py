@@ -131,7 +131,8 @@ def apply(state: RoutineState, record: r.AnyRecord) -> None:
         case r.Paused():
             state.paused = record
         case r.Resumed() | r.Removed():
-            state.armed = state.armed if isinstance(record, r.Resumed) else None
+            if isinstance(record, r.Removed):
+                _disarm(state, record)
             state.paused = None
             state.failures = 0
             for day in state.days.values():  # what was spent stays, so the limits are only looked at anew
@@ -142,6 +143,13 @@ def apply(state: RoutineState, record: r.AnyRecord) -> None:
             pass
         case _:
             assert_never(record)
+
+
+def _disarm(state: RoutineState, record: r.Removed) -> None:
+    """If nobody asked for that, a crash may have kept the file from being written, and the request must work again."""
+    if state.armed and not record.key:
+        state.keys.pop(state.armed.key, None)
+    state.armed = None
 
 
 def _trigger(state: RoutineState, record: r.Triggered) -> None:

@@ -223,7 +223,8 @@ def test_a_run_by_hand_with_a_key_starts_once(routines, model):
 
 
 @pytest.mark.parametrize(("session", "state"), [(None, "stopped"), ("beat", "running")])
-def test_a_run_in_a_session_of_its_own_leaves_no_job_running(routines, stack, model, session, state):
+def test_a_run_in_a_session_of_its_own_leaves_no_job_or_machine_running(routines, stack, model, session, state):
     model.script(calls("run", {"command": "sleep 600", "background": True}), says("ok"))
     routines.add(session=session)
     assert [job["state"] for job in stack.json("job", "list", routines.run_now().session)] == [state]
+    wait_for(lambda: len(stack.json("status")["machines"]) == (state == "running"))

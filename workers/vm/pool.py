@@ -87,6 +87,10 @@ class Pool:
     async def stop(self, owner: Owner, why: str) -> None:
         await self._exclusively(owner, lambda: self._stop(owner, why))
 
+    async def dismiss(self, owner: Owner) -> None:
+        if machine := self.running.get(owner.uid):
+            await self._evict(machine, 0, "was stopped, as its run had ended")
+
     async def snapshot(self, owner: Owner, name: str) -> None:
         async def take() -> None:
             machine = await self._find_idle(owner)

@@ -53,6 +53,7 @@ class Service:
             vm.Execute: lambda request, caller: self._dispatcher.execute(request, caller.hint),
             vm.Interrupt: lambda request, caller: self._dispatcher.interrupt(request),
             vm.Release: self._release,
+            vm.Dismiss: self._dismiss,
             vm.Retire: self._retire,
             vm.KeepServers: lambda request, caller: self._servers.keep(request),
             vm.ListTools: lambda request, caller: self._servers.list_tools(request),
@@ -86,6 +87,10 @@ class Service:
     async def _look_at_job(self, request: jobs.LookAtJob, caller: Caller) -> jobs.JobReport:
         report = await self._jobs.look(request)
         return replace(report, visits=visits.read(self._worker.home, request.uid, report.job.started))
+
+    async def _dismiss(self, request: vm.Dismiss, caller: Caller) -> Ok:
+        await self.pool.dismiss(request.owner)
+        return Ok()
 
     async def _retire(self, request: vm.Retire, caller: Caller) -> Ok:
         await self.pool.stop(request.owner, "was stopped, as its session was deleted")

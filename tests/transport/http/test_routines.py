@@ -50,7 +50,8 @@ def test_a_webhook_takes_a_given_secret_and_failures_reach_the_metrics(web):
     for _ in range(5):
         web.ok(f"/api/routines/{name}/run", {})
     series = wait_for(lambda: (found := web.scrape())["perdure_routine_stopped", name] and found)
-    assert series["perdure_routine_failures", name] == 5 <= series["perdure_routine_runs_total", "failed"]
+    assert series["perdure_routine_failures", name] == 5
+    wait_for(lambda: web.scrape()["perdure_routine_runs_total", "failed"] == 5)
     assert series["perdure_routines", "paused"] == 1
     web.ok(f"/api/routines/{name}", method="DELETE")
 
@@ -65,3 +66,11 @@ def test_a_client_names_a_workspace_only_under_the_roots(stack, model):
         assert web.request("/api/sessions", {"workspace": outside}).refusal == (403, "forbidden")
     assert web.ok("/api/routines", routine | {"workspace": str(project)})["routine"]["workspace"] == str(project)
     assert web.ok("/api/sessions", {"workspace": str(project)})["workspace"] == str(project)
+
+
+def test_a_repeat_of_its_adding_does_not_bring_a_removed_routine_back(web):
+    body = {"name": (name := unique()), "prompt": "Go.", "every": "1h"}
+    web.ok("/api/routines", body, Idempotency_Key=name)
+    web.ok(f"/api/routines/{name}", method="DELETE")
+    assert web.request("/api/routines", body, Idempotency_Key=name).refusal == (404, "no_such_routine")
+    assert web.ok(f"/api/routines/{name}")["state"] == "removed"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ....protocol.errors import PerdureError
 from ....protocol.messages.jobs import JobList, JobReport, ListJobs, LookAtJob
 from ....protocol.messages.snapshots import Changes, CompareSnapshots
+from ....protocol.messages.vm import Dismiss
 from ....protocol.routines import receipt
 from ....protocol.routines.records import Finished, Handed
 from ....protocol.routines.routine import Routine
@@ -89,8 +90,8 @@ class Runs:
                 finished = receipt.receipt(key, records)
                 if finished.woke:
                     return finished
-                if session.id == routines.session_of(name, key):
-                    await self._stop_jobs(session, records)
+                if session.id == routines.session_of(name, key) and session.state.turns == 1:
+                    await self._clear_away(session, records)
                 return await self._with_changes(finished, session, records)
         except PerdureError as error:
             _raise_if_passing(error)
@@ -126,16 +127,17 @@ class Runs:
         start = replace(world.start_record(routine.workspace), title=title, source=f"routine:{name}")
         return [start, r.Change(model=routine.model)] if routine.model else [start]
 
-    async def _stop_jobs(self, session: Session, records: list[r.AnyRecord]) -> None:
-        """Nobody comes back to a run's own session, so each run would leave more, until no machine could start."""
-        may_have = any(isinstance(one, r.Result) and ("job" in one.facts or one.spent) for one in records)
-        if may_have and session.state.turns == 1:
-            vm = self._world.vm
+    async def _clear_away(self, session: Session, records: list[r.AnyRecord]) -> None:
+        """Nobody comes back to a run's own session. Machines that were left would crowd out people's, jobs for good."""
+        vm = self._world.vm
+        if any(isinstance(one, r.Result) and ("job" in one.facts or one.spent) for one in records):
             with suppress(TimeoutError, PerdureError):
                 async with asyncio.timeout(VM_S):
                     for job in (await vm.call(ListJobs(session.owner.uid), JobList)).jobs:
                         if job.state == "running":
                             await vm.call(LookAtJob(session.owner.uid, job.number, stop=True), JobReport)
+        if session.state.call_ids:
+            vm.hint(Dismiss(session.owner))
 
     async def _with_changes(self, finished: Finished, session: Session, records: list[r.AnyRecord]) -> Finished:
         turn = receipt.of_turn(records)

@@ -85,14 +85,16 @@ class Routines:
             await self._check_new(routine, asked)
         one = self._runner(name)
         async with one.loaded() as opened:
-            if not (one.routine or one.problem):
+            state = opened.state
+            was_removed = state.knows(key) and not (state.armed and state.armed.key == key)
+            if not (one.routine or one.problem or was_removed):
                 routine, schedule = await self._check_new(routine, asked)
                 data = routine_file.render(world.home, name, routine)
-                opened.extend(decide.remove(opened.state, world.now()) if opened.state.seq else [])
+                opened.extend(decide.remove(state, world.now()) if state.armed or state.queued or state.paused else [])
                 opened.extend([r.Armed(schedule=schedule, since=asked, key=key)])
                 await opened.synced()
                 await one.on_disk("write the file", lambda: self._write(name, data, secret))
-            elif not opened.state.knows(key):
+            elif not state.knows(key):
                 hint = f"Edit {routine_file.path_of(world.home, name)}, or use another name."
                 raise PerdureError("routine_exists", f"There is already a routine {name!r}.", hint)
         async with one.loaded() as opened:
