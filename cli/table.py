@@ -23,6 +23,25 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numeric
         click.secho(aligned(header, row, widths, numeric), bold=row is cells[0] or None)
 
 
+def print_wide_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], *, below: int, numeric: Collection[str] = ()
+) -> None:
+    """In a terminal that is too narrow, the last `below` cells of each row are wrapped under it."""
+    cells = [list(header), *([one_line(cell) for cell in row] for row in rows)]
+    widths = column_widths(cells)
+    columns = shutil.get_terminal_size().columns
+    if not sys.stdout.isatty() or sum(widths) + 2 * len(widths) <= columns:
+        print_table(header, rows, numeric=numeric)
+        return
+    import textwrap
+
+    for row in cells:
+        click.secho(aligned(header, row, widths[:-below], numeric), bold=row is cells[0] or None)
+        rest = "" if row is cells[0] else "  ".join(cell for cell in row[-below:] if cell not in ("", "-"))
+        for line in textwrap.wrap(rest, max(columns - 4, 20), break_on_hyphens=False):
+            click.secho(f"    {line}", dim=True)
+
+
 def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
     return [max(map(_width, column)) for column in zip(*rows, strict=True)]
 

@@ -86,6 +86,8 @@ def replace_lone_surrogates(json: bytes) -> bytes:
 
 def duration_s(text: str, units_s: dict[str, float]) -> float | None:
     """pytimeparse2 and humanfriendly take `1M` for a minute, and durationpy knows no `30 days`, so this is ours."""
+    if len(text) > 200:
+        return None
     unit_s = {name: seconds for names, seconds in units_s.items() for name in names.split()}
     part = r"([0-9]+(?:\.[0-9]+)?) *([a-zA-Z]+) *"
     parts = [(number, unit if unit in unit_s else unit.lower()) for number, unit in re.findall(part, text)]

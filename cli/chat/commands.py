@@ -216,12 +216,8 @@ async def _owner_uid(host: Host) -> str:
 
 
 async def _routines(host: Host, _: str) -> None:
-    from ...protocol.views.routines import describe_all
-
-    stack = host.chat.stack
-    found = describe_all(stack.home, stack.settings.routines, time.time())
-    if own := [info for info in found if info.routine and info.routine.session == host.chat.session]:
-        host.table([(one.name, f"{one.state}, {one.when}: {brief(one.routine.prompt)}") for one in own if one.routine])
+    if own := _own_routines(host):
+        host.table(list(own.items()))
     host.note(f"The session has {counted(len(own), 'routine')}. `perdure routine list` shows those of the whole home.")
 
 
@@ -230,8 +226,22 @@ async def _unschedule(host: Host, name: str) -> None:
 
     if not name:
         raise _Misuse
+    if name not in _own_routines(host):
+        raise PerdureError("no_such_routine", f"The session has no routine {name[:80]!r}.", "/routines lists its own.")
     await host.request(RemoveRoutine(name, new_key()), Ok)
     host.note(f"Removed {name}.")
+
+
+def _own_routines(host: Host) -> dict[str, str]:
+    """Each in words, by its name."""
+    from ...protocol.views.routines import describe_all
+
+    stack = host.chat.stack
+    return {
+        info.name: f"{info.state}, {info.when}: {brief(info.routine.prompt)}"
+        for info in describe_all(stack.home, stack.settings.routines, time.time())
+        if info.routine and info.routine.session == host.chat.session
+    }
 
 
 async def _move(host: Host, typed: str) -> None:
@@ -322,7 +332,7 @@ COMMANDS = {
     "/jobs": Row(_jobs, "[NUMBER]", "List the background jobs, or show the end of one's output."),
     "/stop": Row(_stop, "NUMBER", "Kill a background job."),
     "/routines": Row(_routines, "", "List the routines that prompt this session."),
-    "/unschedule": Row(_unschedule, "NAME", "Remove a routine."),
+    "/unschedule": Row(_unschedule, "NAME", "Remove one of those."),
     "/move": Row(_move, "[FOLDER]", "Work in that folder from now on, or in the chat's own."),
     "/usage": Row(_usage, "", "Show the session's tokens and cost."),
     "/new": Row(_new, "", "Start a fresh session. A running turn goes on."),

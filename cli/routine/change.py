@@ -25,7 +25,7 @@ _COUNT = click.IntRange(0, 10**15)
 _DOLLARS = click.FloatRange(0, 10**15)
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @click.argument("name")
 @click.argument("prompt")
 @click.option("--cron", metavar="LINE", help="Such as '30 2 * * *', '0 9 * * mon-fri' or @daily.")
@@ -53,6 +53,8 @@ def add(home: Home, /, name: str, prompt: str, yes: bool, as_json: bool, **optio
 
     The stack is started if needed, and stays while the routine is due. A limit of 0 is none.
     """
+    if click.get_current_context().args:
+        raise click.UsageError("There are too many arguments. Put quotes around the prompt, and around a cron line.")
     if sum(options[start] not in (None, False) for start in ("cron", "every", "at", "webhook")) != 1:
         raise click.UsageError("Give exactly one of --cron, --every, --at and --webhook.")
     if not options["webhook"] and (options["events"] or options["secret_file"] or options["parallel"]):
@@ -112,9 +114,11 @@ def pause(home: Home, name: str, as_json: bool) -> None:
 @pass_home
 def resume(home: Home, name: str, discard: bool, as_json: bool) -> None:
     """Go on with a routine that was paused: by hand, by five failures in a row, or by a restore."""
-    info = client_of(home).routines.resume(name, discard=discard)
+    routines = client_of(home).routines
+    queued = routines.show(name).queued
+    info = routines.resume(name, discard=discard)
     following = f" Its next slot is {text.local(info.due, info.zone)}." if info.due else ""
-    backlog = f" {counted(info.queued + info.running, 'run')} open or queued." if info.queued else ""
+    backlog = f" It {'skips' if discard else 'begins'} {counted(queued, 'queued run')}." if queued else ""
     _tell(info, as_json, f"Resumed {name}.{following}{backlog} {info.reason}".rstrip())
 
 
@@ -123,7 +127,7 @@ def resume(home: Home, name: str, discard: bool, as_json: bool) -> None:
 @json_option
 @pass_home
 def remove(home: Home, name: str, as_json: bool) -> None:
-    """Delete a routine's file. Its open runs go on, and its runs and their sessions stay."""
+    """Delete a routine's file and its generated secret. Open runs go on, and the runs and their sessions stay."""
     info = client_of(home).routines.remove(name)
     _tell(info, as_json, f"Removed {name}.{_open_runs(info)}")
 

@@ -8,16 +8,17 @@ import click
 from ...protocol import locks
 from ...protocol.paths import Home
 from ...protocol.settings import config
+from ...protocol.store import routine_file
 from ...protocol.text import printable
 from ...protocol.views import routines as views
 from ..common import emit_json, pass_home, say
-from ..table import print_table
 from ..times import MOMENT
 from . import text
 from .options import complete_name, json_option, name_argument
 
 SHOWN_RUNS = 20
 RECENT_RUNS = 5
+READ_RUNS = 2000  # for those rows, since skipped slots share one
 
 
 @click.command("list")
@@ -29,13 +30,13 @@ def list_(home: Home, as_json: bool) -> None:
     if as_json:
         emit_json(found)
     elif found:
-        print_table(("NAME", "STATE", "NEXT", "LAST RUN", "RUNS"), list(map(text.routine_row, found)))
+        text.print_routines(found, time.time())
     else:
         say("There is no routine. `perdure routine add` makes one.")
     for info in found:
         if info.needs_attention:
             say(f"{info.name}: {info.reason}")
-    _warn_if_down(home, found)
+    _warn_if_down(home)
 
 
 @click.command()
@@ -53,16 +54,17 @@ def show(home: Home, name: str, secret_only: bool, as_json: bool) -> None:
         emit_json({"secret": secret}) if as_json else click.echo(secret)
         return
     now = time.time()
-    info = views.describe(home, name, config.load(home, os.environ).routines, now)
+    settings = config.load(home, os.environ)
+    info = views.describe(home, name, settings.routines, now)
     if as_json:
         emit_json(info)
     else:
-        click.echo(printable("\n".join(text.routine_lines(info))))
-        if recent := views.list_runs(home, name, now, RECENT_RUNS):
+        click.echo(printable("\n".join(text.routine_lines(info, now, settings.http.port))))
+        if recent := text.merged(views.list_runs(home, name, now, READ_RUNS))[-RECENT_RUNS:]:
             click.echo()
             text.print_runs(recent, info.zone, with_names=False)
         click.echo(printable("".join(f"\n{line}\n" for line in text.latest_lines(info, now))), nl=False)
-    _warn_if_down(home, [info])
+    _warn_if_down(home)
     if info.state == "broken":
         raise SystemExit(1)
 
@@ -82,18 +84,25 @@ def show(home: Home, name: str, secret_only: bool, as_json: bool) -> None:
 def runs(home: Home, name: str | None, since: float | None, limit: int | None, as_json: bool) -> None:
     """List the runs of a routine, or of all: how each ended, its cost and changes, and the slots that had none."""
     now = time.time()
-    most = limit or (views.MAX_RUNS if as_json or since else SHOWN_RUNS)
-    found = views.list_runs(home, name, now, most, since or 0.0)
+    if since and since > now:
+        raise click.BadParameter(
+            "That time is still to come. For last night, write 'yesterday 22:00'.", param_hint="--since"
+        )
+    is_brief = not (limit or as_json or since)
+    found = views.list_runs(home, name, now, READ_RUNS if is_brief else limit or views.MAX_RUNS, since or 0.0)
     if as_json:
         emit_json(found)
     elif found:
-        text.print_runs(found, views.zone_of(home, name) if name else None, with_names=name is None)
-        for line in text.waiting_lines(found, now):
+        rows = text.merged(found)
+        shown = rows[-SHOWN_RUNS:] if is_brief else rows
+        text.print_runs(shown, views.zone_of(home, name) if name else None, with_names=name is None)
+        for line in filter(None, (text.total(shown), *text.waiting_lines(views.open_runs(home, name), now))):
             say(line)
-        if len(found) == most and not limit:
-            say(f"These are the newest {most}. -n and --since show more.", dim=True)
+        if is_brief and (shown != rows or len(found) == READ_RUNS):
+            say("These are the newest. -n and --since show more.", dim=True)
     else:
         say("There has been no run" + (" since then." if since else " yet."))
+    _warn_if_down(home)
 
 
 @click.command("next")
@@ -113,6 +122,6 @@ def next_(home: Home, name: str, after: float | None, count: int, as_json: bool)
         say(f"It has no slot to come: it runs {schedule}.")
 
 
-def _warn_if_down(home: Home, found: list[views.RoutineInfo]) -> None:
-    if any(info.state == "active" for info in found) and locks.holder(home.lock("supervisor")) is None:
-        say("The stack is down, so nothing runs. `perdure up` starts it.")
+def _warn_if_down(home: Home) -> None:
+    if routine_file.names(home) and locks.holder(home.lock("supervisor")) is None:
+        say("The stack is down, so nothing runs, and no slot is recorded. `perdure up` starts it.")

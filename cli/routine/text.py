@@ -1,19 +1,20 @@
 """Routines and their runs in words."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import groupby
 
 from msgspec.structs import replace
 
-from ...protocol.routines.schedule import zone_named
+from ...protocol.routines.schedule import LATE_S, zone_named
 from ...protocol.session.records import Allowance
 from ...protocol.session.usage import Totals
 from ...protocol.text import one_line, span
 from ...protocol.views.routines import RoutineInfo
 from ...protocol.views.runs import Run
 from ...protocol.views.wording import advise_on_wait, awaited, brief
-from ..table import counted, print_table
+from ..table import counted, print_wide_table
 
 _FIGURES = ("TOOK", "TOKENS", "COST", "FILES")
 
@@ -21,27 +22,22 @@ _FIGURES = ("TOOK", "TOKENS", "COST", "FILES")
 def local(time: float, zone: str | None) -> str:
     """In that zone, or else in this computer's."""
     moment = datetime.fromtimestamp(time).astimezone(zone_named(zone) if zone else None)
-    return f"{moment:%F %T %Z}"
+    return f"{moment:%F %T}".removesuffix(":00")
 
 
-def routine_row(info: RoutineInfo) -> list[str]:
-    state = "waiting" if any(run.question for run in info.open_runs) else "running"
-    last = f"{info.last_run.outcome} {_slot(info.last_run.slot, info.zone)}" if info.last_run else "-"
-    return [
-        info.name,
-        state if info.running and info.state == "active" else info.state,
-        local(info.due, info.zone) if info.due else "-",
-        last,
-        info.when or "-",
-    ]
+def print_routines(routines: list[RoutineInfo], now: float) -> None:
+    """Their times are this computer's, so that they can be compared."""
+    rows = [[one.name, _state(one), _next(one, now, None), _last(one), _purpose(one)] for one in routines]
+    print_wide_table(("NAME", "STATE", "NEXT", "LAST RUN", "WHEN"), rows, below=1)
 
 
-def routine_lines(info: RoutineInfo) -> Iterator[str]:
+def routine_lines(info: RoutineInfo, now: float, port: int) -> Iterator[str]:
     yield f"{info.name} is {info.state}. {info.reason}".rstrip()
     routine = info.routine
-    facts = {"Runs": info.when, "Next": info.due and local(info.due, info.zone)}
+    facts = {"Runs": info.when, "Next": info.due and _next(info, now, info.zone)}
     if routine:
-        facts |= {"Path": routine.webhook and f"/hooks/{info.name}", "Events": ", ".join(routine.events)}
+        url = f"http://127.0.0.1:{port}/hooks/{info.name}" if port else "none, since http.port is not set"
+        facts |= {"URL": routine.webhook and url, "Events": ", ".join(routine.events)}
         facts |= {"Prompt": brief(routine.prompt), "Until": brief(routine.until), "Workspace": routine.workspace}
         facts |= {"Session": routine.session, "Model": routine.model, "Limits": limits(info)}
     if info.today:
@@ -54,7 +50,8 @@ def routine_lines(info: RoutineInfo) -> Iterator[str]:
 def latest_lines(info: RoutineInfo, now: float) -> Iterator[str]:
     """What the last run said and changed, and what the open ones wait for."""
     if (last := info.last_run) and (last.report or last.reason):
-        yield f"The last run {'reported' if last.report else 'ended so'}:\n{_indented(last.report or last.reason)}"
+        words = last.report or f"{last.reason}\n{last.hint}".rstrip()
+        yield f"The last run {'reported' if last.report else 'ended so'}:\n{_indented(words)}"
     if last and last.changed:
         more = f" and {last.more_changed} more" if last.more_changed else ""
         files = one_line(", ".join(last.changed)) + more
@@ -71,9 +68,9 @@ def limits(info: RoutineInfo) -> str:
 
 def print_runs(runs: list[Run], zone: str | None, *, with_names: bool) -> None:
     header = ("ROUTINE", "SLOT", "OUTCOME", *_FIGURES, "SESSION", "NOTE")
-    rows = [_run_row(run, zone) for run in _merged(runs)]
+    rows = [_run_row(run, zone) for run in runs]
     first = 0 if with_names else 1
-    print_table(header[first:], [row[first:] for row in rows], numeric=_FIGURES)
+    print_wide_table(header[first:], [row[first:] for row in rows], below=2, numeric=_FIGURES)
 
 
 def waiting_lines(runs: list[Run], now: float) -> Iterator[str]:
@@ -85,11 +82,40 @@ def waiting_lines(runs: list[Run], now: float) -> Iterator[str]:
             yield one_line(f"{run.session}: {advise_on_wait(run.waiting, now)}")
 
 
-def _merged(runs: list[Run]) -> Iterator[Run]:
-    """Slots that follow each other, and had no run for the same reason, share a row."""
-    for _, group in groupby(runs, lambda run: (run.routine, run.outcome, run.reason, run.key)):
-        first, *others = group
-        yield replace(first, through=others[-1].through or others[-1].slot) if others else first
+def merged(runs: list[Run]) -> list[Run]:
+    """A routine's slots that follow each other, and had no run for the same reason, share a row."""
+    by_routine = sorted(runs, key=lambda run: run.routine)
+    groups = [
+        list(same) for _, same in groupby(by_routine, lambda run: (run.routine, run.outcome, run.reason, run.key))
+    ]
+    groups.sort(key=lambda same: datetime.fromisoformat(same[0].slot))
+    return [replace(same[0], through=same[-1].through or same[-1].slot) if same[1:] else same[0] for same in groups]
+
+
+def total(runs: list[Run]) -> str:
+    counts = Counter(run.outcome for run in runs if run.key)
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+    return outcomes and f"Runs: {outcomes}; {_spent(sum((run.usage for run in runs), Totals()))}."
+
+
+def _state(info: RoutineInfo) -> str:
+    state: str = info.state
+    if info.running and info.state == "active":
+        state = "waiting" if all(run.waiting for run in info.open_runs) else "running"
+    return f"{state}, {info.queued} queued" if info.queued else state
+
+
+def _next(info: RoutineInfo, now: float, zone: str | None) -> str:
+    return local(info.due, zone) + " (overdue)" * (info.due < now - LATE_S) if info.due else "-"
+
+
+def _last(info: RoutineInfo) -> str:
+    return f"{info.last_run.outcome} {_slot(info.last_run.slot, None)}" if info.last_run else "-"
+
+
+def _purpose(info: RoutineInfo) -> str:
+    session = info.routine.session if info.routine else ""
+    return (info.when or "-") + f", in session {session}" * bool(session)
 
 
 def _run_row(run: Run, zone: str | None) -> list[str]:
@@ -111,7 +137,9 @@ def _note(run: Run, zone: str | None) -> str:
     elif run.quiet or run.woke:
         said = "Nothing to report." if run.quiet else f"It woke turn {run.turn}."
     source = "by hand" if run.trigger == "manual" else run.event
-    return f"[{source}] {said}".rstrip() if source else said
+    late_s = run.started - datetime.fromisoformat(run.slot).timestamp() if run.started else 0
+    marks = ", ".join(filter(None, (source, f"{span(late_s)} late" * (late_s > LATE_S))))
+    return f"[{marks}] {said}".rstrip() if marks else said
 
 
 def _slot(slot: str, zone: str | None) -> str:

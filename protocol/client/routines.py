@@ -4,7 +4,7 @@ import builtins
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TypedDict, TypeVar, Unpack
 
@@ -33,7 +33,7 @@ class RoutineOptions(TypedDict, total=False):
     """The keys of a routine's file. One of the first four is needed."""
 
     cron: str | None
-    every: str | None
+    every: str | timedelta | None
     at: str | datetime | None  # also "in 2h" or "tomorrow 09:00"
     webhook: bool
     tz: str | None  # by default this computer's
@@ -74,7 +74,8 @@ class AsyncRoutines:
             deny=(*routine.deny, *terms.deny),
             ask=(*routine.ask, *terms.ask),
         )
-        await self._perdure.request(m.AddRoutine(name, new_key(), routine), Ok)
+        if warning := (await self._perdure.request(m.AddRoutine(name, new_key(), routine), m.Added)).warning:
+            self._perdure._notify(warning)
         return await self.show(name)
 
     async def check(self, name: str, prompt: str, **options: Unpack[RoutineOptions]) -> Routine:
@@ -95,14 +96,17 @@ class AsyncRoutines:
         return await self._read(lambda: views.describe(self._home, name, stack.settings.routines, time.time()))
 
     async def runs(
-        self, name: str | None = None, *, limit: int = views.MAX_RUNS, since: float = 0.0
+        self, name: str | None = None, *, limit: int = views.MAX_RUNS, since: datetime | float = 0.0
     ) -> builtins.list[Run]:
         """The newest of one routine or of all, oldest first, with the slots that had none."""
-        return await self._read(lambda: views.list_runs(self._home, name, time.time(), limit, since))
+        return await self._read(lambda: views.list_runs(self._home, name, time.time(), limit, _seconds(since)))
 
-    async def next(self, name: str, count: int = 3, *, after: float | None = None) -> builtins.list[datetime]:
+    async def next(
+        self, name: str, count: int = 3, *, after: datetime | float | None = None
+    ) -> builtins.list[datetime]:
         """Its coming slots, in its own time zone."""
-        schedule, slots = await self._read(lambda: views.coming_slots(self._home, name, time.time(), after, count))
+        start = None if after is None else _seconds(after)
+        schedule, slots = await self._read(lambda: views.coming_slots(self._home, name, time.time(), start, count))
         return [schedule.local(slot) for slot in slots]
 
     async def secret(self, name: str) -> str:
@@ -146,7 +150,7 @@ class AsyncRoutines:
         return await self._perdure._wire.run_blocking(work)
 
     def _checked(self, name: str, prompt: str, options: RoutineOptions) -> Routine:
-        given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in options.items()}
+        given = {key: _as_written(value) for key, value in options.items()}
         given = {"prompt": prompt, "environment": self._perdure._environment(), **given}
         works_in = self._workspace_of(options.get("session"))
         if not (works_in or given.get("workspace")):
@@ -193,3 +197,14 @@ class Routines:
     pause = blocking(AsyncRoutines.pause)
     resume = blocking(AsyncRoutines.resume)
     remove = blocking(AsyncRoutines.remove)
+
+
+def _as_written(value: object) -> object:
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():.0f}s"
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _seconds(moment: datetime | float) -> float:
+    check_types(datetime | float | int, **{"a time": moment})
+    return moment.timestamp() if isinstance(moment, datetime) else moment

@@ -16,12 +16,16 @@ Condition = Literal["active", "paused", "capped", "broken", "finished", "removed
 
 
 class AddRoutine(Message, frozen=True):
-    """Write its file. -> Ok, or the error `routine_exists`"""
+    """Write its file. -> Added, or the error `routine_exists`"""
 
     name: str
     key: str
     routine: Routine
     secret: str = ""  # of a webhook that names no file for it; by default one is generated
+
+
+class Added(Message, frozen=True):
+    warning: str = ""  # why its runs would fail as things are
 
 
 class RunRoutine(Message, frozen=True):

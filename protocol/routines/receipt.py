@@ -8,10 +8,15 @@ from msgspec.structs import replace
 from ..session import records as r
 from ..session.billing import charges
 from ..session.usage import Totals
-from .records import Finished
+from .records import Finished, Unit
 
 NOTHING_TO_REPORT = "NOTHING TO REPORT"
 REPORT_CHARACTERS = 1000
+# The hint with which a turn fails for its run's budget, and not for the session's or the home's.
+RAISE_LIMIT: dict[Unit, str] = {
+    "tokens": "Raise max_tokens or day_tokens in the routine's file.",
+    "usd": "Raise max_usd or day_usd in the routine's file.",
+}
 
 _STOPS: dict[r.StopReason | None, str] = {
     "max_tokens": "Its reply reached the model's limit on output.",
@@ -51,7 +56,8 @@ def receipt(key: str, records: Sequence[r.AnyRecord]) -> Finished:
     if end.outcome == "cancelled":
         return replace(finished, outcome="cancelled", reason="Its turn was cancelled.")
     if end.problem:
-        return replace(finished, reason=end.problem.message, over_budget=end.problem.type == "budget_exceeded")
+        ran_out = next((unit for unit, hint in RAISE_LIMIT.items() if hint == end.problem.hint), None)
+        return replace(finished, reason=end.problem.message, hint=end.problem.hint, ran_out=ran_out)
     if end.stop_reason in _STOPS:
         return replace(finished, reason=_STOPS[end.stop_reason])
     answer = next((one.text for one in reversed(turn) if type(one) is r.Reply), "").strip()

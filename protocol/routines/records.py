@@ -11,15 +11,18 @@ from .schedule import Schedule
 
 FORMAT = 1
 
+Unit = Literal["tokens", "usd"]
 Ending = Literal["done", "failed", "cancelled", "skipped"]
 
 
 class Armed(Record, frozen=True, kw_only=True):
-    """This schedule holds for the slots after `since`."""
+    """This schedule holds for the slots after `since`, from which an interval counts."""
 
     schedule: Schedule
     since: float
     key: str = ""
+    after: float = 0.0  # the slots up to here have their records already
+    before: tuple[float, float] | None = None  # `since` and the last slot as they were when the clock was set back
 
 
 class Passed(Record, frozen=True, kw_only=True):
@@ -48,7 +51,7 @@ class Assigned(Record, frozen=True, kw_only=True):
     key: str
     session: str
     budget: Allowance
-    rest_of: Allowance | None = None  # the day's limit, if the budget is the rest of that and less than a run's
+    rest_of: Allowance = Allowance()  # each limit of the day whose rest is the budget, since that is less than a run's
     wakes: bool = False  # it is to join a turn that waits there
 
 
@@ -64,13 +67,14 @@ class Finished(Record, frozen=True, kw_only=True):
     key: str
     outcome: Ending
     reason: str = ""  # unless it is "done"
+    hint: str = ""  # what to do about a failure
     report: str = ""  # the start of the model's answer
     quiet: bool = False  # the model had nothing to report
     woke: bool = False  # it joined a turn that was waiting, and had none of its own
     usage: Totals = Totals()
     changed: list[str] | None = []  # files of the workspace, a bounded number; None if they are not known
     more_changed: int = 0
-    over_budget: bool = False
+    ran_out: Unit | None = None  # of its budget
 
 
 class Capped(Record, frozen=True, kw_only=True):

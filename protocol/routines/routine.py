@@ -2,11 +2,11 @@
 
 import re
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
-from ..errors import PerdureError
+from ..errors import PerdureError, Problem
 from ..session.records import Allowance
 from ..settings import Approval, Backend, Routines, Section
 
@@ -52,7 +52,7 @@ class Routine(Section, frozen=True):
         return any(fnmatchcase(event, one) or fnmatchcase(event, f"{one}.*") for one in self.events)
 
 
-class Caps(NamedTuple):
+class Caps(Struct, frozen=True):
     """A routine's limits, with the settings' in place of those that it leaves out."""
 
     run: Allowance
@@ -90,3 +90,8 @@ def invalid(message: str, hint: str = "") -> PerdureError:
 
 def no_such_routine(name: str) -> PerdureError:
     return PerdureError("no_such_routine", f"There is no routine {name[:80]!r}.", "See `perdure routine list`.")
+
+
+def workspace_gone(workspace: str) -> Problem:
+    hint = "Put it back, or name another in the routine's file. For a named session, use `perdure sessions move`."
+    return Problem("invalid_routine", f"The workspace {workspace} is gone.", hint)

@@ -16,6 +16,7 @@ from ..text import UNITS_S, duration_s
 from .routine import Routine, invalid
 
 MAX_INTERVAL_S = 10 * 366 * 86400
+LATE_S = 60.0  # a run that begins so long after its slot is called late
 LAST_TIME = 32_503_680_000.0  # the year 3000
 
 _NAMED = {
@@ -104,11 +105,12 @@ def zone_named(name: str) -> tzinfo:
 
     try:
         return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except (KeyError, ValueError, OSError, TypeError, RecursionError):  # it tries the name as a path, and as a module
         from difflib import get_close_matches
 
-        known = {spelling.lower(): one for one in sorted(available_timezones()) for spelling in (one, *one.split("/"))}
-        close = get_close_matches(name.lower().replace(" ", "_"), known, n=1, cutoff=0.8)
+        places = sorted(one for one in available_timezones() if "/" in one or one == "UTC")
+        known = {spelling.lower(): one for one in places for spelling in (one, *one.split("/"))}
+        close = get_close_matches(name[:80].lower().replace(" ", "_"), known, n=1, cutoff=0.8)
         is_offset = any(map(str.isdigit, name))  # Etc/GMT+2 is two hours behind UTC, so it is never suggested
         hint = f"Did you mean {known[close[0]]}?" if close and not is_offset else "Name a place, as in Europe/Berlin."
         raise invalid(f"{name[:80]!r} is not a time zone.", hint) from None
@@ -135,11 +137,15 @@ def _checked_cron(typed: str) -> str:
     from cronsim import CronSim, CronSimError
 
     line = _NAMED.get(typed.lower(), " ".join(typed.split()))
+    line = re.sub(r"(?i)(?<![a-z])(sun|mon|tue|wed|thu|fri|sat)[a-z]*day", r"\1", line).replace("?", "*")
     said = f"The cron line {typed[:200]!r}"
     if line.startswith("@"):
         raise invalid(f"{said} is none of {', '.join(_NAMED)}.", "For an interval, use `every`.")
     if (fields := len(line.split())) != 5:  # cronsim takes a sixth for seconds, where others mean the year
         raise invalid(f"{said} has {fields} field{'s' * (fields != 1)}, and needs 5.", _CRON_HINT)
+    for field, most in zip(line.split(), (60, 24), strict=False):
+        if any(len(step) > 2 or int(step) > most for step in re.findall("/([0-9]+)", field)):
+            raise invalid(f"{said} has a step above {most}, which cron cannot count.", "For an interval, use `every`.")
     try:
         next(CronSim(line, datetime.fromtimestamp(0, UTC)))
     except (CronSimError, ValueError) as error:
@@ -161,7 +167,7 @@ def _interval_s(typed: str) -> int:
 
 
 def _has_months(typed: str) -> bool:
-    return bool(re.search(r"\d ?M\b", typed))
+    return bool(re.search(r"(?<![A-Za-z\d])\d+ ?M\b", typed[:200]))
 
 
 def _dated(typed: str, local: tzinfo, hint: str = _TIME_HINT) -> float:

@@ -5,13 +5,14 @@ As with a session, any sequence of entries folds, and no clock, disk or setting 
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any, assert_never
+from typing import assert_never
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ..session.billing import DAYS_AHEAD, day_of
-from ..session.records import Allowance, Checkpoint, Damage
+from ..session.fold import remember
+from ..session.records import Checkpoint, Damage
 from ..session.state import MAX_DAYS
 from ..session.usage import Totals
 from . import records as r
@@ -21,7 +22,7 @@ MAX_KEYS = 100  # of slots and requests
 MAX_DELIVERY_KEYS = 50_000
 
 
-class Run(Struct, omit_defaults=True):
+class OpenRun(Struct, omit_defaults=True):
     """One that has a session, and has not finished."""
 
     triggered: r.Triggered
@@ -32,12 +33,12 @@ class Run(Struct, omit_defaults=True):
 class Day(Struct, omit_defaults=True):
     runs: int = 0  # that began
     usage: Totals = Totals()  # of those that finished
-    spent_under: Allowance | None = None  # the day's limit, if a run was given the rest of it and that was not enough
+    spent: dict[r.Unit, float] = {}  # each limit whose rest a run was given, if that was not enough
     capped: str = ""  # why no more begin
 
 
 class Last(Struct):
-    run: Run
+    run: OpenRun
     finished: r.Finished
 
 
@@ -48,7 +49,7 @@ class RoutineState(Struct, omit_defaults=True):
     paused: r.Paused | None = None
     failures: int = 0  # in a row
     queued: dict[str, r.Triggered] = {}  # by key, oldest first
-    open: dict[str, Run] = {}
+    open: dict[str, OpenRun] = {}
     last: Last | None = None
     keys: dict[str, float] = {}  # each with its time, oldest first
     delivery_keys: dict[str, float] = {}
@@ -78,7 +79,7 @@ class RoutineState(Struct, omit_defaults=True):
         return Day(
             runs=sum(day.runs for day in days),
             usage=sum((day.usage for day in days), Totals()),
-            spent_under=next((day.spent_under for day in days if day.spent_under), None),
+            spent={unit: limit for day in days for unit, limit in day.spent.items()},
             capped=next((day.capped for day in days if day.capped), ""),
         )
 
@@ -92,7 +93,7 @@ def pause_for_restore(state: RoutineState, seq: int, taken: float) -> r.Paused |
     if state.seq > seq:
         return None
     when = f"{datetime.fromtimestamp(taken, UTC):%Y-%m-%d %H:%M:%S} UTC"
-    return r.Paused(by="restore", reason=f"It was restored from a backup of {when}. Resume it in one home only.")
+    return r.Paused(by="restore", reason=f"It was restored from a backup of {when}, and must run in one home only.")
 
 
 def fold(entries: Iterable[r.AnyRecord | Damage], state: RoutineState) -> RoutineState:
@@ -107,36 +108,35 @@ def fold(entries: Iterable[r.AnyRecord | Damage], state: RoutineState) -> Routin
 def apply(state: RoutineState, record: r.AnyRecord) -> None:
     state.seq = record.seq
     if isinstance(record, r.Armed | r.Paused | r.Resumed | r.Removed) and record.key:
-        _remember(state.keys, record.key, record.time, MAX_KEYS)
+        remember(state.keys, record.key, record.time, MAX_KEYS)
     match record:
         case r.Armed():
             state.armed = record
-            state.cursor = record.since
+            state.cursor = max(record.since, record.after)
+            if record.key:  # it was added, and is no file that has only been away
+                _start_afresh(state)
         case r.Passed():
             state.cursor = max(state.cursor, record.slot, record.through)
         case r.Triggered():
             _trigger(state, record)
         case r.Assigned():
             if triggered := state.queued.pop(record.key, None):
-                state.open[record.key] = Run(triggered, record)
+                state.open[record.key] = OpenRun(triggered, record)
                 _day(state, record.time).runs += 1
                 _day(state, record.time).capped = ""
         case r.Handed():
             if run := state.open.get(record.key):
-                state.open[record.key] = Run(replace(run.triggered, payload=""), run.assigned, is_handed=True)
+                state.open[record.key] = OpenRun(replace(run.triggered, payload=""), run.assigned, is_handed=True)
         case r.Finished():
             _finish(state, record)
         case r.Capped():
             _day(state, record.time).capped = record.reason
         case r.Paused():
             state.paused = record
-        case r.Resumed() | r.Removed():
-            if isinstance(record, r.Removed):
-                _disarm(state, record)
-            state.paused = None
-            state.failures = 0
-            for day in state.days.values():  # what was spent stays, so the limits are only looked at anew
-                day.capped = ""
+        case r.Resumed():
+            _start_afresh(state)
+        case r.Removed():
+            _disarm(state, record)
         case r.Pruned():
             state.pruned = record.through
         case Checkpoint():
@@ -145,19 +145,29 @@ def apply(state: RoutineState, record: r.AnyRecord) -> None:
             assert_never(record)
 
 
+def _start_afresh(state: RoutineState) -> None:
+    """What was spent stays, so the day's limits are only looked at anew."""
+    state.paused = None
+    state.failures = 0
+    for day in state.days.values():
+        day.capped = ""
+
+
 def _disarm(state: RoutineState, record: r.Removed) -> None:
     """If nobody asked for that, a crash may have kept the file from being written, and the request must work again."""
     if state.armed and not record.key:
         state.keys.pop(state.armed.key, None)
+    if record.key:
+        _start_afresh(state)
     state.armed = None
 
 
 def _trigger(state: RoutineState, record: r.Triggered) -> None:
     state.queued[record.key] = record
     if record.trigger == "webhook":
-        _remember(state.delivery_keys, record.key, record.time, MAX_DELIVERY_KEYS)
+        remember(state.delivery_keys, record.key, record.time, MAX_DELIVERY_KEYS)
     else:
-        _remember(state.keys, record.key, record.time, MAX_KEYS)
+        remember(state.keys, record.key, record.time, MAX_KEYS)
     if record.trigger == "schedule":
         state.cursor = max(state.cursor, record.slot)
 
@@ -169,19 +179,14 @@ def _finish(state: RoutineState, record: r.Finished) -> None:
         return
     day = _day(state, record.time)
     day.usage += record.usage
-    if record.over_budget and run.assigned.rest_of and day_of(run.assigned.time) == day_of(record.time):
-        day.spent_under = run.assigned.rest_of
     state.last = Last(replace(run, triggered=replace(run.triggered, payload="")), record)
+    is_same_day = day_of(run.assigned.time) == day_of(record.time)
+    if is_same_day and record.ran_out and (limit := getattr(run.assigned.rest_of, record.ran_out)):
+        day.spent[record.ran_out] = limit
     if record.outcome != "cancelled":
         state.failures = state.failures + 1 if record.outcome == "failed" else 0
 
 
 def _day(state: RoutineState, time: float) -> Day:
-    _remember(state.days, day_of(time), Day(), MAX_DAYS)
+    remember(state.days, day_of(time), Day(), MAX_DAYS)
     return state.days[day_of(time)]
-
-
-def _remember(known: dict[Any, Any], key: object, value: object, limit: int) -> None:
-    known.setdefault(key, value)
-    if len(known) > limit:
-        del known[next(iter(known))]

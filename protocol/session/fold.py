@@ -10,7 +10,7 @@ Any sequence of entries folds. Damage can take away any record, so none is assum
 
 from collections.abc import Iterable
 from hashlib import blake2b
-from typing import assert_never
+from typing import TypeVar, assert_never
 
 import msgspec
 
@@ -39,6 +39,9 @@ TITLE_CHARACTERS = 80
 BRIEF_DELAY_S = 60.0
 LONGEST_ATTEMPT_S = 900.0  # one that seems to have taken longer has most likely met a jump of the clock
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 
 def fold(entries: Iterable[r.Entry], state: State | None = None) -> State:
     state = State() if state is None else state
@@ -58,7 +61,7 @@ def apply(state: State, entry: r.Entry) -> None:
         _open_turn(state, entry)
     turn = state.open_turn if entry.turn == state.turns else None
     if key := getattr(entry, "key", ""):
-        _remember(state.keys, key, entry.seq, MAX_KEYS)
+        remember(state.keys, key, entry.seq, MAX_KEYS)
     if charged := charge(state.unsettled, entry):
         request, cost = charged
         _spend(state, turn, cost)
@@ -107,7 +110,7 @@ def _advance_session(state: State, record: r.AnyRecord) -> None:
                 state.surplus_tokens += record.usage.input - state.fill
             state.history.add(record)
             for call in record.calls:
-                _remember(state.call_ids, call.id, record.seq, MAX_CALL_IDS)
+                remember(state.call_ids, call.id, record.seq, MAX_CALL_IDS)
         case r.Result():
             state.history.add_result(record)
         case r.Miss():
@@ -323,7 +326,7 @@ def _leave_inbox(state: State, queued: int, seq: int) -> None:
     for left in [one for one in state.inbox if one.seq == queued]:
         state.inbox.remove(left)
         state.keys.pop(left.prompt.key, None)
-        _remember(state.keys, left.prompt.key, seq, MAX_KEYS)
+        remember(state.keys, left.prompt.key, seq, MAX_KEYS)
 
 
 def _read_steers(state: State, turn: Turn) -> None:
@@ -463,7 +466,8 @@ def _spend_on_day(state: State, request: r.Request, change: Totals) -> None:
         state.day_usage = state.days[day]
 
 
-def _remember(known: dict[str, int], name: str, seq: int, limit: int) -> None:
-    known.setdefault(name, seq)
+def remember(known: dict[K, V], name: K, value: V, limit: int) -> None:
+    """The oldest gives way."""
+    known.setdefault(name, value)
     if len(known) > limit:
         del known[next(iter(known))]

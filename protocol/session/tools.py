@@ -183,6 +183,9 @@ class AskForRoutine(Arguments, frozen=True):
     cron: Annotated[str | None, "Five fields."] = None
     tz: Annotated[str | None, "Default: the user's."] = None
 
+    def subject(self) -> str:
+        return f"{f'every {self.every}' if self.every else self.cron or self.at}: {self.prompt}"
+
 
 @_tool(
     "remember",

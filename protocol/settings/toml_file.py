@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import PerdureError
 from ..text import decode_saved
+from .redact import conceal
 
 MAX_BYTES = 1024 * 1024
 
@@ -24,6 +25,14 @@ def parse(path: Path, data: bytes, error_type: str) -> tuple[str, dict[str, Any]
         return text, tomllib.loads(text)
     except (ValueError, RecursionError) as error:  # not only TOMLDecodeError: int() refuses very long numbers
         raise PerdureError(error_type, *_not_toml(path, text, str(error))) from error
+
+
+def shown(value: object) -> str:
+    """For an error. TOML can hold a number too long, and a table too deep, for `repr`."""
+    try:
+        return conceal(repr(value)[:1000])[:80]
+    except (ValueError, RecursionError):
+        return "its value"
 
 
 def lines_of(text: str) -> dict[tuple[str, ...], int]:

@@ -17,8 +17,9 @@ from ..paths import Home, check_name
 from ..routines.routine import Routine, check_routine_name, invalid, is_routine_name
 from ..routines.schedule import Schedule, fixed
 from ..settings import toml_file
-from ..settings.config import key_in_file
+from ..settings.config import MAX_KEY_BYTES, key_in
 from ..settings.schema import keys, nearest
+from ..text import decode_saved
 from .disk import Disk, LocalDisk
 
 SUFFIX = ".toml"
@@ -60,11 +61,10 @@ def read(home: Home, name: str, disk: Disk | None = None) -> Routine | None:
     path = path_of(home, name)
     disk = disk or LocalDisk()
     try:
-        size = disk.stamp(path).size  # a pipe has none, and is not waited for
-        data = disk.read(path) if 0 < size <= toml_file.MAX_BYTES else bytes(min(size, toml_file.MAX_BYTES + 1))
-    except (FileNotFoundError, NotADirectoryError):
+        data = _read_up_to(disk, path, toml_file.MAX_BYTES)
+    except (FileNotFoundError, NotADirectoryError) as error:
         if path.name in disk.names(home.routines):
-            raise invalid(f"{path} is a link to a file that is missing.", "Mend the link, or remove it.") from None
+            raise invalid(f"{path} is a link to a file that is missing.", "Mend the link, or remove it.") from error
         return None
     except OSError as error:
         raise invalid(f"Could not read {path}: {error.strerror}.", "Make it a readable file.") from error
@@ -125,14 +125,20 @@ def generated_secret(home: Home, name: str) -> Path:
     return home.routines / f"{check_routine_name(name)}.secret"
 
 
-def secret(home: Home, name: str, routine: Routine) -> str:
+def secret_path(home: Home, name: str, routine: Routine) -> Path:
+    return Path(routine.secret_file) if routine.secret_file else generated_secret(home, name)
+
+
+def secret(home: Home, name: str, routine: Routine, disk: Disk | None = None) -> str:
     """Read at each use, so that it can be replaced."""
-    path = routine.secret_file or str(generated_secret(home, name))
+    path = secret_path(home, name, routine)
     try:
-        return key_in_file(path)
+        return key_in(decode_saved(_read_up_to(disk or LocalDisk(), path, MAX_KEY_BYTES)))
     except (OSError, ValueError) as error:
         why = error.strerror if isinstance(error, OSError) else error
-        hint = "Put the secret there, on one line." if routine.secret_file else "A running stack generates one."
+        hint = "Put the secret there, on one line." + " Without that file, a stack makes one." * (
+            not routine.secret_file
+        )
         raise invalid(f"The secret of routine {name!r} cannot be read from {path}: {why}.", hint) from error
 
 
@@ -144,6 +150,12 @@ def host_zone() -> str:
         if name := get_localzone_name():
             return name
     return "UTC" if time.tzname == ("UTC", "UTC") else ""
+
+
+def _read_up_to(disk: Disk, path: Path, limit: int) -> bytes:
+    """A larger file gives one byte too many, unread. A pipe has no size, and is not waited for."""
+    size = disk.stamp(path).size
+    return disk.read(path) if 0 < size <= limit else bytes(min(size, limit + 1))
 
 
 def _routine_of(table: Mapping[str, Any], folder: Path, source: Source) -> Routine:
@@ -164,7 +176,11 @@ def _routine_of(table: Mapping[str, Any], folder: Path, source: Source) -> Routi
         check_name(routine.session)
     if routine.until:
         check_command(routine.until)
-    Schedule.of(routine, "UTC")
+    for key in ("tz", starts[0]):
+        try:
+            Schedule.of(Routine(**{key: getattr(routine, key)}), "UTC")
+        except PerdureError as error:
+            raise invalid(f"{source(key)}: {error}", error.problem.hint) from error
     return routine
 
 
@@ -174,12 +190,12 @@ def _value(name: str, value: Any, folder: Path, source: Source) -> Any:
     try:
         parsed = key.parse(value.isoformat() if isinstance(value, date) else value, folder)
         msgspec.json.encode(parsed)  # refuses text that is not Unicode
-    except (ValueError, TypeError, RecursionError) as error:
-        hint = "Correct it, or remove it."
-        raise invalid(f"{source(name)} must be {key.expected()}, and {value!r:.80} is not.", hint) from error
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        message = f"{source(name)} must be {key.expected()}, and {toml_file.shown(value)} is not."
+        raise invalid(message, "Correct it, or remove it.") from error
     if "each" in key.traits:
         _check_rules(parsed, source(name))
-    return parsed
+    return tuple(filter(None, re.split(r"[,\s]+", ",".join(parsed)))) if name == "events" else parsed
 
 
 def _check_rules(rules: tuple[str, ...], source: str) -> None:

@@ -1,19 +1,20 @@
 """The routines of a home, from their files and logs. It needs no stack."""
 
+import os
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from ..errors import PerdureError, Problem
 from ..messages.routines import Condition, Health
 from ..paths import Home
 from ..routines.records import Armed
-from ..routines.routine import Caps, Routine, no_such_routine
+from ..routines.routine import Caps, Routine, no_such_routine, workspace_gone
 from ..routines.schedule import Schedule, rfc3339
 from ..routines.state import RoutineState, apply
-from ..session.records import Allowance
+from ..session.billing import DAY_S, day_of
 from ..session.usage import Totals
 from ..settings import Routines
 from ..store import routine_file
@@ -31,20 +32,13 @@ class Today(Struct, frozen=True):
     usage: Totals  # of those that have ended
 
 
-class Limits(Struct, frozen=True):
-    run: Allowance
-    day: Allowance
-    day_runs: int | None
-    parallel: int
-
-
 class RoutineInfo(Health, frozen=True, kw_only=True):
     file: str
     when: str = ""  # in words
     zone: str = "UTC"
     next: str | None = None  # `due`, in RFC 3339
     routine: Routine | None = None  # None if its file is broken or gone
-    limits: Limits | None = None
+    limits: Caps | None = None
     today: Today | None = None
     open_runs: list[Run] = []
     last_run: Run | None = None  # that has ended
@@ -67,9 +61,10 @@ def health(name: str, state: RoutineState | None, problem: Problem | None, now: 
     elif state.armed is None:
         condition = "removed"
     elif state.paused:
-        condition, reason = "paused", state.paused.reason
+        condition, reason = "paused", f"{state.paused.reason} `perdure routine resume {name}` goes on."
     elif capped := state.day_at(now).capped:
         condition, reason = "capped", capped
+        due = next(state.armed.schedule.slots((day_of(now) + 1) * DAY_S - 1, state.armed.since), None)
     elif state.armed.schedule.at and due is None and not state.has_runs:
         condition = "finished"
     needs_attention = bool(reason) and (problem is not None or state.paused is None or state.paused.by != "hand")
@@ -109,6 +104,12 @@ def list_runs(home: Home, name: str | None, now: float, limit: int = MAX_RUNS, s
         found.sort(key=lambda run: run.slot.rstrip("Z"))
     found = [run for run in found if run.ended is None or run.ended >= since]
     return [runs.as_it_stands(home, run) for run in found[-limit:]]
+
+
+def open_runs(home: Home, name: str | None) -> list[Run]:
+    """Of one routine or of all, however long ago they began."""
+    states = {one: RoutineLog(home, one).state() for one in ([name] if name else logged_names(home))}
+    return [run for one, state in states.items() for run in _open_runs(home, one, state)]
 
 
 def find_run(home: Home, name: str, key: str) -> Run:
@@ -152,7 +153,7 @@ def _find(home: Home, name: str, now: float) -> _Found:
             state.armed = None
             return _Found(log, state, None, None)
         schedule = Schedule.of(routine, routine.tz or state.zone or routine_file.host_zone())
-        if routine.secret_file:
+        if routine.secret_file or (routine.webhook and routine_file.generated_secret(home, name).exists()):
             routine_file.secret(home, name, routine)
     except PerdureError as error:
         return _Found(log, state, None, error.problem)
@@ -161,19 +162,26 @@ def _find(home: Home, name: str, now: float) -> _Found:
     return _Found(log, state, routine, None)
 
 
+def _open_runs(home: Home, name: str, state: RoutineState) -> list[Run]:
+    return [runs.as_it_stands(home, runs.opened(name, run)) for run in state.open.values()]
+
+
 def _describe(home: Home, name: str, found: _Found, defaults: Routines, now: float) -> RoutineInfo:
     state = found.state
     known = health(name, state, found.problem, now)
+    workspace = found.routine.workspace if found.routine and not found.routine.session else ""
+    if known.state == "active" and workspace and not os.path.isdir(workspace):
+        known = replace(known, reason=" ".join(str(workspace_gone(workspace)).split("\n")), needs_attention=True)
     today = state.day_at(now)
     return RoutineInfo(
         **asdict(known),
         file=str(routine_file.path_of(home, name)),
         when=str(state.armed.schedule) if state.armed and found.routine else "",
-        zone=state.zone or "UTC",
+        zone=state.zone or routine_file.host_zone() or "UTC",
         next=None if known.due is None else rfc3339(known.due),
         routine=found.routine,
-        limits=Limits(*Caps.of(found.routine, defaults)) if found.routine else None,
+        limits=Caps.of(found.routine, defaults) if found.routine else None,
         today=Today(today.runs, today.usage),
-        open_runs=[runs.as_it_stands(home, runs.opened(name, run)) for run in state.open.values()],
+        open_runs=_open_runs(home, name, state),
         last_run=runs.ended(name, state.last) if state.last else None,
     )

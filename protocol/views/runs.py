@@ -4,14 +4,14 @@ from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
 from ..errors import PerdureError
 from ..paths import Home
 from ..routines import receipt, state
 from ..routines import records as r
 from ..routines.schedule import rfc3339
-from ..session.records import Park, Question, Trigger
+from ..session.records import Checkpoint, Damage, Park, Question, Trigger
 from ..session.usage import Totals
 from ..store.reader import Log
 from ..store.routine_log import RoutineLog
@@ -27,6 +27,7 @@ class Run(Struct, kw_only=True):
     session: str | None = None
     outcome: Outcome
     reason: str = ""  # why it is not done
+    hint: str = ""
     trigger: Trigger = "schedule"
     through: str | None = None  # where it stands for every slot up to this one
     delivery: str = ""
@@ -51,33 +52,37 @@ def logged_runs(log: RoutineLog, pruned: int, limit: int | None = None) -> list[
     segments = []
     count = 0
     for found in log.newest_first():
-        segments.append(found.entries)
+        segments.append([_without_payload(entry) for entry in found.entries if not isinstance(entry, Checkpoint)])
         count += sum(isinstance(entry, r.Triggered | r.Passed) for entry in found.entries)
         if limit is not None and count >= limit:
             break
     runs: list[Run] = []
     by_key: dict[str, Run] = {}
+    handed = set()
     for entry in (entry for entries in reversed(segments) for entry in entries):
         if isinstance(entry, r.Passed):
             runs.append(_passed(log.name, entry))
         elif isinstance(entry, r.Triggered):
             runs.append(_triggered(log.name, entry))
             by_key[entry.key] = runs[-1]
-        elif isinstance(entry, r.Assigned | r.Handed | r.Finished) and entry.key in by_key:
-            _advance(by_key[entry.key], entry)
+        elif isinstance(entry, r.Assigned) and entry.key in by_key:
+            _assign(by_key[entry.key], entry)
+        elif isinstance(entry, r.Handed):
+            handed.add(entry.key)
+        elif isinstance(entry, r.Finished) and entry.key in by_key:
+            _finish(by_key[entry.key], entry, was_handed=entry.key in handed)
     return [run for run in runs if run.seq > pruned][-limit if limit else 0 :]
 
 
-def opened(name: str, run: state.Run) -> Run:
+def opened(name: str, run: state.OpenRun) -> Run:
     shown = _triggered(name, run.triggered)
-    _advance(shown, run.assigned)
-    shown.turn = 0 if run.is_handed else None
+    _assign(shown, run.assigned)
     return shown
 
 
 def ended(name: str, last: state.Last) -> Run:
     shown = opened(name, last.run)
-    _advance(shown, last.finished)
+    _finish(shown, last.finished, was_handed=last.run.is_handed)
     return shown
 
 
@@ -85,7 +90,6 @@ def as_it_stands(home: Home, run: Run) -> Run:
     """With what an open run has spent and waits for. It stays open until the loop has recorded its end."""
     if run.outcome != "running" or run.session is None:
         return run
-    run.turn = None
     with suppress(PerdureError):
         log = Log(home, run.session)
         turn = log.state().turn
@@ -95,6 +99,10 @@ def as_it_stands(home: Home, run: Run) -> Run:
             run.waiting = None if turn.end else turn.parked
             run.question = None if turn.end else turn.open_question
     return run
+
+
+def _without_payload(entry: r.AnyRecord | Damage) -> r.AnyRecord | Damage:
+    return replace(entry, payload="") if isinstance(entry, r.Triggered) else entry
 
 
 def _triggered(name: str, record: r.Triggered) -> Run:
@@ -110,21 +118,19 @@ def _triggered(name: str, record: r.Triggered) -> Run:
     )
 
 
-def _advance(run: Run, record: r.Assigned | r.Handed | r.Finished) -> None:
-    match record:
-        case r.Assigned():
-            run.outcome = "running"
-            run.session = record.session
-            run.started = record.time
-            run.changed = None
-        case r.Handed():
-            run.turn = 0  # its session has it
-        case r.Finished():
-            run.session = None if run.turn is None else run.session
-            for name in ("outcome", "reason", "report", "quiet", "woke", "usage", "changed", "more_changed"):
-                setattr(run, name, asdict(record)[name])
-            run.turn = record.turn or None
-            run.ended = record.time
+def _assign(run: Run, record: r.Assigned) -> None:
+    run.outcome = "running"
+    run.session = record.session
+    run.started = record.time
+    run.changed = None
+
+
+def _finish(run: Run, record: r.Finished, *, was_handed: bool) -> None:
+    for name in ("outcome", "reason", "hint", "report", "quiet", "woke", "usage", "changed", "more_changed"):
+        setattr(run, name, getattr(record, name))
+    run.session = run.session if was_handed else None
+    run.turn = record.turn or None
+    run.ended = record.time
 
 
 def _passed(name: str, record: r.Passed) -> Run:

@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from perdure.protocol.store import codec
-from tests.rig import Stack, calls, wait_for
+from tests.cli.terminal.terminal import Terminal
+from tests.rig import Stack, calls, fails, wait_for
 from tests.rig.clock import settable_clock
 
 DAY = 86400
@@ -46,6 +47,7 @@ def test_a_file_that_names_no_zone_keeps_the_one_in_which_it_was_first_read(rout
         (["a"], 2, "exactly one of"),
         (["a", "--every", "1h", "--webhook"], 2, "exactly one of"),
         (["a", "--every", "1h", "--event", "push"], 2, "for --webhook"),
+        (["a", "--cron", "30", "2", "README.md"], 2, "quotes"),
         (["../a", "--every", "1h"], 1, "not a valid name"),
         (["a", "--cron", ""], 1, "cron is empty"),
         (["a", "--cron", "0 0 31 4 *"], 1, "never fires"),
@@ -133,3 +135,27 @@ def test_a_log_of_a_newer_format_is_left_alone(routines, stack):
     assert "Upgrade Perdure" in routines.show("job").reason
     wait_for(lambda: "job is broken" in stack.cli("status").stdout)
     assert log.read_bytes() == newer
+
+
+def test_in_a_narrow_terminal_a_runs_session_and_reason_stand_whole_below_it(routines, stack, model):
+    model.script(fails(400, "The server has no model of that name, and will not have one before next week."))
+    routines.add("dependencies")
+    session = routines.run_now("dependencies").session
+    with Terminal(stack, "routine", "runs", columns=80) as terminal:
+        shown = terminal.finish()
+    assert f"\n    {session}  [by hand]" in shown and "before next week." in " ".join(shown.split())
+
+
+def test_add_warns_of_a_limit_in_dollars_that_cannot_be_kept(stack):
+    assert "model.input_usd" in stack.cli("routine", "add", "job", "--every", "1h", "--max-usd", "1", "Go.").stderr
+    assert stack.home.routines.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_pause_outlasts_its_file_being_away(routines, stack):
+    routines.add()
+    routines.pause("job")
+    away = (stack.home.routines / "job.toml").rename(stack.root / "job.toml")
+    wait_for(lambda: b'"removed"' in (stack.home.routine_logs / "job" / "0.jsonl").read_bytes())
+    away.rename(stack.home.routines / "job.toml")
+    routines.run_now()
+    assert routines.show("job").state == "paused"

@@ -141,6 +141,7 @@ def test_a_days_limit_stops_a_routine_and_its_owner_hears_once(routines, stack, 
     set_clock(noon := (43200 - time.time()) % 86400)
     routines.add(every="1s", day_runs=1)
     wait_for(lambda: sum("day_runs is 1" in run.reason for run in routines.runs("job")) >= 2)
+    assert stack.json("routine", "show", "job")["next"].endswith("T00:00:00Z")
     assert routines.show("job").state == "capped" and len(model.requests) == 1
     assert stack.process_log().count("begins no more runs today") == 1
     assert "day_runs" in stack.cli("routine", "run", "job", code=1).stderr
@@ -176,7 +177,7 @@ def test_the_receipt_says_what_waits_what_it_cost_and_what_it_changed(routines, 
     stack.cli("answer", session, "allow")
     assert routines.settled()[0].changed == ["notes.txt"]
     (row,) = stack.cli("routine", "runs").stdout.splitlines()[1:]
-    assert row.split()[6:10] == ["30", "$0.0200", "1", session] and row.endswith(r"Wrote \x1b[31mthe notes.")
+    assert row.split()[5:9] == ["30", "$0.0200", "1", session] and row.endswith(r"Wrote \x1b[31mthe notes.")
     assert f"perdure sessions diff {session}" in stack.cli("routine", "show", "job").stdout
 
 
@@ -228,3 +229,31 @@ def test_a_run_in_a_session_of_its_own_leaves_no_job_or_machine_running(routines
     routines.add(session=session)
     assert [job["state"] for job in stack.json("job", "list", routines.run_now().session)] == [state]
     wait_for(lambda: len(stack.json("status")["machines"]) == (state == "running"))
+
+
+def test_the_run_that_waits_is_not_hidden_by_the_slots_that_it_kept_from_running(routines, stack, model):
+    set_clock = settable_clock(stack)
+    stack.set(tools_approval="ask")
+    model.script(calls("run", {"command": "ls"}))
+    routines.add(every="10m")
+    session = routines.run("job").session
+    wait_for(lambda: routines.runs("job")[0].waiting)
+    set_clock(10 * HOUR)
+    wait_for(lambda: "skipped" in routines.outcomes())
+    shown = stack.cli("routine", "runs", "job")
+    assert len(shown.stdout.splitlines()) == 4 and f"perdure answer {session} allow" in shown.stderr
+
+
+def test_a_run_that_reaches_its_own_limit_does_not_use_up_the_day(routines, stack, model):
+    stack.set(model_input_usd=1, model_output_usd=1)
+    model.script(calls("plan", {"tasks": []}, usage=(20_000, 0, 20_000)), says("ok"))
+    routines.add(max_tokens=21_000, day_usd=50)
+    assert [routines.run_now().outcome for _ in range(2)] == ["failed", "done"]
+
+
+def test_a_run_that_finds_too_little_of_the_day_left_caps_the_routine(routines, model):
+    model.script(says("ok", usage=(9_900, 0, 9_900)))
+    routines.add(day_tokens=10_000)
+    assert [routines.run_now().outcome for _ in range(2)] == ["done", "failed"]
+    with pytest.raises(PerdureError, match="day_tokens is 10000"):
+        routines.run("job")

@@ -36,6 +36,7 @@ def slots(schedule, after, count):
         ("@weekly", "UTC", "2027-01-01 00:00", ["01-03 00:00", "01-10 00:00"]),
         ("@monthly", "UTC", "2027-01-01 00:00", ["02-01 00:00"]),
         ("0\t9  * * Mon-Fri", "UTC", "2027-01-01 12:00", ["01-04 09:00"]),
+        ("0 9 ? * Wednesday,saturday", "UTC", "2027-01-01 12:00", ["01-02 09:00", "01-06 09:00"]),
         ("0 0 29 2 *", "UTC", "2027-01-01 00:00", ["02-29 00:00"]),
     ],
 )
@@ -61,21 +62,28 @@ def test_an_interval_counts_from_its_anchor_whatever_the_clocks_do(typed, second
         ({"cron": "61 * * * *"}, "bad minute"),
         ({"cron": "0 0 30 2 *"}, "never fires"),
         ({"cron": "0 0 */31 2 mon#5"}, "never fires"),
+        ({"cron": "*/90 * * * *"}, "a step above 60"),
+        ({"every": "PT5M"}, "not an interval"),
+        ({"cron": "@daily", "tz": "CEST"}, "Name a place"),
         ({"cron": "@reboot"}, "@daily"),
         ({"cron": "@daily", "tz": "berlin"}, "Did you mean Europe/Berlin?"),
         ({"cron": "@daily", "tz": "GMT+2"}, "Name a place"),
         ({"cron": "@daily", "tz": "Europe"}, "not a time zone"),
         ({"cron": "@daily", "tz": "../../etc/passwd"}, "not a time zone"),
+        ({"cron": "@daily", "tz": "__init__/x"}, "not a time zone"),
+        ({"cron": "@daily", "tz": "a/" * 400 + "b"}, "not a time zone"),
+        ({"every": "9" * 100_000}, "not an interval"),
         ({"every": "300"}, "a number and a unit"),
         ({"every": "0s"}, "from 1s"),
         ({"every": "1.5s"}, "whole seconds"),
         ({"every": "-5m"}, "not an interval"),
         ({"every": "1M"}, "minutes or months"),
-        ({"every": "9" * 400 + "d"}, "to 10y"),
+        ({"every": "9" * 100 + "d"}, "to 10y"),
         ({"at": "2027-03-09"}, "with a time of day"),
         ({"at": "03/04/2027 10:00"}, "either number could be the month"),
         ({"at": "tomorrow 09:00"}, "not a date"),  # in a file it would move with each reading
     ],
+    ids=lambda value: str(value)[:50],
 )
 def test_a_wrong_schedule_is_refused_with_its_cause(fields, words):
     with pytest.raises(PerdureError) as raised:

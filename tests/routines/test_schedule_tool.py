@@ -1,5 +1,7 @@
 """The `schedule` tool, with which a model asks for a routine."""
 
+import subprocess
+
 import pytest
 
 from tests.rig import calls, says, wait_for
@@ -70,6 +72,7 @@ def test_a_session_has_a_bounded_number_and_is_not_made_again_once_deleted(routi
 def test_a_chat_lists_and_removes_the_routines_of_its_session(routines, stack):
     routines.add("mine", session="a")
     routines.add("other")
+    stack.spawn("chat", "-s", "a", stdin=subprocess.PIPE).communicate(b"/unschedule other\n")
     shown = stack.cli("chat", "-s", "a", input=b"/routines\n/unschedule mine\n")
     assert "every hour: Check the build." in shown.stdout + shown.stderr and "other" not in shown.stdout + shown.stderr
     assert [info.name for info in routines.list()] == ["other"]
@@ -90,3 +93,14 @@ def test_an_openai_clients_next_message_follows_a_run_that_it_never_saw(routines
     for answer in ("Hello.", "Yes."):
         history += [{"role": "assistant", "content": answer}, {"role": "user", "content": "Any news?"}]
         assert send() == session and "The build broke." in str(model.requests[-1])
+
+
+def test_a_late_answer_gets_the_time_that_was_asked_about(routines, stack, model):
+    set_clock = settable_clock(stack)
+    model.script(calls("schedule", {"prompt": "Go.", "at": "tomorrow 09:00"}), says("ok"))
+    stack.cli("run", "--detach", "-s", "a", "Tomorrow at nine.")
+    question = wait_for(lambda: stack.state().turn.open_question)
+    set_clock(3 * 86400)
+    stack.cli("answer", "a", "allow")
+    (info,) = wait_for(routines.list)
+    assert info.when in question.reason and routines.settled(info.name)[0].outcome == "done"

@@ -81,12 +81,14 @@ def test_a_bad_delivery_is_refused_and_nothing_is_stored(sender, routines, stack
     }
     for words, (status, answer) in refusals.items():
         assert (answer.status, words in answer.json["error"]["message"]) == (status, True), answer.body
-    assert sender.web.request("/hooks/job", Authorization=None).status in (401, 405)
+    assert sender.web.request("/hooks/job", Authorization=None).status == 405
+    wait_for(lambda: "a delivery to job was refused (invalid_request)" in stack.process_log())
+    assert stack.process_log().count("refused (unauthorized)") == 1
     assert log.read_bytes() == before and "Traceback" not in stack.process_log()
 
 
 def test_only_the_events_that_are_named_run_and_a_ping_never_does(sender, routines):
-    routines.add(webhook=True, events=["issues.opened", "push"])
+    routines.add(webhook=True, events=["issues.opened,push"])
     routines.add("all", webhook=True)
     sent = [("issues", "opened"), ("issues", "closed"), ("push", None), ("pull_request", "opened"), ("ping", None)]
     statuses = [sender.github({"action": action}, str(n), event).status for n, (event, action) in enumerate(sent)]
@@ -190,3 +192,39 @@ def test_a_webhook_that_was_written_by_hand_gets_a_secret(sender, routines, stac
     routines.write("job", f'prompt = "Go."\nwebhook = true\nworkspace = "{stack.workspace}"')
     wait_for((stack.home.routines / "job.secret").exists)
     assert sender.github(secret=stack.cli("routine", "show", "job", "--secret").stdout.strip()).status == 202
+
+
+def test_a_secret_that_is_deleted_is_made_anew_and_kept_from_the_model(sender, routines, stack, model):
+    routines.add(webhook=True)
+    old = routines.secret("job")
+    (path := stack.home.routines / "job.secret").unlink()
+    wait_for(path.exists)
+    assert sender.github(secret=old).status == 401
+    sender.github({"leak": routines.secret("job")})
+    routines.settled()
+    assert "leak" in model.last_text() and routines.secret("job") not in model.last_text()
+
+
+def test_a_secret_that_is_not_base64_is_never_taken_for_a_short_key(sender, routines, stack):
+    (file := stack.root / "secret").write_text(secret := "Xk7=p$9Lq!vR2#mZ8wT4nB6y")
+    routines.add(webhook=True, secret_file=file)
+    assert [sender.standard(key=key).status for key in (base64.b64decode(f"{secret}=="), secret.encode())] == [401, 202]
+
+
+def test_a_delivery_that_is_sent_again_to_a_new_loop_still_wakes_the_turn(sender, routines, stack, model):
+    model.script(calls("wait", {"seconds": 86400}), says("ok"))
+    stack.cli("run", "--detach", "-s", "release", "Wait for CI.")
+    routines.add(webhook=True, session="release")
+    wait_for(lambda: stack.state("release").parked)
+    stack.kill("loop")
+    assert sender.github().status == 202 and routines.settled()[0].woke
+
+
+def test_a_delivery_joins_no_turn_that_lacks_its_routines_rules(sender, routines, stack, model):
+    model.script(calls("wait", {"seconds": 86400}), says("ok"))
+    stack.cli("run", "--detach", "-s", "release", "Wait for CI.")
+    routines.add(webhook=True, session="release", deny=["run git push *"])
+    wait_for(lambda: stack.state("release").parked)
+    sender.github()
+    stack.cli("wake", "release")
+    assert routines.settled()[0].turn == 2 and stack.state("release").turn.user.deny == ["run git push *"]

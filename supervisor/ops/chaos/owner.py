@@ -109,7 +109,7 @@ class Owner:
 
     async def _timed(self, request: Message) -> Span:
         asked = time.time()
-        await self._ask(request, Ok)
+        await self._ask(request, Message)
         return Span(asked, time.time())
 
     async def _ask(self, request: Message, kind: type[M]) -> M:

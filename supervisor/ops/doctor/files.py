@@ -27,11 +27,12 @@ RECENT_S = 24 * 3600
 
 
 def permissions(home: Home, settings: Settings | None) -> list[Finding]:
-    folders = (home.root, home.sessions, home.memory, home.machines, home.logs, home.run, home.routines)
+    folders = (home.root, home.sessions, home.memory, home.machines, home.logs, home.run)
     found = [*_unusable(_nearest(home.root)), *(fault for folder in folders[1:] for fault in _unusable(folder))]
     for folder in folders:
         found += _exposed(folder, 0o022, "failed", "can be changed by other users") or _exposed(folder, 0o055)
-    found += _exposed(home.config, 0o002, "failed", "can be changed by other users")
+    for path in (home.config, home.routines):
+        found += _exposed(path, 0o002, "failed", "can be changed by other users")
     if settings and _holds_secret(home):
         found += _exposed(home.config, 0o044, "failed", "holds a secret and can be read by other users")
     key_files = [model.api_key_file for model in (settings.model, *settings.models.values())] if settings else []

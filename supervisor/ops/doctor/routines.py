@@ -35,9 +35,8 @@ def _faults(home: Home, info: RoutineInfo, settings: Settings) -> Iterator[Findi
         return
     if info.state == "finished":
         return
-    if info.needs_attention:
-        remedy = f"`perdure routine resume {name}` goes on." if info.state == "paused" else f"See {info.file}."
-        yield Finding(CHECK, "warning", f"{name} is {info.state}. {info.reason}", remedy)
+    if info.needs_attention and info.state != "active":
+        yield Finding(CHECK, "warning", f"{name} is {info.state}. {info.reason}", f"See `perdure routine show {name}`.")
     elif info.failures and info.last_run:
         message = f"The last run of {name} failed: {info.last_run.reason}"
         yield Finding(CHECK, "warning", message, f"See `perdure routine show {name}`.")

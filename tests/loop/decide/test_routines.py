@@ -164,7 +164,7 @@ def test_a_rest_that_was_too_small_for_one_run_is_not_tried_again_until_the_limi
     story.finish(tokens=70)
     story.step(2)
     assert story.budgets() == [30]
-    story.finish("failed", over_budget=True)
+    story.finish("failed", ran_out="tokens")
     assert story.step(3) == ["capped", "skipped 3"]
     story.routine = replace(story.routine, day_tokens=1000)
     assert story.step(4) == ["triggered 4", "assigned"] and not story.state.day_at(story.now).capped
@@ -178,8 +178,9 @@ def test_a_clock_that_is_set_back_a_day_lifts_no_limit():
 
 
 def test_every_routine_has_finite_limits_unless_it_says_otherwise():
-    assert Caps.of(Routine(), Routines()) == (Allowance(5_000_000), Allowance(25_000_000), 2000, 4)
-    assert Caps.of(Routine(max_tokens=0, day_tokens=0, day_runs=0), Routines())[:3] == (Allowance(), Allowance(), None)
+    assert Caps.of(Routine(), Routines()) == Caps(Allowance(5_000_000), Allowance(25_000_000), 2000, 4)
+    unlimited = Routine(max_tokens=0, day_tokens=0, day_runs=0)
+    assert Caps.of(unlimited, Routines()) == Caps(Allowance(), Allowance(), None, 4)
 
 
 def test_deliveries_queue_behind_the_bound_and_behind_a_pause():
@@ -238,3 +239,20 @@ def test_a_restore_pauses_once_and_skips_what_may_have_run_since():
     story.log(decide.resume(story.state, "k", story.now, discard=False))
     story.deliver(3)
     assert decide.after_restore(story.state, seq, START) == [] and len(story.state.open) == 1
+
+
+@pytest.mark.parametrize(("ran_out", "is_capped"), [("usd", True), ("tokens", False), (None, False)])
+def test_only_the_days_own_limit_caps_a_routine(ran_out, is_capped):
+    story = Story(max_tokens=100, day_usd=50)
+    story.step(1)
+    story.finish("failed", tokens=99, ran_out=ran_out)
+    assert ("capped" in story.step(2)) == is_capped
+
+
+@pytest.mark.parametrize("schedule", [{"every": "1h"}, {"every": "", "cron": "@hourly"}])
+def test_a_clock_that_is_wrong_at_boot_and_then_corrected_leaves_no_trace(schedule):
+    story = Story(**schedule)
+    story.step(300)
+    story.finish()
+    assert [story.step(-9000.3), story.step(300.5)] == [["armed"], ["armed"]]
+    assert story.step(302) == ["missed 301", "triggered 302", "assigned"]

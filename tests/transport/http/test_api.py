@@ -186,7 +186,8 @@ def test_metrics_and_usage_count_a_turn_and_a_restart(web):
     assert rise("worker_restarts_total", "transport") == 1
     assert rise("sync_seconds_count") >= 2
     assert after["perdure_worker_recovery_seconds", "transport"] > 0
-    assert set(re.findall(r"perdure_\w+", ALERTS.read_text())) <= {name for name, *_ in after}
+    declared = re.findall(r"perdure_\w+", web.request("/metrics").body.decode())
+    assert set(re.findall(r"perdure_\w+", ALERTS.read_text())) <= set(declared)
     assert (
         sum(day["usage"]["input_tokens"] for day in web.ok("/api/usage?days=2")["days"]) == used["input_tokens"] + 1000
     )

@@ -20,6 +20,8 @@ def test_a_routine_is_added_run_paused_and_removed(web):
     assert web.ok(f"{path}/run", {}, Idempotency_Key="run")["session"] == started["session"]
     last = wait_for(lambda: web.ok(path)["last_run"])
     assert (last["outcome"], last["report"]) == ("done", "ok") and web.ok(f"{path}/runs") == {"runs": [last]}
+    for since, count in (("2020-01-01T00:00:00Z", 1), (last["ended"] + 1, 0)):
+        assert len(web.ok(f"{path}/runs?since={since}")["runs"]) == count
     assert [web.ok(f"{path}/{verb}", {})["state"] for verb in ("pause", "resume")] == ["paused", "active"]
     assert name in [one["name"] for one in web.ok("/api/routines")["routines"]]
     for _ in range(2):

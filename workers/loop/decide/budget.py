@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ....protocol.errors import PerdureError
+from ....protocol.errors import PerdureError, Problem
+from ....protocol.routines.receipt import RAISE_LIMIT
+from ....protocol.routines.records import Unit
 from ....protocol.session.records import Allowance, Request
 from ....protocol.session.state import State
 from ....protocol.session.usage import Totals, Usage
@@ -22,11 +24,6 @@ CROWDING = 4  # replies with no cap get at most this part of the day's remainder
 HELD_NOTICE = "Waiting for the replies of other turns, which may take what is left of the budget."
 _UNLIMITED = 1e15
 _NOTHING = Totals()
-_HINTS = {
-    "session": "Start a new session, or raise limits.session_{unit}.",
-    "day": "Wait for midnight UTC, or raise limits.day_{unit}.",
-    "run": "Raise max_{unit} or day_{unit} in the routine's file.",
-}
 
 Price = Callable[[Usage], float | None]  # in dollars; None if it is unknown
 
@@ -87,9 +84,7 @@ def fund(
     }
     input_usd = price(Usage(input=request.estimate))
     if input_usd is None and any(one.limit.usd is not None for one in budgets.values()):
-        message = f"A limit in dollars is set, and the price of the model {request.model!r} is unknown."
-        hint = "Set model.input_usd and model.output_usd, or limit tokens instead."
-        raise PerdureError("unknown_price", message, hint)
+        raise PerdureError.of(unknown_price(request.model))
     request = replace(request, estimate_usd=input_usd or 0.0)
     if all(one.limit == Allowance() for one in budgets.values()):
         return Funded(request, Totals())
@@ -111,6 +106,11 @@ def fund(
     return Funded(request, Totals(budget_tokens=tokens, budget_usd=tokens * token_usd))
 
 
+def unknown_price(model: str) -> Problem:
+    message = f"A limit in dollars is set, and the price of the model {model!r} is unknown."
+    return Problem("unknown_price", message, "Set model.input_usd and model.output_usd, or limit tokens instead.")
+
+
 def _cap(left: float, held_by_others: float, longest: int) -> int:
     """In tokens of output, or 0 where the budget needs none."""
     if longest:
@@ -127,13 +127,21 @@ def _check(scope: str, limit: Allowance, used: Totals, request: Request) -> None
             f"The {scope} has used {used.budget_tokens} of its {limit.tokens} tokens, "
             f"and the next request needs about {request.estimate}."
         )
-        raise PerdureError("budget_exceeded", message, _HINTS[scope].format(unit="tokens"))
+        raise PerdureError("budget_exceeded", message, _hint(scope, "tokens"))
     if limit.usd is not None and used.budget_usd + request.estimate_usd > limit.usd:
         message = (
             f"The {scope} has used ${used.budget_usd:.4f} of its ${limit.usd:.4f}, "
             f"and the next request needs about ${request.estimate_usd:.4f}."
         )
-        raise PerdureError("budget_exceeded", message, _HINTS[scope].format(unit="usd"))
+        raise PerdureError("budget_exceeded", message, _hint(scope, "usd"))
+
+
+def _hint(scope: str, unit: Unit) -> str:
+    if scope == "run":
+        return RAISE_LIMIT[unit]
+    return (
+        f"{'Start a new session' if scope == 'session' else 'Wait for midnight UTC'}, or raise limits.{scope}_{unit}."
+    )
 
 
 def _room(limit: Allowance, used: Totals, request: Request, token_usd: float) -> float:

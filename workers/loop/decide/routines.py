@@ -34,9 +34,17 @@ Occupancy = Literal["free", "waiting", "busy"]
 
 
 def arm(state: RoutineState, schedule: Schedule, now: float) -> list[r.AnyRecord]:
-    """For a file that is new or has another schedule, and for a clock that was set back."""
-    if state.armed and state.armed.schedule == schedule:
-        return [r.Armed(schedule=schedule, since=now)] if state.cursor > now + SET_BACK_S else []
+    """For a file that is new or has another schedule, and for a clock that was set back.
+
+    Either time may have been the wrong one. So the schedule goes on from the new, and once the clock has reached the
+    old again, from where it was then.
+    """
+    if (armed := state.armed) and armed.schedule == schedule:
+        if state.cursor > now + SET_BACK_S:
+            return [r.Armed(schedule=schedule, since=now, before=(armed.since, state.cursor))]
+        if armed.before and now >= armed.before[1]:
+            return [r.Armed(schedule=schedule, since=armed.before[0], after=max(state.cursor, armed.before[1]))]
+        return []
     records = [*_pass_all(state, now, "The schedule was changed first."), r.Armed(schedule=schedule, since=now)]
     if 0 < schedule.at <= now and not state.knows(slot_key(schedule.at)):
         records.append(r.Passed(slot=schedule.at, outcome="missed", reason="It had passed when the file was read."))
@@ -56,10 +64,14 @@ def for_slots(state: RoutineState, caps: Caps, now: float) -> list[r.AnyRecord]:
     if state.paused or state.armed is None or first is None or first > now:
         return []
     latest = state.armed.schedule.latest(state.cursor, now, state.armed.since, MAX_MISSED + 2)
-    *earlier, newest = [slot for slot in latest if not state.knows(slot_key(slot))] or [first]
-    records: list[r.AnyRecord] = [r.Passed(slot=slot, outcome="missed", reason=MISSED) for slot in earlier]
-    if earlier and first < earlier[0]:
-        records[0] = r.Passed(slot=first, through=earlier[0], outcome="missed", reason=MISSED)
+    *earlier, newest = latest
+    earlier = [slot for slot in earlier if not state.knows(slot_key(slot))]
+    records: list[r.AnyRecord] = [r.Passed(slot=slot, outcome="missed", reason=MISSED) for slot in earlier[1:]]
+    if first < newest:
+        through = earlier[0] if earlier and first < earlier[0] else 0.0
+        records.insert(0, r.Passed(slot=first, through=through, outcome="missed", reason=MISSED))
+    if state.knows(slot_key(newest)):
+        return records
     if state.has_runs:
         return [*records, r.Passed(slot=newest, outcome="skipped", reason=OVERLAP)]
     if reason := _day_limit(state, caps, now):
@@ -93,14 +105,21 @@ def assign(
     if is_held or (budget != whole and state.open and not wakes):
         return []
     id = routine.session or session_of(name, triggered.key)
-    rest_of = None if budget == caps.run else caps.day
+    rest_of = Allowance(
+        None if budget.tokens == caps.run.tokens else caps.day.tokens,
+        None if budget.usd == caps.run.usd else caps.day.usd,
+    )
     return [r.Assigned(key=triggered.key, session=id, budget=budget, rest_of=rest_of, wakes=wakes)]
 
 
-def occupancy(session: State) -> Occupancy:
+def occupancy(session: State, routine: Routine) -> Occupancy:
+    """A delivery joins no turn that lacks a rule of its routine's, since its payload may be a stranger's."""
     turn = session.open_turn
     if turn and turn.parked and turn.parked.awaits in ("time", "job") and not (turn.unread or turn.cancelled):
-        return "waiting"
+        user = turn.user
+        has_rules = set(routine.deny) <= set(user.deny) and set(routine.ask) <= set(user.ask)
+        if has_rules and routine.approval in (None, user.approval) and routine.backend in (None, user.backend):
+            return "waiting"
     return "busy" if session.has_work else "free"
 
 
@@ -188,19 +207,14 @@ def _day_limit(state: RoutineState, caps: Caps, now: float) -> str:
     """Why no run may begin today, or ""."""
     today = state.day_at(now)
     if caps.day_runs is not None and today.runs >= caps.day_runs:
-        return f"It has begun {today.runs} runs today, and day_runs is {caps.day_runs}."
+        return f"It has had its runs for today (UTC): day_runs is {caps.day_runs}."
     left = _left(state, caps, now, with_open_runs=False)
-    is_spent = today.spent_under == caps.day
-    if caps.day.usd is not None and (left.usd == 0 or (is_spent and _is_nearer(left, caps.day))):
-        return f"It has used ${today.usage.budget_usd:.2f} today, and day_usd is {caps.day.usd:g}."
-    if caps.day.tokens is not None and (left.tokens == 0 or is_spent):
-        return f"It has used {today.usage.budget_tokens} tokens today, and day_tokens is {caps.day.tokens}."
+    too_little = "Too little is left for today (UTC): it has used"
+    if caps.day.usd is not None and (left.usd == 0 or today.spent.get("usd") == caps.day.usd):
+        return f"{too_little} ${today.usage.budget_usd:.4f}, and day_usd is {caps.day.usd:g}."
+    if caps.day.tokens is not None and (left.tokens == 0 or today.spent.get("tokens") == caps.day.tokens):
+        return f"{too_little} {today.usage.budget_tokens} tokens, and day_tokens is {caps.day.tokens}."
     return ""
-
-
-def _is_nearer(left: Allowance, day: Allowance) -> bool:
-    """Whether less of the dollars is left than of the tokens."""
-    return not (left.tokens and day.tokens) or (left.usd or 0) / (day.usd or 1) <= left.tokens / day.tokens
 
 
 def _left(state: RoutineState, caps: Caps, now: float, *, with_open_runs: bool) -> Allowance:

@@ -25,22 +25,23 @@ async def question(routines: Routines, session: Session, turn: Turn, call: OpenC
         hint = f"Use {Wait.tool_name} to go on later, or say in your answer what should be scheduled."
         raise PerdureError("invalid_request", "A run of a routine cannot make routines.", hint)
     routine = _routine(session, turn, call)
-    _, schedule = await routines.check(routine, now)
+    _, schedule = await routines.check(routine, call.question.time if call.question else now)
     if 0 < schedule.every_s < LEAST_INTERVAL_S:
         raise PerdureError("invalid_arguments", f"The interval must be {LEAST_INTERVAL_S} s or more.")
     own = [one for one in routines.runners.values() if one.routine and one.routine.session == session.id]
     if sum(one.log is not None and any(one.log.state.coming()) for one in own) >= MAX_OF_A_SESSION:
         hint = "The user can take some away with `perdure routine remove`."
         raise PerdureError("too_many", f"This session already has {MAX_OF_A_SESSION} routines.", hint)
-    return f"It makes a routine, which prompts this session with nobody watching: {schedule}."
+    return f"That would prompt this session {schedule}, with nobody watching."
 
 
 async def make(routines: Routines, session: Session, turn: Turn, call: OpenCall) -> str:
-    """A time such as "in 2h" counts from the permission."""
-    assert call.dispatch
+    """One time is the one that the person was shown. If that has passed meanwhile, it runs now."""
+    assert call.question and call.dispatch
     key = session.call_id(call.reply, call.index)
     name = f"asked-{blake2b(key.encode(), digest_size=5).hexdigest()}"
-    schedule = await routines.add(name, key, _routine(session, turn, call), call.dispatch.time)
+    routine = _routine(session, turn, call)
+    schedule = await routines.add(name, key, routine, (call.question if routine.at else call.dispatch).time)
     return (
         f"Routine {name} will prompt this session {schedule}. "
         f"`perdure routine runs {name}` shows the user what came of it, and `perdure routine remove {name}` ends it."

@@ -32,7 +32,10 @@ class OpenLog:
         self._on_durable = on_durable
         self._durable = self.state.seq
         self._changed = asyncio.Event()
-        self._room = SEGMENT_BYTES - scans[-1].end
+        opening = (
+            len(codec.encode(first)) if isinstance(first := next(iter(scans[-1].entries), None), Checkpoint) else 0
+        )
+        self._bytes_left = opening + max(SEGMENT_BYTES, opening) - scans[-1].end  # in this segment
         self._commits = Commits[AnyRecord](Writer(self.stored, scans[-1]), self._publish, self._not_written)
         if not self.state.seq:  # whoever began it may have died before its name was durable
             for folder in (self.stored.folder, *self.stored.folder.parents[:3]):
@@ -45,9 +48,9 @@ class OpenLog:
 
     def extend(self, records: Iterable[AnyRecord]) -> None:
         for record in records:
-            self._room -= self._append(record)
-        if self._room < 0:
-            self._room = max(SEGMENT_BYTES, self._append(checkpoint_of(self.state)))
+            self._bytes_left -= self._append(record)
+        if self._bytes_left < 0:
+            self._bytes_left = max(SEGMENT_BYTES, self._append(checkpoint_of(self.state)))
 
     async def synced(self) -> None:
         wanted = self.state.seq
@@ -91,7 +94,8 @@ class OpenLog:
 
 def _begun(log: RoutineLog) -> RoutineLog:
     if not log.segments:
-        log.disk.make_folder(log.folder)
+        for folder in (*log.folder.parents[1::-1], log.folder):  # one by one, so that each is private
+            log.disk.make_folder(folder)
         write_whole(log.disk, log.path(0), codec.encode(checkpoint_of(RoutineState())))
         log.segments.append(0)
     return log

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from itertools import takewhile
+from math import inf
 
 from ....protocol.errors import PerdureError
 from ....protocol.routines.records import Pruned
@@ -36,12 +37,14 @@ class Pruning:
         is_due = keep_s != kept_s or abs(now - began) > min(APART_S, keep_s)
         if keep_s and is_due and (self._pass is None or self._pass.done()):
             self._last = now, keep_s
-            self._pass = self._world.spawn(self._prune_all([one for one in runners if one.log], now - keep_s))
+            self._pass = self._world.spawn(self._prune_all(list(runners), now - keep_s))
 
     async def _prune_all(self, runners: list[Runner], before: float) -> None:
         for runner in runners:
+            await runner.until_loaded()
             try:
-                await self._prune(runner, before)
+                if runner.log:
+                    await self._prune(runner, before)
             except PerdureError as error:
                 log.warning("routine %s was not pruned: %s", runner.name, error)
 
@@ -53,7 +56,8 @@ class Pruning:
         seq = opened.state.seq
         stored = RoutineLog(world.home, runner.name, world.disk)
         known = await runner.on_disk("read the log", lambda: logged_runs(stored, opened.state.pruned))
-        candidates = known[:-1] if opened.state.armed else known
+        newest = max((run.seq for run in known if run.session), default=inf) if opened.state.armed else inf
+        candidates = [run for run in known if run.seq < newest]
         old = list(takewhile(lambda run: run.ended is not None and run.ended < before, candidates))
         for run in old:
             await self._delete_session(runner.name, run)

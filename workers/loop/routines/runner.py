@@ -12,20 +12,20 @@ from typing import TypeVar
 from ....protocol.errors import PerdureError, Problem, storage_error
 from ....protocol.routines import records as r
 from ....protocol.routines.routine import Caps, Routine
-from ....protocol.routines.schedule import Schedule, rfc3339
-from ....protocol.routines.state import Run
+from ....protocol.routines.schedule import LATE_S, rfc3339
+from ....protocol.routines.state import OpenRun, RoutineState
 from ....protocol.session.billing import DAY_S
 from ....protocol.settings.redact import worth_masking
-from ....protocol.store import routine_file
-from ....protocol.store.disk import Stamp, write_whole
 from ..decide import routines as decide
-from ..sessions.cache import uncancellable
+from ..sessions.cache import on_disk, uncancellable
 from ..world import World
+from .definition import Definition, read_definition
 from .open_log import OpenLog
 from .runs import Runs
 
 LOOK_S = 1.0  # how soon an edit, a jump of the clock or a disk that works again is noticed
 GONE_S = 5.0  # a file that is missing for this long was removed, and is not being saved
+CATCH_UP_S = 1.0  # after the loop's start, before a slot that is late runs
 LOADERS = 2  # threads, of the pool that syncs need too
 
 T = TypeVar("T")
@@ -38,6 +38,7 @@ class Shared:
 
     world: World
     runs: Runs
+    started: float  # by the event loop's clock
     watchers: defaultdict[str, set["Runner"]] = field(default_factory=lambda: defaultdict(set))  # by session
     outcomes: Counter[str] = field(default_factory=Counter)
     loaders: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(LOADERS))
@@ -47,16 +48,11 @@ class Runner:
     def __init__(self, name: str, shared: Shared) -> None:
         self.name = name
         self.log: OpenLog | None = None
-        self.routine: Routine | None = None  # None if its file is missing or broken
-        self.problem: Problem | None = None  # with the file
-        self.trouble: Problem | None = None  # that stopped its last step, which is tried again
+        self.definition = Definition()
+        self.step_problem: Problem | None = None  # its last step is tried again
         self.due = inf  # when it must next be attended to, by the time of day
         self._shared = shared
         self._world = shared.world
-        self._path = routine_file.path_of(shared.world.home, name)
-        self._schedule: Schedule | None = None
-        self._stamp: Stamp | None = None  # of the file as it was read
-        self._is_read = False
         self._missing_since: float | None = None  # by the event loop's clock
         self._still_open: set[str] = set()  # the runs whose sessions have had no news since they were looked at
         self._lock = asyncio.Lock()
@@ -66,13 +62,22 @@ class Runner:
         self._stepped = asyncio.Event()
 
     @property
+    def routine(self) -> Routine | None:
+        """None if its file is missing or broken."""
+        return self.definition.routine
+
+    @property
+    def has_file(self) -> bool:
+        return bool(self.definition.routine or self.definition.problem)
+
+    @property
     def needs_a_stack(self) -> bool:
         """A broken file does too, so that it runs once it is mended."""
-        return self.due < inf or bool(self._driver or self.problem)
+        return self.due < inf or bool(self._driver or self.definition.problem)
 
     @property
     def is_removed(self) -> bool:
-        return self._is_read and not (self.routine or self.problem)
+        return bool(self.definition.stamps) and not self.has_file
 
     def attend(self) -> None:
         self._has_news = True
@@ -87,7 +92,7 @@ class Runner:
     def look(self) -> None:
         """For what no message tells of: an edit of the file, and a session that was removed by hand."""
         world = self._world
-        if not self._is_current():
+        if not self.definition.is_current(world.disk):
             self.attend()
         with suppress(OSError):
             for run in self.log.state.open.values() if self.log else ():
@@ -104,6 +109,9 @@ class Runner:
         while self._driver and not condition():
             await self._stepped.wait()
 
+    async def until_loaded(self) -> None:
+        await self.until(lambda: self.has_file or self.is_removed)
+
     @asynccontextmanager
     async def loaded(self) -> AsyncIterator[OpenLog]:
         """With its log open and its file as that is now. Whoever changes the file does so in here."""
@@ -111,7 +119,7 @@ class Runner:
             if self.log is None or self.log.is_outdated:
                 await uncancellable(asyncio.ensure_future(self._open()))
             assert self.log
-            if not self._is_current():
+            if not self.definition.is_current(self._world.disk):
                 await self._read(self.log)
             yield self.log
 
@@ -123,11 +131,8 @@ class Runner:
                 await self.on_disk("delete the log", lambda: self._world.disk.remove(opened.stored.folder))
 
     async def on_disk(self, what: str, work: Callable[[], T]) -> T:
-        try:
-            async with self._shared.loaders:
-                return await uncancellable(asyncio.get_running_loop().run_in_executor(None, work))
-        except OSError as error:
-            raise storage_error(f"{what} of routine {self.name!r}", error) from error
+        async with self._shared.loaders:
+            return await on_disk(f"{what} of routine {self.name!r}", work)
 
     def caps(self, routine: Routine) -> Caps:
         return Caps.of(routine, self._world.settings().routines)
@@ -136,8 +141,8 @@ class Runner:
         """Log what has come about with no request. A request does this first, so that it finds the routine as it is."""
         state = opened.state
         now = self._world.now()
-        if self.routine and self._schedule:
-            opened.extend(decide.arm(state, self._schedule, now))
+        if schedule := self.definition.schedule:
+            opened.extend(decide.arm(state, schedule, now))
             opened.extend(decide.pause_if_failing(state))
         elif self._is_gone() and (state.armed or state.queued):
             opened.extend(decide.remove(state, now))
@@ -147,11 +152,11 @@ class Runner:
             self._has_news = False
             try:
                 await self._step()
-                self.trouble = None
+                self.step_problem = None
             except PerdureError as error:
-                if error.problem != self.trouble:
+                if error.problem != self.step_problem:
                     log.error("routine %s: %s", self.name, error.problem.message)
-                self.trouble = error.problem
+                self.step_problem = error.problem
                 break
             finally:
                 self._stepped.set()
@@ -161,7 +166,7 @@ class Runner:
             self._timer.cancel()
             self._timer = None
         now = self._world.now()
-        self.due = now + LOOK_S if self.trouble else self._next_due(now)
+        self.due = now + LOOK_S if self.step_problem else self._next_due(now)
         self.keep_time(now)
 
     async def _step(self) -> None:
@@ -170,8 +175,7 @@ class Runner:
             state = opened.state
         ended = [run for key, run in state.open.items() if run.is_handed and key not in self._still_open]
         failures = await asyncio.gather(*(self._finish(opened, run) for run in ended))
-        named = self.routine.session if self.routine and self.routine.webhook and state.queued else ""
-        occupancy = await self._occupancy(named) if named else "free"
+        occupancy = await self._occupancy() if state.queued else "busy"  # a delivery that comes now gets another step
         async with self.loaded() as current:
             if current is not opened:
                 self._has_news = True
@@ -179,7 +183,7 @@ class Runner:
             self.catch_up(opened)
             if routine := self.routine:
                 now = self._world.now()
-                if not self._has_news:  # or else a run may have ended meanwhile
+                if not (self._has_news or self._held_s(state, now)):  # news may be of a run that has ended
                     opened.extend(decide.for_slots(state, self.caps(routine), now))
                 while records := decide.assign(self.name, state, routine, self.caps(routine), now, occupancy):
                     opened.extend(records)
@@ -190,21 +194,21 @@ class Runner:
             raise failure
         await opened.synced()
 
-    async def _finish(self, opened: OpenLog, run: Run) -> PerdureError | None:
+    async def _finish(self, opened: OpenLog, run: OpenRun) -> PerdureError | None:
         """The error is returned, so that one session's trouble holds up no other run."""
         self._still_open.add(key := run.triggered.key)
         self._shared.watchers[run.assigned.session].add(self)
         try:
             if finished := await self._shared.runs.outcome(self.name, run):
                 self._still_open.discard(key)
-                self._unwatch(run.assigned.session)
                 opened.extend([finished])
+                self._unwatch(opened.state, run.assigned.session)
         except PerdureError as error:
             self._still_open.discard(key)
             return error
         return None
 
-    async def _hand_over(self, opened: OpenLog, routine: Routine | None, run: Run) -> PerdureError | None:
+    async def _hand_over(self, opened: OpenLog, routine: Routine | None, run: OpenRun) -> PerdureError | None:
         try:
             opened.extend([await self._shared.runs.hand_over(self.name, routine, opened.state, run)])
         except PerdureError as error:
@@ -212,26 +216,36 @@ class Runner:
         self._has_news = True
         return None
 
-    async def _occupancy(self, id: str) -> decide.Occupancy:
-        self._shared.watchers[id].add(self)
-        return await self._shared.runs.occupancy(id)
+    async def _occupancy(self) -> decide.Occupancy:
+        if not (self.routine and self.routine.webhook and self.routine.session):
+            return "busy"
+        self._shared.watchers[self.routine.session].add(self)
+        return await self._shared.runs.occupancy(self.routine)
 
-    def _unwatch(self, id: str) -> None:
+    def _unwatch(self, state: RoutineState, id: str) -> None:
         """A named session stays watched."""
-        if not (self.routine and self.routine.session == id):
+        is_named = self.routine and self.routine.session == id
+        if not is_named and all(run.assigned.session != id for run in state.open.values()):
             watchers = self._shared.watchers
             watchers[id].discard(self)
             if not watchers[id]:
                 del watchers[id]
 
+    def _held_s(self, state: RoutineState, now: float) -> float:
+        """After downtime the stack may have been started to pause or remove this routine, and that must come first."""
+        left_s = self._shared.started + CATCH_UP_S - asyncio.get_running_loop().time()
+        return left_s if left_s > 0 and next(state.coming(), inf) < now - LATE_S else 0.0
+
     def _next_due(self, now: float) -> float:
         state = self.log.state if self.log else None
-        if state is None or self.problem:
+        if state is None or self.definition.problem:
             return inf
         if self.routine is None:
             return now + LOOK_S if state.armed or state.queued else inf
         if state.queued and state.day_at(now).capped:
             return (now // DAY_S + 1) * DAY_S
+        if held_s := self._held_s(state, now):
+            return now + held_s
         return inf if state.paused else next(state.coming(), inf)
 
     async def _open(self) -> None:
@@ -246,49 +260,19 @@ class Runner:
             opened.extend(decide.after_restore(opened.state, *opened.restore))
 
     async def _read(self, opened: OpenLog) -> None:
-        stamp = self._file_stamp()
         zone = opened.state.zone
-        before = self.routine, self.problem
-        try:
-            self.routine, self._schedule = await self.on_disk("keep the secret", lambda: self._read_file(zone))
-            self.problem = None
-        except PerdureError as error:
-            if error.problem.type == "storage":
-                raise
-            if error.problem != self.problem:
-                log.error("routine %s does not run: %s %s", self.name, error, error.problem.hint)
-            self.routine = self._schedule = None
-            self.problem = error.problem
-            self._is_read = not isinstance(error.__cause__, OSError)  # whose remedy need not change the stamp
-        else:
-            self._is_read = True
-        self._stamp = stamp
-        self._missing_since = None if self.routine or self.problem else asyncio.get_running_loop().time()
-        if (self.routine, self.problem) != before:
+        found = await self.on_disk("write the secret", lambda: read_definition(self._world, self.name, zone))
+        before = self.definition
+        self.definition = found
+        self._world.secrets.update(worth_masking([found.secret]))
+        if found.problem and found.problem != before.problem:
+            log.error("routine %s does not run: %s %s", self.name, found.problem.message, found.problem.hint)
+        self._missing_since = asyncio.get_running_loop().time() if self.is_removed else None
+        if (found.routine, found.problem) != (before.routine, before.problem):
             self.attend()
-
-    def _read_file(self, zone: str) -> tuple[Routine | None, Schedule | None]:
-        world = self._world
-        if (routine := routine_file.read(world.home, self.name, world.disk)) is None:
-            return None, None
-        if routine.webhook:
-            path = routine_file.generated_secret(world.home, self.name)
-            if not routine.secret_file and path.name not in world.disk.names(path.parent):
-                write_whole(world.disk, path, f"whsec_{world.token()}{world.token()}\n".encode())
-            with suppress(PerdureError):  # a delivery is told
-                world.secrets.update(worth_masking([routine_file.secret(world.home, self.name, routine)]))
-        return routine, Schedule.of(routine, routine.tz or zone or world.zone())
-
-    def _is_current(self) -> bool:
-        return self._is_read and self._stamp == self._file_stamp()
 
     def _is_gone(self) -> bool:
         return self._missing_since is not None and asyncio.get_running_loop().time() > self._missing_since + GONE_S
-
-    def _file_stamp(self) -> Stamp | None:
-        with suppress(OSError):
-            return self._world.disk.stamp(self._path)
-        return None
 
     def _logged(self, record: r.AnyRecord) -> None:
         if isinstance(record, r.Passed | r.Finished):

@@ -12,9 +12,9 @@ from ....protocol.messages.snapshots import Changes, CompareSnapshots
 from ....protocol.messages.vm import Dismiss
 from ....protocol.routines import receipt
 from ....protocol.routines.records import Finished, Handed
-from ....protocol.routines.routine import Routine
+from ....protocol.routines.routine import Routine, workspace_gone
 from ....protocol.routines.schedule import Schedule
-from ....protocol.routines.state import RoutineState, Run
+from ....protocol.routines.state import OpenRun, RoutineState
 from ....protocol.session import records as r
 from ..decide import briefing, models, routines, run_prompts
 from ..decide.snapshots import Changed
@@ -44,15 +44,17 @@ class Runs:
         self._sessions = sessions
         self._turns = turns
 
-    async def occupancy(self, id: str) -> routines.Occupancy:
+    async def occupancy(self, routine: Routine) -> routines.Occupancy:
         try:
-            async with self._sessions.use(id) as session:
-                return routines.occupancy(session.state)
+            async with self._sessions.use(routine.session) as session:
+                return routines.occupancy(session.state, routine)
         except PerdureError as error:
             _raise_if_passing(error)
             return "free"  # `hand_over` makes it, or says what is wrong with it
 
-    async def hand_over(self, name: str, routine: Routine | None, state: RoutineState, run: Run) -> Handed | Finished:
+    async def hand_over(
+        self, name: str, routine: Routine | None, state: RoutineState, run: OpenRun
+    ) -> Handed | Finished:
         """Unless the session has it already. `routine` is None for one that has been removed."""
         key = run.triggered.key
         id = run.assigned.session
@@ -71,10 +73,10 @@ class Runs:
             _raise_if_passing(error)
             if routine is None:
                 return Finished(key=key, outcome="skipped", reason=routines.REMOVED)
-            return Finished(key=key, outcome="failed", reason=error.problem.message)
+            return Finished(key=key, outcome="failed", reason=error.problem.message, hint=error.problem.hint)
         return Handed(key=key)
 
-    async def outcome(self, name: str, run: Run) -> Finished | None:
+    async def outcome(self, name: str, run: OpenRun) -> Finished | None:
         """None while it is open."""
         key = run.triggered.key
         sent = receipt.message_key(name, key)
@@ -88,6 +90,8 @@ class Runs:
                 await session.synced()
                 records = await asyncio.to_thread(session.log.records_from, seq)
                 finished = receipt.receipt(key, records)
+                if finished.ran_out and getattr(run.assigned.rest_of, finished.ran_out):
+                    finished = replace(finished, reason=f"{finished.reason} That was all that its day had left.")
                 if finished.woke:
                     return finished
                 if session.id == routines.session_of(name, key) and session.state.turns == 1:
@@ -100,10 +104,10 @@ class Runs:
             return Finished(key=key, outcome="failed", reason=error.problem.message, changed=None)
 
     async def _send(
-        self, session: Session, name: str, routine: Routine, schedule: Schedule, state: RoutineState, run: Run
+        self, session: Session, name: str, routine: Routine, schedule: Schedule, state: RoutineState, run: OpenRun
     ) -> None:
         world = self._world
-        await asyncio.to_thread(world.check_workspace, session.start.workspace)
+        await asyncio.to_thread(self._check_workspace, session.start.workspace)
         await world.learn_key(session.state)
         if run.assigned.wakes and session.state.open_turn and not self._turns.is_ending(session):
             session.append(run_prompts.steer(name, routine, schedule, run))
@@ -120,12 +124,19 @@ class Runs:
             )
             session.append(r.Notice(text=text))
 
-    def _first_records(self, name: str, routine: Routine, schedule: Schedule, run: Run) -> list[r.AnyRecord]:
+    def _first_records(self, name: str, routine: Routine, schedule: Schedule, run: OpenRun) -> list[r.AnyRecord]:
         world = self._world
         models.table(world.settings(), routine.model)
+        self._check_workspace(routine.workspace)
         title = name if routine.session else f"{name}, {schedule.local(run.triggered.slot):%F %T}"
         start = replace(world.start_record(routine.workspace), title=title, source=f"routine:{name}")
-        return [start, r.Change(model=routine.model)] if routine.model else [start]
+        return [start, r.Change(model=routine.model)] if routine.model and not routine.session else [start]
+
+    def _check_workspace(self, workspace: str) -> None:
+        try:
+            self._world.check_workspace(workspace)
+        except PerdureError:
+            raise PerdureError.of(workspace_gone(workspace)) from None
 
     async def _clear_away(self, session: Session, records: list[r.AnyRecord]) -> None:
         """Nobody comes back to a run's own session. Machines that were left would crowd out people's, jobs for good."""

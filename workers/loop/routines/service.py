@@ -14,13 +14,14 @@ from ....protocol.routines import records as r
 from ....protocol.routines.routine import Routine, check_routine_name, invalid, no_such_routine
 from ....protocol.routines.schedule import Schedule
 from ....protocol.session import records as session_records
+from ....protocol.session.usage import Usage
 from ....protocol.settings.config import key_in
 from ....protocol.store import routine_file, routine_log
 from ....protocol.store.disk import write_whole
 from ....protocol.views.routines import health
 from ....protocol.wire.frames import Ok
 from ...server import Caller, Handlers
-from ..decide import briefing, models
+from ..decide import briefing, budget, models
 from ..decide import routines as decide
 from ..sessions.cache import SessionCache
 from ..world import World
@@ -39,12 +40,11 @@ class Routines:
     def __init__(self, world: World, sessions: SessionCache, turns: Turns) -> None:
         self.runners: dict[str, Runner] = {}
         self._world = world
-        self._shared = Shared(world, Runs(world, sessions, turns))
+        self._shared = Shared(world, Runs(world, sessions, turns), asyncio.get_running_loop().time())
         self._pruning = Pruning(world, sessions)
-        self._listed: list[str] | None = None  # the folder at the last look
+        self._listed: list[str] = []  # the folder at the last look
         self._looked = 0
         self._looked_at = 0.0
-        self._is_marked: bool | None = None
 
     def table(self) -> Handlers:
         return {
@@ -87,10 +87,10 @@ class Routines:
         async with one.loaded() as opened:
             state = opened.state
             was_removed = state.knows(key) and not (state.armed and state.armed.key == key)
-            if not (one.routine or one.problem or was_removed):
+            if not (one.has_file or was_removed):
                 routine, schedule = await self._check_new(routine, asked)
                 data = routine_file.render(world.home, name, routine)
-                opened.extend(decide.remove(state, world.now()) if state.armed or state.queued or state.paused else [])
+                opened.extend(decide.remove(state, world.now()) if state.armed or state.queued else [])
                 opened.extend([r.Armed(schedule=schedule, since=asked, key=key)])
                 await opened.synced()
                 await one.on_disk("write the file", lambda: self._write(name, data, secret))
@@ -98,8 +98,8 @@ class Routines:
                 hint = f"Edit {routine_file.path_of(world.home, name)}, or use another name."
                 raise PerdureError("routine_exists", f"There is already a routine {name!r}.", hint)
         async with one.loaded() as opened:
-            if opened.state.armed is None or one.problem:
-                raise PerdureError.of(one.problem) if one.problem else no_such_routine(name)
+            if opened.state.armed is None or one.definition.problem:
+                raise PerdureError.of(one.definition.problem) if one.definition.problem else no_such_routine(name)
             self._mark()
             return opened.state.armed.schedule
 
@@ -121,12 +121,12 @@ class Routines:
         return await asyncio.to_thread(checked)
 
     async def _check_new(self, routine: Routine, now: float) -> tuple[Routine, Schedule]:
-        if not self._room():
+        if not self._places_left():
             message = f"The home already has {routine_file.MAX_ROUTINES} routines."
             raise PerdureError("too_many", message, "Remove those that are finished.")
         return await self.check(routine, now)
 
-    def _room(self) -> int:
+    def _places_left(self) -> int:
         """For more routines. Those that were removed take none."""
         return max(0, routine_file.MAX_ROUTINES - sum(not one.is_removed for one in self.runners.values()))
 
@@ -139,14 +139,20 @@ class Routines:
             write_whole(disk, path, f"{secret}\n".encode())
         write_whole(disk, routine_file.path_of(home, name), data)
 
-    async def _add(self, request: m.AddRoutine, caller: Caller) -> Ok:
+    async def _add(self, request: m.AddRoutine, caller: Caller) -> m.Added:
         check_labels(request.key)
         if request.secret:
             _check_secret(request)
-        await self.add(
-            check_routine_name(request.name), request.key, request.routine, self._world.now(), request.secret
-        )
-        return Ok()
+        routine = request.routine
+        await self.add(check_routine_name(request.name), request.key, routine, self._world.now(), request.secret)
+        if routine.max_usd or routine.day_usd:
+            with suppress(PerdureError):  # there is no model yet, and a run waits for one
+                model = self._world.models.get(models.table(self._world.settings(), routine.model))
+                await model.priced()
+                if model.price(Usage(input=1)) is None:
+                    problem = budget.unknown_price(model.name)
+                    return m.Added(f"Its runs will fail. {problem.message} {problem.hint}")
+        return m.Added()
 
     async def _run(self, request: m.RunRoutine, caller: Caller) -> m.Accepted:
         check_labels(request.key)
@@ -183,7 +189,7 @@ class Routines:
         return Ok()
 
     async def _remove(self, request: m.RemoveRoutine, caller: Caller) -> Ok:
-        """The key is logged before the file goes, so a repeat is not told that there is no such routine."""
+        """The file goes first. If nothing more is done, that is a removal by hand."""
         check_labels(request.key)
         home = self._world.home
         disk = self._world.disk
@@ -194,15 +200,12 @@ class Routines:
             disk.sync_folder(home.routines)
 
         async with (one := self._known(request.name)).loaded() as opened:
-            state = opened.state
-            if state.knows(request.key) and state.armed and state.armed.key:
-                return Ok()  # it has been added again since
-            if not (state.knows(request.key) or state.armed):
-                _require_file(one, opened)
-            opened.extend(decide.remove(opened.state, self._world.now(), request.key))
-            await opened.synced()
-            await one.on_disk("remove the file", delete)
-        one.attend()
+            if not opened.state.knows(request.key):
+                if not (one.has_file or opened.state.armed):
+                    raise no_such_routine(one.name)
+                await one.on_disk("remove the file", delete)
+                opened.extend(decide.remove(opened.state, self._world.now(), request.key))
+        await self._settle(one, opened)
         return Ok()
 
     async def _deliver(self, request: m.Deliver, caller: Caller) -> m.Accepted:
@@ -217,11 +220,13 @@ class Routines:
         return m.Accepted(key, is_repeat)
 
     async def _survey(self, request: m.SurveyRoutines, caller: Caller) -> m.RoutineSurvey:
+        for one in list(self.runners.values()):
+            await one.until_loaded()
         now = self._world.now()
         found = [
-            health(name, one.log.state if one.log else None, one.problem or one.trouble, now)
+            health(name, one.log.state if one.log else None, one.definition.problem or one.step_problem, now)
             for name, one in sorted(self.runners.items())
-            if one.log or one.trouble
+            if one.log or one.step_problem
         ]
         return m.RoutineSurvey([one for one in found if one.state != "removed"], dict(self._shared.outcomes))
 
@@ -250,9 +255,9 @@ class Routines:
         if (listed := disk.names(home.routines)) == self._listed:
             return
         files = routine_file.names(home, disk)
-        logged = routine_log.logged_names(home, disk) if self._listed is None else []
+        logged = routine_log.logged_names(home, disk) if not self._listed else []
         new = [name for name in dict.fromkeys([*logged, *files]) if name not in self.runners]
-        room = self._room() + len(set(logged).difference(files))
+        room = self._places_left() + len(set(logged).difference(files))
         for name in new[:room]:
             self._runner(name)
         if new[room:]:
@@ -276,18 +281,16 @@ class Routines:
     def _mark(self) -> None:
         """The supervisor keeps a stack that was started on demand for as long as this file is there."""
         is_due = any(one.needs_a_stack for one in self.runners.values())
-        if is_due != self._is_marked:
-            path = self._world.home.routines_due
-            with suppress(OSError):
-                if is_due:
-                    self._world.disk.open(path).close()
-                elif path.name in (self._listed or ()) or self._is_marked:
-                    self._world.disk.remove(path)
-                self._is_marked = is_due
+        path = self._world.home.routines_due
+        with suppress(OSError):
+            if is_due and path.name not in self._listed:
+                self._world.disk.open(path).close()
+            elif not is_due and path.name in self._listed:
+                self._world.disk.remove(path)
 
 
 def _require_file(one: Runner, opened: OpenLog) -> None:
-    if not (one.routine or one.problem):
+    if not one.has_file:
         raise no_such_routine(one.name)
     one.catch_up(opened)
 
@@ -295,8 +298,8 @@ def _require_file(one: Runner, opened: OpenLog) -> None:
 def _usable(one: Runner, opened: OpenLog) -> Routine:
     _require_file(one, opened)
     if one.routine is None:
-        assert one.problem
-        raise PerdureError.of(one.problem)
+        assert one.definition.problem
+        raise PerdureError.of(one.definition.problem)
     return one.routine
 
 

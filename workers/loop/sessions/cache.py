@@ -73,7 +73,7 @@ class SessionCache:
         async with self._locked(id):
             if id not in self._open:
                 try:
-                    await self._on_disk(f"create session {id!r}", lambda: self._create(id, first))
+                    await on_disk(f"create session {id!r}", lambda: self._create(id, first))
                 finally:
                     self._created += 1
 
@@ -91,14 +91,12 @@ class SessionCache:
             refuse_if_busy(session)
             session.close(no_such_session(session.id).problem)
             del self._open[session.id]
-            await self._on_disk(f"delete session {session.id!r}", delete)
+            await on_disk(f"delete session {session.id!r}", delete)
 
     async def delete_unopened(self, id: str) -> None:
         """For a session that is too damaged to open."""
         async with self._locked(id):
-            await self._on_disk(
-                f"delete session {id!r}", lambda: delete_session(self._world.disk, self._world.home, id)
-            )
+            await on_disk(f"delete session {id!r}", lambda: delete_session(self._world.disk, self._world.home, id))
 
     async def _load(self, id: str) -> Session:
         try:
@@ -139,12 +137,6 @@ class SessionCache:
         lines = b"".join(sealed(record, world.secrets)[1] for record in numbered)
         create_session(world.disk, world.home, id, lines, blobs)
 
-    async def _on_disk(self, what: str, work: Callable[[], None]) -> None:
-        try:
-            await uncancellable(asyncio.get_running_loop().run_in_executor(None, work))
-        except OSError as error:
-            raise storage_error(what, error) from error
-
     def _plan_eviction(self) -> None:
         if len(self._idle) > MAX_IDLE and not self._eviction:
             self._eviction = asyncio.get_running_loop().call_later(
@@ -171,6 +163,14 @@ class SessionCache:
             self._waiting[id] -= 1
             if not self._waiting[id]:
                 del self._waiting[id], self._locks[id]
+
+
+async def on_disk(what: str, work: Callable[[], T]) -> T:
+    """Off the event loop. `what` follows "Could not"."""
+    try:
+        return await uncancellable(asyncio.get_running_loop().run_in_executor(None, work))
+    except OSError as error:
+        raise storage_error(what, error) from error
 
 
 async def uncancellable(work: "asyncio.Future[T]") -> T:

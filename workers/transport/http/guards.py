@@ -37,7 +37,8 @@ _HEADERS = {
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         resource = request.match_info.route.resource
-        if resource and resource.canonical == hooks.PATH:  # signed, so a tunnel to it need not open the rest
+        # A webhook is signed, so a tunnel to it need not open the rest, and no sender is ever told to get the token.
+        if (resource.canonical if resource else request.path).startswith(hooks.PREFIX):
             return await handler(request)
         _check_place(request, _names(request.app[SERVER].settings.http.hosts))
         if resource is None or resource.canonical not in PUBLIC:

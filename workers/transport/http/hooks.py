@@ -1,16 +1,19 @@
 """`POST /hooks/NAME`. The signature is all that lets a delivery in, and nothing reaches the loop without one."""
 
 import asyncio
+import base64
 import hashlib
 import hmac
+import logging
 import re
+import time
 from collections.abc import Mapping
 from contextlib import suppress
+from math import inf
 
 import msgspec
 from aiohttp import web
 from standardwebhooks import Webhook, WebhookVerificationError
-from standardwebhooks.webhooks import EmptyWebhookSecretError
 
 from ....protocol.errors import PerdureError
 from ....protocol.messages.routines import MAX_PAYLOAD_BYTES, Accepted, Deliver
@@ -21,35 +24,57 @@ from ....protocol.text import well_formed
 from .bodies import invalid, json_response, parse_json, read_bytes, read_label
 from .server import SERVER
 
-PATH = "/hooks/{name}"
+PREFIX = "/hooks/"
 GITHUB = "X-Hub-Signature-256"
 STANDARD = "webhook-signature"
 ANSWER_S = 8.0  # GitHub gives up after 10
+LOG_APART_S = 60.0  # two lines about the same answer to one webhook's deliveries
 
 _EVENT = re.compile(r"[A-Za-z0-9_.:/-]{1,80}")  # it is shown to the model, and GitHub does not sign it
 
 routes = web.RouteTableDef()
+log = logging.getLogger(__name__)
+_told: dict[tuple[str, str], float] = {}
 
 
-@routes.post(PATH)
+@routes.post(PREFIX + "{name}")
+@routes.post(PREFIX + "{name}/")
 async def deliver(request: web.Request) -> web.Response:
     server = request.app[SERVER]
     name = request.match_info["name"]
     if GITHUB not in request.headers and STANDARD not in request.headers:
         raise _refusal("The delivery has no signature.", f"Send {GITHUB}, or the headers of Standard Webhooks.")
-    body = bytes(await read_bytes(request, MAX_PAYLOAD_BYTES))
     routine, secret = await asyncio.to_thread(_find, server.home, name)
+    try:
+        delivery = _checked(request, name, secret, bytes(await read_bytes(request, MAX_PAYLOAD_BYTES)))
+        if not routine.hears(delivery.event):
+            _tell_owner(name, "ignored", f"Its event is {delivery.event!r}.")
+            return json_response({"status": "ignored", "event": delivery.event})
+        accepted = await server.ask(delivery, Accepted, ANSWER_S)
+    except PerdureError as error:
+        _tell_owner(name, f"refused ({error.problem.type})", error.problem.message)
+        raise
+    return json_response({"status": "repeated" if accepted.is_repeat else "accepted", "key": accepted.key}, 202)
+
+
+def _checked(request: web.Request, name: str, secret: str, body: bytes) -> Deliver:
     if is_standard := STANDARD in request.headers:
         _check_standard(secret, body, request.headers)
     else:
         _check_github(secret, body, request.headers[GITHUB])
     payload = _payload(body, request.content_type)
     event = _event(payload, "" if is_standard else request.headers.get("X-GitHub-Event", ""))
-    if not routine.hears(event):
-        return json_response({"status": "ignored", "event": event})
     id = read_label(request, "webhook-id" if is_standard else "X-GitHub-Delivery") or hashlib.sha256(body).hexdigest()
-    accepted = await server.ask(Deliver(name, id, event, msgspec.json.encode(payload).decode()), Accepted, ANSWER_S)
-    return json_response({"status": "repeated" if accepted.is_repeat else "accepted", "key": accepted.key}, 202)
+    return Deliver(name, id, event, msgspec.json.encode(payload).decode())
+
+
+def _tell_owner(name: str, answer: str, why: str) -> None:
+    """Or a wrong secret or filter would look like a sender that has nothing to send."""
+    if time.monotonic() > _told.get((name, answer), -inf) + LOG_APART_S:
+        _told[name, answer] = time.monotonic()
+        log.log(
+            logging.INFO if answer == "ignored" else logging.WARNING, "a delivery to %s was %s. %s", name, answer, why
+        )
 
 
 def _find(home: Home, name: str) -> tuple[Routine, str]:
@@ -72,14 +97,16 @@ def _check_github(secret: str, body: bytes, given: str) -> None:
 
 def _check_standard(secret: str, body: bytes, headers: Mapping[str, str]) -> None:
     """The key is the secret in base64, as the standard has it, or else its own bytes."""
-    why = "the signature does not match"
-    for key in (secret, secret.encode()):
-        with suppress(ValueError, EmptyWebhookSecretError):
-            try:
-                Webhook(key).verify(body, dict(headers), json_parse=False)
-                return
-            except WebhookVerificationError as error:
-                why = str(error).lower()
+    keys = [secret.encode()]
+    with suppress(ValueError):  # strictly, since the library would drop what is not base64, and keep too little
+        encoded = secret.removeprefix("whsec_").rstrip("=")
+        keys.append(base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True))
+    for key in filter(None, keys):
+        try:
+            Webhook(key).verify(body, dict(headers), json_parse=False)
+            return
+        except (WebhookVerificationError, ValueError) as error:
+            why = str(error).lower()
     raise _refusal(f"The delivery is refused: {why}.", "Its timestamp must be within five minutes of this host's time.")
 
 

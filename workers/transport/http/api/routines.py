@@ -26,6 +26,7 @@ from .endpoints import Endpoints
 from .sessions import KEY, Body
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
+Moment = Annotated[datetime, Meta(tz=True)]  # RFC 3339, or seconds since 1970
 
 endpoints = Endpoints()
 
@@ -65,12 +66,12 @@ class Resuming(Body):
 
 class RunFilter(Struct):
     limit: Annotated[int, Meta(ge=1, le=views.MAX_RUNS)] = 200
-    since: Annotated[float, Meta(description="Leave out those that had ended by then, in seconds since 1970.")] = 0.0
+    since: Annotated[Moment | None, Meta(description="Leave out those that had ended by then.")] = None
 
 
 class SlotFilter(Struct):
     count: Annotated[int, Meta(ge=1, le=views.MAX_SLOTS)] = 3
-    after: Annotated[datetime, Meta(tz=True, description="RFC 3339. By default, now.")] | None = None
+    after: Annotated[Moment | None, Meta(description="By default, now.")] = None
 
 
 class RoutineList(Struct):
@@ -108,7 +109,7 @@ async def add_routine(request: web.Request, body: NewRoutine) -> RoutineInfo:
     fresh = "" if named or has_session else server.fresh_workspace(name)
     routine = Routine(**{**fields, "workspace": named or fresh})
     try:
-        await server.ask(m.AddRoutine(name, _key(request, "add"), routine, secret), Ok)
+        await server.ask(m.AddRoutine(name, _key(request, "add"), routine, secret), m.Added)
     except PerdureError as error:
         if fresh and error.problem.type != "unavailable":  # so nothing was made
             os.rmdir(fresh)
@@ -187,7 +188,8 @@ async def _describe(server: HttpServer, name: str) -> RoutineInfo:
 
 
 async def _runs(server: HttpServer, name: str | None, query: RunFilter) -> RunList:
-    return RunList(await asyncio.to_thread(views.list_runs, server.home, name, time.time(), query.limit, query.since))
+    since = query.since.timestamp() if query.since else 0.0
+    return RunList(await asyncio.to_thread(views.list_runs, server.home, name, time.time(), query.limit, since))
 
 
 def _key(request: web.Request, step: str) -> str:
