@@ -26,6 +26,7 @@ from .runs import Runs
 LOOK_S = 1.0  # how soon an edit, a jump of the clock or a disk that works again is noticed
 GONE_S = 5.0  # a file that is missing for this long was removed, and is not being saved
 CATCH_UP_S = 1.0  # after the loop's start, before a slot that is late runs
+BURST_S = 0.25  # between two steps while deliveries pour in. A sender cannot wait, and a run can
 LOADERS = 2  # threads, of the pool that syncs need too
 
 T = TypeVar("T")
@@ -57,6 +58,7 @@ class Runner:
         self._still_open: set[str] = set()  # the runs whose sessions have had no news since they were looked at
         self._lock = asyncio.Lock()
         self._has_news = False
+        self._deliveries = 0  # stored during this step
         self._driver: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._stepped = asyncio.Event()
@@ -150,6 +152,7 @@ class Runner:
     async def _drive(self) -> None:
         while self._has_news:
             self._has_news = False
+            self._deliveries = 0
             try:
                 await self._step()
                 self.step_problem = None
@@ -161,6 +164,8 @@ class Runner:
             finally:
                 self._stepped.set()
                 self._stepped.clear()
+            if self._deliveries > 1:
+                await asyncio.sleep(BURST_S)
         self._driver = None
         if self._timer:
             self._timer.cancel()
@@ -278,6 +283,8 @@ class Runner:
         if isinstance(record, r.Passed | r.Finished):
             self._shared.outcomes[record.outcome] += 1
         match record:
+            case r.Triggered(trigger="webhook"):
+                self._deliveries += 1
             case r.Assigned():
                 log.info("routine %s starts a run", self.name, extra={"session": record.session})
             case r.Finished(outcome="failed"):
