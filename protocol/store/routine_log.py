@@ -34,18 +34,20 @@ class RoutineLog(Segments):
         super().__init__(home.routine_logs / check_routine_name(name), disk)
         self.name = name
 
+    def scan(self, segment: int) -> Scan[AnyRecord]:
+        try:
+            data = self.disk.read(self.path(segment))
+        except FileNotFoundError:
+            data = b""  # it has just been pruned
+        except OSError as error:
+            raise PerdureError("storage", f"Could not read {self.path(segment)}: {error.strerror}.") from error
+        if (format := read_head(data.partition(b"\n")[0]).format) > FORMAT:
+            message = f"The log of routine {self.name!r} is in format {format}; this Perdure knows up to {FORMAT}."
+            raise PerdureError("newer_format", message, "Upgrade Perdure. The log was not changed.")
+        return scan_with(_decode, data)
+
     def newest_first(self) -> Iterator[Scan[AnyRecord]]:
-        for segment in reversed(self.segments):
-            try:
-                data = self.disk.read(self.path(segment))
-            except FileNotFoundError:
-                return  # it has just been pruned
-            except OSError as error:
-                raise PerdureError("storage", f"Could not read {self.path(segment)}: {error.strerror}.") from error
-            if (format := read_head(data.partition(b"\n")[0]).format) > FORMAT:
-                message = f"The log of routine {self.name!r} is in format {format}; this Perdure knows up to {FORMAT}."
-                raise PerdureError("newer_format", message, "Upgrade Perdure. The log was not changed.")
-            yield scan_with(_decode, data)
+        return map(self.scan, reversed(self.segments))
 
     def read(self) -> tuple[RoutineState, list[Scan[AnyRecord]]]:
         """The state, and the segments from the newest usable checkpoint on."""

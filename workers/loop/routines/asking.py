@@ -37,11 +37,12 @@ async def question(routines: Routines, session: Session, turn: Turn, call: OpenC
 
 async def make(routines: Routines, session: Session, turn: Turn, call: OpenCall) -> str:
     """One time is the one that the person was shown. If that has passed meanwhile, it runs now."""
-    assert call.question and call.dispatch
+    assert call.dispatch
     key = session.call_id(call.reply, call.index)
     name = f"asked-{blake2b(key.encode(), digest_size=5).hexdigest()}"
     routine = _routine(session, turn, call)
-    schedule = await routines.add(name, key, routine, (call.question if routine.at else call.dispatch).time)
+    since = call.question.time if routine.at and call.question else call.dispatch.time
+    schedule = await routines.add(name, key, routine, since)
     return (
         f"Routine {name} will prompt this session {schedule}. "
         f"`perdure routine runs {name}` shows the user what came of it, and `perdure routine remove {name}` ends it."

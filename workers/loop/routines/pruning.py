@@ -84,11 +84,8 @@ class Pruning:
 
 
 def _drop_segments(log: RoutineLog, through: int) -> None:
-    """Those that hold nothing later, oldest first. The newest always stays."""
-    ends = [
-        max((one.seq for one in found.entries if not isinstance(one, Damage)), default=0)
-        for found in log.newest_first()
-    ]
-    for segment, last in list(zip(reversed(log.segments), ends, strict=False))[:0:-1]:
-        if last <= through:
-            log.disk.remove(log.path(segment))
+    """Oldest first, for as long as one holds nothing later. The newest always stays."""
+    for segment in log.segments[:-1]:
+        if any(not isinstance(entry, Damage) and entry.seq > through for entry in log.scan(segment).entries):
+            return
+        log.disk.remove(log.path(segment))
