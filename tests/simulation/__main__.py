@@ -7,9 +7,10 @@ from itertools import islice
 from multiprocessing import Pool
 
 from perdure.protocol.store.reader import Log, session_ids
+from perdure.protocol.store.routine_log import RoutineLog, logged_names
 
 from .disk import Disk
-from .run import all_schedules, report, run
+from .run import all_schedules, report, routine_schedules, run
 from .world import Schedule
 
 
@@ -24,6 +25,9 @@ def replay(name):
     disk = Disk(world.medium)
     for id in session_ids(world.home, disk):
         print(f"-- {id}", *(repr(entry)[:200] for entry in Log(world.home, id, disk).entries()), sep="\n")
+    for name in logged_names(world.home, disk):
+        segments = reversed(list(RoutineLog(world.home, name, disk).newest_first()))
+        print(f"-- routine {name}", *(repr(entry)[:200] for found in segments for entry in found.entries), sep="\n")
     sys.exit(report(world) if world.breaches else 0)
 
 
@@ -32,13 +36,16 @@ def main():
     parser.add_argument("--schedules", type=int, default=2000)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--routines", action="store_true", help="only workloads that have routines")
     parser.add_argument("--replay", metavar="SEED:POINT:FAULT", help="run one schedule and print its logs")
     options = parser.parse_args()
     if options.replay:
         replay(options.replay)
     faults, seeds, began = Counter(), set(), time.monotonic()
     with Pool(options.jobs) as pool:
-        wanted = islice(all_schedules(options.first_seed), options.schedules)
+        wanted = islice(
+            (routine_schedules if options.routines else all_schedules)(options.first_seed), options.schedules
+        )
         for done, (schedule, failure) in enumerate(pool.imap(outcome, wanted, 50), 1):
             if failure:
                 sys.exit(failure)

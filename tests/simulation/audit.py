@@ -11,12 +11,15 @@ from perdure.protocol.messages.events import Ended, Logged, Said
 from perdure.protocol.messages.snapshots import UndoTurn
 from perdure.protocol.session import records as r
 from perdure.protocol.session.fold import active, apply
+from perdure.protocol.session.history import text_for_model
 from perdure.protocol.session.state import State
 from perdure.protocol.store import facts
 from perdure.protocol.store.reader import Log, session_ids
+from perdure.protocol.store.routine_log import logged_names
 from perdure.protocol.store.verify import verify
 from perdure.workers.loop.decide.retry import MAX_NUDGES
 
+from .audit_routines import routines_hold, unfinished_runs
 from .audit_rules import IN_MACHINE, rules_hold
 from .audit_waiting import (
     checks_tell_the_truth,
@@ -42,14 +45,21 @@ class Folded(list):
     def __init__(self, entries):
         super().__init__(entries)
         self.state, self.usage_at = State(), {}
+        self.is_copy = bool(self[0].source) and not self[0].source.startswith("routine:")  # a fork or an import
         for entry in self:
             apply(self.state, entry)
             self.usage_at[self.state.seq] = self.state.usage
 
 
-def audit(world, clients):
+def read_logs(world):
     disk = Disk(world.medium)
-    logs = {id: Folded(Log(world.home, id, disk).entries()) for id in session_ids(world.home, disk)}
+    return {id: Folded(Log(world.home, id, disk).entries()) for id in session_ids(world.home, disk)}
+
+
+def audit(world, clients, owners):
+    disk = Disk(world.medium)
+    yield from _bring_back_what_was_pruned(world, owners)
+    logs = read_logs(world)
     for id, log in logs.items():
         if not any(isinstance(entry, r.Damage) for entry in log) or not world.medium.zeroed:
             for fault in verify(world.home, id, disk):
@@ -60,6 +70,7 @@ def audit(world, clients):
     yield from _children_are_paid_for(logs)
     yield from jobs_keep_their_numbers(world, logs)
     yield from rules_hold(world, logs, clients)
+    yield from routines_hold(world, logs, owners)
     for client in clients:
         yield from _acknowledged_once(world, client, logs)
         yield from queued_prompts_begin_once(client, logs[client.session])
@@ -81,6 +92,19 @@ def unattended(world):
             yield f"P2: an undo of {id} did not go on by itself"
         if state.inbox:
             yield f"P8: the queued prompts of {id} did not begin by themselves"
+    yield from unfinished_runs(world)
+
+
+def _bring_back_what_was_pruned(world, owners):
+    """So that it is audited with the rest."""
+    if world.settings.routines.keep_days:
+        home = world.home
+        world.medium.undelete(home.routine_logs)
+        for name in logged_names(home, Disk(world.medium)):
+            world.medium.undelete(home.routine_logs / name)
+        of_runs = ("ses_", *(f"{owner.name}-" for owner in owners))  # with their helpers
+        for id in world.medium.undelete(home.sessions, lambda id: id.startswith(of_runs)):
+            yield f"P8: {id} was pruned, and was made again"
 
 
 def _of(log, kind):
@@ -89,7 +113,7 @@ def _of(log, kind):
 
 def _acknowledged_once(world, client, logs):
     log = logs[client.session]
-    said = Counter(record.content for record in _of(log, r.User | r.Steer))
+    said = Counter(record.content for record in _of(log, r.User | r.Steer) if not record.origin)
     yield from (f"P1: {content[:20]!r} is logged {count} times" for content, count in said.items() if count > 1)
     yield from (
         f"P1: {seen.prompt[:20]!r} is lost"
@@ -123,7 +147,7 @@ def _every_turn_ended(world, id, log):
     for end in _of(log, r.End):
         told = (id, end.turn) in world.updates
         if told != (end.outcome == "done") and (
-            told or (world.schedule.fault == "none" and not log[0].source and log.state.request)
+            told or (world.schedule.fault == "none" and not log.is_copy and log.state.request)
         ):
             yield f"turn {end.turn} of {id} is {end.outcome}, and the memory worker was {'' if told else 'not '}told"
         excused = world.disk_failed or world.medium.zeroed
@@ -134,13 +158,14 @@ def _every_turn_ended(world, id, log):
             "check_failed",
             *["outage", "no key"] * is_first_and_watched(log, end),
             *["storage"] * excused,
+            *["budget_exceeded"] * end.problem.message.startswith("The run has used"),
         ):
             yield f"P2: turn {end.turn} of {id} failed for no good reason: {end.problem}"
 
 
 def _no_call_started_twice(world, id, log):
     replies = {reply.seq: reply for reply in _of(log, r.Reply) if reply.request or isinstance(reply, r.Check)}
-    if log[0].source:
+    if log.is_copy:
         return
     lost = {(one.reply, one.index) for one in _of(log, r.Dispatch) if one.epoch in world.dead_proxies}
     for result in (result for result in _of(log, r.Result) if result.reply in replies):
@@ -190,7 +215,7 @@ def _usage_is_counted(world, id, log):
 
 def _children_are_paid_for(logs):
     for log in logs.values():
-        for result in _of(log, r.Result) if not log[0].source else ():
+        for result in _of(log, r.Result) if not log.is_copy else ():
             if (child := result.facts.get("session")) and result.spent != logs[child].state.usage:
                 yield f"P4: {child} spent {logs[child].state.usage}, and its parent counts {result.spent}"
 
@@ -223,7 +248,7 @@ def _restored_turns_do_nothing_more(world, id, log):
 def _summaries_are_current(world, id, log):
     """A summary covers only messages that no rewind had undone by then."""
     for place, summary in enumerate(log):
-        if isinstance(summary, r.Summary) and summary.request and not log[0].source:
+        if isinstance(summary, r.Summary) and summary.request and not log.is_copy:
             present = {record.seq for record in active(log[:place])}
             if not present.issuperset(summary.covers):
                 yield f"P1: summary {summary.seq} of {id} brings back what was rewound"
@@ -271,7 +296,7 @@ def _refusals_do_nothing_and_leave(world, id, log):
     turns = {*refused.values(), *(miss.turn for miss in _of(log, r.Miss) if miss.rejected == "prompt")}
     later = [(one, request) for one in world.sent for request in _of(log, r.Request) if one.request == request.seq]
     for user in (user for user in _of(log, r.User) if user.turn in turns and user.content):
-        text = json.dumps(user.content).encode()[:-1]
+        text = json.dumps(text_for_model(user) if user.files else user.content).encode()[:-1]
         if any(one.session == id and request.turn > user.turn and text in one.body for one, request in later):
             yield f"P7: turn {user.turn} of {id} was refused, and its prompt was sent again later"
 

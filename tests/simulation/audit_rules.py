@@ -20,7 +20,7 @@ INSTANT_S = 0.001  # to which records round their times
 def rules_hold(world, logs, clients):
     forgotten = [one for client in clients for one in client.acknowledged_at if isinstance(one, m.ForgetAnswer)]
     for id, log in logs.items():
-        if not log[0].source:
+        if not log.is_copy:
             standing = Standing(world, log, logs[log[0].parent.session] if log[0].parent else log)
             yield from _answers_are_stored_as_given(id, log, forgotten)
             for call in _calls(log):
@@ -142,6 +142,8 @@ def _lacks_permission(world, call, held):
         return
     if call.rule == ASK_RULE:
         yield "is under an ask rule, and was dispatched unasked"
+    if call.name == "schedule":
+        yield "makes a routine, and was dispatched unasked"
     is_confined = world.is_confined or call.name == "fetch"
     if is_confined and any(held.get(f"host {host}") != "allow_always" for host in call.hosts):
         yield "needs a host that nobody allowed, and was dispatched"
@@ -154,7 +156,7 @@ def _has_only_its_hosts(world, call, standing):
     asked = set(call.question.hosts if call.question else ())
     if call.question and not (asked <= call.hosts and {*call.question.rules, *call.question.deny_rules} <= call.rules):
         yield f"was asked about with more than it needs: {call.question.hosts} and {call.question.rules}"
-    if call.question and (asked or call.rule == ASK_RULE) and not call.question.needs_person:
+    if call.question and (asked or call.rule in (ASK_RULE, "schedule")) and not call.question.needs_person:
         yield "has a question that a client may answer by itself"
     if call.dispatch and (start := world.starts.get(call.id)):
         always = {

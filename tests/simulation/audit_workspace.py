@@ -13,7 +13,7 @@ OVERLAPPING = ("read_file", "fetch", "delegate")
 
 def _calls(log):
     """Each record of a call that this session made, with that call."""
-    replies = {record.seq: record for record in log if isinstance(record, r.Reply) and not log[0].source}
+    replies = {record.seq: record for record in log if isinstance(record, r.Reply) and not log.is_copy}
     for record in log:
         if isinstance(record, r.CallRecord) and record.reply in replies:
             yield record, replies[record.reply].calls[record.index]
@@ -95,7 +95,7 @@ def each_line_once(seen):
 
 def undos_finish_once(world, id, log):
     undo = None
-    for record in () if _is_damaged(log) or log[0].source else log:
+    for record in () if _is_damaged(log) or log.is_copy else log:
         if undo and isinstance(record, r.User | r.Undo):
             yield f"P2: record {record.seq} of {id} came in the middle of an undo"
         if isinstance(record, r.Undone):

@@ -32,6 +32,8 @@ RULED_ROUNDS = ("make make make", "write edit", "edit,make write", "erase,make p
 RULED_ROUNDS += ("fetch,fetch,read", "fetch browse,browse,fetch", "browse make,browse", "download,start join make")
 RULED_ROUNDS += ("make build", "download build,build make", "browse publish,fetch,publish", "build,publish,build")
 RULED_VERDICTS = ("allow", "allow", "allow_always", "allow_always", "allow_always", "deny_always", "deny", None)
+# In a world that has routines:
+SCHEDULING_ROUNDS = ("schedule", "schedule", "schedule run wait", "schedule,schedule", "run wait")
 FORGETFUL = 0.15  # the share of a turn's answers, dispatches and parks at which its client takes an answer back
 EXCUSES = {"storage", "session_busy", "no_such_run", "simulated", "compression_snapshot_stale", "invalid_request"}
 EXCUSES |= {"overloaded", "withdrawn", "not_queued", "needs_answer"}
@@ -61,12 +63,13 @@ class Client:
 
     async def work(self):
         random = self._random
-        while not (info := await self._ask(m.Open(self.session, "open", "/work", exclusive=True))):
+        is_only_maker = not self._world.schedule.has_routines
+        while not (info := await self._ask(m.Open(self.session, "open", "/work", exclusive=is_only_maker))):
             await asyncio.sleep(5)
         self._uid = info.uid
         for number in range(random.choice((1, 2, 2, 3))):
             padding = "x" * random.choice((0, 0, 1200))
-            rounds = random.choice(RULED_ROUNDS if self._world.has_rules else ROUNDS)
+            rounds = random.choice(self._choice_of_rounds())
             await self._take_turn(f"{self.session}{number} {rounds};{padding}", random.choice(WHIMS))
             await asyncio.gather(*self._errands)
             if self._world.has_rules and random.random() < 0.3:
@@ -78,6 +81,11 @@ class Client:
         """Once all is calm. Opening the session also resumes a turn whose marker a power loss took."""
         self.seen.append(seen := Seen(self.session, None))
         seen.events += [event async for event in self._peer.stream(m.Follow(self.session, "idle", cursor=Cursor()))]
+
+    def _choice_of_rounds(self):
+        if self._world.schedule.has_routines:
+            return SCHEDULING_ROUNDS
+        return RULED_ROUNDS if self._world.has_rules else ROUNDS
 
     async def _take_turn(self, prompt, whim):
         self.seen.append(seen := Seen(self.session, prompt))

@@ -43,6 +43,7 @@ class Loop(asyncio.BaseEventLoop):
         super().__init__()
         self.errors, self._random, self._now, self._selector = [], random, 0.0, self
         self._spins = 0
+        self._clock_resolution = 1e-7  # after months, a float has no room for the usual nanosecond
         self.set_task_factory(self._make_task)
 
     def time(self):

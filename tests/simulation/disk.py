@@ -1,18 +1,22 @@
 """A disk in memory that knows what was synced, and can lose the rest in every way that a real one does."""
 
 import errno
+from itertools import count
 from os import fspath
 
 from perdure.protocol.store.disk import Stamp
 
 
 class Inode:
+    numbers = count()
+
     def __init__(self):
+        self.number = next(self.numbers)
         self.data, self.synced = b"", b""
         self.lost = range(0)  # what a failed sync dropped: a later one succeeds without storing it
 
     def stamp(self):
-        return Stamp(id(self), len(self.data), 0)
+        return Stamp(self.number, len(self.data), 0)
 
     def sync(self):
         start, stop = self.lost.start, min(self.lost.stop, len(self.data))
@@ -22,6 +26,10 @@ class Inode:
 class Folder:
     def __init__(self):
         self.entries, self.synced = {}, {}
+        self.former = []  # each name that was removed or renamed, with what it stood for
+
+    def take(self, name):
+        self.former.append((name, self.entries.pop(name)))
 
 
 class Medium:
@@ -44,12 +52,25 @@ class Medium:
         return node
 
     def durable_log(self, folder):
-        """The bytes of a session's segments that a power loss could not take."""
+        """The bytes of a log's segments that a power loss could not take."""
         try:
             entries = self.find(_parts(folder), durable=True).synced
         except FileNotFoundError:
             return b""
         return b"".join(node.synced for name, node in entries.items() if name.endswith(".jsonl"))
+
+    def undelete(self, path, is_wanted=lambda name: True):
+        """Puts back what has left a folder. Returns the names that were used twice, and keeps the larger of each."""
+        try:
+            folder = self.find(_parts(path))
+        except FileNotFoundError:
+            return []
+        used_twice = []
+        for name, node in folder.former:
+            if is_wanted(name) and folder.entries.setdefault(name, node) is not node:
+                folder.entries[name] = max(folder.entries[name], node, key=_size)
+                used_twice.append(name)
+        return used_twice
 
     def lose_power(self, random, node=None):
         node = node or self.root
@@ -124,12 +145,12 @@ class Disk:
         self.point("write")
         (*from_folder, from_name), (*to_folder, to_name) = _parts(source), _parts(target)
         self.medium.find(to_folder).entries[to_name] = self.medium.find([*from_folder, from_name])
-        del self.medium.find(from_folder).entries[from_name]
+        self.medium.find(from_folder).take(from_name)
 
     def remove(self, path):
         if (name := _parts(path)[-1]) in self.names(path.parent):
             self.point("write")
-            del self.medium.find(_parts(path)[:-1]).entries[name]
+            self.medium.find(_parts(path)[:-1]).take(name)
 
 
 class File:
@@ -166,6 +187,10 @@ class File:
 
     def close(self):
         pass
+
+
+def _size(node):
+    return sum(map(_size, node.entries.values())) if isinstance(node, Folder) else len(node.data)
 
 
 def _parts(path):

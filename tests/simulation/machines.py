@@ -24,7 +24,7 @@ class Guest:
         self.epoch, self.alive, self._world = world.token(), True, world
         self.ledger = Ledger(Outcome("cancelled", "never started"), Outcome("unknown", "forgotten"))
         self.changed = asyncio.Event()
-        self.printed, self.endings = {}, {}  # by call
+        self.printed, self.endings, self.ended_at = {}, {}, {}  # by call
 
     def start(self, call, owner):
         world, random = self._world, self._world.random
@@ -58,6 +58,7 @@ class Guest:
     def end_job(self, id, ending):
         if self.alive:
             self.endings.setdefault(id, ending)
+            self.ended_at.setdefault(id, self._world.loop.time())
         self._announce()
 
     def kill(self):
@@ -185,7 +186,8 @@ class Workspaces:
             return snapshots.Taken(str(self.snapshots.index(files)))
 
         async def compare(request, caller):
-            return snapshots.Changes("\n".join(self.made_in(request.spans)))
+            made = self.made_in(request.spans)
+            return snapshots.Changes("\n".join(made), [snapshots.ChangedFile(file, "added") for file in made])
 
         async def revert(request, caller):
             log = self._world.medium.durable_log(self._world.home.session(request.owner.session))

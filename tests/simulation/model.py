@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from perdure.protocol.errors import Problem
 from perdure.protocol.messages.loop import ModelList, Picture
 from perdure.protocol.session import records as r
-from perdure.protocol.session.history import UNDONE
+from perdure.protocol.session.history import UNDONE, text_for_model
 from perdure.protocol.session.records import Call
 from perdure.protocol.session.usage import Usage
 from perdure.protocol.store import codec
@@ -18,6 +18,7 @@ from perdure.workers.loop.model.images import left_out
 from perdure.workers.loop.model.interface import Completion, Fitted, ModelError, UserMessage, Window
 
 WINDOW = 1900
+COSTLY_TOKENS = 400  # of output, on top, in each reply to a prompt that has "costly" in it
 DENY_RULE, ASK_RULE, LISTED_HOST = "run rm *", "run git push *", "docs.example"
 FAILURES = (  # the cause, how far the request got, and what in it was rejected
     ("transient", "refused", None),
@@ -49,6 +50,7 @@ ARGUMENTS = {
     "start": lambda name: {"command": name, "background": True},
     "join": lambda name: {"job": 1} if name.startswith("a0") else {"job": 1, "seconds": 1.5},
     "job": lambda name: {"number": 1, "stop": name.endswith("1")},
+    "schedule": lambda name: {"prompt": f"asked-by-{name} run;", "at": "in 2s"},
     "bogus": lambda name: {},
     "make": lambda name: {"command": f"make build {name}"},  # one standing answer holds for all of these
     "erase": lambda name: {"command": f"cd src && rm -r {name}"},
@@ -135,6 +137,8 @@ class Model:
         durable = world.medium.durable_log(session.log.folder)
         is_durable = codec.encode(attempt.request) in durable
         world.require(is_durable, "P4: a request was sent before it was durable")
+        if (turn := session.state.open_turn) and turn.user.origin:
+            world.note_run(turn.user.origin.routine, turn.user.key.rpartition(":")[2])
         if is_durable:
             log = codec.scan(durable).entries
             if attempt.request.purpose == "reply":
@@ -168,7 +172,8 @@ class Model:
                 raise ModelError(cause, Problem("simulated", cause), reached)
         self._process.check()
         self.quirks = quirks or self.quirks
-        sent.usage = Usage(input=(tokens := random.randrange(2, 100)), output=len(text), total=tokens + len(text))
+        output = len(text) + COSTLY_TOKENS * ("costly" in text)
+        sent.usage = Usage(input=(tokens := random.randrange(2, 100)), output=output, total=tokens + output)
         return Completion(**{"text": text, "thought": thought, "calls": calls, "usage": sent.usage} | flaw)
 
     def _unavailable(self):
@@ -212,7 +217,7 @@ def _owed(log, request):
             yield UNDONE.format(files=", ".join(record.files))
     for record in turn:
         if isinstance(record, r.User | r.Steer) and record.seq < began and not record.images:
-            yield record.content
+            yield text_for_model(record) if record.files else record.content
         elif isinstance(record, r.Miss) and record.nudge:
             yield record.nudge
         elif isinstance(record, r.Result) and record.reply in checks:

@@ -6,24 +6,33 @@ import traceback
 from contextlib import closing
 from itertools import count
 from random import Random
+from unittest.mock import patch
+
+from perdure.workers.loop.routines import open_log
 
 from .audit import audit, unattended
 from .clients import Client
 from .clock import Process
+from .owners import ROUTINES, Owner
 from .world import CRASHES, DISK_FAILURES, OUTAGE_S, Schedule, World
 
 PATIENCE_S = 900.0
+SEGMENT_BYTES = 1500  # of a routine's log, so that it rolls
 
 
 def run(schedule):
     """Returns the world, whose `breaches` are empty if every promise held."""
-    world = World(schedule)
+    return live(World(schedule), _serve_people)
+
+
+def live(world, story):
+    """Starts the workers, and stops them once `story(world, people)` is over."""
     logging.disable()
     try:
-        with closing(world.loop):
-            world.loop.run_until_complete(_live(world))
+        with closing(world.loop), patch.object(open_log, "SEGMENT_BYTES", SEGMENT_BYTES):
+            world.loop.run_until_complete(_live(world, story))
     except Exception as error:
-        error.add_note(f"In schedule {schedule}")
+        error.add_note(f"In schedule {world.schedule}")
         raise
     finally:
         logging.disable(logging.NOTSET)
@@ -46,7 +55,21 @@ def all_schedules(first_seed=0, step=1):
         random = Random(seed)
         for schedule in schedules(seed):
             yield schedule
-            yield Schedule(random.getrandbits(32), random.randrange(1, 200), random.choice(CRASHES + DISK_FAILURES))
+            yield _with_any_fault(random.getrandbits(32), random)
+
+
+def routine_schedules(first_seed=0):
+    """Workloads that have routines, each with one fault at a random point."""
+    return (_with_any_fault(seed, Random(seed)) for seed in count(first_seed) if Schedule(seed).has_routines)
+
+
+def cast(schedule):
+    """The names of the sessions that have a client, and of the routines that have an owner."""
+    if not schedule.has_routines:
+        return "ab"[: 1 + (schedule.seed % 4 == 3)], []
+    random = Random(f"{schedule.seed} cast")
+    routines = random.sample(list(ROUTINES), random.choice((0, 1, 1, 1, 1, 2)))
+    return "a" * (not routines or "guest" in routines), routines
 
 
 def report(world):
@@ -54,14 +77,29 @@ def report(world):
     return "\n".join([f"Schedule {world.schedule} broke a promise:", *world.breaches[:5], replay])
 
 
-async def _live(world):
+def _with_any_fault(seed, random):
+    points = 500 if Schedule(seed).has_routines else 200
+    return Schedule(seed, random.randrange(1, points), random.choice(CRASHES + DISK_FAILURES))
+
+
+async def _live(world, story):
     for role in ("loop", "vm", "memory"):
         world.start(role)
     people = Process("clients")
-    clients = [Client(world, people, name) for name in "ab"[: 1 + (world.schedule.seed % 4 == 3)]]
+    await story(world, people)
+    for process in (people, *world.workers.values()):
+        process.on_death.clear()
+        process.kill()
+    await asyncio.sleep(1)
+
+
+async def _serve_people(world, people):
+    sessions, routines = cast(world.schedule)
+    clients = [Client(world, people, name) for name in sessions]
+    owners = [Owner(world, people, name) for name in routines]
     try:
         async with asyncio.timeout(PATIENCE_S):
-            await asyncio.gather(*(people.spawn(client.work()) for client in clients))
+            await asyncio.gather(*(people.spawn(one.work()) for one in [*clients, *owners]))
             await asyncio.sleep(2 * OUTAGE_S)  # turns whose clients left must end with nobody asking
             world.calm()
             for _ in range(6):  # a turn in an outage may be a minute from its next try, and have others behind it
@@ -75,8 +113,4 @@ async def _live(world):
     else:
         await asyncio.sleep(1)
         world.medium.lose_power(world.random)  # all that anybody was told must be durable by now
-        world.breaches += audit(world, clients)
-    for process in (people, *world.workers.values()):
-        process.on_death.clear()
-        process.kill()
-    await asyncio.sleep(1)
+        world.breaches += audit(world, clients, owners)

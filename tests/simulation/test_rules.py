@@ -11,7 +11,7 @@ from perdure.workers.loop.decide import permissions
 from perdure.workers.loop.tools import delegation, runner
 from perdure.workers.vm.proxy_client import UNKNOWN
 
-from . import proxy
+from . import clients, model, proxy
 from .run import report, run
 from .world import Schedule
 
@@ -116,6 +116,10 @@ def test_a_child_that_keeps_what_its_parent_has_forgotten_is_caught(monkeypatch)
         now = await real(self, session)
         return first.setdefault(session, now) | now if session.start.parent else now
 
+    # An answer must be taken back while a child waits between two calls, which the usual workload seldom does.
+    monkeypatch.setitem(model.ARGUMENTS, "build", lambda name: {"task": f"child-of-{name} push make push make"})
+    monkeypatch.setattr(clients, "RULED_ROUNDS", ("make build",))
+    monkeypatch.setattr(clients, "RULED_VERDICTS", ("allow_always",))
     monkeypatch.setattr(delegation.Delegation, "standing", standing)
     assert is_caught(IN_CHILD, "no answer that still stands")
 

@@ -39,6 +39,7 @@ RARE = {
     "a write fails while its broken session is being opened again": Schedule(3569312327, 36, "fail_for_good"),
     "a cancel falls in the instant in which the briefing ends": Schedule(3173532490, 110, "fail_for_good"),
     "one of several steps fails as their driver is cancelled": Schedule(50, 63, "fail_and_kill"),
+    "a routine leaves its session as a delivery wakes a run there": Schedule(2669, 143, "clock_back"),
 }
 
 
@@ -60,7 +61,8 @@ def test_a_context_is_summarised_before_a_dearer_tier_however_large_the_window(m
         return Window(10**6, True, cheap)
 
     monkeypatch.setattr(Model, "window", window)
-    worlds = [world for seed in range(60) if not (world := run(Schedule(seed))).unreliability]
+    chosen = [schedule for schedule in map(Schedule, range(60)) if not schedule.has_routines]
+    worlds = [world for world in map(run, chosen) if not world.unreliability]
     logs = [Log(world.home, "a", Disk(world.medium)).entries() for world in worlds]
     in_turns = [record for log in logs for record in log if isinstance(record, r.Summary) and record.turn]
     assert bool(in_turns) == (cheap == WINDOW) and not any(world.breaches for world in worlds)

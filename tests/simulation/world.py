@@ -12,9 +12,11 @@ from msgspec.structs import replace
 
 from perdure.protocol.messages import jobs, memory, vm
 from perdure.protocol.paths import Home
-from perdure.protocol.settings import Limits, Model, Settings, Tools
+from perdure.protocol.settings import Limits, Model, Routines, Settings, Tools
+from perdure.protocol.store import routine_file
 from perdure.protocol.store.reader import Log, session_ids
-from perdure.protocol.store.restore_note import leave_note
+from perdure.protocol.store.restore_note import leave_note, leave_note_in
+from perdure.protocol.store.routine_log import RoutineLog, logged_names
 from perdure.protocol.wire.frames import Ok
 from perdure.workers.loop import service
 from perdure.workers.loop.decide.briefing import Surroundings
@@ -41,6 +43,7 @@ DOWNTIME_S = 5.0  # of a reboot; a stack that lacks its key is given it as long 
 JUMP_S = 2 * 86400
 DISK_FAILURES = ("fail_once", "fail_for_good", "fail_and_kill")
 OUTAGE_S = 20.0  # "for good": longer than anything waits. The disk comes back so that the endings can be audited.
+KEEP_S = 3.0  # the age at which runs are pruned, where they are
 EPOCH = 1_800_000_000
 HOME = Home(Path("/home"))
 
@@ -49,6 +52,10 @@ class Schedule(NamedTuple):
     seed: int
     point: int = 0  # which write, sync or send, counted from 1; 0 for none
     fault: str = "none"
+
+    @property
+    def has_routines(self):
+        return self.seed % 10 == 9
 
     def __str__(self):
         return f"{self.seed}:{self.point}:{self.fault}"
@@ -86,6 +93,7 @@ class World:
         self.guests, self.workers, self.updates = {}, {}, set()
         self.workspaces, self.woken_by_hand = Workspaces(self), set()
         self.restored = {}  # the state of each session whose turn was open in a backup
+        self.restored_routines = {}  # and of each routine in it
         self.lost_power = self.lost_guest = self.disk_failed = False
         self._faults = {schedule.point: schedule.fault}
         self._outage_ends = 0.0
@@ -96,6 +104,7 @@ class World:
         self.model_down_until = 0.0
         self.clock_offset_s = 0
         self.true_time = {}  # of each time of day that was read, by a clock that never jumps
+        self.downtime_s = DOWNTIME_S
         self._down_until = 0.0
         self.starts, self.previews = {}, {}  # by call; and by digest, each call and its diff
         self.proxy, self.dead_proxies = None, set()
@@ -104,6 +113,8 @@ class World:
         self.client_rules = {}
         if self.has_rules:
             self._make_rules()
+        if schedule.has_routines and self.random.random() < 0.3:
+            self.settings = replace(self.settings, routines=Routines(keep_days=KEEP_S / 86400))
 
     def _make_rules(self):
         """They are the stack's, or else each prompt brings them."""
@@ -120,9 +131,13 @@ class World:
         self.starts[call] = Start(hosts, digest)
         uid, reply, index = call.encode().split(b"-")
         place = b'"reply":%s,"index":%s,"epoch"' % (reply, index)
-        logs = (self.medium.durable_log(HOME.session(id)) for id in session_ids(HOME, Disk(self.medium)))
+        logs = (self.medium.durable_log(HOME.session(id)) for id in reversed(session_ids(HOME, Disk(self.medium))))
         is_durable = any(b'"uid":"%s"' % uid in log.partition(b'"parent"')[0] and place in log for log in logs)
         self.require(is_durable, "P3: a call started before its dispatch was durable")
+
+    def note_run(self, routine, key):
+        is_durable = b'"key":"%s","session"' % key.encode() in self.medium.durable_log(HOME.routine_logs / routine)
+        self.require(is_durable, "P8: a run began before its record was durable")
 
     def token(self):
         return f"{self.random.getrandbits(64):016x}"
@@ -159,6 +174,14 @@ class World:
             process.kill()
         self.medium.lose_power(self.random)
 
+    def reboot(self):
+        self._down_until = self.loop.time() + self.downtime_s
+        self.lose_power()
+
+    def plan(self, fault, points):
+        """For that many writes, syncs and sends from now."""
+        self._faults[len(self.points) + points] = fault
+
     def _restart_delay_s(self):
         return max(0.0, self._down_until - self.loop.time()) + self.random.uniform(0.001, 0.02)
 
@@ -168,10 +191,10 @@ class World:
 
     def _inject(self, fault, process, kind):
         if fault in DISK_FAILURES and kind == "send":
-            self._faults[len(self.points) + 1] = fault
+            self.plan(fault, 1)
             return
         if fault.endswith("_again") or fault == "fail_and_kill":  # the second blow lands in the recovery, or the wait
-            self._faults[len(self.points) + self.random.randrange(1, 25)] = "power" if "power" in fault else "kill"
+            self.plan("power" if "power" in fault else "kill", self.random.randrange(1, 25))
         if fault in DISK_FAILURES:
             self.disk_failed = True
             self._outage_ends = self.loop.time() + OUTAGE_S * (fault == "fail_for_good")
@@ -179,8 +202,7 @@ class World:
         if fault.startswith("power"):
             self.lose_power()
         elif fault.startswith("reboot"):
-            self._down_until = self.loop.time() + DOWNTIME_S
-            self.lose_power()
+            self.reboot()
             if fault == "reboot_without_key":
                 self.has_key = False
                 self.loop.call_later(2 * DOWNTIME_S, self._give_key, context=Context())
@@ -216,6 +238,14 @@ class World:
             if (state := Log(HOME, id, disk).state()).has_work:
                 leave_note(disk, HOME, id, state.seq, self.now())
                 self.restored[id] = state
+        disk.remove(HOME.routines_due)
+        files = routine_file.names(HOME, disk)
+        for name in sorted({*files, *logged_names(HOME, disk)}):
+            log = RoutineLog(HOME, name, disk)
+            state = log.state()
+            if name in files or state.has_runs:
+                leave_note_in(disk, log.folder, state.seq, self.now())
+                self.restored_routines[name] = state
 
     def _kill_guests(self):
         self.lost_guest = True
@@ -288,6 +318,7 @@ class World:
             vm.Interrupt: lambda request, caller: dispatcher.interrupt(request),
             vm.Release: release,
             vm.Retire: _ok,
+            vm.Dismiss: _ok,
             jobs.LookAtJob: lambda request, caller: known.look(request),
             jobs.AwaitJob: lambda request, caller: known.wait(request),
             jobs.ListJobs: lambda request, caller: known.list_jobs(request),
