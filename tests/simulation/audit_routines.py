@@ -5,6 +5,7 @@ records that are missing from it, and never a second turn.
 """
 
 from collections import Counter, defaultdict
+from itertools import takewhile
 from math import inf
 
 from perdure.protocol.messages import routines as m
@@ -38,18 +39,28 @@ class History(list):
     def of(self, kind):
         return [entry for entry in self if isinstance(entry, kind)]
 
+    def ends_with(self, kind):
+        """Whether such a record, a pause or a limit, still holds at the end."""
+        since = takewhile(lambda entry: not _starts_afresh(entry), reversed(self))
+        return any(isinstance(entry, kind) for entry in since)
+
     def moments(self):
         """Each record, with whether the routine was paused before it and the keys of the runs that were open."""
         paused = False
         open = set()
         for record in () if self.is_damaged else self:
             yield record, paused, open
-            if isinstance(record, rr.Paused | rr.Resumed | rr.Removed):
+            if isinstance(record, rr.Paused) or _starts_afresh(record):
                 paused = isinstance(record, rr.Paused)
             elif isinstance(record, rr.Assigned) and not record.wakes:
                 open = open | {record.key}
             elif isinstance(record, rr.Finished):
                 open = open - {record.key}
+
+
+def _starts_afresh(record):
+    """A request lifts a pause. A file that goes away and comes back does not."""
+    return isinstance(record, rr.Resumed | rr.Removed | rr.Armed) and bool(record.key)
 
 
 def routines_hold(world, logs, owners):
@@ -86,10 +97,8 @@ def runs_have_one_turn(world, history, logs):
             yield f"began the run {key} {len(messages)} times"
         if not triggered[key] or sessions.get(key) != messages[0][1]:
             yield f"has a turn in {messages[0][1]} that its log does not know of"
-    holds = history.of(rr.Paused | rr.Resumed | rr.Removed | rr.Capped)[-1:]
-    is_held = any(isinstance(record, rr.Paused | rr.Capped) for record in holds)
     for key in triggered.keys() - finished.keys():
-        if key in sessions or not is_held:
+        if key in sessions or not history.ends_with(rr.Paused | rr.Capped):
             yield f"never finished the run {key}"
     for record in history.of(rr.Finished):
         log = logs.get(sessions.get(record.key), [])
@@ -162,8 +171,7 @@ def _slots_have_one_record(world, history, logs):
             if not isinstance(record, rr.Resumed):
                 armed = record if isinstance(record, rr.Armed) else None
                 due = _first_slot(armed, history)
-    is_paused = any(isinstance(one, rr.Paused) for one in history.of(rr.Paused | rr.Resumed | rr.Removed)[-1:])
-    if due < world.now() - 1 and not is_paused:
+    if due < world.now() - 1 and not history.ends_with(rr.Paused):
         yield f"has no record of the slot {due}"
 
 
@@ -190,7 +198,7 @@ def _pauses_hold(world, history, logs):
                 yield f"began the run {record.key} after {failures} failures in a row"
         elif isinstance(record, rr.Paused) and record.by == "failures" and failures < FAILURES:
             yield f"was paused after only {failures} failures"
-        elif isinstance(record, rr.Resumed | rr.Removed):
+        elif _starts_afresh(record):
             failures = 0
         elif isinstance(record, rr.Finished) and record.key in begun and not record.woke:
             failures = {"done": 0, "failed": failures + 1}.get(record.outcome, failures)
@@ -227,7 +235,7 @@ def _acknowledged_once(world, history, owner):
                 yield f"gave the payload of {request.delivery} to {payloads[request.payload]} turns"
         elif isinstance(request, m.SurveyRoutines):
             state = next((health.state for health in answer.routines if health.name == owner.name), "missing")
-            if state in ("missing", "broken") and _is_undisturbed(world, owner):
+            if state == "missing" or (state == "broken" and not (world.disk_failed or owner.has_edited)):
                 yield f"was surveyed as {state}"
         else:
             count = keys[answer.key if isinstance(request, m.RunRoutine) else request.key]
@@ -264,6 +272,7 @@ def _limits_hold(world, history, owner):
 
 def _passes_have_a_reason(world, history, owner):
     has_day_limit = owner.routine.day_runs or owner.routine.day_tokens
+    is_undisturbed = world.schedule.fault == "none" and not owner.has_edited
     owed = set()
     for record, paused, _ in history.moments():
         if isinstance(record, rr.Triggered):
@@ -275,12 +284,8 @@ def _passes_have_a_reason(world, history, owner):
         elif isinstance(record, rr.Passed) and record.outcome == "skipped" and not (owed or paused or has_day_limit):
             yield f"skipped the slot {record.slot} with no run open"
         is_late = isinstance(record, rr.Passed | rr.Triggered) and record.time > record.slot + PROMPT_S
-        if is_late and _is_undisturbed(world, owner) and not paused:
+        if is_late and is_undisturbed and not paused:
             yield f"was late for the slot {record.slot}"
-
-
-def _is_undisturbed(world, owner):
-    return world.schedule.fault == "none" and not owner.has_edited
 
 
 def _asked_for_once(logs, histories):
