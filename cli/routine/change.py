@@ -117,8 +117,9 @@ def resume(home: Home, name: str, discard: bool, as_json: bool) -> None:
     routines = client_of(home).routines
     queued = routines.show(name).queued
     info = routines.resume(name, discard=discard)
-    following = f" Its next slot is {text.local(info.due, info.zone)}." if info.due else ""
+    following = f" Its next slot is {text.local(info.due, info.zone)} in {info.zone}." if info.due else ""
     backlog = f" It {'skips' if discard else 'begins'} {counted(queued, 'queued run')}." if queued else ""
+    backlog = backlog if discard or info.state == "active" else ""
     _tell(info, as_json, f"Resumed {name}.{following}{backlog} {info.reason}".rstrip())
 
 

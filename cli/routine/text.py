@@ -67,7 +67,8 @@ def limits(info: RoutineInfo) -> str:
 
 
 def print_runs(runs: list[Run], zone: str | None, *, with_names: bool) -> None:
-    header = ("ROUTINE", "SLOT", "OUTCOME", *_FIGURES, "SESSION", "NOTE")
+    is_foreign = zone is not None and any(_slot(run.slot, zone) != _slot(run.slot, None) for run in runs)
+    header = ("ROUTINE", f"SLOT ({zone})" if is_foreign else "SLOT", "OUTCOME", *_FIGURES, "SESSION", "NOTE")
     rows = [_run_row(run, zone) for run in runs]
     first = 0 if with_names else 1
     print_wide_table(header[first:], [row[first:] for row in rows], below=2, numeric=_FIGURES)
@@ -106,7 +107,9 @@ def _state(info: RoutineInfo) -> str:
 
 
 def _next(info: RoutineInfo, now: float, zone: str | None) -> str:
-    return local(info.due, zone) + " (overdue)" * (info.due < now - LATE_S) if info.due else "-"
+    if info.due is None:
+        return "-"
+    return local(info.due, zone) + f" in {zone}" * bool(zone) + " (overdue)" * (info.due < now - LATE_S)
 
 
 def _last(info: RoutineInfo) -> str:

@@ -22,7 +22,7 @@ class Armed(Record, frozen=True, kw_only=True):
     since: float
     key: str = ""
     after: float = 0.0  # the slots up to here have their records already
-    before: tuple[float, float] | None = None  # `since` and the last slot as they were when the clock was set back
+    before: list[tuple[float, float]] = []  # the cursor and `since`, as they were each time that the clock was set back
 
 
 class Passed(Record, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 from ..errors import PerdureError, Problem
 from ..messages.routines import Condition, Health
 from ..paths import Home
+from ..routines.limits import day_limit
 from ..routines.records import Armed
 from ..routines.routine import Caps, Routine, no_such_routine, workspace_gone
 from ..routines.schedule import Schedule, rfc3339
@@ -51,7 +52,7 @@ class _Found(NamedTuple):
     problem: Problem | None
 
 
-def health(name: str, state: RoutineState | None, problem: Problem | None, now: float) -> Health:
+def health(name: str, state: RoutineState | None, caps: Caps | None, problem: Problem | None, now: float) -> Health:
     state = state or RoutineState()
     due = None if problem or state.paused else next(state.coming(), None)
     condition: Condition = "active"
@@ -62,7 +63,7 @@ def health(name: str, state: RoutineState | None, problem: Problem | None, now: 
         condition = "removed"
     elif state.paused:
         condition, reason = "paused", f"{state.paused.reason} `perdure routine resume {name}` goes on."
-    elif capped := state.day_at(now).capped:
+    elif caps and state.day_at(now).capped and (capped := day_limit(state, caps, now)):
         condition, reason = "capped", capped
         due = next(state.armed.schedule.slots((day_of(now) + 1) * DAY_S - 1, state.armed.since), None)
     elif state.armed.schedule.at and due is None and not state.has_runs:
@@ -168,7 +169,8 @@ def _open_runs(home: Home, name: str, state: RoutineState) -> list[Run]:
 
 def _describe(home: Home, name: str, found: _Found, defaults: Routines, now: float) -> RoutineInfo:
     state = found.state
-    known = health(name, state, found.problem, now)
+    caps = Caps.of(found.routine, defaults) if found.routine else None
+    known = health(name, state, caps, found.problem, now)
     workspace = found.routine.workspace if found.routine and not found.routine.session else ""
     if known.state == "active" and workspace and not os.path.isdir(workspace):
         known = replace(known, reason=" ".join(str(workspace_gone(workspace)).split("\n")), needs_attention=True)
@@ -180,7 +182,7 @@ def _describe(home: Home, name: str, found: _Found, defaults: Routines, now: flo
         zone=state.zone or routine_file.host_zone() or "UTC",
         next=None if known.due is None else rfc3339(known.due),
         routine=found.routine,
-        limits=Caps.of(found.routine, defaults) if found.routine else None,
+        limits=caps,
         today=Today(today.runs, today.usage),
         open_runs=_open_runs(home, name, state),
         last_run=runs.ended(name, state.last) if state.last else None,

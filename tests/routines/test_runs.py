@@ -6,6 +6,7 @@ import time
 import pytest
 
 from perdure.protocol.errors import PerdureError
+from perdure.protocol.messages.machines import Notes, VisitMachine
 from tests.rig import Hold, calls, fails, says, wait_for
 from tests.rig.clock import settable_clock
 from tests.rig.stack import PROGRAM
@@ -147,6 +148,8 @@ def test_a_days_limit_stops_a_routine_and_its_owner_hears_once(routines, stack, 
     assert "day_runs" in stack.cli("routine", "run", "job", code=1).stderr
     set_clock(noon + 86400)
     wait_for(lambda: len(model.requests) == 2)
+    routines.write("job", f'prompt = "Go."\nevery = "1h"\nworkspace = "{stack.workspace}"')
+    assert stack.json("routine", "show", "job")["state"] == "active"
 
 
 @pytest.mark.parametrize(
@@ -257,3 +260,17 @@ def test_a_run_that_finds_too_little_of_the_day_left_caps_the_routine(routines, 
     assert [routines.run_now().outcome for _ in range(2)] == ["done", "failed"]
     with pytest.raises(PerdureError, match="day_tokens is 10000"):
         routines.run("job")
+
+
+def test_a_machine_in_which_a_person_has_a_shell_outlasts_its_run(routines, stack, model):
+    model.script(
+        calls("run", {"command": "true"}), says(hold := Hold(), "ok"), calls("run", {"command": "true"}), says("ok")
+    )
+    routines.add()
+    visited = routines.run("job").session
+    hold.wait_until_reached()
+    routines.perdure.request(VisitMachine(visited), Notes, "vm")
+    hold.release()
+    routines.settled()
+    routines.run_now()
+    wait_for(lambda: [one["session"] for one in stack.json("status")["machines"]] == [visited])

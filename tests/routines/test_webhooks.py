@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.rig import Hold, calls, says, wait_for
+from perdure.protocol.messages.routines import Accepted, Deliver, RunRoutine
+from tests.rig import PATIENCE_S, Hold, calls, says, wait_for
 from tests.transport.http.web import Web
 
 
@@ -228,3 +229,22 @@ def test_a_delivery_joins_no_turn_that_lacks_its_routines_rules(sender, routines
     sender.github()
     stack.cli("wake", "release")
     assert routines.settled()[0].turn == 2 and stack.state("release").turn.user.deny == ["run git push *"]
+
+
+def test_a_link_to_a_secret_that_is_away_is_not_replaced(sender, routines, stack):
+    stack.home.routines.mkdir()
+    (stack.home.routines / "job.secret").symlink_to(file := stack.root / "secret")
+    routines.write("job", f'prompt = "Go."\nwebhook = true\nworkspace = "{stack.workspace}"')
+    wait_for(lambda: "routine job does not run" in stack.process_log())
+    file.write_text("my-own-secret")
+    assert sender.github(secret="my-own-secret").status == 202
+
+
+def test_a_run_by_hand_in_a_burst_of_deliveries_is_answered(sender, routines, stack, model):
+    model.script(calls("wait", {"seconds": 86400}))
+    routines.add(webhook=True, parallel=1)
+    routines.run("job")
+    client = stack.client()
+    for number in range(5):
+        client.link.send(Deliver("job", str(number), "", "{}"), lambda answer, final: None)
+    assert client.call(RunRoutine("job", "k"), Accepted, PATIENCE_S) and routines.show("job").queued == 6

@@ -1,6 +1,7 @@
 """A running machine as the vm worker holds it: a connection, and the calls that keep it from being stopped."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -67,6 +68,7 @@ class RunningMachine:
         self.guest = guest
         self.network = MachineNetwork(worker, proxy, driver, spec, guest)
         self.used_at = time.monotonic()
+        self.visited_at = -math.inf  # by a person's shell
         self.in_turn = False
         self.jobs: set[str] = set()
         self.on_free: Callable[[], None] = lambda: None

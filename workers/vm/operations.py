@@ -82,6 +82,7 @@ class MachineCommands:
         owner = await self._owner(request.session)
         backend = self._worker.settings.machine.backend
         machine = await self._pool.find(owner) or await self._pool.provide(owner, backend, {})
+        machine.visited_at = time.monotonic()
         await machine.driver.check()
         await machine.synchronise()
         with suppress(Lost):  # the shell will say so
@@ -89,7 +90,9 @@ class MachineCommands:
         return machines.Entrance(*machine.driver.shell(machine.spec), owner.workspace)
 
     async def _visit(self, request: machines.VisitMachine, caller: Caller) -> machines.Notes:
-        return machines.Notes(await (await self._machine(request.session)).synchronise())
+        machine = await self._machine(request.session)
+        machine.visited_at = time.monotonic()
+        return machines.Notes(await machine.synchronise())
 
     async def _machine(self, session: str) -> RunningMachine:
         if (machine := await self._pool.find(await self._owner(session))) is None:

@@ -30,6 +30,7 @@ from .proxy_client import ProxyClient
 
 ROOM_WAIT_S = 120.0  # how long a boot waits for a place under the cap
 MID_TURN_WAIT_S = 5.0  # and how long before it takes the place of a machine whose turn goes on
+VISITED_S = 15.0  # a shell that has not been heard of for this long is closed
 LAST_COPY_S = 60.0  # for the last copy out of a machine that is being stopped
 
 T = TypeVar("T")
@@ -88,7 +89,8 @@ class Pool:
         await self._exclusively(owner, lambda: self._stop(owner, why))
 
     async def dismiss(self, owner: Owner) -> None:
-        if machine := self.running.get(owner.uid):
+        machine = self.running.get(owner.uid)
+        if machine and not machine.in_turn and time.monotonic() > machine.visited_at + VISITED_S:
             await self._evict(machine, 0, "was stopped, as its run had ended")
 
     async def snapshot(self, owner: Owner, name: str) -> None:

@@ -256,3 +256,11 @@ def test_a_clock_that_is_wrong_at_boot_and_then_corrected_leaves_no_trace(schedu
     story.finish()
     assert [story.step(-9000.3), story.step(300.5)] == [["armed"], ["armed"]]
     assert story.step(302) == ["missed 301", "triggered 302", "assigned"]
+
+
+def test_a_clock_that_is_wrong_at_two_boots_in_a_row_leaves_none_either():
+    story = Story()
+    story.step(300)
+    story.finish()
+    assert [story.step(-9000.3), story.step(-9000.4), story.step(300.5)] == [["armed"]] * 3
+    assert story.step(301) == ["triggered 301", "assigned"]

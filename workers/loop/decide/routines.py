@@ -13,6 +13,7 @@ from typing import Literal
 from ....protocol.errors import PerdureError
 from ....protocol.messages.routines import MAX_QUEUED_DELIVERIES, MAX_QUEUED_PAYLOAD_CHARACTERS, Deliver
 from ....protocol.routines import records as r
+from ....protocol.routines.limits import day_limit, left_of_day
 from ....protocol.routines.routine import Caps, Routine
 from ....protocol.routines.schedule import Schedule
 from ....protocol.routines.state import MAX_DELIVERY_KEYS, RoutineState, pause_for_restore, slot_key
@@ -23,6 +24,7 @@ from ....protocol.session.state import State
 MAX_FAILURES = 5  # in a row
 MAX_MISSED = 100  # slots of one downtime that get a record each. The earlier ones share one
 SET_BACK_S = 60.0  # a clock that is further behind the last slot has been set back
+MAX_SET_BACKS = 16  # that are remembered
 REDELIVERY_S = 10 * DAY_S  # GitHub redelivers for 3 days, and its Enterprise Server for up to 7
 
 MISSED = "No stack was there to run it, or its file was broken."
@@ -41,9 +43,12 @@ def arm(state: RoutineState, schedule: Schedule, now: float) -> list[r.AnyRecord
     """
     if (armed := state.armed) and armed.schedule == schedule:
         if state.cursor > now + SET_BACK_S:
-            return [r.Armed(schedule=schedule, since=now, before=(armed.since, state.cursor))]
-        if armed.before and now >= armed.before[1]:
-            return [r.Armed(schedule=schedule, since=armed.before[0], after=max(state.cursor, armed.before[1]))]
+            before = [*armed.before, (state.cursor, armed.since)][-MAX_SET_BACKS:]
+            return [r.Armed(schedule=schedule, since=now, before=before)]
+        if reached := [one for one in armed.before if one[0] <= now]:
+            cursor, since = max(reached)
+            before = [one for one in armed.before if one not in reached]
+            return [r.Armed(schedule=schedule, since=since, after=max(state.cursor, cursor), before=before)]
         return []
     records = [*_pass_all(state, now, "The schedule was changed first."), r.Armed(schedule=schedule, since=now)]
     if 0 < schedule.at <= now and not state.knows(slot_key(schedule.at)):
@@ -74,7 +79,7 @@ def for_slots(state: RoutineState, caps: Caps, now: float) -> list[r.AnyRecord]:
         return records
     if state.has_runs:
         return [*records, r.Passed(slot=newest, outcome="skipped", reason=OVERLAP)]
-    if reason := _day_limit(state, caps, now):
+    if reason := day_limit(state, caps, now):
         return [*records, *_cap(state, reason, now), r.Passed(slot=newest, outcome="skipped", reason=reason)]
     return [*records, r.Triggered(key=slot_key(newest), trigger="schedule", slot=newest)]
 
@@ -90,7 +95,7 @@ def assign(
     """For the next in line, unless it must wait. Open runs hold their whole budgets, so the day's is never passed."""
     if (triggered := next_in_line(state)) is None:
         return []
-    if reason := _day_limit(state, caps, now):
+    if reason := day_limit(state, caps, now):
         return _cap(state, reason, now)
     # A delivery waits here, and not in a busy session's inbox, since the turn there may be about to wait for it.
     wakes = bool(routine.session) and triggered.trigger == "webhook" and session == "waiting"
@@ -101,7 +106,7 @@ def assign(
     else:
         is_held = len(state.open) >= caps.parallel
     whole = _least(caps.run, caps.day)
-    budget = _least(whole, _left(state, caps, now, with_open_runs=not wakes))
+    budget = _least(whole, left_of_day(state, caps, now, with_open_runs=not wakes))
     if is_held or (budget != whole and state.open and not wakes):
         return []
     id = routine.session or session_of(name, triggered.key)
@@ -157,7 +162,7 @@ def by_hand(name: str, state: RoutineState, routine: Routine, caps: Caps, key: s
     if state.has_runs and not routine.webhook:
         hint = f"`perdure routine show {name}` says what it waits for."
         raise PerdureError("routine_busy", f"Routine {name!r} has a run that is still open.", hint)
-    if reason := _day_limit(state, caps, now):
+    if reason := day_limit(state, caps, now):
         raise PerdureError("budget_exceeded", reason, "Wait for midnight UTC, or raise that limit in its file.")
     if len(state.queued) >= MAX_QUEUED_DELIVERIES:
         raise PerdureError("too_many", f"Routine {name!r} already has {len(state.queued)} runs queued.")
@@ -201,31 +206,6 @@ def _skip_queued(state: RoutineState, reason: str) -> list[r.AnyRecord]:
 
 def _cap(state: RoutineState, reason: str, now: float) -> list[r.AnyRecord]:
     return [] if state.day_at(now).capped else [r.Capped(reason=reason)]
-
-
-def _day_limit(state: RoutineState, caps: Caps, now: float) -> str:
-    """Why no run may begin today, or ""."""
-    today = state.day_at(now)
-    if caps.day_runs is not None and today.runs >= caps.day_runs:
-        return f"It has had its runs for today (UTC): day_runs is {caps.day_runs}."
-    left = _left(state, caps, now, with_open_runs=False)
-    too_little = "Too little is left for today (UTC): it has used"
-    if caps.day.usd is not None and (left.usd == 0 or today.spent.get("usd") == caps.day.usd):
-        return f"{too_little} ${today.usage.budget_usd:.4f}, and day_usd is {caps.day.usd:g}."
-    if caps.day.tokens is not None and (left.tokens == 0 or today.spent.get("tokens") == caps.day.tokens):
-        return f"{too_little} {today.usage.budget_tokens} tokens, and day_tokens is {caps.day.tokens}."
-    return ""
-
-
-def _left(state: RoutineState, caps: Caps, now: float, *, with_open_runs: bool) -> Allowance:
-    used = state.day_at(now).usage
-    held = [run.assigned.budget for run in state.open.values()] if with_open_runs else []
-    tokens = used.budget_tokens + sum(budget.tokens or 0 for budget in held)
-    usd = used.budget_usd + sum(budget.usd or 0 for budget in held)
-    return Allowance(
-        None if caps.day.tokens is None else max(0, caps.day.tokens - tokens),
-        None if caps.day.usd is None else max(0.0, round(caps.day.usd - usd, 10)),
-    )
 
 
 def _least(one: Allowance, other: Allowance) -> Allowance:

@@ -37,7 +37,7 @@ def read_definition(world: World, name: str, zone: str) -> Definition:
         if not routine.webhook:
             return Definition(stamps, routine, schedule)
         path = routine_file.secret_path(world.home, name, routine)
-        if not routine.secret_file and _stamp(disk, path) is None:
+        if not routine.secret_file and path.name not in disk.names(path.parent):
             write_whole(disk, path, f"whsec_{world.token()}{world.token()}\n".encode())
         stamps[path] = _stamp(disk, path)
         return Definition(stamps, routine, schedule, routine_file.secret(world.home, name, routine, disk))

@@ -49,7 +49,7 @@ class Pruning:
                 log.warning("routine %s was not pruned: %s", runner.name, error)
 
     async def _prune(self, runner: Runner, before: float) -> None:
-        """A routine's newest run stays, however old, until the routine is removed."""
+        """A routine's newest run with a session stays, however old, until the routine is removed."""
         world = self._world
         async with runner.loaded() as opened:
             await opened.synced()

@@ -10,12 +10,14 @@ from math import inf
 from typing import TypeVar
 
 from ....protocol.errors import PerdureError, Problem, storage_error
+from ....protocol.messages.routines import Health
 from ....protocol.routines import records as r
 from ....protocol.routines.routine import Caps, Routine
 from ....protocol.routines.schedule import LATE_S, rfc3339
 from ....protocol.routines.state import OpenRun, RoutineState
 from ....protocol.session.billing import DAY_S
 from ....protocol.settings.redact import worth_masking
+from ....protocol.views.routines import health
 from ..decide import routines as decide
 from ..sessions.cache import on_disk, uncancellable
 from ..world import World
@@ -139,6 +141,11 @@ class Runner:
     def caps(self, routine: Routine) -> Caps:
         return Caps.of(routine, self._world.settings().routines)
 
+    def health(self, now: float) -> Health:
+        state = self.log.state if self.log else None
+        caps = self.caps(self.routine) if self.routine else None
+        return health(self.name, state, caps, self.definition.problem or self.step_problem, now)
+
     def catch_up(self, opened: OpenLog) -> None:
         """Log what has come about with no request. A request does this first, so that it finds the routine as it is."""
         state = opened.state
@@ -161,18 +168,21 @@ class Runner:
                     log.error("routine %s: %s", self.name, error.problem.message)
                 self.step_problem = error.problem
                 break
-            finally:
-                self._stepped.set()
-                self._stepped.clear()
+            self._wake_waiters()
             if self._deliveries > 1:
                 await asyncio.sleep(BURST_S)
         self._driver = None
+        self._wake_waiters()
         if self._timer:
             self._timer.cancel()
             self._timer = None
         now = self._world.now()
         self.due = now + LOOK_S if self.step_problem else self._next_due(now)
         self.keep_time(now)
+
+    def _wake_waiters(self) -> None:
+        self._stepped.set()
+        self._stepped.clear()
 
     async def _step(self) -> None:
         """Runs that have ended are recorded first, or a slot would be skipped for one of them."""

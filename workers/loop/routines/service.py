@@ -18,7 +18,6 @@ from ....protocol.session.usage import Usage
 from ....protocol.settings.config import key_in
 from ....protocol.store import routine_file, routine_log
 from ....protocol.store.disk import write_whole
-from ....protocol.views.routines import health
 from ....protocol.wire.frames import Ok
 from ...server import Caller, Handlers
 from ..decide import briefing, budget, models
@@ -223,11 +222,7 @@ class Routines:
         for one in list(self.runners.values()):
             await one.until_loaded()
         now = self._world.now()
-        found = [
-            health(name, one.log.state if one.log else None, one.definition.problem or one.step_problem, now)
-            for name, one in sorted(self.runners.items())
-            if one.log or one.step_problem
-        ]
+        found = [one.health(now) for _, one in sorted(self.runners.items()) if one.log or one.step_problem]
         return m.RoutineSurvey([one for one in found if one.state != "removed"], dict(self._shared.outcomes))
 
     async def _settle(self, one: Runner, opened: OpenLog) -> None:
