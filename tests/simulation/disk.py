@@ -26,6 +26,9 @@ class Inode:
 class Folder:
     def __init__(self):
         self.entries, self.synced = {}, {}
+
+    def stamp(self):
+        return Stamp(0, 0, hash(tuple(self.entries)))
         self.former = []  # each name that was removed or renamed, with what it stood for
 
     def take(self, name):

@@ -17,7 +17,7 @@ from ....protocol.session import records as session_records
 from ....protocol.session.usage import Usage
 from ....protocol.settings.config import key_in
 from ....protocol.store import routine_file, routine_log
-from ....protocol.store.disk import write_whole
+from ....protocol.store.disk import Stamp, write_whole
 from ....protocol.wire.frames import Ok
 from ...server import Caller, Handlers
 from ..decide import briefing, budget, models
@@ -42,6 +42,7 @@ class Routines:
         self._shared = Shared(world, Runs(world, sessions, turns), asyncio.get_running_loop().time())
         self._pruning = Pruning(world, sessions)
         self._listed: list[str] = []  # the folder at the last look
+        self._folder_stamps: list[Stamp | None] = []  # at the last two looks
         self._looked = 0
         self._looked_at = 0.0
 
@@ -59,8 +60,11 @@ class Routines:
     async def watch(self) -> None:
         """For as long as the worker lives."""
         while True:
-            with suppress(OSError):
-                self._find()
+            try:
+                if self._folder_has_changed():
+                    self._find()
+            except OSError:
+                self._folder_stamps = []
             self._look()
             self._pruning.consider(self.runners.values())
             await asyncio.sleep(runner.LOOK_S)
@@ -243,6 +247,16 @@ class Routines:
             self.runners[name] = Runner(name, self._shared)
             self.runners[name].attend()
         return self.runners[name]
+
+    def _folder_has_changed(self) -> bool:
+        """Since the look before the last, as a change can share its file time with the one before it."""
+        try:
+            stamp = self._world.disk.stamp(self._world.home.routines)
+        except FileNotFoundError:
+            stamp = None
+        earlier = self._folder_stamps
+        self._folder_stamps = [*earlier[-1:], stamp]
+        return earlier != [stamp, stamp]
 
     def _find(self) -> None:
         home = self._world.home
