@@ -131,6 +131,7 @@ def _routines(now: Overview) -> Iterator[str]:
     soonest = min(((one.due, one.name) for one in now.routines if one.due), default=None)
     following = f" The next is {soonest[1]}, at {clock_time(soonest[0], now.at)}." if soonest else ""
     active = sum(one.state == "active" for one in now.routines)
+    yield ""
     yield f"Active: {active} of {counted(len(now.routines), 'routine')}.{following}"
     stopped = [one for one in now.routines if one.needs_attention]
     yield from (one_line(f"{one.name} is {one.state}. {one.reason}") for one in stopped[:MAX_TURNS])

@@ -30,7 +30,7 @@ MISNAMED = "Its name must be 1 to 40 letters, digits, '_' or '-', and then .toml
 
 class Today(Struct, frozen=True):
     runs: int
-    usage: Totals  # of those that have ended
+    usage: Totals  # of those that have ended today, and of the open ones so far
 
 
 class RoutineInfo(Health, frozen=True, kw_only=True):
@@ -175,6 +175,7 @@ def _describe(home: Home, name: str, found: _Found, defaults: Routines, now: flo
     if known.state == "active" and workspace and not os.path.isdir(workspace):
         known = replace(known, reason=" ".join(str(workspace_gone(workspace)).split("\n")), needs_attention=True)
     today = state.day_at(now)
+    under_way = _open_runs(home, name, state)
     return RoutineInfo(
         **asdict(known),
         file=str(routine_file.path_of(home, name)),
@@ -183,7 +184,7 @@ def _describe(home: Home, name: str, found: _Found, defaults: Routines, now: flo
         next=None if known.due is None else rfc3339(known.due),
         routine=found.routine,
         limits=caps,
-        today=Today(today.runs, today.usage),
-        open_runs=_open_runs(home, name, state),
+        today=Today(today.runs, sum((run.usage for run in under_way), today.usage)),
+        open_runs=under_way,
         last_run=runs.ended(name, state.last) if state.last else None,
     )

@@ -175,6 +175,7 @@ def test_the_receipt_says_what_waits_what_it_cost_and_what_it_changed(routines, 
     wait_for(lambda: routines.runs("job")[0].waiting)
     stack.cli("down")
     shown = stack.cli("routine", "show", "job")
+    assert "1 run, 15 tokens, cost $0.0100" in shown.stdout
     assert f"perdure answer {session} allow" in shown.stdout and "The stack is down" in shown.stderr
     assert stack.json("routine", "runs")[0]["question"]["about"]["name"] == "run"
     stack.cli("answer", session, "allow")
