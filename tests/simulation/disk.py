@@ -26,10 +26,10 @@ class Inode:
 class Folder:
     def __init__(self):
         self.entries, self.synced = {}, {}
+        self.former = []  # each name that was removed or renamed, with what it stood for
 
     def stamp(self):
         return Stamp(0, 0, hash(tuple(self.entries)))
-        self.former = []  # each name that was removed or renamed, with what it stood for
 
     def take(self, name):
         self.former.append((name, self.entries.pop(name)))

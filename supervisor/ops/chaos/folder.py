@@ -17,7 +17,7 @@ from ....protocol.store.reader import Log
 from ....protocol.store.routine_log import RoutineLog
 from ....protocol.store.verify import verify_all
 from .evidence import Evidence
-from .model import MAX_RETRIES, NAME, WINDOW
+from .model import FOR_RUNS, MAX_RETRIES, NAME, RUN_WINDOW, WINDOW
 from .script import CHECKS, DENY_RULE, EFFECTS, PAGES
 
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -53,6 +53,7 @@ class TrialFolder:
     ) -> None:
         self.home.config.write_text(
             f'[model]\nbase_url = "{model_url}"\nname = "{NAME}"\ncontext_tokens = {WINDOW}\n'
+            f'[models.{FOR_RUNS}]\nbase_url = "{model_url}"\nname = "{NAME}"\ncontext_tokens = {RUN_WINDOW}\n'
             f'[machine]\nbackend = "{backend}"\nmax_running = {machines}\nallow_hosts = ["{listed_host}"]\n'
             f'[tools]\napproval = "allow"\ndeny = ["{DENY_RULE}"]\n'
             f"[limits]\nmax_retries = {MAX_RETRIES}\n"

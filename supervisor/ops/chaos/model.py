@@ -17,6 +17,8 @@ from .evidence import Served
 from .script import Answer, Script, Site, is_nudge, last_results, may_wait, undo_notes
 
 WINDOW = 3000  # tokens: small, so that sessions are compacted every few turns
+# Runs use this table of [models]. Each is a new session, whose prompt has every fact that was remembered so far.
+FOR_RUNS, RUN_WINDOW = "runs", 30_000
 PIECES, PIECE_S = 4, 0.03  # a reply takes long enough for a kill to land inside it
 MAX_RETRIES = 1  # the trial's `limits.max_retries`: few, so that an outage soon outlasts them
 OUTAGES = 0.04  # the share of rounds that get a 503 more often than that

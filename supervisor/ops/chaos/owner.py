@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import closing
 from random import Random
 
+from msgspec.structs import replace
+
 from ....protocol.errors import PerdureError
 from ....protocol.messages import routines as m
 from ....protocol.paths import new_key
@@ -21,6 +23,7 @@ from ....protocol.wire.peer import Peer
 from .clients import STUCK_S
 from .evidence import Evidence, Owned, Span, Trouble
 from .folder import TrialFolder
+from .model import FOR_RUNS
 
 PROMPT = "Do the usual."
 PAUSED, BY_HAND = 0.2, 0.4  # the shares of visits with a pause, and with a run by hand
@@ -38,6 +41,7 @@ class Owner:
         self._evidence = evidence
         self._random = Random(f"{seed} owner {self.name}")
         self._loop = Peer.at(folder.home, "loop")
+        self._routine = Routine(prompt=PROMPT, workspace=str(folder.workspace), model=FOR_RUNS)
         self._owned = evidence.routines[self.name] = Owned()
 
     async def converse(self, over: asyncio.Event) -> None:
@@ -57,7 +61,7 @@ class Owner:
             self._evidence.troubles.append(f"P8: routine {self.name} is stuck")
 
     async def _add(self) -> None:
-        routine = Routine(prompt=PROMPT, workspace=str(self._folder.workspace), every="1s", tz="UTC")
+        routine = replace(self._routine, every="1s", tz="UTC")
         self._owned.added = await self._timed(m.AddRoutine(self.name, new_key(), routine))
 
     async def _work(self) -> None:

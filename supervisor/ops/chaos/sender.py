@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import aiohttp
+from msgspec.structs import replace
 
 from ....protocol.messages.routines import AddRoutine
 from ....protocol.paths import new_key
-from ....protocol.routines.routine import Routine
 from . import script
 from .evidence import GIVING_UP, Acknowledgement, Delivery, Evidence, Trouble
 from .folder import TrialFolder
-from .owner import PROMPT, Owner
+from .owner import Owner
 
 HOST = "127.0.0.1"
 PARALLEL = 2
@@ -50,7 +50,7 @@ class Sender(Owner):
         self._owned.has_slots = False
 
     async def _add(self) -> None:
-        routine = Routine(prompt=PROMPT, workspace=str(self._folder.workspace), webhook=True, parallel=PARALLEL)
+        routine = replace(self._routine, webhook=True, parallel=PARALLEL)
         self._owned.added = await self._timed(AddRoutine(self.name, new_key(), routine, self._secret))
 
     async def _work(self) -> None:
