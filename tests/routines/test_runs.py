@@ -15,9 +15,11 @@ HOUR = 3600
 
 
 def test_three_routines_that_are_due_together_each_run_once_through_kills(routines, stack):
-    at = time.strftime("%FT%TZ", time.gmtime(time.time() + 4))
+    set_clock = settable_clock(stack)
+    at = time.strftime("%FT%TZ", time.gmtime(time.time() + HOUR))
     for name in "abc":
         routines.add(name, at=at)
+    set_clock(HOUR)
     wait_for(lambda: routines.runs("a"))
     stack.kill("all")
     stack.cli("up")
