@@ -7,6 +7,7 @@ import signal
 import struct
 import sys
 import termios
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,9 @@ LINUX = sys.platform == "linux"
 # Environment variables that tie a process, and all that it starts, to a stack.
 OWNER = "PERDURE_OWNED_BY"  # "<worker pid>:<home>": it is killed once that worker is gone
 GUEST = "PERDURE_GUEST_OF"  # "<home>": it outlives the workers, and ends at `perdure down`
+
+MAX_LISTINGS = 5  # of the processes, in one scan for a mark
+EXEC_WAIT_S = 0.5  # how long one scan waits, in all, for processes that are changing their program
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
@@ -119,11 +123,45 @@ def marked(variable: str) -> Iterator[tuple[int, str]]:
                 yield process.pid, process.info["environ"][variable]
         return
     prefix = f"\0{variable}=".encode()
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
-            _, found, rest = (b"\0" + file.read()).partition(prefix)
-            if found:
-                yield int(pid), os.fsdecode(rest.partition(b"\0")[0])
+    deadline = time.monotonic() + EXEC_WAIT_S
+    for pid in _pids():
+        _, found, rest = (b"\0" + _environment(pid, deadline)).partition(prefix)
+        if found:
+            yield pid, os.fsdecode(rest.partition(b"\0")[0])
+
+
+def _pids() -> Iterator[int]:
+    """Also those that appear meanwhile, since a process may leave a child behind and end before it is looked at."""
+    seen: set[int] = set()
+    for _ in range(MAX_LISTINGS):
+        if not (new := {int(name) for name in os.listdir("/proc") if name.isdigit()} - seen):
+            return
+        yield from sorted(new)
+        seen |= new
+
+
+def _environment(pid: int, deadline: float) -> bytes:
+    """During an `exec` the file is empty, and one that was opened before it ends early. Then it is read again."""
+    with suppress(OSError):
+        while True:
+            with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+                environment = file.read()
+                if environment and os.pread(file.fileno(), 1, 0):  # it is still there, so all of it was read
+                    return environment
+            if time.monotonic() > deadline or not _may_have_environment(pid):
+                break
+            time.sleep(0.001)
+    return b""
+
+
+def _may_have_environment(pid: int) -> bool:
+    """A zombie, a thread of the kernel and a program that was given none do not."""
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        fields = dict(enumerate(file.read().rpartition(b")")[2].split(), 3))  # numbered as in proc_pid_stat(5)
+    state, memory_size, code_start = fields[3], int(fields[23]), int(fields[26])
+    environment_start, environment_end = fields[50], fields[51]
+    is_in_exec = state in (b"R", b"D") and memory_size > 0 and not code_start  # `exec` sets it after the environment
+    return is_in_exec or environment_start != environment_end
 
 
 def _prctl(option: int, argument: int | bytes) -> None:

@@ -7,6 +7,7 @@ import shutil
 import time
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -135,7 +136,8 @@ class Vm:
         for owner in self._owners:
             self.ask(Retire(owner))
         self._stop(0)
-        assert not self.crashes and not self.processes()
+        assert not self.crashes, self.crashes
+        assert not (left := self.processes()), [psutil.Process(pid).cmdline() for pid in left]
 
     async def _answer(self, request):
         answer = await self.handlers[type(request)](request, SimpleNamespace(hint=self.printed.append))
