@@ -23,6 +23,8 @@ P = ParamSpec("P")
 
 _UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
 
 def profile() -> str | None:
     name: str | None = click.get_current_context().find_root().params.get("profile")

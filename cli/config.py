@@ -14,7 +14,7 @@ from ..protocol.settings.redact import HIDDEN, conceal, conceal_arguments
 from ..protocol.settings.schema import Key, flatten
 from ..protocol.text import one_line
 from ..protocol.wire import control
-from .common import emit_json, pass_home, say
+from .common import emit_json, json_option, pass_home, say
 
 _MAX_PADDED = 60  # a longer setting pushes its own source to the right, and no other's
 
@@ -26,7 +26,7 @@ def config() -> None:
 
 @config.command()
 @click.option("--changed", is_flag=True, help="Leave out what is at its default.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @pass_home
 def show(home: Home, changed: bool, as_json: bool) -> None:
     """Show each setting with its value and where that came from. Secrets are masked.

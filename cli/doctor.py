@@ -11,7 +11,7 @@ from ..protocol.paths import Home
 from ..protocol.text import printable
 from ..supervisor.ops.doctor import Finding, examine
 from ..supervisor.ops.doctor.trial import TIMEOUT_S
-from .common import emit_json, pass_home, say
+from .common import emit_json, json_option, pass_home, say
 from .table import counted
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
@@ -31,7 +31,7 @@ timeout_option = click.option(
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @timeout_option
 @pass_home
 def doctor(home: Home, as_json: bool, timeout_s: int) -> None:

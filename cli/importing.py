@@ -23,7 +23,7 @@ from ..protocol.wire.frames import MAX_FRAME_BYTES
 from ..supervisor.ops.importing.conversation import Conversation, conversations
 from ..supervisor.ops.importing.export import exported
 from ..supervisor.ops.importing.sources import Row, bad_source, rows_of
-from .common import client_of, emit_json, pass_home, say
+from .common import client_of, emit_json, json_option, pass_home, say
 from .table import counted
 
 MAX_SESSION_BYTES = MAX_FRAME_BYTES - 1024  # a session travels in one frame, less its envelope
@@ -41,7 +41,7 @@ NAMED_CONFLICTS = 10
     help="The workspace of the new sessions. [default: the current folder]",
 )
 @click.option("-n", "--dry-run", is_flag=True, help="Only check, and list what would be imported.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @pass_home
 def import_(
     home: Home, path: Path, prefix: str, skip_conflicts: bool, workspace: str, dry_run: bool, as_json: bool

@@ -10,12 +10,11 @@ from ..protocol.paths import Home
 from ..protocol.store.disk import has_entries
 from ..protocol.text import printable, span
 from ..protocol.views.wording import brief, describe_job
-from .common import SESSION_ID, client_of, emit_json, pass_home, say
+from .common import SESSION_ID, client_of, emit_json, json_option, pass_home, say
 from .table import print_table
 
 _session = click.argument("session", type=SESSION_ID)
 _number = click.argument("number", type=click.IntRange(1, 2**53))
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
@@ -25,7 +24,7 @@ def job() -> None:
 
 @job.command("list")
 @click.argument("session", type=SESSION_ID, required=False)
-@_json
+@json_option
 @pass_home
 def list_(home: Home, session: str | None, as_json: bool) -> None:
     """List every running job, or all of one session's."""
@@ -44,7 +43,7 @@ def list_(home: Home, session: str | None, as_json: bool) -> None:
 @job.command()
 @_session
 @_number
-@_json
+@json_option
 @pass_home
 def show(home: Home, session: str, number: int, as_json: bool) -> None:
     """Print the end of a job's output. The model still gets all that it has not seen."""
@@ -57,7 +56,7 @@ def show(home: Home, session: str, number: int, as_json: bool) -> None:
 @job.command()
 @_session
 @_number
-@_json
+@json_option
 @pass_home
 def stop(home: Home, session: str, number: int, as_json: bool) -> None:
     """Kill a job and all that it started. A turn that waits for it goes on."""

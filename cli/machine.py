@@ -18,7 +18,7 @@ from ..protocol.paths import Home
 from ..protocol.text import one_line, span
 from ..protocol.views import listing
 from ..protocol.wire.frames import Ok
-from .common import SESSION_ID, client_of, emit_json, pass_home, say
+from .common import SESSION_ID, client_of, emit_json, json_option, pass_home, say
 from .table import print_table
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def build(home: Home, desktop: bool, force: bool, mirrors: tuple[str, ...]) -> N
 
 
 @machine.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @pass_home
 def list_(home: Home, as_json: bool) -> None:
     """Show the running machines, oldest first."""

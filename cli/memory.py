@@ -14,7 +14,7 @@ from ..protocol.store import facts
 from ..protocol.text import one_line, printable, well_formed
 from ..protocol.wire.frames import Message
 from ..protocol.wire.link import M, expect
-from .common import SESSION_ID, client_of, emit_json, pass_home, say
+from .common import SESSION_ID, client_of, emit_json, json_option, pass_home, say
 from .table import counted
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
@@ -39,7 +39,7 @@ def memory() -> None:
 @click.option("--speaker", metavar="NAME", help="Only what this person said.")
 @click.option("--session", type=SESSION_ID, help="Only in this session.")
 @click.option("--workspace", type=_FOLDER, help="Only in the sessions of this folder.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @pass_home
 def search(
     home: Home, query: str, limit: int, speaker: str | None, session: str | None, workspace: Path | None, as_json: bool
@@ -61,7 +61,7 @@ def search(
 
 
 @memory.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @pass_home
 def list_(home: Home, as_json: bool) -> None:
     """List the facts, oldest first. Works with the stack down."""

@@ -13,7 +13,7 @@ from ..protocol.store import markers
 from ..protocol.store.reader import Log
 from ..protocol.views import listing
 from ..protocol.views.wording import brief, clock_time
-from .common import SESSION_ID, client_of, emit_json, pass_home, say
+from .common import SESSION_ID, client_of, emit_json, json_option, pass_home, say
 from .table import counted, print_table
 
 
@@ -24,7 +24,7 @@ def queue() -> None:
 
 @queue.command("list")
 @click.argument("session", type=SESSION_ID, required=False)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @pass_home
 def list_(home: Home, session: str | None, as_json: bool) -> None:
     """List the queued prompts of one session or of all, in the order in which they will begin."""
@@ -43,7 +43,7 @@ def list_(home: Home, session: str | None, as_json: bool) -> None:
 @click.argument("session", type=SESSION_ID)
 @click.argument("numbers", nargs=-1, type=click.IntRange(1, 2**53), metavar="[NUMBER]...")
 @click.option("--all", "every", is_flag=True, help="Withdraw all of the session's queued prompts.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @pass_home
 def withdraw(home: Home, session: str, numbers: tuple[int, ...], every: bool, as_json: bool) -> None:
     """Take prompts out of a session's queue, by the numbers that `queue list` shows."""

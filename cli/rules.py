@@ -10,10 +10,8 @@ from ..protocol.settings import config
 from ..protocol.text import one_line
 from ..protocol.views import rules as views
 from ..protocol.views.wording import STANDING
-from .common import SESSION_ID, client_of, emit_json, pass_home, say
+from .common import SESSION_ID, client_of, emit_json, json_option, pass_home, say
 from .table import counted
-
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
@@ -27,7 +25,7 @@ def rules() -> None:
     "--tool", default="run", metavar="TOOL", help="COMMAND is then its path or URL, or its arguments as JSON."
 )
 @click.option("--session", type=SESSION_ID, help="With this session's workspace, mode and standing answers.")
-@_json
+@json_option
 @pass_home
 def check(home: Home, command: tuple[str, ...], tool: str, session: str | None, as_json: bool) -> None:
     """Say whether COMMAND would be denied, asked about or allowed, and by which rule. Nothing is run.
@@ -44,7 +42,7 @@ def check(home: Home, command: tuple[str, ...], tool: str, session: str | None, 
 
 @rules.command("list")
 @click.argument("session", type=SESSION_ID, required=False)
-@_json
+@json_option
 @pass_home
 def list_(home: Home, session: str | None, as_json: bool) -> None:
     """List the rules and hosts of the settings, and a session's standing answers."""
@@ -64,7 +62,7 @@ def list_(home: Home, session: str | None, as_json: bool) -> None:
 @click.argument("session", type=SESSION_ID)
 @click.argument("rule", required=False)
 @click.option("--all", "every", is_flag=True, help="Take back all of the session's standing answers.")
-@_json
+@json_option
 @pass_home
 def forget(home: Home, session: str, rule: str | None, every: bool, as_json: bool) -> None:
     """Take back a standing answer, by its RULE as `rules list SESSION` shows it, in quotes."""

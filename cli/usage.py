@@ -11,7 +11,7 @@ from ..protocol.paths import Home
 from ..protocol.text import one_line
 from ..protocol.views import listing
 from ..protocol.views.spending import DIMENSIONS, Dimension, Row, spending
-from .common import SESSION_ID, emit_json, pass_home, say
+from .common import SESSION_ID, emit_json, json_option, pass_home, say
 from .table import print_table
 from .times import DAY
 
@@ -40,7 +40,7 @@ def _dimensions(context: click.Context, parameter: click.Parameter, typed: tuple
 @click.option("--since", type=DAY, metavar="DAY", help="The first day: a date, `today`, or `7d` for 7 days ago.")
 @click.option("--until", type=DAY, metavar="DAY", help="The last day.")
 @click.option("-s", "--session", "sessions", multiple=True, type=SESSION_ID, metavar="ID", help="Only this session.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @pass_home
 def usage(

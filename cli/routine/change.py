@@ -12,11 +12,11 @@ from ...protocol.paths import Home
 from ...protocol.routines.routine import MAX_PARALLEL
 from ...protocol.text import one_line
 from ...protocol.views.routines import RoutineInfo, coming_slots
-from ..common import SESSION_ID, client_of, confirmer, emit_json, pass_home, say
+from ..common import SESSION_ID, client_of, confirmer, emit_json, json_option, pass_home, say
 from ..prompt import read_prompt
 from ..table import counted
 from . import text
-from .options import json_option, name_argument
+from .options import name_argument
 
 if TYPE_CHECKING:
     from ...protocol.client import Perdure

@@ -14,4 +14,3 @@ def complete_name(ctx: click.Context, param: click.Parameter, incomplete: str) -
 
 
 name_argument = click.argument("name", shell_complete=complete_name)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -11,10 +11,10 @@ from ...protocol.settings import config
 from ...protocol.store import routine_file
 from ...protocol.text import printable
 from ...protocol.views import routines as views
-from ..common import emit_json, pass_home, say
+from ..common import emit_json, json_option, pass_home, say
 from ..times import MOMENT
 from . import text
-from .options import complete_name, json_option, name_argument
+from .options import complete_name, name_argument
 
 SHOWN_RUNS = 20
 RECENT_RUNS = 5

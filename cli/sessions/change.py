@@ -13,10 +13,10 @@ from ...protocol.store.reader import Log
 from ...protocol.text import one_line
 from ...protocol.views import listing
 from ...protocol.wire.frames import Ok
-from ..common import SESSION_ID, client_of, emit_json, has_terminal, pass_home, say
+from ..common import SESSION_ID, client_of, emit_json, has_terminal, json_option, pass_home, say
 from ..table import counted
 from ..times import AGE
-from .read import json_option, session_argument
+from .read import session_argument
 
 if TYPE_CHECKING:  # the commands that only read should not pay for importing ZeroMQ
     from ...protocol.client import Perdure

@@ -21,12 +21,11 @@ from ...protocol.text import escape_line_breaks, one_line, printable
 from ...protocol.views import listing
 from ...protocol.views.report import report as report_of
 from ...protocol.views.transcript import Message, transcript
-from ..common import SESSION_ID, emit_json, pass_home, say
+from ..common import SESSION_ID, emit_json, json_option, pass_home, say
 from ..table import counted, print_table
 from . import text
 
 session_argument = click.argument("session", metavar="ID", type=SESSION_ID)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _output_option = click.option("-o", "--output", type=_FILE, help="Write to this file instead of stdout.")
 

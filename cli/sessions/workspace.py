@@ -9,8 +9,8 @@ from ...protocol.paths import Home, current_folder
 from ...protocol.session.records import Undone
 from ...protocol.text import one_line, printable
 from ...protocol.views.wording import describe_changes, describe_undone
-from ..common import client_of, emit_json, pass_home, say
-from .read import json_option, session_argument
+from ..common import client_of, emit_json, json_option, pass_home, say
+from .read import session_argument
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -8,13 +8,13 @@ import click
 from msgspec.structs import asdict
 
 from ...protocol.paths import Home
-from ..common import emit_json, pass_home, say
+from ..common import emit_json, json_option, pass_home, say
 from .board import board, down_line, is_healthy, turn_lines
 from .overview import Overview, look
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--check", is_flag=True, help="Exit 1 unless every worker is running.")
 @pass_home
 def status(home: Home, as_json: bool, check: bool) -> None:
