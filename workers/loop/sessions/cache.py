@@ -134,7 +134,8 @@ class SessionCache:
         records, blobs = first()
         now = round(world.now(), 3)
         numbered = (replace(record, seq=seq, time=record.time or now) for seq, record in enumerate(records, 1))
-        lines = b"".join(sealed(record, world.secrets)[1] for record in numbered)
+        secrets = set(world.secrets)  # the event loop may add to them meanwhile
+        lines = b"".join(sealed(record, secrets)[1] for record in numbered)
         create_session(world.disk, world.home, id, lines, blobs)
 
     def _plan_eviction(self) -> None:

@@ -318,7 +318,6 @@ def _is_older(segment: codec.Scan[r.AnyRecord]) -> bool:
 def sealed(record: S, secrets: set[str]) -> tuple[S, bytes]:
     """The record without any secret, and its line."""
     line = codec.encode(record)
-    secrets = set(secrets)  # this may be another thread than the one that adds to them
     if any(msgspec.json.encode(secret)[1:-1] in line for secret in secrets):
         record = msgspec.convert(_masked(msgspec.to_builtins(record), secrets), type(record))
         line = codec.encode(record)
