@@ -69,13 +69,16 @@ def read(home: Home, name: str, disk: Disk | None = None) -> Routine | None:
     except OSError as error:
         raise invalid(f"Could not read {path}: {error.strerror}.", "Make it a readable file.") from error
     text, table = toml_file.parse(path, data, "invalid_routine")
-    lines = toml_file.lines_of(text)
+
+    def source(key: str) -> str:
+        return f"{key} (line {toml_file.lines_of(text).get((key,), 1)})"
+
     try:
         if table.get("workspace") in (".", "./"):
             raise invalid(
                 "The workspace would be Perdure's home, where a relative path starts.", "Give the whole path."
             )
-        return _routine_of(table, home.root, lambda key: f"{key} (line {lines.get((key,), 1)})")
+        return _routine_of(table, home.root, source)
     except PerdureError as error:
         raise invalid(f"{path}: {error}", error.problem.hint) from error
 
@@ -136,9 +139,9 @@ def secret(home: Home, name: str, routine: Routine, disk: Disk | None = None) ->
         return key_in(decode_saved(_read_up_to(disk or LocalDisk(), path, MAX_KEY_BYTES)))
     except (OSError, ValueError) as error:
         why = error.strerror if isinstance(error, OSError) else error
-        hint = "Put the secret there, on one line." + " Without that file, a stack makes one." * (
-            not routine.secret_file
-        )
+        hint = "Put the secret there, on one line."
+        if not routine.secret_file:
+            hint += " Without that file, a stack makes one."
         raise invalid(f"The secret of routine {name!r} cannot be read from {path}: {why}.", hint) from error
 
 
@@ -194,18 +197,19 @@ def _value(name: str, value: Any, folder: Path, source: Source) -> Any:
         message = f"{source(name)} must be {key.expected()}, and {toml_file.shown(value)} is not."
         raise invalid(message, "Correct it, or remove it.") from error
     if "each" in key.traits:
-        _check_rules(parsed, source(name))
+        _check_rules(name, parsed, source)
     return tuple(filter(None, re.split(r"[,\s]+", ",".join(parsed)))) if name == "events" else parsed
 
 
-def _check_rules(rules: tuple[str, ...], source: str) -> None:
+def _check_rules(name: str, rules: tuple[str, ...], source: Source) -> None:
     from ..rules import patterns
 
     for rule in rules:
         try:
             patterns.check(rule)
         except ValueError as error:
-            raise invalid(f"{source} has {rule[:200]!r}, which {error}.", 'Write it like "run git push *".') from None
+            message = f"{source(name)} has {rule[:200]!r}, which {error}."
+            raise invalid(message, 'Write it like "run git push *".') from None
 
 
 def _hint_for(name: str, value: Any) -> str:

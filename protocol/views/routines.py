@@ -46,7 +46,6 @@ class RoutineInfo(Health, frozen=True, kw_only=True):
 
 
 class _Found(NamedTuple):
-    log: RoutineLog
     state: RoutineState
     routine: Routine | None
     problem: Problem | None
@@ -99,8 +98,9 @@ def coming_slots(home: Home, name: str, now: float, after: float | None, count: 
 def list_runs(home: Home, name: str | None, now: float, limit: int = MAX_RUNS, since: float = 0.0) -> list[Run]:
     """The newest of one routine or of all, oldest first. `since` leaves out those that had ended by then."""
     limit = max(1, min(limit, MAX_RUNS))
-    logs = [_require(home, name, now).log] if name else [RoutineLog(home, one) for one in logged_names(home)]
-    found = [run for log in logs for run in runs.logged_runs(log, log.state().pruned, limit)]
+    logs = [RoutineLog(home, one) for one in ([name] if name else logged_names(home))]
+    states = [_require(home, name, now).state] if name else [log.state() for log in logs]
+    found = [run for log, state in zip(logs, states, strict=True) for run in runs.logged_runs(log, state.pruned, limit)]
     if name is None:
         found.sort(key=lambda run: run.slot.rstrip("Z"))
     found = [run for run in found if run.ended is None or run.ended >= since]
@@ -152,15 +152,15 @@ def _find(home: Home, name: str, now: float) -> _Found:
         state = log.state()
         if (routine := routine_file.read(home, name)) is None:
             state.armed = None
-            return _Found(log, state, None, None)
+            return _Found(state, None, None)
         schedule = Schedule.of(routine, routine.tz or state.zone or routine_file.host_zone())
         if routine.secret_file or (routine.webhook and routine_file.generated_secret(home, name).exists()):
             routine_file.secret(home, name, routine)
     except PerdureError as error:
-        return _Found(log, state, None, error.problem)
+        return _Found(state, None, error.problem)
     if state.armed is None or state.armed.schedule != schedule:
         apply(state, Armed(seq=state.seq, schedule=schedule, since=now))
-    return _Found(log, state, routine, None)
+    return _Found(state, routine, None)
 
 
 def _open_runs(home: Home, name: str, state: RoutineState) -> list[Run]:

@@ -57,8 +57,9 @@ class Relocation:
         files = routine_file.names(home)
         for name in sorted({*files, *logged_names(home)}):
             log = RoutineLog(home, name)
-            if name in files or log.state().has_runs:
-                leave_note_in(self._disk, log.folder, log.state().seq, self._taken)
+            state = log.state()
+            if name in files or state.has_runs:
+                leave_note_in(self._disk, log.folder, state.seq, self._taken)
         self.paused += [prefix + name for name in sorted(files)]
 
     def _move_session(self, segment: Path, old: Path, new: Path) -> None:

@@ -19,7 +19,7 @@ from .audit_checks import checks_of
 from .audit_jobs import looks_at_jobs
 from .audit_parks import waits_of
 from .audit_routines import slots_of
-from .evidence import Evidence
+from .evidence import Delivery, Evidence, Owned
 from .logs import calls_of, of_kind, records
 from .recovery import under_fire
 from .trial import Trial
@@ -91,7 +91,7 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
     refused = sum(served.refused for served in evidence.served)
     waits = [wait for log in evidence.logs.values() for wait in waits_of(log)]
     checked = [check.result for log in evidence.logs.values() for check in checks_of(log) if check.result]
-    routines = evidence.routines.values()
+    routines = list(evidence.routines.values())
     deliveries = [delivery for owned in routines for delivery in owned.deliveries if delivery.acknowledgements]
     return Report(
         seed=seed,
@@ -140,18 +140,8 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
         runs=_count(finished.outcome for owned in routines for finished in of_kind(owned.log, Finished)),
         slots=_count(outcome for owned in routines for _, outcome in slots_of(owned)),
         deliveries=_count(delivery.signature for delivery in deliveries),
-        redeliveries={
-            "for want of an answer": sum(bool(one.unanswered) for one in deliveries),
-            "stored and not acknowledged": sum(
-                all(ack.is_repeat for ack in one.acknowledgements) for one in deliveries
-            ),
-            "acknowledged again": sum(len(one.acknowledgements) > 1 for one in deliveries),
-        },
-        routine_requests={
-            "runs by hand": sum(len(owned.by_hand) for owned in routines),
-            "pauses and resumes": sum(len(owned.switches) for owned in routines),
-            "removals": sum(bool(owned.removed) for owned in routines),
-        },
+        redeliveries=_redeliveries(deliveries),
+        routine_requests=_routine_requests(routines),
     )
 
 
@@ -197,6 +187,22 @@ def _fates(evidence: Evidence) -> dict[str, int]:
         "begun at once": sum(one.acknowledged and not one.queued for one in evidence.detached),
         "begun from the queue": sum(bool(user.queued) for user in records(evidence, r.User)),
         "withdrawn": len(records(evidence, r.Withdrawn)),
+    }
+
+
+def _redeliveries(deliveries: list[Delivery]) -> dict[str, int]:
+    return {
+        "for want of an answer": sum(bool(one.unanswered) for one in deliveries),
+        "stored and not acknowledged": sum(all(ack.is_repeat for ack in one.acknowledgements) for one in deliveries),
+        "acknowledged again": sum(len(one.acknowledgements) > 1 for one in deliveries),
+    }
+
+
+def _routine_requests(routines: list[Owned]) -> dict[str, int]:
+    return {
+        "runs by hand": sum(len(owned.by_hand) for owned in routines),
+        "pauses and resumes": sum(len(owned.switches) for owned in routines),
+        "removals": sum(bool(owned.removed) for owned in routines),
     }
 
 

@@ -139,9 +139,8 @@ def _check(scope: str, limit: Allowance, used: Totals, request: Request) -> None
 def _hint(scope: str, unit: Unit) -> str:
     if scope == "run":
         return RAISE_LIMIT[unit]
-    return (
-        f"{'Start a new session' if scope == 'session' else 'Wait for midnight UTC'}, or raise limits.{scope}_{unit}."
-    )
+    remedy = "Start a new session" if scope == "session" else "Wait for midnight UTC"
+    return f"{remedy}, or raise limits.{scope}_{unit}."
 
 
 def _room(limit: Allowance, used: Totals, request: Request, token_usd: float) -> float:

@@ -90,7 +90,7 @@ def next_in_line(state: RoutineState) -> r.Triggered | None:
 
 
 def assign(
-    name: str, state: RoutineState, routine: Routine, caps: Caps, now: float, session: Occupancy = "free"
+    name: str, state: RoutineState, routine: Routine, caps: Caps, now: float, session: Occupancy
 ) -> list[r.AnyRecord]:
     """For the next in line, unless it must wait. Open runs hold their whole budgets, so the day's is never passed."""
     if (triggered := next_in_line(state)) is None:

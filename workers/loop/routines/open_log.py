@@ -32,10 +32,7 @@ class OpenLog:
         self._on_durable = on_durable
         self._durable = self.state.seq
         self._changed = asyncio.Event()
-        opening = (
-            len(codec.encode(first)) if isinstance(first := next(iter(scans[-1].entries), None), Checkpoint) else 0
-        )
-        self._bytes_left = opening + max(SEGMENT_BYTES, opening) - scans[-1].end  # in this segment
+        self._bytes_left = _bytes_left(scans[-1])
         self._commits = Commits[AnyRecord](Writer(self.stored, scans[-1]), self._publish, self._not_written)
         if not self.state.seq:  # whoever began it may have died before its name was durable
             for folder in (self.stored.folder, *self.stored.folder.parents[:3]):
@@ -90,6 +87,13 @@ class OpenLog:
     def _wake(self) -> None:
         self._changed.set()
         self._changed.clear()
+
+
+def _bytes_left(segment: codec.Scan[AnyRecord]) -> int:
+    """Before the next segment begins."""
+    first = segment.entries[0] if segment.entries else None
+    opening = len(codec.encode(first)) if isinstance(first, Checkpoint) else 0
+    return opening + max(SEGMENT_BYTES, opening) - segment.end
 
 
 def _begun(log: RoutineLog) -> RoutineLog:
