@@ -10,6 +10,7 @@ import termios
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 
 LINUX = sys.platform == "linux"
@@ -19,7 +20,8 @@ OWNER = "PERDURE_OWNED_BY"  # "<worker pid>:<home>": it is killed once that work
 GUEST = "PERDURE_GUEST_OF"  # "<home>": it outlives the workers, and ends at `perdure down`
 
 MAX_LISTINGS = 5  # of the processes, in one scan for a mark
-EXEC_WAIT_S = 0.5  # how long one scan waits, in all, for processes that are changing their program
+MAX_PAUSES = 500  # in one scan, for processes that are changing their program
+PAUSE_S = 0.001
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
@@ -123,9 +125,9 @@ def marked(variable: str) -> Iterator[tuple[int, str]]:
                 yield process.pid, process.info["environ"][variable]
         return
     prefix = f"\0{variable}=".encode()
-    deadline = time.monotonic() + EXEC_WAIT_S
+    pauses = repeat(PAUSE_S, MAX_PAUSES)
     for pid in _pids():
-        _, found, rest = (b"\0" + _environment(pid, deadline)).partition(prefix)
+        _, found, rest = (b"\0" + _environment(pid, pauses)).partition(prefix)
         if found:
             yield pid, os.fsdecode(rest.partition(b"\0")[0])
 
@@ -140,7 +142,7 @@ def _pids() -> Iterator[int]:
         seen |= new
 
 
-def _environment(pid: int, deadline: float) -> bytes:
+def _environment(pid: int, pauses: Iterator[float]) -> bytes:
     """During an `exec` the file is empty, and one that was opened before it ends early. Then it is read again."""
     with suppress(OSError):
         while True:
@@ -148,9 +150,9 @@ def _environment(pid: int, deadline: float) -> bytes:
                 environment = file.read()
                 if environment and os.pread(file.fileno(), 1, 0):  # it is still there, so all of it was read
                     return environment
-            if time.monotonic() > deadline or not _may_have_environment(pid):
+            if not (_may_have_environment(pid) and (pause_s := next(pauses, 0.0))):
                 break
-            time.sleep(0.001)
+            time.sleep(pause_s)
     return b""
 
 

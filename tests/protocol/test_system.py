@@ -4,10 +4,12 @@ import os
 import signal
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from perdure.protocol import system
+from tests.rig import wait_for
 
 pytestmark = pytest.mark.skipif(not system.LINUX, reason="only Linux has /proc")
 
@@ -17,7 +19,7 @@ MARK = f"PERDURE_TEST_{os.getpid()}"
 @pytest.fixture
 def start(monkeypatch):
     """Runs a script, which gets its own text as $0. All that it starts ends with the test."""
-    monkeypatch.setattr(system, "EXEC_WAIT_S", 3600)  # a busy host loses no process, and a needless wait never ends
+    monkeypatch.setattr(system, "MAX_PAUSES", 10**9)  # a busy host loses no process, and a needless wait never ends
 
     def start(script, environment):
         argv = ["/bin/sh", "-c", script, script]
@@ -51,3 +53,15 @@ def test_a_process_with_no_environment_is_not_waited_for(start):
     start("while :; do :; done", {})
     os.waitid(os.P_PID, start("exit", {MARK: "a zombie's"}).pid, os.WEXITED | os.WNOWAIT)
     assert not list(system.marked(MARK))
+
+
+def test_a_scan_gives_up_on_a_process_whose_environment_never_appears(start, monkeypatch):
+    monkeypatch.setattr(system, "MAX_PAUSES", 3)
+    stuck, other = (start("read _", {MARK: "mine"}).pid for _ in range(2))
+    wait_for(lambda: all(MARK in Path(f"/proc/{pid}/environ").read_text() for pid in (stuck, other)))
+
+    def hiding(path, *arguments, **options):
+        return open(os.devnull if path == f"/proc/{stuck}/environ" else path, *arguments, **options)
+
+    monkeypatch.setattr(system, "open", hiding, raising=False)
+    assert list(system.marked(MARK)) == [(other, "mine")]
