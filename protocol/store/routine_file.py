@@ -141,7 +141,7 @@ def secret(home: Home, name: str, routine: Routine, disk: Disk | None = None) ->
         why = error.strerror if isinstance(error, OSError) else error
         hint = "Put the secret there, on one line."
         if not routine.secret_file:
-            hint += " Without that file, a stack makes one."
+            hint += " Or remove that file or link, and a stack makes a new secret."
         raise invalid(f"The secret of routine {name!r} cannot be read from {path}: {why}.", hint) from error
 
 

@@ -98,10 +98,11 @@ def coming_slots(home: Home, name: str, now: float, after: float | None, count: 
 def list_runs(home: Home, name: str | None, now: float, limit: int = MAX_RUNS, since: float = 0.0) -> list[Run]:
     """The newest of one routine or of all, oldest first. `since` leaves out those that had ended by then."""
     limit = max(1, min(limit, MAX_RUNS))
-    logs = [RoutineLog(home, one) for one in ([name] if name else logged_names(home))]
-    states = [_require(home, name, now).state] if name else [log.state() for log in logs]
-    found = [run for log, state in zip(logs, states, strict=True) for run in runs.logged_runs(log, state.pruned, limit)]
-    if name is None:
+    if name:
+        found = runs.logged_runs(RoutineLog(home, name), _require(home, name, now).state.pruned, limit)
+    else:
+        logs = (RoutineLog(home, one) for one in logged_names(home))
+        found = [run for log in logs for run in runs.logged_runs(log, log.state().pruned, limit)]
         found.sort(key=lambda run: run.slot.rstrip("Z"))
     found = [run for run in found if run.ended is None or run.ended >= since]
     return [runs.as_it_stands(home, run) for run in found[-limit:]]
@@ -154,7 +155,7 @@ def _find(home: Home, name: str, now: float) -> _Found:
             state.armed = None
             return _Found(state, None, None)
         schedule = Schedule.of(routine, routine.tz or state.zone or routine_file.host_zone())
-        if routine.secret_file or (routine.webhook and routine_file.generated_secret(home, name).exists()):
+        if routine.secret_file or (routine.webhook and os.path.lexists(routine_file.generated_secret(home, name))):
             routine_file.secret(home, name, routine)
     except PerdureError as error:
         return _Found(state, None, error.problem)

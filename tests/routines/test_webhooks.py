@@ -236,6 +236,7 @@ def test_a_link_to_a_secret_that_is_away_is_not_replaced(sender, routines, stack
     (stack.home.routines / "job.secret").symlink_to(file := stack.root / "secret")
     routines.write("job", f'prompt = "Go."\nwebhook = true\nworkspace = "{stack.workspace}"')
     wait_for(lambda: "routine job does not run" in stack.process_log())
+    assert routines.show("job").state == "broken"
     file.write_text("my-own-secret")
     assert sender.github(secret="my-own-secret").status == 202
 

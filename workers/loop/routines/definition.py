@@ -37,13 +37,18 @@ def read_definition(world: World, name: str, zone: str) -> Definition:
         if not routine.webhook:
             return Definition(stamps, routine, schedule)
         path = routine_file.secret_path(world.home, name, routine)
-        if not routine.secret_file and path.name not in disk.names(path.parent):
+        if not routine.secret_file and _is_missing(disk, path):
             write_whole(disk, path, f"whsec_{world.token()}{world.token()}\n".encode())
         stamps[path] = _stamp(disk, path)
         return Definition(stamps, routine, schedule, routine_file.secret(world.home, name, routine, disk))
     except PerdureError as error:
         is_unreadable = isinstance(error.__cause__, OSError)  # and its remedy need not change a stamp
         return Definition({} if is_unreadable else stamps, problem=error.problem)
+
+
+def _is_missing(disk: Disk, path: Path) -> bool:
+    """A link whose target is away is not. Only a listing tells that, and one for each webhook would be slow."""
+    return _stamp(disk, path) is None and path.name not in disk.names(path.parent)
 
 
 def _stamp(disk: Disk, path: Path) -> Stamp | None:
