@@ -146,11 +146,9 @@ def apply(state: RoutineState, record: r.AnyRecord) -> None:
 
 
 def _start_afresh(state: RoutineState) -> None:
-    """What was spent stays, so the day's limits are only looked at anew."""
+    """What was spent stays, and so does a limit that was reached."""
     state.paused = None
     state.failures = 0
-    for day in state.days.values():
-        day.capped = ""
 
 
 def _disarm(state: RoutineState, record: r.Removed) -> None:

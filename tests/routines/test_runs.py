@@ -1,5 +1,6 @@
 """Runs on a real stack: what they are told, what limits them, and their receipt."""
 
+import os
 import shutil
 import time
 
@@ -146,8 +147,9 @@ def test_a_days_limit_stops_a_routine_and_its_owner_hears_once(routines, stack, 
     wait_for(lambda: sum("day_runs is 1" in run.reason for run in routines.runs("job")) >= 2)
     assert stack.json("routine", "show", "job")["next"].endswith("T00:00:00Z")
     assert routines.show("job").state == "capped" and len(model.requests) == 1
-    assert stack.process_log().count("begins no more runs today") == 1
+    assert "day_runs is 1" in stack.cli("routine", "resume", "job").stderr
     assert "day_runs" in stack.cli("routine", "run", "job", code=1).stderr
+    assert stack.process_log().count("begins no more runs today") == 1
     set_clock(noon + 86400)
     wait_for(lambda: len(model.requests) == 2)
     routines.write("job", f'prompt = "Go."\nevery = "1h"\nworkspace = "{stack.workspace}"')
@@ -219,6 +221,15 @@ def test_a_run_whose_session_is_removed_by_hand_does_not_begin_again(routines, s
     shutil.rmtree(stack.home.session(session))
     stack.cli("up")
     assert [run.outcome for run in routines.settled()] == ["cancelled"] and len(model.requests) == 1
+
+
+def test_a_file_is_found_although_its_folder_keeps_its_time(routines, stack):
+    routines.add("first", every="1s")
+    wait_for(lambda: len(routines.runs("first")) >= 4)  # by then the loop has seen the folder at rest
+    before = stack.home.routines.stat()
+    routines.write("job", f'prompt = "Go."\nevery = "1s"\nworkspace = "{stack.workspace}"')
+    os.utime(stack.home.routines, ns=(before.st_atime_ns, before.st_mtime_ns))  # as an unpacked archive leaves it
+    wait_for(lambda: "done" in routines.outcomes())
 
 
 def test_a_run_by_hand_with_a_key_starts_once(routines, model):

@@ -39,10 +39,9 @@ class History(list):
     def of(self, kind):
         return [entry for entry in self if isinstance(entry, kind)]
 
-    def ends_with(self, kind):
-        """Whether such a record, a pause or a limit, still holds at the end."""
+    def ends_paused(self):
         since = takewhile(lambda entry: not _starts_afresh(entry), reversed(self))
-        return any(isinstance(entry, kind) for entry in since)
+        return any(isinstance(entry, rr.Paused) for entry in since)
 
     def moments(self):
         """Each record, with whether the routine was paused before it and the keys of the runs that were open."""
@@ -98,7 +97,7 @@ def runs_have_one_turn(world, history, logs):
         if not triggered[key] or sessions.get(key) != messages[0][1]:
             yield f"has a turn in {messages[0][1]} that its log does not know of"
     for key in triggered.keys() - finished.keys():
-        if key in sessions or not history.ends_with(rr.Paused | rr.Capped):
+        if key in sessions or not (history.ends_paused() or history.of(rr.Capped)):
             yield f"never finished the run {key}"
     for record in history.of(rr.Finished):
         log = logs.get(sessions.get(record.key), [])
@@ -171,7 +170,7 @@ def _slots_have_one_record(world, history, logs):
             if not isinstance(record, rr.Resumed):
                 armed = record if isinstance(record, rr.Armed) else None
                 due = _first_slot(armed, history)
-    if due < world.now() - 1 and not history.ends_with(rr.Paused):
+    if due < world.now() - 1 and not history.ends_paused():
         yield f"has no record of the slot {due}"
 
 

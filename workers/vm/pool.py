@@ -30,7 +30,7 @@ from .proxy_client import ProxyClient
 
 ROOM_WAIT_S = 120.0  # how long a boot waits for a place under the cap
 MID_TURN_WAIT_S = 5.0  # and how long before it takes the place of a machine whose turn goes on
-VISITED_S = 15.0  # a shell that has not been heard of for this long is closed
+VISITED_S = 15.0  # `machine shell` reports three times in this time, so a silence this long means that it closed
 LAST_COPY_S = 60.0  # for the last copy out of a machine that is being stopped
 
 T = TypeVar("T")

@@ -158,6 +158,15 @@ def test_a_days_limit_is_told_once_and_lifted_the_next_day(limit):
     assert story.step(24)[-2:] == ["triggered 24", "assigned"]
 
 
+def test_resuming_lifts_no_limit_of_the_day():
+    story = Story(day_runs=1)
+    story.step(1)
+    story.finish()
+    story.step(2)
+    story.log(decide.resume(story.state, "k", story.now, discard=False))
+    assert story.state.day_at(story.now).capped and story.step(3) == ["skipped 3"]
+
+
 def test_a_rest_that_was_too_small_for_one_run_is_not_tried_again_until_the_limit_is_raised():
     story = Story(day_tokens=100, max_tokens=80)
     story.step(1)

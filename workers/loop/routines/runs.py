@@ -147,7 +147,7 @@ class Runs:
                     for job in (await vm.call(ListJobs(session.owner.uid), JobList)).jobs:
                         if job.state == "running":
                             await vm.call(LookAtJob(session.owner.uid, job.number, stop=True), JobReport)
-        if session.state.call_ids and session.state.turns == 1:
+        if session.state.call_ids and session.state.turns == 1:  # a person may have gone on meanwhile
             vm.hint(Dismiss(session.owner))
 
     async def _with_changes(self, finished: Finished, session: Session, records: list[r.AnyRecord]) -> Finished:

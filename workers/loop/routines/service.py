@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
-from itertools import islice
+from itertools import count, islice
 
 from msgspec.structs import replace
 
@@ -31,6 +31,7 @@ from .runner import Runner, Shared
 from .runs import Runs, Turns
 
 LOOKS = 100  # files at each look, in turn. A routine's own is also looked at before each of its runs
+LOOKS_A_LISTING = 5  # at most, since an unpacked archive can leave the folder's time as it was
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +60,9 @@ class Routines:
 
     async def watch(self) -> None:
         """For as long as the worker lives."""
-        while True:
+        for look in count():
             try:
-                if self._folder_has_changed():
+                if self._folder_has_changed() or look % LOOKS_A_LISTING == 0:
                     self._find()
             except OSError:
                 self._folder_stamps = []
