@@ -118,8 +118,9 @@ def resume(home: Home, name: str, discard: bool, as_json: bool) -> None:
     queued = routines.show(name).queued
     info = routines.resume(name, discard=discard)
     following = f" Its next slot is {text.local(info.due, info.zone)} in {info.zone}." if info.due else ""
-    backlog = f" It {'skips' if discard else 'begins'} {counted(queued, 'queued run')}." if queued else ""
-    backlog = backlog if discard or info.state == "active" else ""
+    backlog = ""
+    if queued and (discard or info.state == "active"):
+        backlog = f" It {'skips' if discard else 'begins'} {counted(queued, 'queued run')}."
     _tell(info, as_json, f"Resumed {name}.{following}{backlog} {info.reason}".rstrip())
 
 
