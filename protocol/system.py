@@ -132,6 +132,10 @@ def marked(variable: str) -> Iterator[tuple[int, str]]:
             yield pid, os.fsdecode(rest.partition(b"\0")[0])
 
 
+def marked_as(variable: str, value: str) -> Iterator[int]:
+    return (pid for pid, mark in marked(variable) if mark == value)
+
+
 def _pids() -> Iterator[int]:
     """Also those that appear meanwhile, since a process may leave a child behind and end before it is looked at."""
     seen: set[int] = set()

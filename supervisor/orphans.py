@@ -49,7 +49,7 @@ def end_everything(home: Home) -> None:
 
 
 def _guests(home: Home) -> list[int]:
-    return [pid for pid, mark in system.marked(system.GUEST) if mark == str(home.root)]
+    return list(system.marked_as(system.GUEST, str(home.root)))
 
 
 def _with_descendants(pids: list[int]) -> list[int]:

@@ -70,7 +70,7 @@ def _kill(stack: ManagedStack, page: Page) -> int:
     status = stack.status()
     assert status
     names = {status.pid: "supervisor", status.zygote: "zygote"} | {one.pid: one.name for one in status.workers}
-    names |= dict.fromkeys(_marked(stack.home, system.GUEST), "machine")
+    names |= dict.fromkeys(system.marked_as(system.GUEST, str(stack.home.root)), "machine")
     killed = _kill_all(stack.home, status.pid)
     victims = ", ".join(f"{names.get(pid, 'process')} {pid}" for pid in killed)
     page.aside(f"kill -9 {victims}.", "red")
@@ -103,11 +103,7 @@ def _kill_all(home: Home, supervisor: int) -> list[int]:
 
 def _processes(home: Home) -> list[int]:
     """Found by their environment, so that one which the supervisor does not know of counts too."""
-    return sorted(_marked(home, "PERDURE_HOME") | _marked(home, system.GUEST))
-
-
-def _marked(home: Home, variable: str) -> set[int]:
-    return {pid for pid, mark in system.marked(variable) if mark == str(home.root)}
+    return sorted({pid for mark in ("PERDURE_HOME", system.GUEST) for pid in system.marked_as(mark, str(home.root))})
 
 
 def _wake(stack: ManagedStack, page: Page) -> None:

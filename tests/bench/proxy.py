@@ -50,7 +50,7 @@ class Sandbox:
         return subprocess.run(command, shell=True, env=environment, capture_output=True, text=True, check=True).stdout
 
     def guest(self):
-        marked = (psutil.Process(pid) for pid, home in system.marked(system.GUEST) if home == str(self.stack.home.root))
+        marked = map(psutil.Process, system.marked_as(system.GUEST, str(self.stack.home.root)))
         return next(one for one in marked if one.name() != "bwrap" and "guest.main" in " ".join(one.cmdline()))
 
     def close(self):

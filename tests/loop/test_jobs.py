@@ -15,9 +15,8 @@ from tests.rig.stack import API_KEY
 
 
 def kill_machines(stack):
-    for pid, home in system.marked(system.GUEST):
-        if home == str(stack.home.root):
-            psutil.Process(pid).kill()
+    for pid in system.marked_as(system.GUEST, str(stack.home.root)):
+        psutil.Process(pid).kill()
 
 
 def waits_for_a_job(stack):

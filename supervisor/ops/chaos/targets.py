@@ -79,7 +79,7 @@ def send(home: Home, pid: int, number: signal.Signals) -> bool:
 
 
 def _marked(home: Home, variable: str) -> Iterator[int]:
-    return (pid for pid, value in system.marked(variable) if value == str(home.root) and pid != os.getpid())
+    return (pid for pid in system.marked_as(variable, str(home.root)) if pid != os.getpid())
 
 
 def _is_guest(pid: int) -> bool:

@@ -125,7 +125,7 @@ class Vm:
         return value
 
     def processes(self):
-        return [pid for pid, home in system.marked(system.GUEST) if home == str(self.home.root)]
+        return list(system.marked_as(system.GUEST, str(self.home.root)))
 
     def restart(self, drain_s=1.0):
         """As a new worker finds things: the requests that were open are gone."""

@@ -22,7 +22,7 @@ def kinds(stack):
 
 
 def guests(stack):
-    return [pid for pid, home in system.marked(system.GUEST) if home == str(stack.home.root)]
+    return list(system.marked_as(system.GUEST, str(stack.home.root)))
 
 
 def start_held(stack, model):

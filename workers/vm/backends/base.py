@@ -210,9 +210,9 @@ def kill_marked(epoch: str) -> None:
     deadline = time.monotonic() + STOP_S
     while time.monotonic() < deadline:
         victims: set[psutil.Process] = set()
-        for pid, value in system.marked(EPOCH):
+        for pid in system.marked_as(EPOCH, epoch):
             with suppress(psutil.Error):
-                if value == epoch and (process := psutil.Process(pid)) not in victims:
+                if (process := psutil.Process(pid)) not in victims:
                     victims.update([process, *process.children(recursive=True)])
         if not victims:
             return

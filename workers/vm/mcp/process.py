@@ -93,9 +93,7 @@ class Process(asyncio.SubprocessProtocol):
 
     def _sweep(self, processes: list[psutil.Process]) -> None:
         for _ in range(MAX_SWEEPS):  # one of them may fork meanwhile
-            processes += [
-                each for pid, mark in system.marked(MARK) if mark == self._mark for each in _process_tree(pid)
-            ]
+            processes += [each for pid in system.marked_as(MARK, self._mark) for each in _process_tree(pid)]
             if not processes:
                 return
             while processes:
