@@ -10,11 +10,11 @@ FOLDERS = ("protocol", "workers", "supervisor", "cli")
 
 BASE = "protocol.errors protocol.text protocol.dates protocol.paths protocol.locks protocol.system protocol.vm_images"
 SETTINGS = f"{BASE} protocol.settings"
-SESSION = f"{SETTINGS} protocol.session protocol.rules protocol.routines"
+SESSION = f"{SETTINGS} protocol.session protocol.rules protocol.routines protocol.channels"
 WIRE = f"{SESSION} protocol.wire protocol.messages"
 STORE = f"{WIRE} protocol.store"
 VIEWS = f"{STORE} protocol.views"
-WORKER = f"{VIEWS} workers.route workers.runtime workers.server"
+WORKER = f"{VIEWS} workers.route workers.runtime workers.server workers.commits workers.open_log"
 # What the modules under each name may import, besides each other. The longest name that fits decides.
 LAYERS = {
     "protocol": "",
@@ -24,12 +24,13 @@ LAYERS = {
     "protocol.session": SETTINGS,
     "protocol.rules": SESSION,
     "protocol.routines": SESSION,
+    "protocol.channels": SESSION,
     "protocol.wire": WIRE,
     "protocol.messages": WIRE,
     "protocol.store": WIRE,
     "protocol.views": STORE,
     "protocol.client": VIEWS,
-    **{f"workers.{name}": WORKER for name in ("__init__", "route", "runtime", "server")},
+    **{f"workers.{name}": WORKER for name in ("__init__", "route", "runtime", "server", "commits", "open_log")},
     **{f"workers.{name}": WORKER for name in ("loop", "memory", "vm", "transport")},
     "workers.vm.guest": "",
     "supervisor": f"{STORE} protocol.__init__",
@@ -39,16 +40,21 @@ LAYERS = {
     "cli": "protocol supervisor",
 }
 # Who alone may import these, whatever the layers allow.
-ONLY = {"protocol.store.writer": "workers.loop", "supervisor.ops": "supervisor.ops supervisor.workload cli"}
+ONLY = {
+    "protocol.store.writer": "workers.loop workers.commits workers.open_log",
+    "supervisor.ops": "supervisor.ops supervisor.workload cli",
+}
 
 # These have no disk, clock, socket or chance. They may import only each other, and libraries that have none either.
 PURE = """protocol.session workers.loop.decide protocol.errors protocol.text protocol.settings.__init__
     protocol.settings.redact protocol.settings.environment protocol.messages protocol.wire.frames
     workers.loop.model.interface workers.loop.model.context protocol.views.wording protocol.rules
-    protocol.routines protocol.dates"""
-PURE_LIBRARIES = """bisect codecs collections.abc copyreg dataclasses datetime functools hashlib itertools json math
+    protocol.routines protocol.dates protocol.channels protocol.settings.channels protocol.views.diffs
+    workers.transport.channels.decide"""
+PURE_LIBRARIES = """bisect codecs copyreg dataclasses datetime functools hashlib itertools json math
     msgpack msgspec re types typing urllib.parse webencodings zlib
-    contextlib fnmatch ipaddress posixpath shlex tree_sitter tree_sitter_bash cronsim zoneinfo difflib dateutil"""
+    contextlib fnmatch ipaddress posixpath shlex tree_sitter tree_sitter_bash cronsim zoneinfo difflib dateutil
+    collections io operator"""
 IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "today", "utcnow"}
 
 

@@ -12,11 +12,10 @@ import click
 
 from ..protocol.errors import PerdureError
 from ..protocol.paths import Home
-from ..protocol.text import one_line
+from ..protocol.text import counted, one_line
 from ..supervisor.ops import backup as backups
 from ..supervisor.ops.service import label_of
 from .common import pass_home, profile, say
-from .table import counted
 
 
 @click.command()
@@ -55,7 +54,7 @@ def restore(archive: BinaryIO) -> None:
     """Fill a new or empty home from ARCHIVE (`-` for stdin), all or nothing. Its stack must be down.
 
     A turn that was open when the backup was taken is cancelled, since its next calls may have run since.
-    Queued prompts are withdrawn likewise, and routines are paused.
+    Queued prompts are withdrawn likewise, routines are paused, and no channel sends an old message.
     """
     home = Home.find(os.environ, profile(), must_exist=False)
     if profile() and not home.root.is_dir():  # a mistyped name must not become a second copy of a home
@@ -70,6 +69,9 @@ def restore(archive: BinaryIO) -> None:
     if restored.paused:
         say(f"Paused, so that two homes do not both run them: {', '.join(restored.paused)}.")
         say("`perdure routine resume NAME` goes on with one.")
+    if restored.channels:
+        say(f"These channels send nothing from before the restore: {', '.join(restored.channels)}.")
+        say("They listen once the stack is up, so stop any other home that has the same tokens.")
 
 
 def _write(home: Home, path: Path | None, force: bool) -> backups.Summary:

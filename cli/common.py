@@ -12,7 +12,7 @@ import msgspec
 
 from ..protocol.errors import PerdureError
 from ..protocol.paths import Home, check_name
-from ..protocol.text import printable
+from ..protocol.text import decode_saved, printable
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -24,6 +24,9 @@ P = ParamSpec("P")
 _UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+notify_option = click.option(
+    "--notify", metavar="CHANNEL", multiple=True, help="Send its questions and its report there. Also CHANNEL:CHAT."
+)
 
 
 def profile() -> str | None:
@@ -66,6 +69,18 @@ def confirmer(yes: bool) -> Callable[[str], bool]:
 
 def has_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def read_secret(what: str, option: str) -> str:
+    """Asks on the terminal without showing it, or else reads it from stdin, as `option` has it."""
+    from ..protocol.settings.config import MAX_KEY_BYTES
+
+    if has_terminal():
+        return str(click.prompt(f"{what} (not shown)", hide_input=True, err=True)).strip()
+    data = sys.stdin.buffer.read(MAX_KEY_BYTES + 1) if sys.stdin else b""
+    if len(data) > MAX_KEY_BYTES or not (secret := decode_saved(data).strip()):
+        raise click.UsageError(f"{option} needs the {what.lower()} alone on stdin, in up to {MAX_KEY_BYTES >> 10} KiB.")
+    return secret
 
 
 class _SessionId(click.ParamType[str]):

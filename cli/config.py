@@ -9,7 +9,7 @@ import click
 from ..protocol.errors import PerdureError
 from ..protocol.paths import Home
 from ..protocol.settings import Settings
-from ..protocol.settings.config import differences, explain
+from ..protocol.settings.config import differences, explain, written_secrets
 from ..protocol.settings.redact import HIDDEN, conceal, conceal_arguments
 from ..protocol.settings.schema import Key, flatten
 from ..protocol.text import one_line
@@ -36,8 +36,9 @@ def show(home: Home, changed: bool, as_json: bool) -> None:
     """
     settings, sources = explain(home, os.environ)
     different = _stack_differences(home, settings)
+    secrets = written_secrets(settings)
     shown = {
-        name: {"value": _masked(key, value), "source": sources.get(name, "default")}
+        name: {"value": _masked(key, value, secrets), "source": sources.get(name, "default")}
         for name, key, value in flatten(settings)
         if not changed or name in sources or name in (different or ())
     }
@@ -66,8 +67,8 @@ def _stack_differences(home: Home, settings: Settings) -> list[str] | None:
     return None if status is None else differences(settings, status.fingerprint)
 
 
-def _masked(key: Key, value: Any) -> Any:
-    if key.secret:
+def _masked(key: Key, value: Any, secrets: list[str]) -> Any:
+    if key.secret or (key.name == "url" and value in secrets):
         return dict.fromkeys(value, HIDDEN) if isinstance(value, dict) else value and HIDDEN
     if key.name == "args":
         return conceal_arguments(value)

@@ -8,11 +8,10 @@ from contextlib import closing
 import click
 
 from ..protocol.paths import Home
-from ..protocol.text import printable
+from ..protocol.text import counted, printable
 from ..supervisor.ops.doctor import Finding, examine
 from ..supervisor.ops.doctor.trial import TIMEOUT_S
 from .common import emit_json, json_option, pass_home, say
-from .table import counted
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
 _STATUS_WIDTH = 8

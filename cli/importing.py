@@ -18,13 +18,12 @@ from ..protocol.messages.loop import MAX_SYSTEM_BYTES, Open, SessionInfo
 from ..protocol.paths import Home, check_name, is_name
 from ..protocol.session.records import Start
 from ..protocol.store.reader import Log
-from ..protocol.text import one_line, well_formed
+from ..protocol.text import counted, one_line, well_formed
 from ..protocol.wire.frames import MAX_FRAME_BYTES
 from ..supervisor.ops.importing.conversation import Conversation, conversations
 from ..supervisor.ops.importing.export import exported
 from ..supervisor.ops.importing.sources import Row, bad_source, rows_of
 from .common import client_of, emit_json, json_option, pass_home, say
-from .table import counted
 
 MAX_SESSION_BYTES = MAX_FRAME_BYTES - 1024  # a session travels in one frame, less its envelope
 NAMED_CONFLICTS = 10

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -15,13 +14,12 @@ from ..protocol.errors import PerdureError
 from ..protocol.messages.loop import ModelList
 from ..protocol.paths import Home
 from ..protocol.settings import Model, Settings, config
-from ..protocol.settings.config import MAX_KEY_BYTES
 from ..protocol.settings.endpoints import deployment_of, names_responses, tidy_url
 from ..protocol.store.disk import LocalDisk, write_whole
-from ..protocol.text import decode_saved, one_line
+from ..protocol.text import one_line
 from ..supervisor.ops import local
 from ..supervisor.ops.doctor.trial import offered, one_request
-from .common import confirmer, has_terminal, profile, say
+from .common import confirmer, has_terminal, profile, read_secret, say
 from .doctor import timeout_option
 from .presets import PRESETS, Preset, config_text
 
@@ -86,7 +84,7 @@ def init(key_stdin: bool, force: bool, no_test: bool, yes: bool, timeout_s: int,
     if os.path.lexists(home.config) and not force and not (interactive and confirmer(False)(f"Replace {home.config}?")):
         raise PerdureError("config_exists", f"{home.config} exists, and was left as it is.", "Edit it, or add --force.")
     if key_stdin:
-        choices.key = _key_from_stdin()
+        choices.key = read_secret("Key", "--key-stdin")
     if interactive:
         _ask(choices)
     _check(choices)
@@ -199,15 +197,6 @@ def _model(names: list[str], answer: str) -> str:
     if not answer or not answer.isprintable() or (answer.isdecimal() and answer not in (*numbered, *names)):
         raise click.BadParameter(f"Type {f'a number from 1 to {len(numbered)}, or ' if names else ''}a name.")
     return numbered.get(answer, answer)
-
-
-def _key_from_stdin() -> str:
-    if has_terminal():
-        return str(click.prompt("Key (not shown)", hide_input=True, err=True)).strip()
-    data = sys.stdin.buffer.read(MAX_KEY_BYTES + 1) if sys.stdin else b""
-    if len(data) > MAX_KEY_BYTES or not (key := decode_saved(data).strip()):
-        raise click.UsageError(f"--key-stdin needs the key alone on stdin, in at most {MAX_KEY_BYTES >> 10} KiB.")
-    return key
 
 
 def _check(choices: Choices) -> None:

@@ -11,11 +11,10 @@ from msgspec.structs import asdict
 from ..protocol.messages import memory as m
 from ..protocol.paths import Home, new_key
 from ..protocol.store import facts
-from ..protocol.text import one_line, printable, well_formed
+from ..protocol.text import counted, one_line, printable, well_formed
 from ..protocol.wire.frames import Message
 from ..protocol.wire.link import M, expect
 from .common import SESSION_ID, client_of, emit_json, json_option, pass_home, say
-from .table import counted
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 _DASHES_ARE_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}

@@ -11,8 +11,9 @@ from contextlib import suppress
 
 import click
 
-from ..protocol.client.attachments import Attached, File, read_files, read_stream
+from ..protocol.client.attachments import File, read_files, read_stream
 from ..protocol.messages import loop as m
+from ..protocol.messages.attached import Attached
 from ..protocol.text import decode_saved, well_formed
 from .common import say
 

@@ -11,10 +11,11 @@ from ..protocol.messages.loop import QueuedPrompt
 from ..protocol.paths import Home
 from ..protocol.store import markers
 from ..protocol.store.reader import Log
+from ..protocol.text import counted
 from ..protocol.views import listing
 from ..protocol.views.wording import brief, clock_time
 from .common import SESSION_ID, client_of, emit_json, json_option, pass_home, say
-from .table import counted, print_table
+from .table import print_table
 
 
 @click.group()

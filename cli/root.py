@@ -26,6 +26,7 @@ COMMANDS = {
         "cancel": ("run", "Stop a running turn."),
         "queue": ("queue", "List and withdraw queued prompts."),
         "routine": ("routine", "Have work start itself, on a schedule or from a webhook."),
+        "channel": ("channel", "Be told of work on your phone, and answer from there."),
         "acp": ("root", "Speak the Agent Client Protocol on stdio."),
         "web": ("web", "Print a link that logs in to the console."),
     },

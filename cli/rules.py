@@ -7,11 +7,10 @@ import click
 
 from ..protocol.paths import Home, current_folder
 from ..protocol.settings import config
-from ..protocol.text import one_line
+from ..protocol.text import counted, one_line
 from ..protocol.views import rules as views
 from ..protocol.views.wording import STANDING
 from .common import SESSION_ID, client_of, emit_json, json_option, pass_home, say
-from .table import counted
 
 
 @click.group()

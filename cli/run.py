@@ -11,12 +11,13 @@ from ..protocol.messages import loop as m
 from ..protocol.messages.events import Cursor
 from ..protocol.paths import Home, new_session_id
 from ..protocol.session.records import Answer, End, Entry, User, Verdict
+from ..protocol.settings.channels import check_reachable
+from ..protocol.text import counted
 from ..protocol.views import listing
 from ..protocol.views.wording import awaited, describe_end, describe_offer, whole_call
-from .common import SESSION_ID, client_of, confirmer, emit_json, pass_home, say
+from .common import SESSION_ID, client_of, confirmer, emit_json, notify_option, pass_home, say
 from .follow import Follower
 from .prompt import file_option, read_prompt
-from .table import counted
 
 VERDICTS: dict[str, Verdict] = {"allow": "allow", "deny": "deny", "always": "allow_always", "never": "deny_always"}
 
@@ -32,6 +33,7 @@ VERDICTS: dict[str, Verdict] = {"allow": "allow", "deny": "deny", "always": "all
 @click.option("--detach", is_flag=True, help="Return once the prompt is on disk. Its questions stay open for days.")
 @click.option("--queue", is_flag=True, help="If the session is busy, wait for the turns before this one.")
 @click.option("--until", metavar="COMMAND", help="Go on until this command succeeds in the machine.")
+@notify_option
 @click.option("--yes", is_flag=True, help="Allow what the mode asks about, and the download of a local model.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and no text before it.")
 @pass_home
@@ -47,6 +49,7 @@ def run(
     detach: bool,
     queue: bool,
     until: str | None,
+    notify: tuple[str, ...],
     yes: bool,
     as_json: bool,
 ) -> None:
@@ -68,12 +71,13 @@ def run(
         if resume or expected_revision:
             listing.open_log(home, id)
         perdure = client_of(home)
+        check_reachable(perdure.stack.settings, notify)
         perdure.start(confirmer(yes))
         opened = perdure.session(id, create=not resume)
         if model is not None:
             opened.configure(model=model)
         options = PromptOptions(speaker=speaker, expected_revision=expected_revision, queue=queue, until=until)
-        options["files"] = files
+        options |= PromptOptions(files=files, notify=notify)
         if detach:
             _show_submitted(opened.submit(content, allow_all=yes, **options), as_json=as_json)
         else:

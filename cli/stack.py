@@ -9,9 +9,9 @@ import click
 from ..protocol.errors import PerdureError
 from ..protocol.paths import WORKERS, Home
 from ..protocol.store import markers
+from ..protocol.text import counted
 from ..supervisor.ops.stack import ManagedStack
 from .common import confirmer, pass_home, say
-from .table import counted
 
 
 @click.command()

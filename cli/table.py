@@ -55,10 +55,6 @@ def aligned(header: Sequence[str], row: Sequence[str], widths: Sequence[int], ri
     return "  ".join(padded).rstrip()
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)

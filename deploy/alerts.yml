@@ -100,6 +100,14 @@ groups:
           summary: "{{ $value }} deliveries wait for {{ $labels.routine }}"
           description: From 5,000 on, more are refused. See what its open runs wait for, or raise `parallel` in its file.
 
+      - alert: PerdureChannelFailing
+        expr: perdure_channel_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The channel {{ $labels.channel }} is failing
+          description: Its messages are kept. `perdure channel list` gives the reason and the backlog.
+
       - alert: PerdureSlowSyncs
         expr: histogram_quantile(0.99, rate(perdure_sync_seconds_bucket[10m])) > 0.25
         for: 10m

@@ -56,6 +56,7 @@ class Home:
         self.open_turns = self.sessions / ".open"
         self.staging = self.sessions / ".staging"
         self.spent = self.sessions / ".spent"
+        self.untold = self.sessions / ".untold"
         self.memory = root / "memory"
         self.machines = root / "machines"
         self.jobs = self.machines / "jobs"
@@ -63,6 +64,8 @@ class Home:
         self.routines = root / "routines"
         self.routine_logs = self.routines / ".runs"
         self.routines_due = self.routines / ".due"  # there while any routine needs a stack
+        self.channels = root / "channels"
+        self.channel_logs = self.channels / ".logs"
         self.logs = root / "logs"
         self.run = root / "run"
 
@@ -83,6 +86,11 @@ class Home:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise unwritable_home(error.filename, error) from error
+
+    @property
+    def profile(self) -> str:
+        """Its name, if it is one."""
+        return self.root.name if self.root.parent.name == "profiles" else ""
 
     def session(self, session: str) -> Path:
         return self.sessions / check_name(session)

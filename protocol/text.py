@@ -96,6 +96,10 @@ def duration_s(text: str, units_s: dict[str, float]) -> float | None:
     return sum(float(number) * unit_s[unit] for number, unit in parts)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def span(seconds: float) -> str:
     """The two largest units: 42s, 3m07s, 5h02m, 12d04h."""
     minutes, seconds = divmod(max(0, int(seconds)), 60)

@@ -24,5 +24,5 @@ def programs(home: Home, settings: Settings) -> tuple[dict[str, list[str]], Sett
 
 
 def is_in_use(home: Home, settings: Settings) -> bool:
-    has_clients = bool(settings.http.port) or locks.holder(home.lock("clients")) is not None
+    has_clients = bool(settings.http.port or settings.channels) or locks.holder(home.lock("clients")) is not None
     return has_clients or has_entries(home.open_turns) or has_entries(home.running_jobs) or home.routines_due.exists()

@@ -4,10 +4,9 @@ from rich.cells import chop_cells, set_cell_size
 
 from ...protocol.session import records as r
 from ...protocol.session.tools import BOOKKEEPING, TOOLS
-from ...protocol.text import printable
+from ...protocol.text import counted, printable
 from ...protocol.views.diffs import proposal, shown_patch
 from ...protocol.views.wording import describe_call, describe_check
-from ..table import counted
 from .render import hang, paint
 
 RESULT_LINES = 6

@@ -14,13 +14,12 @@ from ...protocol.messages.snapshots import Changes, DiffSession, UndoReport, Und
 from ...protocol.paths import check_name, current_folder, new_key, new_session_id
 from ...protocol.settings import APPROVALS
 from ...protocol.settings.schema import nearest
-from ...protocol.text import one_line, span
+from ...protocol.text import counted, one_line, span
 from ...protocol.views import listing
 from ...protocol.views.wording import STANDING, awaited, brief, describe_changes, describe_job, describe_undone
 from ...protocol.wire.frames import Message, Ok
 from ...protocol.wire.link import M
 from ..sessions.text import usage_line
-from ..table import counted
 from . import waits
 from .options import Chat
 

@@ -9,8 +9,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...protocol.client import AsyncPerdure, AsyncSession, Cursor, Event
-from ...protocol.client.attachments import Attached
 from ...protocol.errors import PerdureError
+from ...protocol.messages.attached import Attached
 from ...protocol.messages.events import Meter
 from ...protocol.messages.loop import SessionInfo
 from ...protocol.paths import new_key

@@ -11,8 +11,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from ...protocol.client.attachments import MAX_COMPARED_NAMES, Attached, locate, nearest_file, read_file, read_files
+from ...protocol.client.attachments import MAX_COMPARED_NAMES, locate, nearest_file, read_file, read_files
 from ...protocol.errors import PerdureError
+from ...protocol.messages.attached import Attached
 from ...protocol.messages.loop import check_prompt
 from ...protocol.text import one_line
 

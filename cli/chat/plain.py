@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager, suppress
 from typing import NoReturn
 
 from ...protocol.client import Cursor, Perdure, Session
-from ...protocol.client.attachments import Attached
 from ...protocol.errors import PerdureError
 from ...protocol.messages import loop as m
+from ...protocol.messages.attached import Attached
 from ...protocol.text import decode_saved, one_line, printable
 from ...protocol.wire.frames import Message
 from ...protocol.wire.link import M

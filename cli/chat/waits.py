@@ -5,8 +5,8 @@ import time
 from ...protocol.messages.loop import QueuedPrompt
 from ...protocol.session import records as r
 from ...protocol.session.state import State
+from ...protocol.text import counted
 from ...protocol.views.wording import brief, clock_time, describe_wait
-from ..table import counted
 from .options import Chat
 
 

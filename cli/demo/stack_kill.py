@@ -15,10 +15,11 @@ from ...protocol.paths import Home
 from ...protocol.session import records as r
 from ...protocol.session.tools import subject_of
 from ...protocol.store.reader import Log
+from ...protocol.text import counted
 from ...protocol.views.wording import awaited, awaited_in_short, brief
 from ...supervisor.ops.stack import STOP_S, ManagedStack
 from ..common import say
-from ..table import counted, print_table
+from ..table import print_table
 from .conversation import SESSION, bug, new_session, show, workspace_of
 from .page import Page
 

@@ -10,11 +10,10 @@ from ...protocol.errors import PerdureError
 from ...protocol.messages.web import Address, Locate
 from ...protocol.paths import Home
 from ...protocol.routines.routine import MAX_PARALLEL
-from ...protocol.text import one_line
+from ...protocol.text import counted, one_line
 from ...protocol.views.routines import RoutineInfo, coming_slots
-from ..common import SESSION_ID, client_of, confirmer, emit_json, json_option, pass_home, say
+from ..common import SESSION_ID, client_of, confirmer, emit_json, json_option, notify_option, pass_home, say
 from ..prompt import read_prompt
-from ..table import counted
 from . import text
 from .options import name_argument
 
@@ -40,6 +39,7 @@ _DOLLARS = click.FloatRange(0, 10**15)
 @click.option("-s", "--session", type=SESSION_ID, help="Go on in this session, and not in a new one for each run.")
 @click.option("--model", metavar="NAME", help="Use [models.NAME].")
 @click.option("--until", metavar="COMMAND", help="A run goes on until this command succeeds in the machine.")
+@notify_option
 @click.option("--max-tokens", type=_COUNT, metavar="N", help="For one run. By default routines.max_tokens.")
 @click.option("--max-usd", type=_DOLLARS, metavar="USD", help="For one run.")
 @click.option("--day-tokens", type=_COUNT, metavar="N", help="For its runs of a day. By default routines.day_tokens.")

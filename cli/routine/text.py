@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from ...protocol.routines.schedule import LATE_S, zone_named
 from ...protocol.session.records import Allowance
 from ...protocol.session.usage import Totals
-from ...protocol.text import one_line, span
+from ...protocol.text import counted, one_line, span
 from ...protocol.views.routines import RoutineInfo
 from ...protocol.views.runs import Run
-from ...protocol.views.wording import advise_on_wait, awaited, brief
-from ..table import counted, print_wide_table
+from ...protocol.views.wording import advise_on_wait, awaited, brief, describe_cost, describe_spent
+from ..table import print_wide_table
 
 _FIGURES = ("TOOK", "TOKENS", "COST", "FILES")
 
@@ -39,9 +39,10 @@ def routine_lines(info: RoutineInfo, now: float, port: int) -> Iterator[str]:
         url = f"http://127.0.0.1:{port}/hooks/{info.name}" if port else "none, since http.port is not set"
         facts |= {"URL": routine.webhook and url, "Events": ", ".join(routine.events)}
         facts |= {"Prompt": brief(routine.prompt), "Until": brief(routine.until), "Workspace": routine.workspace}
-        facts |= {"Session": routine.session, "Model": routine.model, "Limits": limits(info)}
+        facts |= {"Session": routine.session, "Model": routine.model, "Notify": ", ".join(routine.notify)}
+        facts |= {"Limits": limits(info)}
     if info.today:
-        facts["Today"] = f"{counted(info.today.runs, 'run')}, {_spent(info.today.usage)} (the day is UTC's)"
+        facts["Today"] = f"{counted(info.today.runs, 'run')}, {describe_spent(info.today.usage)} (the day is UTC's)"
     facts |= {"Queued": info.queued, "Failures": info.failures and f"{info.failures} in a row"}
     facts["File"] = info.state != "removed" and info.file
     yield from (f"  {label:<10}{one_line(str(value))}" for label, value in facts.items() if value)
@@ -96,7 +97,7 @@ def merged(runs: list[Run]) -> list[Run]:
 def total(runs: list[Run]) -> str:
     counts = Counter(run.outcome for run in runs if run.key)
     outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
-    return outcomes and f"Runs: {outcomes}; {_spent(sum((run.usage for run in runs), Totals()))}."
+    return outcomes and f"Runs: {outcomes}; {describe_spent(sum((run.usage for run in runs), Totals()))}."
 
 
 def _state(info: RoutineInfo) -> str:
@@ -126,7 +127,7 @@ def _run_row(run: Run, zone: str | None) -> list[str]:
     if run.started and run.session and not run.woke:
         files = "?" if run.changed is None else str(len(run.changed) + run.more_changed)
         took = span(run.ended - run.started) if run.ended else "-"
-        figures = [took, f"{run.usage.budget_tokens:,}", _cost(run.usage), files if run.ended else "-"]
+        figures = [took, f"{run.usage.budget_tokens:,}", describe_cost(run.usage), files if run.ended else "-"]
     outcome = "waiting" if run.waiting else run.outcome
     return [run.routine, _slot(run.slot, zone), outcome, *figures, run.session or "-", _note(run, zone)]
 
@@ -147,17 +148,6 @@ def _note(run: Run, zone: str | None) -> str:
 
 def _slot(slot: str, zone: str | None) -> str:
     return local(datetime.fromisoformat(slot).timestamp(), zone)
-
-
-def _spent(usage: Totals) -> str:
-    return f"{counted(usage.budget_tokens, 'token')}, cost {_cost(usage)}"
-
-
-def _cost(usage: Totals) -> str:
-    """A request that was cut off has cost something, and nobody knows what."""
-    if usage.cost_usd is None or (usage.unreported_rounds and not usage.budget_usd):
-        return "unknown"
-    return f"~${usage.budget_usd:.4f}" if usage.unreported_rounds else f"${usage.cost_usd:.4f}"
 
 
 def _allowance(limit: Allowance, *more: str) -> str:

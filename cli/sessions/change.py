@@ -10,11 +10,10 @@ from ...protocol.messages.loop import DeleteSession, SessionInfo
 from ...protocol.paths import Home
 from ...protocol.session.state import State
 from ...protocol.store.reader import Log
-from ...protocol.text import one_line
+from ...protocol.text import counted, one_line
 from ...protocol.views import listing
 from ...protocol.wire.frames import Ok
 from ..common import SESSION_ID, client_of, emit_json, has_terminal, json_option, pass_home, say
-from ..table import counted
 from ..times import AGE
 from .read import session_argument
 

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ...protocol.session.state import State
-from ...protocol.text import one_line
+from ...protocol.text import counted, one_line
 from ...protocol.views.transcript import Message
-from ..table import counted
 from .text import label_of, usage_line
 
 

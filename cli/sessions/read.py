@@ -17,12 +17,12 @@ from ...protocol.session.records import Damage, Entry
 from ...protocol.session.state import State
 from ...protocol.store import verify as checks
 from ...protocol.store.reader import Log
-from ...protocol.text import escape_line_breaks, one_line, printable
+from ...protocol.text import counted, escape_line_breaks, one_line, printable
 from ...protocol.views import listing
 from ...protocol.views.report import report as report_of
 from ...protocol.views.transcript import Message, transcript
 from ..common import SESSION_ID, emit_json, json_option, pass_home, say
-from ..table import counted, print_table
+from ..table import print_table
 from . import text
 
 session_argument = click.argument("session", metavar="ID", type=SESSION_ID)

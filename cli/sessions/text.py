@@ -8,13 +8,12 @@ from click import style
 from ...protocol.session.state import State
 from ...protocol.session.tools import subject_of
 from ...protocol.session.usage import Totals
-from ...protocol.text import one_line, printable
+from ...protocol.text import counted, one_line, printable
 from ...protocol.views.diffs import shown_patch
 from ...protocol.views.listing import Listed
 from ...protocol.views.report import Report, ReportedCall
 from ...protocol.views.transcript import Message
 from ...protocol.views.wording import describe_record, describe_wait, file_label
-from ..table import counted
 
 RESULT_LINES = 8
 RESULT_CHARACTERS = 1000

@@ -18,7 +18,7 @@ from .overview import Overview, look
 @click.option("--check", is_flag=True, help="Exit 1 unless every worker is running.")
 @pass_home
 def status(home: Home, as_json: bool, check: bool) -> None:
-    """Show the workers, open turns, routines and machines. Exits 3 when the stack is down, and never starts it."""
+    """Show the workers, open turns, routines, channels and machines. Exits 3 if the stack is down, and starts none."""
     now = look(home)
     if as_json:
         emit_json(_fields(now))
@@ -46,4 +46,5 @@ def _fields(now: Overview) -> dict[str, Any]:
         "turns": now.turns,
         "machines": now.machines,
         "routines": now.routines,
+        "channels": now.channels,
     }

@@ -7,10 +7,11 @@ import click
 from ...protocol import locks
 from ...protocol.messages.loop import OpenTurn
 from ...protocol.paths import Home
-from ...protocol.text import one_line, span
+from ...protocol.text import counted, one_line, span
 from ...protocol.views.wording import GIVE_KEY, awaited, awaited_in_short, clock_time, key_advice
 from ...protocol.wire.control import Status, WorkerStatus
-from ..table import aligned, column_widths, counted
+from ..channel import text as channels
+from ..table import aligned, column_widths
 from .overview import Overview, parked_turns
 
 MAX_TURNS = 50
@@ -22,7 +23,7 @@ _HINTS = {
     "permission": "`perdure answer ID allow` or `deny` answers, and `perdure attach ID` shows the whole call.",
     "model": "`perdure wake ID` tries the model now, and `perdure cancel ID` gives up.",
 }
-_COLOURS = {"running": "green", "busy": "green", "failing": "red", "frozen": "red", "stopped": "red"}
+_COLOURS = {"running": "green", "busy": "green", "failing": "red", "frozen": "red", "stopped": "red", "up": "green"}
 _COLOURS |= dict.fromkeys(("starting", "stopping", "waiting"), "yellow")
 
 
@@ -43,6 +44,7 @@ def board(home: Home, now: Overview, width: int, before: Overview | None = None)
     yield from _table(header, rows, width, right=("PID", "UPTIME", "RESTARTS", "CPU", "MEMORY"))
     yield from turn_lines(home, now, width)
     yield from _routines(now)
+    yield from _channels(now, width)
     yield from _machines(now, width)
 
 
@@ -135,6 +137,14 @@ def _routines(now: Overview) -> Iterator[str]:
     yield f"Active: {active} of {counted(len(now.routines), 'routine')}.{following}"
     stopped = [one for one in now.routines if one.needs_attention]
     yield from (one_line(f"{one.name} is {one.state}. {one.reason}") for one in stopped[:MAX_TURNS])
+
+
+def _channels(now: Overview, width: int) -> Iterator[str]:
+    if now.channels:
+        yield from _table(channels.HEADER, [channels.row(one, now.at) for one in now.channels], width, channels.FIGURES)
+        yield from channels.remarks(now.channels)
+    elif now.channels is None and now.status and now.status.has_channels:
+        yield from ("", "The transport worker has not said how the channels are doing.")
 
 
 def _machines(now: Overview, width: int) -> Iterator[str]:

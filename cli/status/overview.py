@@ -10,6 +10,7 @@ from ...protocol.store import markers
 from ...protocol.wire import control
 
 if TYPE_CHECKING:
+    from ...protocol.messages.channels import ChannelHealth
     from ...protocol.messages.loop import OpenTurn
     from ...protocol.messages.machines import MachineInfo
     from ...protocol.messages.routines import Health
@@ -33,6 +34,7 @@ class Overview(NamedTuple):
     turns: "list[OpenTurn] | None"  # None if the loop did not say
     machines: "list[MachineInfo] | None"  # None if the vm worker did not say
     routines: "list[Health] | None" = None  # None if the loop did not say
+    channels: "list[ChannelHealth] | None" = None  # None if the transport worker did not say
 
     def state_of(self, worker: control.WorkerStatus) -> str:
         load = self.loads.get(worker.pid or 0)
@@ -53,6 +55,7 @@ def look(home: Home) -> Overview:
         turns=turns if open_turns else [],
         machines=_machines(home) if "vm" in able else None,
         routines=_routines(home) if "loop" in able else None,
+        channels=_channels(home, status) if "transport" in able else None,
     )
 
 
@@ -87,6 +90,15 @@ def _routines(home: Home) -> "list[Health] | None":
 
     answer = _ask(home, "loop", SurveyRoutines())
     return answer.routines if isinstance(answer, RoutineSurvey) else None
+
+
+def _channels(home: Home, status: control.Status) -> "list[ChannelHealth] | None":
+    if not (status.has_channels or home.untold.exists()):
+        return []
+    from ...protocol.messages.channels import ChannelSurvey, SurveyChannels
+
+    answer = _ask(home, "transport", SurveyChannels())
+    return answer.channels if isinstance(answer, ChannelSurvey) else None
 
 
 def _machines(home: Home) -> "list[MachineInfo] | None":

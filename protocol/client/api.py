@@ -32,10 +32,12 @@ from .stack import Confirm, Stack, Terms
 
 if TYPE_CHECKING:
     from ..views.rules import Explanation
+    from .channels import AsyncChannels
     from .routines import AsyncRoutines
 
 CLOSED = Problem("closed", "The client was closed while this request was open.", "What it set going goes on.")
 NO_FILES = "The turn has no files: its key was first used without them, or the stack needs `perdure restart`."
+NO_REPORT = "The turn will not report: its key was first used without that, or the stack needs `perdure restart`."
 
 T = TypeVar("T")
 # True allows the call and False denies it. None leaves the question open, for `answer` or another client.
@@ -68,6 +70,7 @@ class PromptOptions(TypedDict, total=False):
     expected_revision: str | None  # refuse unless the history is still this one
     queue: bool  # if the session is busy, wait in its inbox
     until: str | None  # a command that must succeed before the turn is done
+    notify: Sequence[str]  # the channels that get its questions, and a report when it ends
 
 
 class TurnOptions(PromptOptions, total=False):
@@ -104,6 +107,13 @@ class AsyncPerdure:
         from .routines import AsyncRoutines
 
         return AsyncRoutines(self)
+
+    @property
+    def channels(self) -> "AsyncChannels":
+        """The ways to reach a person: how each is doing, and a test of one."""
+        from .channels import AsyncChannels
+
+        return AsyncChannels(self)
 
     def _environment(self) -> dict[str, str]:
         """What commands get of this client's variables."""
@@ -384,10 +394,13 @@ class AsyncSession:
         check_types(str | None, until=(check := options.get("until")))
         if check is not None:
             m.check_command(check)
+        notify = [wanted] if isinstance(wanted := options.get("notify", ()), str) else list(wanted)
+        for address in notify:
+            check_types(str, **{"each of notify": address})
         terms = await self._perdure.start()
         turn = m.Turn(self.id, key, content, pictures, speaker, options.get("expected_revision"))
         turn = replace(turn, approval=terms.approval, backend=terms.backend, deny=list(terms.deny), ask=list(terms.ask))
-        turn = replace(turn, output=True, environment=self._perdure._environment())
+        turn = replace(turn, output=True, environment=self._perdure._environment(), notify=notify)
         return replace(turn, queue=bool(options.get("queue")), check=well_formed(check or ""), files=texts)
 
     async def _read(self, files: Sequence[File], images: Sequence[bytes]) -> tuple[list[m.Picture], list[Attachment]]:
@@ -412,6 +425,8 @@ class AsyncSession:
                         m.require_check(request.check, event.record)
                         if request.files and not event.record.files:
                             self._perdure._notify(NO_FILES)
+                        if request.notify and not event.record.notify:
+                            self._perdure._notify(NO_REPORT)
                     yield event
                     if on_question and isinstance(event.record, Question):
                         await self._ask(event.record, on_question)

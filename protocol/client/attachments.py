@@ -1,6 +1,5 @@
 """A file that a person names, read into what a message carries: an image, or text under its name."""
 
-import hashlib
 import os
 import select
 import stat
@@ -9,16 +8,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import BinaryIO
 
-from ..errors import PerdureError
 from ..messages import loop as m
+from ..messages.attached import MAX_FILE_BYTES, Attached, attach, refusal
 from ..session.records import Attachment
-from ..text import decode_saved, well_formed
 
-MAX_FILE_BYTES = max(m.MAX_PROMPT_BYTES, m.MAX_IMAGE_BYTES)
 MAX_COMPARED_NAMES = 2000  # of one folder, in search of the name that was meant
 WRITER_MS = 1000  # for a named pipe's writer, which may have been started at the same moment
 
-Attached = m.Picture | Attachment
 File = str | os.PathLike[str] | Attached
 
 
@@ -49,31 +45,20 @@ def read_file(path: str | os.PathLike[str], folder: str = "") -> Attached:
             os.set_blocking(file.fileno(), True)
             return read_stream(name, file, os.path.realpath(place) if os.path.isfile(place) else "")
     except IsADirectoryError:
-        raise _refusal(name, "it is a folder", "Attach the files in it, or ask the model to look there.") from None
+        raise refusal(name, "it is a folder", "Attach the files in it, or ask the model to look there.") from None
     except (FileNotFoundError, NotADirectoryError, ValueError):
         meant = nearest_file(name, folder)
         hint = f"Did you mean {meant!r}?" if meant else f"It was looked for at {os.path.abspath(place)[:500]}."
-        raise _refusal(name, "there is no such file", hint) from None
+        raise refusal(name, "there is no such file", hint) from None
     except OSError as error:
-        raise _refusal(name, str(error.strerror).lower(), "Name a file that you can read.") from error
+        raise refusal(name, str(error.strerror).lower(), "Name a file that you can read.") from error
 
 
 def read_stream(name: str, file: BinaryIO, path: str = "") -> Attached:
     data = file.read(MAX_FILE_BYTES + 1)
     if not data and not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-        raise _refusal(name, "nothing was written to it", "Check the command that was to write it.")
-    if data.startswith(b"%PDF-"):
-        raise _refusal(name, "it is a PDF", "Attach its text, as `pdftotext` writes it, or its pages as images.")
-    if len(data) > MAX_FILE_BYTES:
-        hint = "Attach a part of it or a smaller image, or name it in the prompt for the model to read."
-        raise _refusal(name, f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB", hint, "too_large")
-    if mime := m.picture_type(data):
-        return m.Picture(mime, data)
-    if "\0" in (text := decode_saved(data)):
-        hint = "Save text as UTF-8, and an image as PNG, JPEG, GIF or WebP."
-        raise _refusal(name, "it is binary, and no image that a model takes", hint)
-    stamps = {well_formed(path): hashlib.sha256(data).hexdigest()[:16]} if path else {}  # as `read_file` would
-    return Attachment(well_formed(name), text, stamps)
+        raise refusal(name, "nothing was written to it", "Check the command that was to write it.")
+    return attach(name, data, path)
 
 
 def locate(name: str, folder: str) -> str:
@@ -96,7 +81,3 @@ def nearest_file(name: str, folder: str = "", cutoff: float = 0.6) -> str | None
                 return None
             parts[place] = known[close[0]]
     return meant if (meant := "/".join(parts)) != name else None
-
-
-def _refusal(name: str, why: str, hint: str, type: str = "invalid_request") -> PerdureError:
-    return PerdureError(type, f"Could not attach {well_formed(name)[:200]!r}: {why}.", well_formed(hint))

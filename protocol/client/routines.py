@@ -44,6 +44,7 @@ class RoutineOptions(TypedDict, total=False):
     session: str | None
     model: str | None
     until: str | None
+    notify: Sequence[str]
     max_tokens: int | None
     max_usd: float | None
     day_tokens: int | None

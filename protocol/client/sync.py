@@ -19,6 +19,7 @@ from .api import CLOSED, AsyncPerdure, AsyncSession, ClientOptions
 from .stack import Stack
 
 if TYPE_CHECKING:
+    from .channels import Channels
     from .routines import Routines
 
 P = ParamSpec("P")
@@ -131,6 +132,13 @@ class Perdure:
         from .routines import Routines
 
         return Routines(self._inner.routines)
+
+    @property
+    def channels(self) -> "Channels":
+        """The ways to reach a person: how each is doing, and a test of one."""
+        from .channels import Channels
+
+        return Channels(self._inner.channels)
 
     def session(
         self,

@@ -142,6 +142,8 @@ class Turn(Following, frozen=True):
     environment: dict[str, str] = {}  # what `settings.environment` takes of the client's
     deny: list[str] = []  # the client's own rules, where they are not the stack's
     ask: list[str] = []
+    notify: list[str] = []  # these two are the `user` record's too
+    reply_to: str = ""  # such a prompt wakes a turn that waits, and if that is for a time or a job, joins it
 
 
 class Follow(Following, frozen=True):

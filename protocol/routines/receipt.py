@@ -41,6 +41,10 @@ def spent_in(turn: Sequence[r.AnyRecord]) -> Totals:
     return sum([*(cost for _, cost in charges(turn)), *helpers], Totals())
 
 
+def is_quiet(answer: str) -> bool:
+    return re.fullmatch(rf"\W*{NOTHING_TO_REPORT}\W*", answer, re.IGNORECASE) is not None
+
+
 def receipt(key: str, records: Sequence[r.AnyRecord]) -> Finished:
     """For a run that is over. Only a turn that ended with the model's answer is done."""
     first = records[0] if records else None
@@ -61,7 +65,7 @@ def receipt(key: str, records: Sequence[r.AnyRecord]) -> Finished:
     if end.stop_reason in _STOPS:
         return replace(finished, reason=_STOPS[end.stop_reason])
     answer = next((one.text for one in reversed(turn) if type(one) is r.Reply), "").strip()
-    if re.fullmatch(rf"\W*{NOTHING_TO_REPORT}\W*", answer, re.IGNORECASE):
+    if is_quiet(answer):
         return replace(finished, outcome="done", quiet=True)
     return replace(
         finished, outcome="done", report=answer[:REPORT_CHARACTERS] + "…" * (len(answer) > REPORT_CHARACTERS)

@@ -33,6 +33,7 @@ class Routine(Section, frozen=True):
     session: Annotated[str, _key("Go on in this session, and not in a new one for each run.")] = ""
     model: Annotated[str, _key("A name under [models] in config.toml.")] = ""
     until: Annotated[str, _key("A command that must succeed before a run is done.")] = ""
+    notify: Annotated[tuple[str, ...], _key("The channels that get its reports and its questions.")] = ()
     max_tokens: Annotated[int | None, _key("Tokens in one run, its helpers included. 0 for no limit.")] = None
     max_usd: Annotated[float | None, _key("Dollars in one run.")] = None
     day_tokens: Annotated[int | None, _key("Tokens in the runs of one UTC day. 0 for no limit.")] = None

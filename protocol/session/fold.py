@@ -174,6 +174,8 @@ def _advance_turn(state: State, turn: Turn, record: r.AnyRecord) -> None:
                 _advance_call(state, turn, call, record)
         case r.Steer():
             turn.unread.append(record)
+            if record.reply_to and record.reply_to not in turn.chats:
+                turn.steered_from.append(record.reply_to)
         case r.Notice():
             turn.notices = [*turn.notices, record.text][-MAX_NOTICES:]
         case r.Cancel():

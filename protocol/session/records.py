@@ -186,6 +186,8 @@ class User(Record, frozen=True, kw_only=True):
     ask: list[str] = []
     origin: Origin | None = None
     budget: Allowance | None = None  # for this turn alone, beside the limits of the session and the day
+    reply_to: str = ""  # the address of the chat that it came from, which gets the answer
+    notify: list[str] = []  # the addresses that get its questions and a report
 
 
 class Queued(Record, frozen=True, kw_only=True):
@@ -212,6 +214,7 @@ class Steer(Record, frozen=True, kw_only=True):
     key: str = ""
     files: list[Attachment] = []
     origin: Origin | None = None
+    reply_to: str = ""
 
 
 class Request(Record, frozen=True, kw_only=True):

@@ -30,7 +30,7 @@ from .records import (
 from .usage import Totals
 
 # Raise it when a field here or in `History` changes, or the same records come to fold into another state.
-VERSION = 5
+VERSION = 6
 MAX_KEYS = 1000  # a key is recognised until this many newer ones follow it in its session
 MAX_CALL_IDS = 1000
 MAX_QUIRKS = 64
@@ -123,6 +123,12 @@ class Turn(Struct, omit_defaults=True):
     checks: int = 0  # since the model last made a call
     snapshot: Snapshot | None = None  # that opened the span which it is in
     jobs: list[int] = []  # that were running when it last heard of them, and may change the workspace at any time
+    steered_from: list[str] = []  # the address of each chat that has added to it
+
+    @property
+    def chats(self) -> list[str]:
+        """The addresses that get its answer."""
+        return [self.user.reply_to, *self.steered_from] if self.user.reply_to else self.steered_from
 
     @property
     def caller(self) -> Reply | None:

@@ -8,6 +8,7 @@ Approval = Literal["allow", "auto", "ask"]
 Backend = Literal["host", "auto", "sandbox", "qemu"]
 Provider = Literal["openai", "anthropic", "local"]
 Api = Literal["chat", "responses"]
+ChannelKind = Literal["matrix", "telegram", "apprise"]
 
 # Loosest first.
 APPROVALS: tuple[Approval, ...] = ("allow", "auto", "ask")
@@ -149,6 +150,21 @@ class Routines(Section, frozen=True):
     keep_days: Annotated[float, _text("Delete runs, with their sessions, at this age. 0 keeps them all.")] = 0.0
 
 
+class Channel(Section, frozen=True):
+    kind: Annotated[ChannelKind | None, _text("`apprise` only sends, and needs the `apprise` extra.")] = None
+    url: Annotated[str, _text("The Matrix homeserver, a Bot API other than Telegram's own, or an Apprise URL.")] = ""
+    token: Annotated[str, _secret("The bot's token.")] = ""
+    token_file: Annotated[str, _path("A file that holds it, or the Apprise URL; read again after a failure.")] = ""
+    allow: Annotated[tuple[str, ...], _text("The ids of the users who are heard. If empty, nobody is.")] = ()
+    workspace: Annotated[str, _path("The workspace of its chats. If empty, a folder in the home.")] = ""
+    to: Annotated[str, _text("The id of the room or chat that gets reports.")] = ""
+    alerts: Annotated[bool, _text("Also report a dying worker, a spent budget and a routine that stops.")] = False
+
+    @property
+    def hears(self) -> bool:
+        return self.kind != "apprise"
+
+
 class Memory(Section, frozen=True):
     scope: Annotated[Literal["profile", "workspace"], _text("What facts and `recall` reach across.")] = "profile"
     embeddings: Annotated[
@@ -172,6 +188,7 @@ class Http(Section, frozen=True):
     max_body_bytes: Annotated[int, _positive("Bytes in a request's body.")] = 32 * 1024 * 1024
     max_connections: Annotated[int, _positive("Connections at once.")] = 1024
     workspace_roots: Annotated[tuple[str, ...], _path("Folders in which a client may name a workspace.")] = ()
+    public_url: Annotated[str, _text("The console's address in a channel's links, if a proxy serves it.")] = ""
 
 
 class Supervisor(Section, frozen=True):
@@ -199,3 +216,4 @@ class Settings(Section, frozen=True):
     logs: Logs = Logs()
     secrets: dict[str, Secret] = {}
     routines: Routines = Routines()
+    channels: dict[str, Channel] = {}

@@ -15,6 +15,7 @@ from ..errors import PerdureError
 from ..paths import Home
 from ..text import decode_saved
 from . import Settings, toml_file
+from .channels import check_channel
 from .endpoints import FAMILY_VARIABLES, choose_endpoints
 from .environment import OF_A_TERMINAL, OF_THE_STACK
 from .overrides import body_faults, header_faults
@@ -57,6 +58,8 @@ def explain(home: Home, environ: Mapping[str, str]) -> tuple[Settings, dict[str,
     _check_references(settings, sources, home)
     _check_overrides(settings, sources)
     _check_secrets(settings, home)
+    for name, channel in settings.channels.items():
+        check_channel(name, channel, f"[channels.{name[:80]}] in {home.config}")
     return settings, sources
 
 
@@ -72,6 +75,7 @@ def variables(environ: Mapping[str, str]) -> dict[str, tuple[str, bool]]:
 def secrets(settings: Settings, home: Home) -> list[str]:
     """Also those in files, the home's generated token, and credentials in `machine.env`. It never fails."""
     paths = [Path(model.api_key_file) for model in (settings.model, *settings.models.values()) if model.api_key_file]
+    paths += [Path(channel.token_file) for channel in settings.channels.values() if channel.token_file]
     kept = map(_kept_in, [*paths, home.root / "http.token"])
     passed = [secret for name in settings.machine.env for secret in secrets_in(name, os.environ.get(name, ""))]
     return [*written_secrets(settings), *filter(None, [*kept, *passed]), *secrets_in_files(settings)]
@@ -83,7 +87,7 @@ def secrets_in_files(settings: Settings) -> list[str]:
 
 
 def written_secrets(settings: Settings) -> list[str]:
-    found: list[str] = []
+    found = [channel.url for channel in settings.channels.values() if channel.url and not channel.hears]
     for _, key, value in flatten(settings):
         if key.secret and isinstance(value, dict):
             found += [secret for name, item in value.items() for secret in secrets_in(name, item)]

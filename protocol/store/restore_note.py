@@ -4,7 +4,8 @@ After a crash the log is the whole past, so a turn can go on. After a restore it
 backup, and any call that it would make next may have run already. The note is an empty file in the session's folder,
 `restored-<last record>-<time of the backup>`. It names its place in the log, so it never has to be removed.
 
-A routine's log gets the same note, and the loop pauses that routine.
+A routine's log gets the same note, and the loop pauses that routine. So does a channel's, and the transport drops what
+that had yet to send.
 """
 
 import re

@@ -17,6 +17,7 @@ from ..paths import Home, check_name
 from ..routines.routine import Routine, check_routine_name, invalid, is_routine_name
 from ..routines.schedule import Schedule, fixed
 from ..settings import toml_file
+from ..settings.channels import check_addresses
 from ..settings.config import MAX_KEY_BYTES, key_in
 from ..settings.schema import keys, nearest
 from ..text import decode_saved
@@ -29,12 +30,13 @@ _KEYS = keys(Routine)
 _STARTS = ("cron", "every", "at", "webhook")
 _OF_WEBHOOKS = ("events", "secret_file", "parallel")
 _OTHERS_CALL_IT = {"schedule": "cron", "interval": "every", "timezone": "tz", "zone": "tz", "cwd": "workspace"}
+_OTHERS_CALL_IT |= {"channel": "notify", "deliver": "notify"}
 _OTHERS_CALL_IT |= {"message": "prompt", "check": "until", "yes": "allow_all", "env": "environment"}
 _HINTS = dict.fromkeys(("paused", "enabled", "disabled"), "Use `perdure routine pause` and `resume`.")
 _HINTS["name"] = "A routine has the name of its file. Remove that line."
 # What is offered in a comment, where the file leaves it out.
 _EXAMPLES = {"events": ["issues.opened"], "session": "heartbeat", "until": "make test", "max_tokens": 1_000_000}
-_EXAMPLES |= {"max_usd": 2.0, "day_usd": 10.0, "allow_all": True, "deny": ["run git push *"]}
+_EXAMPLES |= {"notify": ["phone"], "max_usd": 2.0, "day_usd": 10.0, "allow_all": True, "deny": ["run git push *"]}
 _HEADING = "# The routine {name}. An edit holds from its next run on; `perdure routine show {name}` checks it.\n"
 
 Source = Callable[[str], str]  # a key, with where it was written
@@ -177,6 +179,7 @@ def _routine_of(table: Mapping[str, Any], folder: Path, source: Source) -> Routi
         raise invalid(f"{misplaced[0]} stands under [environment].", "Move it above that line.")
     if routine.session:
         check_name(routine.session)
+    check_addresses(routine.notify)
     if routine.until:
         check_command(routine.until)
     for key in ("tz", starts[0]):

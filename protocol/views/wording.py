@@ -14,7 +14,8 @@ from ..messages.jobs import Job
 from ..messages.snapshots import Changes
 from ..session import records as r
 from ..session.tools import CHECK, TOOLS, arguments_of, subject_of
-from ..text import one_line, span
+from ..session.usage import Totals
+from ..text import counted, one_line, span
 
 if TYPE_CHECKING:  # every client imports this module, and few need the rules
     from ..rules.judgement import Finding
@@ -156,6 +157,17 @@ def describe_undone(undone: r.Undone) -> str:
         outcome = f"Nothing of turn {undone.undoes} could be {'brought' if undone.redo else 'taken'} back."
         lines += ["Another turn can be named by its number."] * bool(undone.kept)
     return "\n".join([outcome, *lines])
+
+
+def describe_spent(usage: Totals) -> str:
+    return f"{counted(usage.budget_tokens, 'token')}, cost {describe_cost(usage)}"
+
+
+def describe_cost(usage: Totals) -> str:
+    """A request that was cut off has cost something, and nobody knows what."""
+    if usage.cost_usd is None or (usage.unreported_rounds and not usage.budget_usd):
+        return "unknown"
+    return f"~${usage.budget_usd:.4f}" if usage.unreported_rounds else f"${usage.cost_usd:.4f}"
 
 
 def describe_job(job: Job) -> str:

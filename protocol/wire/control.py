@@ -86,6 +86,10 @@ class Status(Control, frozen=True):
     workers: list[WorkerStatus]
     fingerprint: dict[str, str]  # a digest of each setting, to tell a client which of its own differ
 
+    @property
+    def has_channels(self) -> bool:
+        return any(name.startswith("channels.") for name in self.fingerprint)
+
 
 class Refusal(Control, frozen=True):
     problem: Problem

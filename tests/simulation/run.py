@@ -8,7 +8,7 @@ from itertools import count
 from random import Random
 from unittest.mock import patch
 
-from perdure.workers.loop.routines import open_log
+from perdure.workers import open_log
 
 from .audit import audit, unattended
 from .clients import Client

@@ -13,10 +13,10 @@ from perdure.protocol.session import records as r
 from perdure.protocol.store.routine_log import logged_names
 from perdure.workers.loop.decide import permissions, routines
 from perdure.workers.loop.routines import asking
-from perdure.workers.loop.routines.open_log import OpenLog
 from perdure.workers.loop.routines.service import Routines
 from perdure.workers.loop.sessions.session import Session
 from perdure.workers.loop.tools.delegation import Delegation
+from perdure.workers.open_log import OpenLog
 
 from .audit import read_logs
 from .audit_routines import History

@@ -21,6 +21,7 @@ from perdure.protocol.wire.frames import Ok
 from perdure.workers.loop import service
 from perdure.workers.loop.decide.briefing import Surroundings
 from perdure.workers.loop.decide.calls import offered_tools
+from perdure.workers.loop.marks import Marks
 from perdure.workers.loop.model.daily_spending import DailySpending
 from perdure.workers.loop.sessions.baseline import Baseline
 from perdure.workers.loop.world import World as LoopWorld
@@ -288,6 +289,7 @@ class World:
             baseline=lambda home, settings, *_: Baseline("system", offered_tools(settings, has_skills=False)),
             spawn=spawn,
             day=DailySpending(HOME, disk, self.now),
+            marks=Marks(HOME, disk),
             fit_image=fit_image,
             boot=str(self.boots),
             file_limit=lambda: 1024,

@@ -17,6 +17,7 @@ from .sessions.session import Session, refuse_if_busy
 from .world import World
 
 CANCELLED_S = 20.0  # that a cancel waits for the last snapshot
+COMPARE_S = 10.0  # that a report waits to hear which files were changed
 
 
 async def take_snapshot(world: World, session: Session, *, closes: bool) -> None:
@@ -46,6 +47,22 @@ async def diff(world: World, session: Session, turn: int | None) -> m.Changes:
         return m.Changes(notices=notices)
     found = await world.vm.call(m.CompareSnapshots(session.owner, spans), m.Changes)
     return replace(found, patch=mask(found.patch, session.secrets), notices=notices + found.notices)
+
+
+async def files_of(world: World, session: Session, turn: list[r.AnyRecord]) -> list[str] | None:
+    """The paths that a turn with these records changed. None if they are not known."""
+    changed = Changed(turn)
+    may_have = any(isinstance(record, r.Dispatch) and record.backend for record in turn)
+    if changed.gaps or (may_have and not world.settings().tools.snapshots):
+        return None
+    if not (spans := turn and changed.spans.get(turn[0].turn)):
+        return []
+    try:
+        async with asyncio.timeout(COMPARE_S):
+            files = (await world.vm.call(m.CompareSnapshots(session.owner, spans), m.Changes)).files
+    except (TimeoutError, PerdureError):
+        return None
+    return [file.path for file in files]
 
 
 async def begin_undo(session: Session, request: m.UndoTurn) -> None:

@@ -15,6 +15,7 @@ from ...protocol.messages.vm import KeepServers
 from ...protocol.session import records as r
 from ...protocol.session.fold import active, fold
 from ...protocol.session.state import VERSION
+from ...protocol.settings.channels import check_addresses, check_reachable
 from ...protocol.store.reader import Log
 from ...protocol.wire.frames import Ok
 from ..server import Caller, Handlers
@@ -77,6 +78,8 @@ class LoopHandlers:
         m.check_prompt(request.content, request.pictures, request.files)
         if request.check:
             m.check_command(request.check)
+        check_addresses([request.reply_to] if request.reply_to else [])
+        check_reachable(self._world.settings(), request.notify)
         if not request.queue:
             await self._wait_until_free(session)
         await self._world.learn_key(session.state)
@@ -99,7 +102,16 @@ class LoopHandlers:
             environment=environment,
             deny=request.deny,
             ask=request.ask,
+            reply_to=request.reply_to,
+            notify=request.notify,
         )
+        if request.reply_to and not self._scheduler.is_ending(session) and inbox.joins(session.state):
+            session.append(inbox.as_steer(prompt))
+            self._scheduler.attend(session)
+            return
+        if request.reply_to and (turn := session.state.open_turn) and inbox.tries_again(session.state):
+            session.extend(waiting.end(turn, world.now(), early=True))
+            self._scheduler.attend(session)
         # What a revision vouches for would no longer hold by the time that a queued prompt began.
         self._scheduler.submit(session, prompt, queue=request.queue and request.expected_revision is None)
         if notice:

@@ -15,9 +15,11 @@ from ..runtime import Worker
 from ..server import Handlers
 from . import heap
 from .handlers import LoopHandlers
+from .marks import Marks
 from .model import images
 from .model.daily_spending import DailySpending
 from .model.providers import Providers
+from .outbox import Outbox
 from .scheduler import Scheduler
 from .sessions import baseline, surroundings
 from .world import World
@@ -27,7 +29,8 @@ def start(world: World) -> tuple[Scheduler, Handlers]:
     """Every start is a recovery."""
     scheduler = Scheduler(world)
     scheduler.recover()
-    return scheduler, {**LoopHandlers(world, scheduler).table(), **scheduler.routines.table()}
+    outbox = Outbox(world, scheduler.sessions, scheduler.routines)
+    return scheduler, {**LoopHandlers(world, scheduler).table(), **scheduler.routines.table(), **outbox.table()}
 
 
 @asynccontextmanager
@@ -45,6 +48,7 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
         baseline=baseline.make,
         spawn=worker.spawn,
         day=DailySpending(worker.home, disk, time.time),
+        marks=Marks(worker.home, disk),
         fit_image=images.fit,
         boot=system.boot_id(),
         file_limit=system.file_limit,

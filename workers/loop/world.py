@@ -17,6 +17,7 @@ from ...protocol.store.disk import Disk
 from ...protocol.wire.peer import Peer
 from .decide.briefing import Surroundings
 from .decide.models import configure, in_use
+from .marks import Marks
 from .metrics import Metrics
 from .model.daily_spending import DailySpending
 from .model.interface import Fitted, Models
@@ -40,6 +41,7 @@ class World:
     baseline: Callable[[Home, Settings, str, str | None, str], Baseline]
     spawn: Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
     day: DailySpending
+    marks: Marks
     fit_image: Callable[[bytes], Awaitable[Fitted]]
     boot: str  # names this run of the kernel, within which every process has the same monotonic clock
     file_limit: Callable[[], int]  # descriptors

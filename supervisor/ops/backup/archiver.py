@@ -48,7 +48,8 @@ def back_up(home: Home, output: BinaryIO) -> Summary:
 def _copy_home(packer: Packer, home: PurePosixPath, withdrawn: list[str]) -> None:
     for name in MACHINE_RECORDS:  # they are written from the logs, and must not be ahead of them
         packer.copy(home / "machines" / name)
-    _copy_routines(packer, home / "routines")
+    _copy_with_logs(packer, home / "channels", ".logs")
+    _copy_with_logs(packer, home / "routines", ".runs")
     _copy_sessions(packer, home, withdrawn)
     packer.copy(home / "sessions" / ".spent")
     packer.copy(home / "machines" / "mcp")
@@ -56,15 +57,15 @@ def _copy_home(packer: Packer, home: PurePosixPath, withdrawn: list[str]) -> Non
         if not name.startswith((".", *DERIVED)):
             packer.copy(home / "memory" / name)
     for name in packer.names(home):
-        if name not in ("sessions", "machines", "memory", "routines", PROFILES, *LEFT_OUT):
+        if name not in ("sessions", "machines", "memory", "routines", "channels", PROFILES, *LEFT_OUT):
             packer.copy(home / name)
     for name in filter(is_name, packer.names(home / PROFILES)):
         _copy_home(packer, home / PROFILES / name, withdrawn)
 
 
-def _copy_routines(packer: Packer, folder: PurePosixPath) -> None:
-    for routine in filter(is_name, packer.names(folder / ".runs")):
-        _copy_log(packer, folder / ".runs" / routine)
+def _copy_with_logs(packer: Packer, folder: PurePosixPath, logs: str) -> None:
+    for name in filter(is_name, packer.names(folder / logs)):
+        _copy_log(packer, folder / logs / name)
     for name in packer.names(folder):
         if not name.startswith("."):
             packer.copy(folder / name)

@@ -1,7 +1,7 @@
-"""What must change in an unpacked home before a stack may start: its open turns and routines, and the paths into it.
+"""What must change in an unpacked home before a stack may start: the work that it had open, and the paths into it.
 
-No record is added here. The loop cancels those turns and pauses the routines, and the paths are changed in a copy that
-nothing has read yet.
+No record is added here. The loop cancels those turns and pauses the routines, the transport drops what the channels had
+yet to send, and the paths are changed in a copy that nothing has read yet.
 """
 
 import os
@@ -16,6 +16,7 @@ from ....protocol.paths import Home, is_name
 from ....protocol.session import records as r
 from ....protocol.session.checkpoint import stored_state
 from ....protocol.store import codec, facts, routine_file
+from ....protocol.store.channel_log import ChannelLog, logged_channels
 from ....protocol.store.disk import LocalDisk, write_whole
 from ....protocol.store.reader import Log, session_ids
 from ....protocol.store.restore_note import leave_note, leave_note_in
@@ -28,6 +29,7 @@ class Relocation:
         self.sessions = 0
         self.cancelled: list[str] = []
         self.paused: list[str] = []
+        self.channels: list[str] = []
         self._taken = taken
         self._disk = LocalDisk()
 
@@ -46,6 +48,7 @@ class Relocation:
             else:
                 self._disk.remove(home.open_turns / log.session)
         self._pause_routines(home, prefix)
+        self._empty_channels(home, prefix)
         self._move_facts(home, Path(os.path.realpath(old)), Path(os.path.realpath(new)))
         for name in filter(is_name, self._disk.names(home.root / PROFILES)):
             place = Path(PROFILES, name)
@@ -61,6 +64,12 @@ class Relocation:
             if name in files or state.has_runs:
                 leave_note_in(self._disk, log.folder, state.seq, self._taken)
         self.paused += [prefix + name for name in sorted(files)]
+
+    def _empty_channels(self, home: Home, prefix: str) -> None:
+        for name in sorted(logged_channels(home)):
+            log = ChannelLog(home, name)
+            leave_note_in(self._disk, log.folder, log.read()[0].seq, self._taken)
+            self.channels.append(prefix + name)
 
     def _move_session(self, segment: Path, old: Path, new: Path) -> None:
         """Otherwise a session whose workspace is in the home would go on working in the old home.

@@ -25,6 +25,7 @@ class Restored(NamedTuple):
     sessions: int
     cancelled: list[str]  # the sessions that had an open turn, a profile's as "profile/session"
     paused: list[str]  # the routines, likewise
+    channels: list[str]  # likewise
 
 
 def restore(home: Home, source: BinaryIO) -> Restored:
@@ -73,7 +74,7 @@ def _fill(home: Home, source: BinaryIO, will_be: Path) -> Restored:
     finally:
         _disk.remove(scratch)
     last_start.forget(home)
-    return Restored(head.time, relocation.sessions, relocation.cancelled, relocation.paused)
+    return Restored(head.time, relocation.sessions, relocation.cancelled, relocation.paused, relocation.channels)
 
 
 def _move_in(source: Path, target: Path, aside: Path) -> None:

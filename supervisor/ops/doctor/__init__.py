@@ -6,7 +6,7 @@ from collections.abc import Generator
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.settings import Settings, config
-from . import files, routines, running, secrets, trial
+from . import channels, files, routines, running, secrets, trial
 from .findings import Finding, failed
 
 __all__ = ["Finding", "examine"]
@@ -27,6 +27,7 @@ def examine(home: Home, timeout_s: float) -> Generator[Finding, None, None]:
     yield from running.stack(home, settings)
     if settings:
         yield from routines.examine(home, settings)
+        yield from channels.examine(home, settings)
         yield from secrets.examine(settings)
         yield from trial.everything(settings, timeout_s)
     else:

@@ -37,6 +37,7 @@ def permissions(home: Home, settings: Settings | None) -> list[Finding]:
         found += _exposed(home.config, 0o044, "failed", "holds a secret and can be read by other users")
     key_files = [model.api_key_file for model in (settings.model, *settings.models.values())] if settings else []
     key_files += [secret.file for secret in settings.secrets.values()] if settings else []
+    key_files += [channel.token_file for channel in settings.channels.values()] if settings else []
     for path in dict.fromkeys(
         [home.root / "http.token", *home.routines.glob("*.secret"), *map(Path, filter(None, key_files))]
     ):

@@ -9,6 +9,7 @@ from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.session.records import Damage
 from ....protocol.settings import Settings
+from ....protocol.settings.channels import check_reachable
 from ....protocol.store.routine_log import RoutineLog
 from ....protocol.views.routines import RoutineInfo, describe_all
 from ....protocol.wire import control
@@ -46,6 +47,10 @@ def _faults(home: Home, info: RoutineInfo, settings: Settings) -> Iterator[Findi
         yield Finding(CHECK, "failed", f"The {lost} of {name} is gone.", edit)
     if routine.model and routine.model not in settings.models:
         yield Finding(CHECK, "failed", f"{name} uses [models.{routine.model}], which config.toml lacks.", edit)
+    try:
+        check_reachable(settings, routine.notify)
+    except PerdureError as error:
+        yield Finding(CHECK, "failed", f"The reports of {name} cannot be sent. {error}", error.problem.hint or edit)
     if routine.webhook and not settings.http.port:
         remedy = f"Add `port = 8737` under `[http]` in {home.config}."
         yield Finding(CHECK, "failed", f"{name} is a webhook, and HTTP is off.", remedy)

@@ -14,7 +14,7 @@ from perdure.protocol.routines.state import RoutineState, apply
 from perdure.protocol.session.records import Allowance
 from perdure.protocol.session.usage import Totals
 from perdure.protocol.settings import Routines
-from perdure.protocol.store.routine_log import checkpoint_of
+from perdure.protocol.store.routine_log import KIND
 from perdure.workers.loop.decide import routines as decide
 
 HOUR = 3600
@@ -38,7 +38,7 @@ class Story:
     def log(self, records):
         for record in records:
             apply(self.state, replace(record, seq=self.state.seq + 1, time=self.now))
-        stored = msgspec.json.decode(msgspec.json.encode(checkpoint_of(self.state).state))
+        stored = msgspec.json.decode(msgspec.json.encode(KIND.checkpoint_of(self.state).state))
         assert msgspec.convert(stored, RoutineState, str_keys=True) == self.state
         return list(records)
 

@@ -10,7 +10,7 @@ import pytest
 from perdure.protocol.session.records import Diff
 from perdure.protocol.views import diffs
 from perdure.protocol.views.wording import RESTARTED
-from perdure.workers.transport.http.api import markdown
+from perdure.workers.transport import markdown
 from tests.rig import calls, says
 
 

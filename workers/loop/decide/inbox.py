@@ -10,6 +10,7 @@ from ....protocol.settings import Settings
 from . import models
 
 BY_HAND = "It was taken back."
+_OF_A_STEER = ("content", "speaker", "images", "files", "key", "reply_to")
 
 
 def enqueue(session: str, state: State, prompt: r.User, model: str) -> r.Queued:
@@ -21,6 +22,21 @@ def enqueue(session: str, state: State, prompt: r.User, model: str) -> r.Queued:
         message = f"The queued prompts of session {session!r} would pass {MAX_QUEUED_CHARACTERS} characters."
         raise PerdureError("overloaded", message, hint)
     return r.Queued(prompt=prompt, model=model)
+
+
+def joins(state: State) -> bool:
+    """Whether a message that arrives now ends the open turn's wait, and becomes a part of that turn."""
+    turn = state.open_turn
+    return bool(turn and turn.parked and turn.parked.awaits in ("time", "job") and not (turn.unread or turn.cancelled))
+
+
+def as_steer(prompt: r.User) -> r.Steer:
+    return r.Steer(**{name: getattr(prompt, name) for name in _OF_A_STEER})
+
+
+def tries_again(state: State) -> bool:
+    """Whether a person's message has the open turn try its model now. The message itself is queued."""
+    return bool(state.parked and state.parked.awaits in ("model", "key"))
 
 
 def next_prompt(state: State, settings: Settings) -> r.User:

@@ -20,6 +20,7 @@ from ....protocol.routines.state import MAX_DELIVERY_KEYS, RoutineState, pause_f
 from ....protocol.session.billing import DAY_S
 from ....protocol.session.records import Allowance
 from ....protocol.session.state import State
+from . import inbox
 
 MAX_FAILURES = 5  # in a row
 MAX_MISSED = 100  # slots of one downtime that get a record each. The earlier ones share one
@@ -119,9 +120,8 @@ def assign(
 
 def occupancy(session: State, routine: Routine) -> Occupancy:
     """A delivery joins no turn that lacks a rule of its routine's, since its payload may be a stranger's."""
-    turn = session.open_turn
-    if turn and turn.parked and turn.parked.awaits in ("time", "job") and not (turn.unread or turn.cancelled):
-        user = turn.user
+    if session.open_turn and inbox.joins(session):
+        user = session.open_turn.user
         has_rules = set(routine.deny) <= set(user.deny) and set(routine.ask) <= set(user.ask)
         if has_rules and routine.approval in (None, user.approval) and routine.backend in (None, user.backend):
             return "waiting"

@@ -39,6 +39,7 @@ def prompt(name: str, routine: Routine, schedule: Schedule, run: OpenRun, last: 
         backend=routine.backend,
         deny=list(routine.deny),
         ask=list(routine.ask),
+        notify=list(routine.notify),
     )
 
 

@@ -11,6 +11,7 @@ from ....protocol.errors import PerdureError
 from ....protocol.routines.routine import Routine
 from ....protocol.session.state import OpenCall, Turn
 from ....protocol.session.tools import Wait, arguments_of
+from ....protocol.settings.channels import MAX_ADDRESSES
 from ..model.context import as_it_was
 from ..sessions.session import Session
 from .service import Routines
@@ -60,6 +61,7 @@ def _routine(session: Session, turn: Turn, call: OpenCall) -> Routine:
         backend=turn.user.backend,
         deny=tuple(turn.user.deny),
         ask=tuple(turn.user.ask),
+        notify=tuple(dict.fromkeys([*turn.chats, *turn.user.notify]))[:MAX_ADDRESSES],
     )
 
 

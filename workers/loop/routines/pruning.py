@@ -10,6 +10,7 @@ from ....protocol.errors import PerdureError
 from ....protocol.routines.records import Pruned
 from ....protocol.session.billing import DAY_S
 from ....protocol.session.records import Damage
+from ....protocol.store import untold
 from ....protocol.store.routine_log import RoutineLog
 from ....protocol.views.runs import Run, logged_runs
 from .. import deletion
@@ -69,14 +70,14 @@ class Pruning:
             await runner.on_disk("prune the log", lambda: _drop_segments(stored, old[-1].seq))
 
     async def _delete_session(self, name: str, run: Run) -> None:
-        """Only one that was made for this run, and that nobody has gone on with."""
+        """Only one that was made for this run, that nobody has gone on with, and whose report has left it."""
         if run.session is None or run.session != session_of(name, run.key):
             return
         try:
             async with self._sessions.use(run.session) as session:
                 uid = session.start.uid
                 is_untouched = session.state.turns <= 1 and not session.state.has_work
-            if is_untouched:
+            if is_untouched and not untold.has_any(self._world.home, run.session, self._world.disk):
                 await deletion.delete(self._world, self._sessions, run.session, uid)
         except PerdureError as error:
             if error.problem.type == "storage":

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import TypeVar
 
-from ....protocol.errors import PerdureError, Problem, storage_error
+from ....protocol.errors import PerdureError, Problem
 from ....protocol.messages.routines import Health
 from ....protocol.routines import records as r
 from ....protocol.routines.routine import Caps, Routine
@@ -17,12 +17,15 @@ from ....protocol.routines.schedule import LATE_S, rfc3339
 from ....protocol.routines.state import OpenRun, RoutineState
 from ....protocol.session.billing import DAY_S
 from ....protocol.settings.redact import worth_masking
+from ....protocol.store.routine_log import RoutineLog
+from ....protocol.store.untold import Mark
 from ....protocol.views.routines import health
+from ...open_log import OpenLog
+from ..decide import news
 from ..decide import routines as decide
 from ..sessions.cache import on_disk, uncancellable
 from ..world import World
 from .definition import Definition, read_definition
-from .open_log import OpenLog
 from .runs import Runs
 
 LOOK_S = 1.0  # how soon an edit, a jump of the clock or a disk that works again is noticed
@@ -32,6 +35,7 @@ BURST_S = 0.25  # between two steps while deliveries pour in. A sender cannot wa
 LOADERS = 2  # threads, of the pool that syncs need too
 
 T = TypeVar("T")
+OpenRoutine = OpenLog[RoutineState, r.AnyRecord]
 log = logging.getLogger(__name__)
 
 
@@ -50,7 +54,7 @@ class Shared:
 class Runner:
     def __init__(self, name: str, shared: Shared) -> None:
         self.name = name
-        self.log: OpenLog | None = None
+        self.log: OpenRoutine | None = None
         self.definition = Definition()
         self.step_problem: Problem | None = None  # its last step is tried again
         self.due = inf  # when it must next be attended to, by the time of day
@@ -117,7 +121,7 @@ class Runner:
         await self.until(lambda: self.has_file or self.is_removed)
 
     @asynccontextmanager
-    async def loaded(self) -> AsyncIterator[OpenLog]:
+    async def loaded(self) -> AsyncIterator[OpenRoutine]:
         """With its log open and its file as that is now. Whoever changes the file does so in here."""
         async with self._lock:
             if self.log is None or self.log.is_outdated:
@@ -146,7 +150,7 @@ class Runner:
         caps = self.caps(self.routine) if self.routine else None
         return health(self.name, state, caps, self.definition.problem or self.step_problem, now)
 
-    def catch_up(self, opened: OpenLog) -> None:
+    def catch_up(self, opened: OpenRoutine) -> None:
         """Log what has come about with no request. A request does this first, so that it finds the routine as it is."""
         state = opened.state
         now = self._world.now()
@@ -209,7 +213,7 @@ class Runner:
             raise failure
         await opened.synced()
 
-    async def _finish(self, opened: OpenLog, run: OpenRun) -> PerdureError | None:
+    async def _finish(self, opened: OpenRoutine, run: OpenRun) -> PerdureError | None:
         """The error is returned, so that one session's trouble holds up no other run."""
         self._still_open.add(key := run.triggered.key)
         self._shared.watchers[run.assigned.session].add(self)
@@ -223,7 +227,7 @@ class Runner:
             return error
         return None
 
-    async def _hand_over(self, opened: OpenLog, routine: Routine | None, run: OpenRun) -> PerdureError | None:
+    async def _hand_over(self, opened: OpenRoutine, routine: Routine | None, run: OpenRun) -> PerdureError | None:
         try:
             opened.extend([await self._shared.runs.hand_over(self.name, routine, opened.state, run)])
         except PerdureError as error:
@@ -264,17 +268,20 @@ class Runner:
         return inf if state.paused else next(state.coming(), inf)
 
     async def _open(self) -> None:
+        world = self._world
+
+        def take_over() -> OpenRoutine:
+            stored = RoutineLog(world.home, self.name, world.disk)
+            return OpenLog(stored, world.now, world.secrets, self._logged, self._mark_as_untold)
+
         if self.log:
-            try:
-                await self.log.abandon()
-            except OSError as error:
-                raise storage_error(f"cut back the log of routine {self.name!r}", error) from error
-        self.log = opened = await self.on_disk("open the log", lambda: OpenLog(self._world, self.name, self._logged))
+            await self.log.abandon()
+        self.log = opened = await self.on_disk("open the log", take_over)
         self._still_open.clear()
         if opened.restore:
             opened.extend(decide.after_restore(opened.state, *opened.restore))
 
-    async def _read(self, opened: OpenLog) -> None:
+    async def _read(self, opened: OpenRoutine) -> None:
         zone = opened.state.zone
         found = await self.on_disk("write the secret", lambda: read_definition(self._world, self.name, zone))
         before = self.definition
@@ -288,6 +295,11 @@ class Runner:
 
     def _is_gone(self) -> bool:
         return self._missing_since is not None and asyncio.get_running_loop().time() > self._missing_since + GONE_S
+
+    def _mark_as_untold(self, record: r.AnyRecord) -> list[Callable[[], None]]:
+        world = self._world
+        channels = news.channels_of_routine(self.routine, record, world.settings())
+        return [world.marks.add(name, Mark("routine", self.name, record.seq)) for name in channels]
 
     def _logged(self, record: r.AnyRecord) -> None:
         if isinstance(record, r.Passed | r.Finished):

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from ....protocol.errors import PerdureError
 from ....protocol.messages.jobs import JobList, JobReport, ListJobs, LookAtJob
-from ....protocol.messages.snapshots import Changes, CompareSnapshots
 from ....protocol.messages.vm import Dismiss
 from ....protocol.routines import receipt
 from ....protocol.routines.records import Finished, Handed
@@ -16,13 +15,13 @@ from ....protocol.routines.routine import Routine, workspace_gone
 from ....protocol.routines.schedule import Schedule
 from ....protocol.routines.state import OpenRun, RoutineState
 from ....protocol.session import records as r
+from .. import changes
 from ..decide import briefing, models, routines, run_prompts
-from ..decide.snapshots import Changed
 from ..sessions.cache import SessionCache
 from ..sessions.session import Session
 from ..world import World
 
-VM_S = 10.0  # for the vm worker to stop a run's jobs, and to say which files it changed
+VM_S = 10.0  # for the vm worker to stop a run's jobs
 MAX_CHANGED = 50  # that are named
 PASSING = ("storage", "overloaded")  # the errors after which the same is tried again
 DELETED = "Its session was deleted."
@@ -96,7 +95,9 @@ class Runs:
                     return finished
                 if session.id == routines.session_of(name, key) and session.state.turns == 1:
                     await self._clear_away(session, records)
-                return await self._with_changes(finished, session, records)
+                if (paths := await changes.files_of(self._world, session, receipt.of_turn(records))) is None:
+                    return replace(finished, changed=None)
+                return replace(finished, changed=paths[:MAX_CHANGED], more_changed=len(paths[MAX_CHANGED:]))
         except PerdureError as error:
             _raise_if_passing(error)
             if error.problem.type == "no_such_session":
@@ -149,22 +150,6 @@ class Runs:
                             await vm.call(LookAtJob(session.owner.uid, job.number, stop=True), JobReport)
         if session.state.call_ids and session.state.turns == 1:  # a person may have gone on meanwhile
             vm.hint(Dismiss(session.owner))
-
-    async def _with_changes(self, finished: Finished, session: Session, records: list[r.AnyRecord]) -> Finished:
-        turn = receipt.of_turn(records)
-        changed = Changed(turn)
-        may_have = any(isinstance(record, r.Dispatch) and record.backend for record in turn)
-        if changed.gaps or (may_have and not self._world.settings().tools.snapshots):
-            return replace(finished, changed=None)
-        if not (spans := changed.spans.get(finished.turn)):
-            return finished
-        try:
-            async with asyncio.timeout(VM_S):
-                files = (await self._world.vm.call(CompareSnapshots(session.owner, spans), Changes)).files
-        except (TimeoutError, PerdureError):
-            return replace(finished, changed=None)
-        paths = [file.path for file in files]
-        return replace(finished, changed=paths[:MAX_CHANGED], more_changed=len(paths[MAX_CHANGED:]))
 
 
 def _raise_if_passing(error: PerdureError) -> None:

@@ -15,6 +15,7 @@ from ....protocol.routines.routine import Routine, check_routine_name, invalid, 
 from ....protocol.routines.schedule import Schedule
 from ....protocol.session import records as session_records
 from ....protocol.session.usage import Usage
+from ....protocol.settings.channels import check_reachable
 from ....protocol.settings.config import key_in
 from ....protocol.store import routine_file, routine_log
 from ....protocol.store.disk import Stamp, write_whole
@@ -25,9 +26,8 @@ from ..decide import routines as decide
 from ..sessions.cache import SessionCache
 from ..world import World
 from . import runner
-from .open_log import OpenLog
 from .pruning import Pruning
-from .runner import Runner, Shared
+from .runner import OpenRoutine, Runner, Shared
 from .runs import Runs, Turns
 
 LOOKS = 100  # files at each look, in turn. A routine's own is also looked at before each of its runs
@@ -112,6 +112,7 @@ class Routines:
         world = self._world
         settings = world.settings()
         models.table(settings, routine.model)
+        check_reachable(settings, routine.notify)
         environment, _ = briefing.environment_of(routine.environment, world.environ, settings.machine)
         given = routine_file.table_of(replace(routine, environment=environment))
 
@@ -160,7 +161,7 @@ class Routines:
 
     async def _run(self, request: m.RunRoutine, caller: Caller) -> m.Accepted:
         check_labels(request.key)
-        one = self._known(request.name)
+        one = self.known(request.name)
         key = decide.key_of("manual", request.key)
         await one.until(lambda: one.routine and one.routine.webhook)  # a run that has just ended is no longer open
         async with one.loaded() as opened:
@@ -175,7 +176,7 @@ class Routines:
 
     async def _pause(self, request: m.PauseRoutine, caller: Caller) -> Ok:
         check_labels(request.key)
-        async with (one := self._known(request.name)).loaded() as opened:
+        async with (one := self.known(request.name)).loaded() as opened:
             if not opened.state.knows(request.key):
                 _require_file(one, opened)
                 opened.extend([r.Paused(by="hand", reason="It was paused by hand.", key=request.key)])
@@ -184,7 +185,7 @@ class Routines:
 
     async def _resume(self, request: m.ResumeRoutine, caller: Caller) -> Ok:
         check_labels(request.key)
-        async with (one := self._known(request.name)).loaded() as opened:
+        async with (one := self.known(request.name)).loaded() as opened:
             if not opened.state.knows(request.key):
                 _require_file(one, opened)
                 opened.extend(decide.resume(opened.state, request.key, self._world.now(), discard=request.discard))
@@ -203,7 +204,7 @@ class Routines:
             disk.remove(routine_file.generated_secret(home, request.name))
             disk.sync_folder(home.routines)
 
-        async with (one := self._known(request.name)).loaded() as opened:
+        async with (one := self.known(request.name)).loaded() as opened:
             if not opened.state.knows(request.key):
                 if not (one.has_file or opened.state.armed):
                     raise no_such_routine(one.name)
@@ -215,7 +216,7 @@ class Routines:
     async def _deliver(self, request: m.Deliver, caller: Caller) -> m.Accepted:
         check_labels(request.delivery, request.event)
         key = decide.key_of("webhook", request.delivery)
-        async with (one := self._known(request.name)).loaded() as opened:
+        async with (one := self.known(request.name)).loaded() as opened:
             if not (is_repeat := opened.state.knows(key)):
                 if not _usable(one, opened).webhook:
                     raise no_such_routine(request.name)
@@ -230,11 +231,11 @@ class Routines:
         found = [one.health(now) for _, one in sorted(self.runners.items()) if one.log or one.step_problem]
         return m.RoutineSurvey([one for one in found if one.state != "removed"], dict(self._shared.outcomes))
 
-    async def _settle(self, one: Runner, opened: OpenLog) -> None:
+    async def _settle(self, one: Runner, opened: OpenRoutine) -> None:
         one.attend()
         await opened.synced()
 
-    def _known(self, name: str) -> Runner:
+    def known(self, name: str) -> Runner:
         """A request may come before the look that would have found the file."""
         if check_routine_name(name) not in self.runners:
             with suppress(OSError):
@@ -299,13 +300,13 @@ class Routines:
                 self._world.disk.remove(path)
 
 
-def _require_file(one: Runner, opened: OpenLog) -> None:
+def _require_file(one: Runner, opened: OpenRoutine) -> None:
     if not one.has_file:
         raise no_such_routine(one.name)
     one.catch_up(opened)
 
 
-def _usable(one: Runner, opened: OpenLog) -> Routine:
+def _usable(one: Runner, opened: OpenRoutine) -> Routine:
     _require_file(one, opened)
     if one.routine is None:
         assert one.definition.problem

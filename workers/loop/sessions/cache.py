@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from ....protocol.errors import PerdureError, Problem, no_such_session, storage_error
 from ....protocol.paths import check_name
 from ....protocol.session import records as r
+from ....protocol.store.codec import sealed
 from ....protocol.store.writer import create_session, delete_session
 from ..world import World
-from .session import Observer, Session, refuse_if_busy, sealed
+from .session import Observer, Session, refuse_if_busy
 
 MAX_IDLE = 32  # sessions kept in memory with nobody using them
 # A client lets go of a session for an instant between watching and prompting it, and reopening costs three syncs.

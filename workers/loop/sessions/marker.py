@@ -49,11 +49,11 @@ class Marker:
         self.is_set = True
         self._is_durable = self.is_parked = False
 
-    def sync_if_needed(self) -> Callable[[], None] | None:
+    def syncs_needed(self) -> list[Callable[[], None]]:
         """What the log's writer must call before its next line, for the marker to outlast a power loss."""
         was_durable = self._is_durable
         self._is_durable = True
-        return None if was_durable else self.sync
+        return [] if was_durable else [self.sync]
 
     def sync(self) -> None:
         """It blocks."""

@@ -24,22 +24,23 @@ from ....protocol.session import records as r
 from ....protocol.session.checkpoint import checkpoint_of
 from ....protocol.session.fold import apply
 from ....protocol.session.state import VERSION, OpenCall
-from ....protocol.settings.redact import mask
 from ....protocol.store import codec
 from ....protocol.store.reader import Log
 from ....protocol.store.restore_note import last_restore
+from ....protocol.store.untold import Mark
 from ....protocol.store.writer import Writer, store_blob
 from ....protocol.views.wording import describe_wait
+from ...commits import Commits, Item
+from ..decide import news
 from ..model.context import Prefix
 from ..model.interface import Fitted
 from ..world import World
-from .commits import Commits, Item
 from .events import event_of, replay
 from .marker import Marker
 from .spool import Spool, Stream
 
 R = TypeVar("R", bound=r.AnyRecord)
-S = TypeVar("S", bound=r.Record)
+T = TypeVar("T")
 RECENT = 64  # events kept for followers; one that is further behind reads the log
 MAX_REPORTED = 10  # damaged places in one log
 _WORK = r.Queued | r.Withdrawn | r.Undo | r.Undone  # what begins or ends work outside a turn
@@ -123,11 +124,12 @@ class Session:
         else:
             in_turn = in_turn and not isinstance(record, r.Queued | r.Withdrawn)
             turn = self.state.turns if in_turn and self.state.open_turn else 0
-        sync_marker = self._mark(record) if turn or isinstance(record, _WORK) else None
+        syncs = self._mark(record) if turn or isinstance(record, _WORK) else []
         record = replace(record, seq=self.state.seq + 1, time=round(self._world.now(), 3), turn=turn)
-        record, line = sealed(record, self._world.secrets)
+        syncs += self._mark_as_untold(record)
+        record, line = codec.sealed(record, self._world.secrets)
         apply(self.state, record)
-        self._commits.add(Item(record, line, event_of(self.id, self.state, record), sync_marker))
+        self._commits.add(Item(record, line, event_of(self.id, self.state, record), syncs))
         return record
 
     def extend(self, records: Iterable[r.AnyRecord], *, in_turn: bool = True) -> None:
@@ -250,7 +252,7 @@ class Session:
             await self._changed.wait()
         await asyncio.to_thread(self._commits.writer.abandon)
 
-    def _mark(self, record: r.AnyRecord) -> Callable[[], None] | None:
+    def _mark(self, record: r.AnyRecord) -> list[Callable[[], None]]:
         """Returns the marker's sync, for work that no client would come back to after a power loss."""
         self._on_disk("mark the turn as open", self.marker.set)
         self._last_marked = self.state.seq + 1
@@ -258,8 +260,15 @@ class Session:
         user = turn.user if turn else record
         alone = isinstance(user, r.User) and user.unattended
         if alone or self.state.parked or isinstance(record, r.Queued | r.Park | r.Undo):
-            return self.marker.sync_if_needed()
-        return None
+            return self.marker.syncs_needed()
+        return []
+
+    def _mark_as_untold(self, record: r.AnyRecord) -> list[Callable[[], None]]:
+        """For each channel that is to hear of it. Work from a backup tells nothing, since it may have told it since."""
+        world = self._world
+        channels = news.channels_to_tell(self.state, record, world.settings(), self.restore[0] if self.restore else 0)
+        mark = Mark("session", self.id, record.seq)
+        return [self._on_disk("mark a message for its channel", world.marks.add, name, mark) for name in channels]
 
     def _publish(self, batch: list[Item[r.AnyRecord]], seconds: float) -> None:
         self._world.metrics.synced(seconds)
@@ -276,9 +285,9 @@ class Session:
         self._break(storage_error(f"write the log in {self.log.folder}", error).problem)
         self.wake()  # if it was broken already, `abandon` may be waiting for this write
 
-    def _on_disk(self, what: str, action: Callable[..., None], *arguments: Any) -> None:
+    def _on_disk(self, what: str, action: Callable[..., T], *arguments: Any) -> T:
         try:
-            action(*arguments)
+            return action(*arguments)
         except OSError as error:
             failure = storage_error(what, error)
             self._break(failure.problem)
@@ -313,23 +322,6 @@ def _is_older(segment: codec.Scan[r.AnyRecord]) -> bool:
     if isinstance(first, r.Checkpoint) and first.version != VERSION:
         return True
     return isinstance(first, r.Start | r.Checkpoint) and first.format < r.FORMAT
-
-
-def sealed(record: S, secrets: set[str]) -> tuple[S, bytes]:
-    """The record without any secret, and its line."""
-    line = codec.encode(record)
-    if any(msgspec.json.encode(secret)[1:-1] in line for secret in secrets):
-        record = msgspec.convert(_masked(msgspec.to_builtins(record), secrets), type(record))
-        line = codec.encode(record)
-    return record, line
-
-
-def _masked(value: Any, secrets: set[str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _masked(item, secrets) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_masked(item, secrets) for item in value]
-    return mask(value, secrets) if isinstance(value, str) else value
 
 
 def _report_damage(session: str, entries: list[r.Entry]) -> None:

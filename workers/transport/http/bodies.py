@@ -24,7 +24,7 @@ _STATUSES = {
     401: "unauthorized",
     402: "budget_exceeded",
     403: "forbidden",
-    404: "not_found no_such_session no_such_model no_such_job no_such_rule no_such_routine",
+    404: "not_found no_such_session no_such_model no_such_job no_such_rule no_such_routine no_such_channel",
     405: "method_not_allowed",
     408: "too_slow",
     409: "session_busy session_exists no_such_run no_such_question compression_snapshot_stale "
@@ -33,6 +33,7 @@ _STATUSES = {
     422: "check_failed",
     429: "too_many",
     500: "internal invalid_settings newer_format crash_loop",
+    502: "channel_failed",
     503: "overloaded unavailable stack_stuck",
     507: "storage",
 }

@@ -13,6 +13,7 @@ from prometheus_client.exposition import generate_latest
 from prometheus_client.utils import floatToGoString
 
 from ....protocol.errors import PerdureError
+from ....protocol.messages.channels import ChannelHealth, ChannelSurvey
 from ....protocol.messages.loop import Activity, OpenTurn
 from ....protocol.messages.routines import Condition, Health, RoutineSurvey
 from ....protocol.routines.records import Ending
@@ -22,6 +23,8 @@ from .bodies import json_response
 from .server import SERVER, HttpServer
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+Family = type[GaugeMetricFamily | CounterMetricFamily]
 
 routes = web.RouteTableDef()
 
@@ -39,7 +42,8 @@ async def healthz(request: web.Request) -> web.Response:
 @routes.get("/metrics")
 async def metrics(request: web.Request) -> web.Response:
     server = request.app[SERVER]
-    scrape = Scrape(server, *await asyncio.gather(server.status(), server.activity(), server.routines()))
+    figures = await asyncio.gather(server.status(), server.activity(), server.routines(), server.channels())
+    scrape = Scrape(server, *figures)
     return web.Response(body=generate_latest(scrape), headers={"Content-Type": CONTENT_TYPE})
 
 
@@ -47,12 +51,18 @@ class Scrape:
     """A collector of one moment's figures."""
 
     def __init__(
-        self, server: HttpServer, status: Status, activity: Activity | None, routines: RoutineSurvey | None
+        self,
+        server: HttpServer,
+        status: Status,
+        activity: Activity | None,
+        routines: RoutineSurvey | None,
+        channels: ChannelSurvey,
     ) -> None:
         self._server = server
         self._status = status
         self._activity = activity
         self._routines = routines
+        self._channels = channels
 
     def collect(self) -> Iterable[Metric]:
         yield from _of_workers(self._status)
@@ -63,6 +73,7 @@ class Scrape:
             yield _syncs(self._activity)
         if self._routines:
             yield from _of_routines(self._routines)
+        yield from _of_channels(self._channels)
         yield _gauge("http_connections", "Open connections.", self._server.connections)
         yield _gauge("http_connections_limit", "http.max_connections.", self._server.settings.http.max_connections)
         yield _gauge("http_streams", "Open event streams.", self._server.streams)
@@ -127,6 +138,20 @@ def _of_routines(survey: RoutineSurvey) -> Iterator[Metric]:
     yield each("routine_queued", "Its deliveries that wait for a run.", lambda one: one.queued)
 
 
+def _of_channels(survey: ChannelSurvey) -> Iterator[Metric]:
+    def each(kind: Family, name: str, about: str, value: Callable[[ChannelHealth], float]) -> Metric:
+        return _by(kind, name, about, "channel", {one.name: value(one) for one in survey.channels})
+
+    def waited(one: ChannelHealth) -> float:
+        return max(0, time.time() - one.waiting_since) if one.waiting_since else 0
+
+    yield each(GaugeMetricFamily, "channel_up", "Whether nothing of it is failing.", lambda one: one.state == "up")
+    yield each(GaugeMetricFamily, "channel_backlog", "Messages that it has yet to send.", lambda one: one.backlog)
+    yield each(GaugeMetricFamily, "channel_backlog_seconds", "How long the oldest of them has waited.", waited)
+    yield each(CounterMetricFamily, "channel_sent", "Messages that it has sent.", lambda one: one.sent)
+    yield each(CounterMetricFamily, "channel_dropped", "Messages that its service refused.", lambda one: one.dropped)
+
+
 def _syncs(activity: Activity) -> Metric:
     counts = dict(sorted(({inf: 0} | activity.sync_seconds).items()))
     buckets = list(zip(map(floatToGoString, counts), accumulate(counts.values()), strict=True))
@@ -138,9 +163,7 @@ def _gauge(name: str, about: str, value: float) -> Metric:
     return GaugeMetricFamily(f"perdure_{name}", about, float(value))
 
 
-def _by(
-    kind: type[GaugeMetricFamily | CounterMetricFamily], name: str, about: str, label: str, values: dict[str, float]
-) -> Metric:
+def _by(kind: Family, name: str, about: str, label: str, values: dict[str, float]) -> Metric:
     family = kind(f"perdure_{name}", about, labels=[label])
     for labelled, value in values.items():
         family.add_metric([labelled], value)

@@ -12,6 +12,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from ....protocol.errors import PerdureError, storage_error
+from ....protocol.messages.channels import ChannelSurvey, SurveyChannels
 from ....protocol.messages.loop import Activity, Open, SessionInfo, Survey
 from ....protocol.messages.routines import RoutineSurvey, SurveyRoutines
 from ....protocol.paths import check_name
@@ -32,6 +33,7 @@ class HttpServer:
         self.token = token
         self.loop = worker.peer("loop")
         self.vm = worker.peer("vm")
+        self.transport = worker.peer("transport")  # this very worker, whose channels answer like any other's
         self.connections = self.streams = 0
         self.waiting: Counter[str] = Counter()  # OpenAI clients that are waiting for a turn, by session
 
@@ -65,6 +67,9 @@ class HttpServer:
 
     async def routines(self) -> RoutineSurvey | None:
         return await self._probe(SurveyRoutines(), RoutineSurvey)
+
+    async def channels(self) -> ChannelSurvey:
+        return await self.transport.call(SurveyChannels(), ChannelSurvey)
 
     async def _probe(self, message: Message, kind: type[M]) -> M | None:
         """None while the loop does not answer."""

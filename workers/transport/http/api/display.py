@@ -11,7 +11,7 @@ from .....protocol.session.tools import TOOLS, Kind, subject_of
 from .....protocol.text import one_line, printable
 from .....protocol.views import diffs
 from .....protocol.views.wording import awaited_in_short, brief, describe, key_advice, whole_call
-from . import markdown
+from ... import markdown
 
 # A large text takes seconds. With one thread, any number of pages leave the event loop its share of the interpreter
 # and the default threads free, and the parser is never used by two at once.

@@ -48,6 +48,7 @@ class NewRoutine(Body):
     session: str = ""
     model: str = ""
     until: str = ""
+    notify: tuple[str, ...] = ()
     max_tokens: Count | None = None
     max_usd: float | None = None
     day_tokens: Count | None = None

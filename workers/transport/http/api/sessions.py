@@ -103,6 +103,7 @@ class Prompt(Words):
         False
     )
     allow_all: Annotated[bool, Meta(description="Allow each call that the mode would ask about.")] = False
+    notify: Annotated[list[str], Meta(description="The channels that get its questions and its report.")] = []
 
     def turn(self, session: str, key: str) -> loop.Turn:
         if self.queue and self.expected_revision is not None:
@@ -121,6 +122,7 @@ class Prompt(Words):
             unattended=self.detach,
             allow_all=self.allow_all,
             check=self.until or "",
+            notify=self.notify,
         )
 
 

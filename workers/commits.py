@@ -1,12 +1,12 @@
 """Getting one log's records to the disk: off the event loop, one sync at a time, each for all that waits."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from ....protocol.session.records import Checkpoint, Record
-from ....protocol.store.writer import Writer
-from .events import RecordEvent
+from ..protocol.messages.events import Ended, Logged
+from ..protocol.session.records import Checkpoint, Record
+from ..protocol.store.writer import Writer
 
 STRAGGLER_S = 0.05  # a record is synced after this even if whoever would wait for it was cancelled
 
@@ -16,8 +16,8 @@ R = TypeVar("R", bound=Record)
 class Item(NamedTuple, Generic[R]):
     record: R
     line: bytes
-    event: RecordEvent | None = None
-    prepare: Callable[[], None] | None = None  # must have returned before the line is written
+    event: Logged | Ended | None = None
+    first: Sequence[Callable[[], None]] = ()  # each must have returned before the line is written
 
 
 class Commits(Generic[R]):
@@ -85,9 +85,9 @@ class Commits(Generic[R]):
 
     def _write(self, batch: list[Item[R]]) -> None:
         run: list[bytes] = []
-        for record, line, _, prepare in batch:
-            if prepare:
-                prepare()
+        for record, line, _, first in batch:
+            for step in first:
+                step()
             if isinstance(record, Checkpoint):
                 self.writer.append(b"".join(run))
                 self.writer.roll(line)

@@ -1,4 +1,4 @@
-"""A model's Markdown as a tree of elements, from which a page builds its nodes without parsing any HTML.
+"""A model's Markdown as a tree of elements, from which a page or a chat's markup is built without parsing any HTML.
 
 No tag or attribute name comes from the text. HTML stays text and an image is a link, so showing a tree fetches nothing.
 """

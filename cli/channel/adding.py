@@ -1,0 +1,200 @@
+"""`channel add`: asks what a channel needs, writes its table, learns who the user is, and sends a test message."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+from msgspec.structs import asdict, replace
+
+from ...protocol.errors import PerdureError
+from ...protocol.messages.channels import ChannelTried, Stranger
+from ...protocol.paths import Home, current_folder
+from ...protocol.settings import Channel, ChannelKind, config
+from ...protocol.settings.channels import check_channel, check_channel_name
+from ...protocol.store.disk import LocalDisk, write_whole
+from ...protocol.text import decode_saved, one_line
+from ..common import client_of, emit_json, has_terminal, json_option, pass_home, read_secret, say
+from . import text
+
+if TYPE_CHECKING:
+    from ...protocol.client import Perdure
+
+LOOK_S = 0.25
+WAIT_S = 600.0  # for the user to write to the bot
+
+_SECRETS: dict[ChannelKind | None, tuple[str, str]] = {
+    "telegram": ("Token", "In Telegram, send /newbot to @BotFather, who answers with a token."),
+    "matrix": ("Access token", "The bot needs an account of its own, and an access token of that account."),
+    "apprise": ("Apprise URL", "Apprise has a URL for each service, such as ntfys://example.com/topic."),
+}
+
+
+@click.command()
+@click.argument("name")
+@click.option("--kind", type=click.Choice(get_args(ChannelKind), case_sensitive=False), help="Asked for if left out.")
+@click.option("--url", metavar="URL", help="The Matrix homeserver, another Bot API server, or the Apprise URL.")
+@click.option("--token-file", type=click.Path(dir_okay=False), help="It holds the token, or the Apprise URL.")
+@click.option("--token-stdin", is_flag=True, help="Take it from stdin, and keep it in channels/ in the home.")
+@click.option("--allow", metavar="USER", multiple=True, help="The id of a user who is heard.")
+@click.option("--to", metavar="CHAT", help="The id of the chat for reports. On Telegram, by default the first user's.")
+@click.option("--workspace", type=click.Path(exists=True, file_okay=False), help="By default the current folder.")
+@click.option("--no-alerts", is_flag=True, help="Do not report a dying worker, a spent budget or a routine that stops.")
+@click.option("--no-test", is_flag=True, help="Only write the settings.")
+@json_option
+@pass_home
+def add(home: Home, /, name: str, no_alerts: bool, no_test: bool, as_json: bool, **options: Any) -> None:
+    """Set up a channel, and send a test message. On a terminal it asks for what the options leave open.
+
+    The token is never written to config.toml. If the service refuses it, nothing is kept.
+    """
+    if check_channel_name(name) in config.load(home, os.environ).channels:
+        hint = f"Edit [channels.{name}] in {home.config}, or use another name."
+        raise PerdureError("channel_exists", f"There is already a channel {name!r}.", hint)
+    table = _Table(home, name, alerts=not no_alerts)
+    channel, secret = _choose(table, **options)
+    table.write(channel, secret)
+    tried = None if no_test else _try(client_of(home), table, channel)
+    say(f"Added [channels.{name}] to {home.config}.")
+    if as_json:
+        emit_json({"channel": name, "account": tried and tried.account, "chat": tried and tried.chat})
+    elif tried:
+        say(f"`perdure run --detach --notify {name}` and `routine add --notify {name}` report there.", dim=True)
+        say("The stack stays up for it, until `perdure down` or a reboot. `perdure service install` outlasts those.")
+
+
+class _Table:
+    """The channel's lines at the end of config.toml. All else in that file stays as it was written."""
+
+    def __init__(self, home: Home, name: str, *, alerts: bool) -> None:
+        self.name = name
+        self.token_file = home.channels / f"{name}.token"
+        self._home = home
+        self._alerts = alerts
+        self._text = ""
+        self._has_token = False
+
+    def write(self, channel: Channel, secret: str = "") -> None:
+        from tomli_w import dumps
+
+        channel = replace(channel, alerts=self._alerts and bool(channel.to or not channel.hears))
+        check_channel(self.name, channel, f"Channel {self.name!r}")
+        if channel.token_file == str(self.token_file):  # so that it still holds once the home has moved
+            channel = replace(channel, token_file=str(self.token_file.relative_to(self._home.root)))
+        keys = {key: value for key, value in asdict(channel).items() if value}
+        self._replace(f"\n{dumps({'channels': {self.name: keys}})}", secret)
+        try:
+            config.load(self._home, os.environ)
+        except PerdureError:
+            self.remove()
+            raise
+
+    def remove(self) -> None:
+        self._replace("")
+        if self._has_token:
+            self.token_file.unlink(missing_ok=True)
+
+    def _replace(self, text: str, secret: str = "") -> None:
+        disk = LocalDisk()
+        path = Path(os.path.realpath(self._home.config))
+        try:
+            disk.make_folder(self._home.root)
+            if secret:
+                disk.make_folder(self._home.channels)
+                write_whole(disk, self.token_file, f"{secret}\n".encode())
+                self._has_token = True
+            rest = decode_saved(path.read_bytes()).replace(self._text, "") if path.exists() else ""
+            write_whole(disk, path, (rest + "\n" * (rest[-1:] not in "\n") + text).encode())
+        except OSError as error:
+            raise PerdureError("storage", f"Could not write {error.filename or path}: {error.strerror}.") from error
+        self._text = text
+
+
+def _choose(
+    table: _Table,
+    kind: ChannelKind | None,
+    url: str | None,
+    token_file: str | None,
+    token_stdin: bool,
+    allow: tuple[str, ...],
+    to: str | None,
+    workspace: str | None,
+) -> tuple[Channel, str]:
+    """With the secret, unless that is in a file of the user's."""
+    kind = kind or _ask("--kind", "Service", type=click.Choice(get_args(ChannelKind), case_sensitive=False))
+    if kind == "matrix" and not url:
+        url = _ask("--url", "Homeserver, such as https://example.com")
+    url = (url or "").strip()
+    secret, url = (url, "") if kind == "apprise" else ("", url)
+    if sum(map(bool, (secret, token_file, token_stdin))) > 1:
+        raise click.UsageError(f"Give the {_SECRETS[kind][0].lower()} in one way only.")
+    if not (secret or token_file):
+        if not (token_stdin or has_terminal()):
+            raise click.UsageError("There is no terminal to ask on. Add --token-file or --token-stdin.")
+        if has_terminal():
+            say(_SECRETS[kind][1])
+        secret = read_secret(_SECRETS[kind][0], "--token-stdin")
+    users = tuple(user for given in allow for user in given.replace(",", " ").split())
+    if kind != "apprise" and not workspace:
+        workspace = current_folder()
+    channel = Channel(
+        kind=kind,
+        url=url,
+        token_file=os.path.abspath(token_file) if token_file else str(table.token_file),
+        allow=users,
+        workspace=os.path.realpath(workspace) if workspace else "",
+        to=(to or "").strip() or (users[0] if users and kind == "telegram" else ""),
+    )
+    return channel, secret
+
+
+def _ask(option: str, question: str, **how: Any) -> Any:
+    if not has_terminal():
+        raise click.UsageError(f"There is no terminal to ask on. Add {option}.")
+    return click.prompt(question, err=True, **how)
+
+
+def _try(perdure: "Perdure", table: _Table, channel: Channel) -> ChannelTried:
+    name = table.name
+    try:
+        account = perdure.channels.test(name, send=False).account
+    except PerdureError as error:
+        table.remove()
+        raise _with_advice(error, "Nothing was kept.") from error
+    try:
+        if channel.hears and not channel.allow and has_terminal():
+            user = _meet(perdure, name, channel, account)
+            table.write(channel := replace(channel, allow=(user.id,), to=channel.to or user.chat))
+        tried = perdure.channels.test(name)
+    except PerdureError as error:
+        raise _with_advice(error, f"The settings are kept. `perdure channel test {name}` tries them again.") from error
+    say(text.sent(tried))
+    if channel.hears:
+        say(one_line(f"It hears {', '.join(channel.allow) or 'nobody'}, and works in {channel.workspace}."))
+    return tried
+
+
+def _with_advice(error: PerdureError, advice: str) -> PerdureError:
+    return PerdureError.of(replace(error.problem, hint=f"{error.problem.hint}\n{advice}".strip()))
+
+
+def _meet(perdure: "Perdure", name: str, channel: Channel, account: str) -> Stranger:
+    """Nobody is allowed yet, so whoever writes is listed as a stranger."""
+    if channel.kind == "matrix":
+        say(one_line(f"Now make a room with encryption turned off, and invite {account} to it."))
+    else:
+        say(one_line(f"Now write anything to {account}."))
+    refused: set[str] = set()
+    deadline = time.monotonic() + WAIT_S
+    with suppress(KeyboardInterrupt):
+        while time.monotonic() < deadline:
+            strangers = (one for health in perdure.channels.list() if health.name == name for one in health.strangers)
+            if stranger := next((one for one in strangers if one.id not in refused), None):
+                if click.confirm(f"{text.who(stranger)} wrote. Is that you?", err=True):
+                    return stranger
+                refused.add(stranger.id)
+            time.sleep(LOOK_S)
+    hint = f"Once you have written, `perdure channel list` shows the ids for `allow` and `to` of [channels.{name}]."
+    raise PerdureError("timeout", "Nobody is allowed yet.", hint)

@@ -1,0 +1,1 @@
+"""What a channel is: the records of its log, and their fold. It is pure."""

@@ -1,0 +1,130 @@
+"""What a message, a button or a reaction asks for."""
+
+import re
+from hashlib import blake2b
+from typing import Literal
+
+from msgspec import Struct
+
+from .....protocol.channels import records as r
+from .....protocol.channels.state import ChannelState, Question
+from .....protocol.text import one_line
+from .....protocol.views.wording import file_label
+from . import replies
+
+SKEW_S = 5.0  # that the service's clock may be behind this host's
+MAX_NAME_CHARACTERS = 64
+REACTIONS: dict[str, Literal["allow", "deny"]] = {"👍": "allow", "✅": "allow", "👎": "deny", "❌": "deny"}
+
+_COMMAND = re.compile(r"\s*[/!](allow|deny|stop|new|status|help|start)(?:\s+(.*?))?\s*", re.IGNORECASE | re.DOTALL)
+
+
+class Incoming(Struct, frozen=True, kw_only=True):
+    """One event of a service, as any service would have it."""
+
+    key: str  # the same whenever it is given again
+    sender: str
+    name: str = ""
+    chat: str
+    time: float = 0.0  # by the service's clock
+    text: str = ""
+    files: list[r.RemoteFile] = []
+    about: list[str] = []  # the ids of the messages that it replies or reacts to, the nearest first
+    reaction: str = ""
+    button: tuple[str, Literal["allow", "deny"]] | None = None  # with the key of the message that asked
+    press: str = ""  # the service's id for that
+    unreadable: str = ""  # why it cannot be a prompt
+    is_invitation: bool = False
+
+    @property
+    def who(self) -> str:
+        return one_line(self.name[:MAX_NAME_CHARACTERS]) or self.sender
+
+
+def digest(*parts: object) -> str:
+    return blake2b(repr(parts).encode(), digest_size=8).hexdigest()
+
+
+def key_of(channel: str, key: str) -> str:
+    """Of a message's prompt, in its session."""
+    return f"channel:{channel}:{digest(key)}"
+
+
+def session_of(channel: str, state: ChannelState, chat: str) -> str:
+    return state.sessions.get(chat) or f"{channel}-{digest(chat)}"
+
+
+def ignore(state: ChannelState, incoming: Incoming) -> list[r.AnyRecord]:
+    """A stranger who goes on writing costs no more records."""
+    if (known := state.strangers.get(incoming.sender)) and known.chat == incoming.chat:
+        return []
+    return [r.Ignored(sender=one_line(incoming.sender[:255]), name=incoming.who, chat=one_line(incoming.chat[:512]))]
+
+
+def hear(channel: str, sign: str, state: ChannelState, incoming: Incoming, received: float) -> r.Heard:
+    """For somebody who is allowed. `sign` begins a command at that service, and `received` is when it gave this."""
+    own = session_of(channel, state, incoming.chat)
+    session = next((state.messages[id] for id in incoming.about if id in state.messages), own)
+    found = None if incoming.files else _COMMAND.fullmatch(incoming.text)
+    command, rest = (found[1].lower(), found[2] or "") if found else ("", incoming.text)
+    new_session = f"{channel}-{digest(incoming.key)}" if command == "new" else ""
+    action: r.AnyAction
+    if incoming.button or incoming.reaction:
+        action = _press(state, incoming)
+    elif incoming.unreadable or incoming.is_invitation:
+        action = r.Say(incoming.unreadable)
+    elif command in ("allow", "deny"):
+        action = _answer(state, incoming, "allow" if command == "allow" else "deny", rest, received, sign)
+    elif command in ("stop", "status"):
+        action = r.Stop(session) if command == "stop" else r.Status(session)
+    elif command in ("help", "start"):
+        action = r.Say(replies.HELP)
+    elif new_session and not rest:
+        action = r.Say(f"Your next message begins a new session. The last one was {own}.")
+    else:
+        content = rest if rest.strip() else " ".join(file_label(file.name) for file in incoming.files)
+        speaker = f"{incoming.who} ({incoming.sender})" if incoming.name else incoming.sender
+        action = r.Prompt(new_session or session, content, speaker, incoming.files, bool(new_session) or session == own)
+    return r.Heard(key=incoming.key, chat=incoming.chat, action=action, new_session=new_session)
+
+
+def _press(state: ChannelState, incoming: Incoming) -> r.AnyAction:
+    """One that comes too late changes nothing, and the question's message says why."""
+    if incoming.button:
+        question, verdict = state.open.get(incoming.button[0]), incoming.button[1]
+    elif incoming.reaction[0] in REACTIONS:  # a skin tone or a variant may follow
+        question, verdict = _replied_to(list(state.open.values()), incoming), REACTIONS[incoming.reaction[0]]
+    else:
+        return r.Say()
+    return _decide(question, verdict, incoming) if question else r.Say()
+
+
+def _answer(
+    state: ChannelState, incoming: Incoming, verdict: Literal["allow", "deny"], words: str, received: float, sign: str
+) -> r.AnyAction:
+    """A code names the question, or else a reply does. Without either, there must be just one that it can mean."""
+    code, rest = (*words.split(maxsplit=1), "", "")[:2]
+    named = next((one for one in state.questions() if one.code == code.lower().rstrip(".,:")), None)
+    reason = rest if named else words
+    if verdict == "allow" and reason:  # they may be a condition, or a code that was mistyped
+        return r.Say(replies.NOT_A_CODE)
+    question = named or _replied_to(state.questions(), incoming)
+    if question is None:
+        here = [one for one in state.open.values() if one.chat == incoming.chat]
+        # One that came after the person wrote cannot be what they meant, as when they send `/allow` twice.
+        if len(here) != 1 or here[0].posted > min(received, incoming.time + SKEW_S):
+            return r.Say(replies.which_question(here, verdict, sign))
+        (question,) = here
+    if question.key not in state.open:
+        return r.Say(replies.too_late(question))
+    return _decide(question, verdict, incoming, reason)
+
+
+def _replied_to(questions: list[Question], incoming: Incoming) -> Question | None:
+    return next((one for one in questions if one.message and one.message in incoming.about[:1]), None)
+
+
+def _decide(question: Question, verdict: Literal["allow", "deny"], incoming: Incoming, reason: str = "") -> r.AnyAction:
+    if verdict == "allow" and not question.asks.is_whole:
+        return r.Say(replies.NOT_SHOWN)
+    return r.Answer(question.key, verdict, incoming.who, reason, typed_in=incoming.chat if incoming.text else "")

@@ -1,0 +1,114 @@
+"""Sends what was posted: each chat's messages in order, and one part at a time.
+
+A try is synced before it is made. If no outcome follows, the part is sent again under the same key, which a service
+that takes keys recognises. Any other gets it with a label.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from ....protocol.channels import records as r
+from ....protocol.channels.state import Outgoing
+from .context import Context
+from .decide import messages
+from .services.interface import Sending, Service, ServiceError
+
+MAX_REST_S = 60.0  # between two tries of a chat that refuses its messages
+GIVE_UP_S = 7 * 86400  # the age at which a message that its chat refuses is dropped
+NO_CHAT = "There is no chat for reports."
+
+
+class Sender:
+    def __init__(self, context: Context[Service], sending: asyncio.Lock) -> None:
+        self._context = context
+        self._sending = sending
+        self._clock = asyncio.get_running_loop().time
+        self._rests: dict[str, tuple[float, float]] = {}  # each chat that refuses: until when it rests, and how long
+
+    async def run(self) -> None:
+        context = self._context
+        if (rest := context.state.rest) and (left_s := rest.time + rest.wait_s - context.host.now()) > 0:
+            context.troubles.note("sending", ServiceError("service", "The service has asked for a wait."))
+            await asyncio.sleep(min(left_s, rest.wait_s))
+        await context.keep("sending", self._send_next)
+
+    async def _send_next(self) -> None:
+        context = self._context
+        if (outgoing := self._next()) is None:
+            context.troubles.clear("sending")
+            await self._wait()
+            return
+        await context.service.connect()  # so that a service which is down leaves no try in doubt
+        chat = self._chat_of(outgoing)
+        try:
+            async with self._sending:
+                await self._send(outgoing, chat)
+        except ServiceError as error:
+            if error.fault == "service":
+                raise
+            self._refused(outgoing, chat, error)
+        else:
+            self._rests.pop(chat, None)
+            context.troubles.clear(f"chat {chat}")
+
+    def _next(self) -> Outgoing | None:
+        resting = {chat for chat, (until, _) in self._rests.items() if until > self._clock()}
+        return next((one for one in self._context.state.outgoing.values() if self._chat_of(one) not in resting), None)
+
+    async def _wait(self) -> None:
+        ends = [until for until, _ in self._rests.values() if until > self._clock()]
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(min(ends, default=None)):
+                await self._context.log.changed()
+
+    def _chat_of(self, outgoing: Outgoing) -> str:
+        return outgoing.posted.chat or self._context.config.to
+
+    async def _send(self, outgoing: Outgoing, chat: str) -> None:
+        """With its markup, or else as plain text. An edit that cannot be made becomes a message of its own."""
+        context = self._context
+        posted = outgoing.posted
+        if context.config.hears and not chat:
+            raise ServiceError("chat", NO_CHAT, f"Set `to` under [channels.{context.name}].")
+        settled = context.state.question(posted.settles)
+        replaces = settled.message if settled and settled.chat == chat else ""
+        label = messages.label(outgoing, context.service.manner, context.host.now())
+        part = posted.parts[outgoing.sent]
+        sending = Sending(chat, f"{posted.key}.{outgoing.sent}", [*label, *part])
+        if posted.asks and outgoing.is_at_last_part:
+            sending = replace(sending, question=posted.key, may_allow=posted.asks.is_whole)
+        edit = replace(sending, blocks=part, replaces=replaces)
+        *earlier, last = [*[edit] * bool(replaces), sending, replace(sending, is_plain=True)]
+        for form in earlier:
+            try:
+                return await self._try(posted.key, form)
+            except ServiceError as error:
+                if error.fault != "message":
+                    raise
+        return await self._try(posted.key, last)
+
+    async def _try(self, key: str, sending: Sending) -> None:
+        context = self._context
+        context.log.extend([r.Tried(key=key, chat=sending.chat)])
+        await context.log.synced()
+        try:
+            context.log.extend([r.Sent(key=key, message=await context.service.send(sending))])
+        except ServiceError as error:
+            if not error.is_unsure:
+                context.log.extend([r.Refused(key=key, wait_s=error.wait_s)])
+                await context.log.synced()
+            raise
+        await context.log.synced()
+
+    def _refused(self, outgoing: Outgoing, chat: str, error: ServiceError) -> None:
+        """A message that the service will never take must not hold up its chat, nor a chat the others."""
+        context = self._context
+        if error.fault == "message" or context.host.now() > outgoing.posted.time + GIVE_UP_S:
+            context.log.extend([r.Dropped(key=outgoing.posted.key, reason=error.problem.message)])
+            context.troubles.clear(f"chat {chat}")
+            return
+        rest_s = min(2 * self._rests.get(chat, (0, 0.5))[1], MAX_REST_S)
+        self._rests[chat] = self._clock() + rest_s, rest_s
+        context.troubles.note(f"chat {chat}", error)
