@@ -14,7 +14,7 @@ import psutil
 
 from .figures import SCALE_VARIABLE, scale, timed_ms
 
-FIRST = ["turns", "recovery", "load", "parking", "routines", "endurance"]
+FIRST = ["turns", "recovery", "load", "parking", "routines", "channels", "endurance"]
 
 
 def benchmarks():

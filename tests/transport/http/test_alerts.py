@@ -50,6 +50,10 @@ CASES = {
         {'routine_failures{routine="a"}': "0x9 1x29 5x29", 'routine_stopped{routine="a"}': "0x39 1x29"},
         {15: None, 30: "PerdureRoutineFailing", 50: "PerdureRoutineStopped"},
     ),
+    "a channel that fails for a moment, and then for long": (
+        {'channel_up{channel="a"}': "1x4 0x4 1x9 0x29"},
+        {9: None, 30: None, 40: "PerdureChannelFailing"},
+    ),
     "deliveries that come in a burst, and then pile up": (
         {'routine_queued{routine="a"}': "500x9 0x9 500x29"},
         {9: None, 30: None, 40: "PerdureDeliveriesPilingUp"},

@@ -27,6 +27,7 @@ from .services.interface import ChatService, ServiceError
 POLL_S = 30.0
 RECOVERY_POLL_S = 5.0  # after a failure: long enough to meet a rival for the same messages, and soon over
 MIN_POLL_S = 0.25  # for a server that does not wait
+DOUBT_S = 20.0  # that a reply waits for the id of a message which is still being sent
 DOWNLOAD_TRIES = 3  # while the service is up
 LOOP_TRIES = 20  # while the loop's disk fails: about four minutes
 
@@ -68,6 +69,10 @@ class Inbox:
             context.log.extend(commands.ignore(context.state, incoming))
             return
         if incoming.key not in context.state.heard:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(DOUBT_S):
+                    while commands.may_be_about_a_try(context.state, incoming):
+                        await context.log.changed()
             heard = commands.hear(context.name, context.service.manner.sign, context.state, incoming, received)
             if isinstance(heard.action, r.Stop) and (info := await self._describe(heard.action.session)) and info.run:
                 heard = replace(heard, action=replace(heard.action, turn=info.turns))

@@ -61,6 +61,14 @@ def ignore(state: ChannelState, incoming: Incoming) -> list[r.AnyRecord]:
     return [r.Ignored(sender=one_line(incoming.sender[:255]), name=incoming.who, chat=one_line(incoming.chat[:512]))]
 
 
+def may_be_about_a_try(state: ChannelState, incoming: Incoming) -> bool:
+    """A person can answer a message before its id is known here, if the service's response was lost."""
+    if not incoming.about or incoming.about[0] in state.messages:
+        return False
+    place = incoming.chat.partition("/")[0]  # a reaction does not say in which topic it is
+    return any(one.doubts and one.chat.partition("/")[0] == place for one in state.outgoing.values())
+
+
 def hear(channel: str, sign: str, state: ChannelState, incoming: Incoming, received: float) -> r.Heard:
     """For somebody who is allowed. `sign` begins a command at that service, and `received` is when it gave this."""
     own = session_of(channel, state, incoming.chat)

@@ -57,10 +57,8 @@ def to_queued(state: ChannelState, info: SessionInfo, sign: str, now: float) -> 
     """Behind a turn that runs, the sign of work says enough."""
     asked = [one for one in state.open.values() if one.asks.id.uid == info.uid]
     if asked and info.question:
-        code = asked[-1].code
-        return (
-            f"That is queued behind a question: {asked[-1].asks.about}\nAnswer {sign}allow {code} or {sign}deny {code}"
-        )
+        how = f"Send {sign}allow {asked[-1].code} or {sign}deny {asked[-1].code} REASON"
+        return f"That is queued behind a question: {asked[-1].asks.about}\n{how}"
     return f"That is queued. {advise_on_wait(info.waiting, now)}" if info.waiting else ""
 
 

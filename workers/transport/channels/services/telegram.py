@@ -203,12 +203,7 @@ class Telegram(ChatService):
             return server.decode(b"true", kind)
         if response.status == 409:
             raise ServiceError("service", f"{server} gives the bot's messages to another (409): {reason}.", RIVAL)
-        is_edit = method == "editMessageText"
-        if (
-            reason
-            and "chat_id" in body
-            and (response.status == 403 or (not is_edit and _ABOUT_THE_CHAT.search(reason)))
-        ):
+        if reason and method == "sendMessage" and (response.status == 403 or _ABOUT_THE_CHAT.search(reason)):
             hint = "The person must have written to the bot, or the bot must be in the group."
             raise ServiceError("chat", f"Chat {body['chat_id']} takes no messages: {reason}.", hint)
         if reason and response.status in (400, 403, 413):

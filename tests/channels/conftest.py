@@ -1,0 +1,1 @@
+from .phone import phone  # noqa: F401

@@ -1,0 +1,103 @@
+"""Setting a channel up, and seeing how it does."""
+
+import json
+import stat
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from perdure.protocol.client import Perdure
+from perdure.protocol.errors import PerdureError
+from perdure.protocol.settings import config
+from tests.cli.terminal.terminal import Terminal
+from tests.transport.http.web import Web
+
+from .phone import until_health
+from .telegram import ADA, TOKEN, refusal
+
+MINE = "# Mine.\n[limits]\nmax_rounds = 9"
+
+
+def test_add_walks_through_the_set_up_learns_who_the_user_is_and_ends_with_a_test_message(stack, phone):
+    stack.configure(MINE)
+    with Terminal(stack, "channel", "add", "phone", "--url", phone.url, columns=200) as terminal:
+        terminal.see("Service")
+        terminal.type("Telegram\n")
+        terminal.see("Token (not shown)")
+        terminal.type(f" {TOKEN} \n")
+        terminal.see("Now write anything to @agent_bot.")
+        for user, answer in ((7, "n"), (ADA, "y")):
+            phone.write("hi", user=user)
+            terminal.see(f"{user} 'Ada' in chat {user} wrote. Is that you?")
+            terminal.type(f"{answer}\n")
+        assert "Sent a test message to 42, as @agent_bot." in terminal.finish() and TOKEN not in terminal.raw
+    text = stack.home.config.read_text()
+    wanted = {"kind": "telegram", "url": phone.url, "token_file": "channels/phone.token", "allow": ["42"], "to": "42"}
+    assert tomllib.loads(text)["channels"] == {"phone": {**wanted, "workspace": str(stack.workspace), "alerts": True}}
+    assert text.startswith(MINE) and stat.S_IMODE((stack.home.channels / "phone.token").stat().st_mode) == 0o600
+    phone.write("Hello.")
+    phone.sees("ok")
+    assert len(phone.sent) == 2
+
+
+def test_add_keeps_nothing_if_the_token_is_refused_and_works_in_a_script(stack, phone):
+    stack.configure(MINE + "\n")
+    add = "channel", "add", "phone", "--kind", "telegram", "--url", phone.url, "--allow", "42, 43"
+    assert "Add --token-file or --token-stdin" in stack.cli(*add, code=2).stderr
+    assert "not a @name" in stack.cli(*add, "--allow", "@ada", "--token-stdin", input=b"1:a", code=1).stderr
+    assert "Nothing was kept" in stack.cli(*add, "--token-stdin", input=b"1:wrong", code=1).stderr
+    assert stack.home.config.read_text() == MINE + "\n" and not list(stack.home.channels.glob("*.token"))
+    added = json.loads(stack.cli(*add, "--token-stdin", "--json", input=TOKEN.encode()).stdout)
+    assert added == {"channel": "phone", "account": "@agent_bot", "chat": "42"} and len(phone.sent) == 1
+    assert "already a channel" in stack.cli(*add, code=1).stderr
+
+
+def test_list_status_doctor_the_api_the_client_and_the_metrics_agree(stack, model, phone):
+    assert "stopped" in stack.cli("channel", "list").stdout and stack.status() is None
+    assert "There are: phone." in stack.cli("channel", "test", "fone", code=1).stderr and stack.status() is None
+    web = Web(stack, model).start()
+    assert web.request("/api/channels/phone/test", {}).json == {"account": "@agent_bot", "chat": "42"}
+    assert web.request("/api/channels/fone/test", {}).refusal == (404, "no_such_channel")
+    phone.refuse = lambda method, asked: method == "sendMessage" and refusal(400, "Bad Request: chat not found")
+    assert web.request("/api/channels/phone/test", {}).refusal == (502, "channel_failed")
+    web.request("/api/sessions", {"id": "a"})
+    web.request("/api/sessions/a/prompt", {"content": "Go.", "notify": ["phone"], "wait": True})
+    found = until_health(stack, state="failing", backlog=1)
+    assert stack.json("status")["channels"] == web.request("/api/channels").json["channels"] == [found]
+    with Perdure(environ=stack.env) as perdure:
+        assert [(one.state, one.backlog) for one in perdure.channels.list()] == [("failing", 1)]
+    metrics = web.request("/metrics").body.decode()
+    assert 'perdure_channel_up{channel="phone"} 0.0' in metrics and 'channel_backlog{channel="phone"} 1.0' in metrics
+    doctor = stack.cli("doctor", "--json", code=1).stdout
+    assert "chat not found" in doctor and "Waiting to be sent: 1 message" in doctor
+    assert TOKEN[5:] not in doctor + stack.cli("config", "show").stdout
+
+
+def test_a_stack_without_a_channel_loads_none_of_their_code():
+    code = "import sys; from perdure.workers import runtime; runtime.preload(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert [name for name in loaded if ".transport.channels" in name] == ["perdure.workers.transport.channels"]
+    assert not {"apprise", "markdown_it"}.intersection(loaded)
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ('token = "a"', "has no kind"),
+        ('kind = "slack"', "one of matrix, telegram, apprise"),
+        ('kind = "telegram"', "needs token or token_file"),
+        ('kind = "telegram"\ntoken = "a"\nallow = ["ada"]', "'ada', which is no id"),
+        ('kind = "telegram"\ntoken = "a"\nalerts = true', "no chat to send them to"),
+        ('kind = "matrix"\ntoken = "a"\nurl = "example.com"', "needs its server's address"),
+        ('kind = "matrix"\ntoken = "a"\nurl = "https://example.com"\nto = "#a:example.com"', "which is no id"),
+        ('kind = "matrix"\ntoken = "a"\nurl = "https://example.com"\nallow = "ada:example.com"', "which is no id"),
+        ('kind = "apprise"', "needs its Apprise URL"),
+        ('kind = "apprise"\nurl = "ntfys://example.com/a"\nallow = [1]', "does not use"),
+    ],
+)
+def test_a_table_that_cannot_work_is_refused_with_the_reason(stack, table, words):
+    stack.configure(f"[channels.phone]\n{table}")
+    with pytest.raises(PerdureError, match=words):
+        config.load(stack.home, {})
