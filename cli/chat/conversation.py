@@ -270,8 +270,8 @@ class Conversation:
                 self.waiting = park
             case r.Queued() as queued if is_new:
                 self.queued.add(queued.seq)
-            case r.Withdrawn() as withdrawn:
-                self.queued.discard(withdrawn.queued)
+            case r.Withdrawn(queued=number) | r.Steer(queued=number):
+                self.queued.discard(number)
             case r.Rewind() if is_new:
                 self.turn = self.chat.latest_turn()
             case r.Check():

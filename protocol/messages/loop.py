@@ -143,7 +143,7 @@ class Turn(Following, frozen=True):
     deny: list[str] = []  # the client's own rules, where they are not the stack's
     ask: list[str] = []
     notify: list[str] = []  # these two are the `user` record's too
-    reply_to: str = ""  # such a prompt wakes a turn that waits, and if that is for a time or a job, joins it
+    reply_to: str = ""  # such a prompt wakes the open turn, and leaves the inbox to join one that calls `wait`
 
 
 class Follow(Following, frozen=True):

@@ -128,14 +128,14 @@ def _advance_session(state: State, record: r.AnyRecord) -> None:
             _rewind(state, record)
         case r.Queued():
             state.inbox.append(record)
-        case r.Withdrawn():
+        case r.Withdrawn() | r.Steer():
             _leave_inbox(state, record.queued, record.seq)
         case r.Undo():
             state.undo = record
         case r.Undone():
             state.undo = None
             state.history.tell_of(record, state.turns)
-        case r.Steer() | r.Partial() | r.Question() | r.Answer() | r.Dispatch() | r.Notice() | r.Snapshot():
+        case r.Partial() | r.Question() | r.Answer() | r.Dispatch() | r.Notice() | r.Snapshot():
             pass
         case r.Park() | r.Wake() | r.Cancel() | r.Resume() | r.Pardon() | r.End() | r.Checkpoint():
             pass

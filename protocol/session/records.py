@@ -191,7 +191,7 @@ class User(Record, frozen=True, kw_only=True):
 
 
 class Queued(Record, frozen=True, kw_only=True):
-    """A prompt that must wait its turn. It stays in the inbox until a `user` or a `withdrawn` record names it."""
+    """A prompt that must wait its turn. It stays in the inbox until a `user`, `steer` or `withdrawn` names it."""
 
     prompt: User
     model: str = ""  # the session's choice at this time, which a later prompt's must not change
@@ -215,6 +215,7 @@ class Steer(Record, frozen=True, kw_only=True):
     files: list[Attachment] = []
     origin: Origin | None = None
     reply_to: str = ""
+    queued: int = 0  # these two are as in a `user` record
 
 
 class Request(Record, frozen=True, kw_only=True):

@@ -71,6 +71,18 @@ def test_a_message_wakes_a_turn_that_waits_and_joins_it(stack, model, phone):
     assert sessions(stack) == {"Watch the build.": 1} and model.last_text() == "It is green now."
 
 
+def test_messages_that_came_just_before_a_wait_do_not_sit_it_out(stack, model, phone):
+    model.script(calls("wait", {"seconds": 86400}, hold := Hold()), says("Noted."))
+    stack.cli("up")
+    for words in ("Watch the build.", "Of main.", "And of next."):
+        phone.write(words)
+    phone.until_read()
+    hold.release()
+    phone.sees("Noted.")
+    assert sessions(stack) == {"Watch the build.": 1} and not stack.state(session_of(stack, "Watch")).inbox
+    assert 0 < model.bodies[-1].index(b"Of main.") < model.bodies[-1].index(b"And of next.")
+
+
 def test_an_outage_is_told_once_and_a_message_has_the_model_tried_now(stack, model, phone):
     stack.set(limits_max_retries=0)
     model.script(fails(429, "slow down", {"Retry-After": "900"}), says("Back."), says("Yes."))

@@ -105,10 +105,6 @@ class LoopHandlers:
             reply_to=request.reply_to,
             notify=request.notify,
         )
-        if request.reply_to and not self._scheduler.is_ending(session) and inbox.joins(session.state):
-            session.append(inbox.as_steer(prompt))
-            self._scheduler.attend(session)
-            return
         if request.reply_to and (turn := session.state.open_turn) and inbox.tries_again(session.state):
             session.extend(waiting.end(turn, world.now(), early=True))
             self._scheduler.attend(session)

@@ -30,8 +30,13 @@ def joins(state: State) -> bool:
     return bool(turn and turn.parked and turn.parked.awaits in ("time", "job") and not (turn.unread or turn.cancelled))
 
 
-def as_steer(prompt: r.User) -> r.Steer:
-    return r.Steer(**{name: getattr(prompt, name) for name in _OF_A_STEER})
+def joining(state: State) -> list[r.AnyRecord]:
+    """What a person wrote in a chat sits out no wait, whether it came during that or just before."""
+    return [
+        r.Steer(queued=queued.seq, **{name: getattr(queued.prompt, name) for name in _OF_A_STEER})
+        for queued in (state.inbox if joins(state) else ())
+        if queued.prompt.reply_to
+    ]
 
 
 def tries_again(state: State) -> bool:

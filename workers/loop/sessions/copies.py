@@ -74,7 +74,7 @@ class _Past:
 
     def _add_steers(self) -> None:
         for steer in self._steers:
-            self._add(replace(steer, key="", reply_to=""))
+            self._add(replace(steer, key="", reply_to="", queued=0))
         self._steers.clear()
 
     def _close_calls(self) -> None:

@@ -21,7 +21,6 @@ from typing import TYPE_CHECKING
 
 from ....protocol.messages.channels import ChannelSurvey, ChannelTried, SurveyChannels, TryChannel
 from ....protocol.settings.channels import find_channel
-from ....protocol.views.channels import missing
 from ...runtime import Worker
 from ...server import Caller, Handlers
 
@@ -44,6 +43,8 @@ async def serve_channels(worker: Worker) -> AsyncIterator[Handlers]:
             loading = worker.spawn(load(time.monotonic()))
 
     async def survey(request: SurveyChannels, caller: Caller) -> ChannelSurvey:
+        from ....protocol.views.channels import missing
+
         found = (await asyncio.shield(loading)).survey() if loading else []
         found += await asyncio.to_thread(missing, worker.home, worker.settings)
         return ChannelSurvey(sorted(found, key=lambda one: one.name))

@@ -155,7 +155,7 @@ class Inbox:
             is_queued = await self._submit(turn)
         self._activity.look(prompt.session, heard.chat)
         if is_queued and (info := await self._describe(prompt.session)):
-            words = replies.to_queued(context.state, info, context.service.manner.sign, context.host.now())
+            words = replies.to_queued(context.state, info, key, context.service.manner.sign, context.host.now())
             self._reply(heard, words, prompt.session)
 
     async def _submit(self, turn: m.Turn) -> bool:

@@ -53,8 +53,10 @@ def to_stop(stop: r.Stop) -> str:
     return f"Stopping turn {stop.turn}." if stop.turn else "No turn is running."
 
 
-def to_queued(state: ChannelState, info: SessionInfo, sign: str, now: float) -> str:
+def to_queued(state: ChannelState, info: SessionInfo, key: str, sign: str, now: float) -> str:
     """Behind a turn that runs, the sign of work says enough."""
+    if all(prompt.key != key for prompt in info.queue):
+        return ""
     asked = [one for one in state.open.values() if one.asks.id.uid == info.uid]
     if asked and info.question:
         how = f"Send {sign}allow {asked[-1].code} or {sign}deny {asked[-1].code} REASON"

@@ -44,7 +44,7 @@ export class Queue {
 
   record({ kind, seq, time, prompt, queued }) {
     if (kind === "queued") this.#add({ ...prompt, number: seq, time });
-    else if (kind === "withdrawn" || (kind === "user" && queued)) this.#remove(queued);
+    else if (["withdrawn", "user", "steer"].includes(kind) && queued) this.#remove(queued);
     // Nothing is queued at a rewind, and a replay lacks the turns that it undid.
     else if (kind === "rewind") [...this.#rows.keys()].filter((n) => n < seq).forEach((n) => this.#remove(n));
     else return;
