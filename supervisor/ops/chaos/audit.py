@@ -7,6 +7,7 @@ from ....protocol.session import records as r
 from ....protocol.session.fold import fold
 from . import script
 from .audit_calls import results_come_once
+from .audit_chat import chat_is_heard_and_told
 from .audit_checks import checks_decide, rightly_failed_checks
 from .audit_clients import what_clients_saw
 from .audit_detached import what_was_detached
@@ -35,6 +36,7 @@ def audit(evidence: Evidence) -> list[str]:
         what_clients_saw,
         what_was_detached,
         routines_run_once,
+        chat_is_heard_and_told,
         parks_end_once,
         checks_decide,
         _commands_run_once,

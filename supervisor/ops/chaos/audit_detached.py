@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ....protocol.session import records as r
+from . import script
 from .evidence import Detached, Evidence
 
 Records = list[r.AnyRecord]
@@ -58,7 +59,8 @@ def _answers(evidence: Evidence, session: str, log: Records) -> Iterator[str]:
     answers = {record.question: record.verdict for record in log if isinstance(record, r.Answer)}
     for question in log:
         if isinstance(question, r.Question) and question.turn in unattended:
-            given = decided.verdict if (decided := evidence.decided.get(question.about)) else None
+            in_chat = evidence.chat.answers.get(script.token_of(question.about.arguments))
+            given = decided.verdict if (decided := in_chat or evidence.decided.get(question.about)) else None
             logged = answers.get(question.seq)
             if logged != given and (logged or question.turn in done):
                 yield f"P1: question {question.seq} of {session} was answered with {given}, and the log has {logged}"

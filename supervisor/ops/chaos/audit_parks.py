@@ -69,9 +69,12 @@ def parks_end_once(evidence: Evidence) -> Iterator[str]:
     parks = (wait.park for id in waits for wait in waits[id] if (id, wait.park.seq) in evidence.woken)
     hurried = {child for park in parks for child in (park.child, *park.others)}
     for session, log in evidence.logs.items():
+        # A message from a chat has the model tried at once, and is queued by the next record.
+        by_chat = {record.seq - 1 for record in log if isinstance(record, r.Queued) and record.prompt.reply_to}
         for wait in waits[session]:
             woken = evidence.woken.get((session, wait.park.seq))
-            if fault := _fault(wait, woken, may_be_woken=woken is not None or session in hurried):
+            is_retried = wait.park.awaits == "model" and wait.ending is not None and wait.ending.seq in by_chat
+            if fault := _fault(wait, woken, may_be_woken=woken is not None or session in hurried or is_retried):
                 yield f"P9: the wait for {wait.park.awaits} at record {wait.park.seq} of {session} {fault}"
         endings = {wait.ending.seq for wait in waits[session] if wait.ending}
         for record in log:

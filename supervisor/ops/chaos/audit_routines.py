@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from ....protocol.routines import records as rr
+from ....protocol.routines.receipt import REPORT_CHARACTERS
 from ....protocol.session import records as r
 from ....protocol.session.fold import fold
 from . import script
@@ -171,7 +172,8 @@ def _receipt(finished: rr.Finished, turn: RunTurn) -> Iterator[str]:
         yield f"{said} as over before its turn ended"
     if finished.usage != (usage := fold(turn.log).usage):
         yield f"{said} with {finished.usage}, and {turn.session} counts {usage}"
-    answers = [reply.text for reply in of_kind(turn.log, r.Reply)]
+    texts = (reply.text for reply in of_kind(turn.log, r.Reply))
+    answers = [text[:REPORT_CHARACTERS] + "…" * (len(text) > REPORT_CHARACTERS) for text in texts]
     if finished.outcome == "done" and answers[-1:] != [finished.report]:
         yield f"{said} with the report {finished.report!r}, and {turn.session} ends with {answers[-1:]}"
 

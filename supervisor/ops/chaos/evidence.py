@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from ....protocol.channels.state import ChannelState
 from ....protocol.messages.jobs import Job
 from ....protocol.messages.snapshots import Changes
 from ....protocol.routines import records as rr
@@ -13,6 +14,7 @@ from ....protocol.store.facts import Ledger
 from ....protocol.store.process_log import Line
 
 Kind = Literal["acp v1", "acp v2", "acp buzz", "run", "direct", "detached", "undo"]
+Way = Literal["button", "button twice", "command"]  # of answering a question in the chat
 Files = dict[str, str]  # the text of each, by its path in the workspace
 
 # How a link words the `crash_loop` of a request.
@@ -160,6 +162,37 @@ class Owned:
     log: list[rr.AnyRecord] = field(default_factory=list)  # read once the stack is down
 
 
+class Arrival(NamedTuple):
+    """One send or edit of the bot's that the chat took, whatever became of the response."""
+
+    message: int
+    text: str
+    buttons: dict[str, str]  # what each brings back, by its verdict
+    replaces: str = ""  # the text that the message had, if this is an edit
+
+
+class Given(NamedTuple):
+    """The answer that a question got in the chat."""
+
+    verdict: r.Verdict
+    way: Way
+
+
+@dataclass
+class Chat:
+    """What was written in the channel's chat, and what arrived there, each in order."""
+
+    prompts: list[str] = field(default_factory=list)
+    intrusions: list[str] = field(default_factory=list)  # the stranger's prompts
+    bare_renewals: int = 0  # `/new` with no prompt after it
+    answers: dict[str, Given] = field(default_factory=dict)  # by the token of the call
+    arrivals: list[Arrival] = field(default_factory=list)
+    # Read once the stack is down.
+    state: ChannelState = field(default_factory=ChannelState)
+    marks: list[str] = field(default_factory=list)
+    token_in: list[str] = field(default_factory=list)  # the logs that hold the bot's token
+
+
 class GivenUp(NamedTuple):
     """A client's request that failed for meeting nothing but deaths. It is no breach if they really happened."""
 
@@ -187,6 +220,7 @@ class Evidence:
     downloads: list[Download] = field(default_factory=list)
     forgotten: list[Forgotten] = field(default_factory=list)
     routines: dict[str, Owned] = field(default_factory=dict)  # by name
+    chat: Chat = field(default_factory=Chat)
     # Read once the stack is down.
     logs: dict[str, list[r.AnyRecord]] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)

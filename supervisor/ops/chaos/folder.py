@@ -1,6 +1,7 @@
 """The throwaway folder of one trial, the commands that are run in it, and what is read from it afterwards."""
 
 import asyncio
+import json
 import os
 import shutil
 import tempfile
@@ -12,13 +13,14 @@ from pathlib import Path
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.session import records as r
-from ....protocol.store import facts, markers, process_log
+from ....protocol.store import facts, markers, process_log, untold
+from ....protocol.store.channel_log import ChannelLog
 from ....protocol.store.reader import Log
 from ....protocol.store.routine_log import RoutineLog
 from ....protocol.store.verify import verify_all
 from .evidence import Evidence
 from .model import FOR_RUNS, MAX_RETRIES, NAME, RUN_WINDOW, WINDOW
-from .script import CHECKS, DENY_RULE, EFFECTS, PAGES
+from .script import ASK_RULE, BOT_TOKEN, CHANNEL, CHECKS, DENY_RULE, EFFECTS, GROUP, PAGES, PERSON
 
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH")
 
@@ -49,17 +51,20 @@ class TrialFolder:
         return workspace
 
     def configure(
-        self, model_url: str, listed_host: str, port: int, *, backend: str, machines: int, hang_s: float
+        self, model_url: str, chat_url: str, listed_host: str, port: int, *, backend: str, machines: int, hang_s: float
     ) -> None:
+        workspace = json.dumps(str(self.workspace), ensure_ascii=False)  # as TOML quotes it too
         self.home.config.write_text(
             f'[model]\nbase_url = "{model_url}"\nname = "{NAME}"\ncontext_tokens = {WINDOW}\n'
             f'[models.{FOR_RUNS}]\nbase_url = "{model_url}"\nname = "{NAME}"\ncontext_tokens = {RUN_WINDOW}\n'
             f'[machine]\nbackend = "{backend}"\nmax_running = {machines}\nallow_hosts = ["{listed_host}"]\n'
-            f'[tools]\napproval = "allow"\ndeny = ["{DENY_RULE}"]\n'
+            f'[tools]\napproval = "allow"\ndeny = ["{DENY_RULE}"]\nask = ["{ASK_RULE}"]\n'
             f"[limits]\nmax_retries = {MAX_RETRIES}\n"
             '[memory]\nembeddings = "off"\n'
             f"[http]\nport = {port}\n"
             "[routines]\nday_runs = 0\nday_tokens = 0\n"
+            f'[channels.{CHANNEL}]\nkind = "telegram"\nurl = "{chat_url}"\ntoken = "{BOT_TOKEN}"\n'
+            f'allow = ["{PERSON.id}"]\nto = "{GROUP}"\nworkspace = {workspace}\n'
             f"[supervisor]\nhang_s = {hang_s}\n"
         )
 
@@ -115,6 +120,7 @@ class TrialFolder:
                 damage = [entry for entry in segment.entries if isinstance(entry, r.Damage)]
                 evidence.faults += (f"routine {name}, offset {one.offset}: {one.reason}" for one in damage)
                 owned.log += (entry for entry in segment.entries if not isinstance(entry, r.Damage))
+        self._read_channel(evidence)
         evidence.effects = self._tokens_in(EFFECTS)
         evidence.check_runs = self._tokens_in(CHECKS)
         evidence.facts = facts.read(self.home)
@@ -122,6 +128,17 @@ class TrialFolder:
 
     def remove(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
+
+    def _read_channel(self, evidence: Evidence) -> None:
+        home, chat = self.home, evidence.chat
+        log = ChannelLog(home, CHANNEL)
+        damage = (entry for segment in log.newest_first() for entry in segment.entries if isinstance(entry, r.Damage))
+        evidence.faults += (f"channel {CHANNEL}, offset {one.offset}: {one.reason}" for one in damage)
+        chat.state = log.state()
+        chat.marks = list(map(str, untold.marks(home, CHANNEL)))
+        secret = BOT_TOKEN.partition(":")[2].encode()
+        paths = (path for top in (home.logs, home.sessions, home.routines, home.channels) for path in top.rglob("*"))
+        chat.token_in = [str(path) for path in paths if path.is_file() and secret in path.read_bytes()]
 
     def _tokens_in(self, name: str) -> Counter[str]:
         paths = self.root.glob(f"work*/{name}")

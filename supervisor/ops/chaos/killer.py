@@ -6,6 +6,7 @@ at every start. So the strikes are paced to let work through, and only the secon
 
 import asyncio
 import signal
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -29,6 +30,7 @@ REPLACED_S = 90.0  # for the workers to replace a frozen supervisor, at the long
 WAIT_S = 1.0  # for a rare strike's moment
 STARVED_ATTEMPTS, RECENT_REQUESTS = 3, 100  # the loop is spared while a recent round has been cut off so often
 STARVED_S = 2.0  # the vm worker is spared too while a run has waited this long for its machine
+CHANNEL_S, CHANNEL_KILLS = 2.0, 3  # a transport lives so long after so many kills, or its channel would never load
 MAX_DEBT_S = 3.0  # of strikes that are made up for after a wait
 MAX_IDLE_S = 120.0  # with nothing to strike
 LOOK_S = 0.01
@@ -105,7 +107,7 @@ class Killer:
         self._first_seen: dict[Target, float] = {}
         self._struck: set[Target] = set()
         self._short_lives: Counter[str] = Counter()
-        self._spared_until = dict.fromkeys(("loop", "vm"), (0.0, 0))  # a time, or a count of replies
+        self._spared_until = dict.fromkeys(("loop", "vm", "transport"), (0.0, 0))  # a time, or a count of replies
 
     async def run(self, kills: int, rate: float) -> None:
         due = landed = time.monotonic()
@@ -202,6 +204,8 @@ class Killer:
     def _note(self, victim: Target, number: signal.Signals) -> None:
         self.counts[number.name, victim.role] += 1
         self._struck.add(victim)
+        if victim.role == "transport" and self.counts[number.name, victim.role] % CHANNEL_KILLS == 0:
+            self._spared_until["transport"] = time.monotonic() + CHANNEL_S, sys.maxsize
         if victim.epoch:
             self._evidence.struck_epochs.add(victim.epoch)
         for download in self._evidence.downloads:
@@ -210,7 +214,7 @@ class Killer:
         for worker in self._first_seen if victim.role == "supervisor" else [victim]:
             is_short = worker.role in WORKERS and self._age_s(worker) < LONG_S
             self._short_lives[worker.role] = self._short_lives[worker.role] + 1 if is_short else 0
-            if worker.role in self._spared_until:
+            if worker.role in ("loop", "vm"):
                 self._spared_until[worker.role] = time.monotonic() + PROGRESS_S, self._replies() + self._enough
 
     def _pick(self, role: str) -> Target | None:

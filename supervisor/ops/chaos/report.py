@@ -15,11 +15,12 @@ from ....protocol.session.tools import has_succeeded
 from ....protocol.session.usage import Totals
 from . import script
 from .audit_calls import overlaps
+from .audit_chat import LABEL, repeats
 from .audit_checks import checks_of
 from .audit_jobs import looks_at_jobs
 from .audit_parks import waits_of
 from .audit_routines import slots_of
-from .evidence import Delivery, Evidence, Owned
+from .evidence import Arrival, Delivery, Evidence, Owned
 from .logs import calls_of, of_kind, records
 from .recovery import under_fire
 from .trial import Trial
@@ -78,6 +79,10 @@ class Report(Struct, frozen=True):
     deliveries: dict[str, int]  # that were acknowledged, by signature
     redeliveries: dict[str, int]
     routine_requests: dict[str, int]
+    chat: dict[str, int]  # messages and presses that were heard, of which it keeps 10,000, and messages that were sent
+    chat_prompts: dict[str, int]  # by what became of them
+    chat_answers: dict[str, int]  # by how they were given
+    chat_sends: dict[str, int]  # that arrived, each a part of a message
 
 
 def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) -> Report:
@@ -142,6 +147,14 @@ def report_of(trial: Trial, seed: int, breaches: list[str], home: str | None) ->
         deliveries=_count(delivery.signature for delivery in deliveries),
         redeliveries=_redeliveries(deliveries),
         routine_requests=_routine_requests(routines),
+        chat={
+            "heard": len(evidence.chat.state.heard),
+            "sent": evidence.chat.state.sent,
+            "labelled repeats": len(repeats(evidence.chat.arrivals)),
+        },
+        chat_prompts=_chat_prompts(evidence),
+        chat_answers=_count(given.way for given in evidence.chat.answers.values()),
+        chat_sends=_chat_sends(evidence.chat.arrivals),
     )
 
 
@@ -185,7 +198,7 @@ def _network(evidence: Evidence) -> dict[str, int]:
 def _fates(evidence: Evidence) -> dict[str, int]:
     return {
         "begun at once": sum(one.acknowledged and not one.queued for one in evidence.detached),
-        "begun from the queue": sum(bool(user.queued) for user in records(evidence, r.User)),
+        "begun from the queue": sum(bool(user.queued) for user in records(evidence, r.User) if not user.reply_to),
         "withdrawn": len(records(evidence, r.Withdrawn)),
     }
 
@@ -203,6 +216,26 @@ def _routine_requests(routines: list[Owned]) -> dict[str, int]:
         "runs by hand": sum(len(owned.by_hand) for owned in routines),
         "pauses and resumes": sum(len(owned.switches) for owned in routines),
         "removals": sum(bool(owned.removed) for owned in routines),
+    }
+
+
+def _chat_prompts(evidence: Evidence) -> dict[str, int]:
+    users = [user for user in records(evidence, r.User) if user.reply_to]
+    return {
+        "begun at once": sum(not user.queued for user in users),
+        "begun from the queue": sum(bool(user.queued) for user in users),
+        "joined a turn": sum(bool(steer.reply_to) for steer in records(evidence, r.Steer)),
+        "in a new session": sum(user.turn == 1 for user in users),
+        "of a stranger": len(evidence.chat.intrusions),
+    }
+
+
+def _chat_sends(arrivals: list[Arrival]) -> dict[str, int]:
+    return {
+        "in all": len(arrivals),
+        "later parts": sum(script.is_only_words(one.text.removeprefix(LABEL)) for one in arrivals),
+        "edits": sum(bool(one.replaces) for one in arrivals),
+        "with the label": sum(one.text.startswith(LABEL) for one in arrivals),
     }
 
 

@@ -4,6 +4,7 @@ Conversation `c3` is prompted with `Task [c3.17]` in its 17th turn, and that tur
 A summary keeps the last such mark. Every command and fact holds the serial number of the request that it answers,
 so an effect can be traced to one call even when a retry asks for the same thing again. A conversation that nobody
 attends is named like `u3`, one that changes files in a folder of its own like `f3`, and a child's like `c3-40-0`.
+Each session of the chat has one like `t3`. A prompt that joins a turn there is taken up as the next task.
 
 A routine's run is named like `r3`. Every run has the same prompt, so a delivery has its task in the payload, and any
 other run is numbered by the words in which it is told why it runs.
@@ -32,18 +33,36 @@ SIDE_BY_SIDE = 0.15  # the share of replies with calls in which those overlap
 OUTWARD = 0.25  # and of those that begin with a call for the network, or with one that a rule denies
 BUSY_RUNS = 0.3  # the share of a routine's runs that make other calls after their one command
 DENY_RULE = "run touch *"
+ASKING = "test -d ."  # begins the commands that need permission, which only the chat's sessions and their children have
+ASK_RULE = f"run {ASKING}"
+ASKED = 0.8  # the share of their commands
+CHAT_WAIT_S = 8.0  # a `wait` in the chat lasts until the person has heard of it, and can end it
+LONG_REPORTS, LONG_WORDS = 0.25, (700, 1500)  # the share of runs whose answer takes a chat two or three messages
 DOWNLOADER = 99  # the number of the client whose one turn fetches a page and downloads another
 ELSEWHERE = "elsewhere"  # the query of a page that redirects to the port that is not listed
 
-_MARK = re.compile(r"\[([cufr][\d-]+)\.(\d+)(?:\.(\d+))?\]")
+_MARK = re.compile(r"\[([cufrt][\d-]+)\.(\d+)(?:\.(\d+))?\]")
 _TOKEN = re.compile(r"\be\d+x\d\b")
-_REPLY_MARK = re.compile(r"\[[cufr][\d-]+\.\d+\.\d+\]")
+_REPLY_MARK = re.compile(r"\[[cufrt][\d-]+\.\d+\.\d+\]")
 _STARTED = re.compile(r"Started job (\d+)")
 _UNDONE = re.compile(r"the user undid .* went back: (.*)\.\]")
 _OCCASION = re.compile(r"run of routine `[^.]+")
 _WORDS = "amber birch cedar delta ember fjord grove héron inlet jetty kelp larch marsh north otter 港 ✓"
 
 Call = tuple[str, dict[str, Any]]  # name and arguments
+
+
+class Member(NamedTuple):
+    """Of the chat, as Telegram names one."""
+
+    id: int
+    first_name: str
+
+
+CHANNEL = "chat"
+BOT_TOKEN = "4242:only-the-trial-knows-this-token"
+GROUP = -1000  # the chat's id
+PERSON, STRANGER = Member(1, "Ada"), Member(2, "Sam")
 
 
 class Site(NamedTuple):
@@ -75,6 +94,15 @@ def conversation_of(text: str) -> str:
 
 def is_run(conversation: str) -> bool:
     return conversation.startswith("r") and "-" not in conversation
+
+
+def is_of_chat(session: str) -> bool:
+    return session.startswith(f"{CHANNEL}-")
+
+
+def is_only_words(text: str) -> bool:
+    """Whether it has no mark, and so can only be a later part of a reply."""
+    return set(text.removesuffix(".").split()) <= set(_WORDS.split())
 
 
 def run_token(serial: int) -> str:
@@ -134,7 +162,7 @@ def check(prompt: str) -> str:
 
 def may_wait(answer: Answer) -> bool:
     """Whether an outage must park this request. The first of a turn whose client is watching rightly fails."""
-    is_watched = not answer.conversation.startswith(("u", "r")) and "-" not in answer.conversation
+    is_watched = not answer.conversation.startswith(("u", "r", "t")) and "-" not in answer.conversation
     return answer.place is not None and (answer.place[1] > 1 or not is_watched)
 
 
@@ -177,13 +205,17 @@ class Script:
         if not request.get("tools"):
             return _summary(messages[-1][1])
         asked = [text for role, text in messages if role == "user"]
-        conversation, turn = re.findall(r"Task \[([cufr][\d-]+)\.(\d+)\]", "\n".join(asked))[-1]
-        marks = (mark for _, text in messages for mark in _MARK.findall(text))
+        conversation, turn = re.findall(r"Task \[([cufrt][\d-]+)\.(\d+)\]", "\n".join(asked))[-1]
+        marks = [mark for _, text in messages for mark in _MARK.findall(text)]
+        if conversation.startswith("t"):  # a summary may have taken the prompt that joined, and left an earlier one
+            turn = max((mark[1] for mark in marks if mark[0] == conversation), key=int)
         round = 1 + max(int(mark[2] or 0) for mark in marks if mark[:2] == (conversation, turn))
         rounds = Random(f"{self._seed} {conversation} {turn}").choice((1, 2, 2, 3, 4))
         plan = Random(f"{self._seed} {conversation} {turn} {round}")
         attempt = Random(f"{self._seed} {serial}")
         words = plan.choices(_WORDS.split(), k=plan.randint(10, 60))
+        if is_run(conversation) and round > 1 and plan.random() < LONG_REPORTS:
+            words = plan.choices(_WORDS.split(), k=plan.randint(*LONG_WORDS))
         if attempt.random() < REWORDED:
             words[attempt.randrange(len(words)) :] = attempt.choices(_WORDS.split(), k=attempt.randint(1, 20))
         if is_run(conversation):
@@ -237,17 +269,19 @@ class Script:
     def _call(self, plan: Random, conversation: str, serial: int, index: int) -> Call:
         token = f"e{serial}x{index}"
         draw = plan.random()
-        if draw < (0.2 if conversation.startswith("u") else 0.05) and "-" not in conversation:
+        if draw < (0.2 if conversation.startswith(("u", "t")) else 0.05) and "-" not in conversation:
             return _delegate(conversation, serial, index)
         if 0.5 < draw <= 0.7:
             job = f"{command(token, plan.choice(JOB_PAUSES_S))}; exit {exit_code(token)}"
             return "run", {"command": job, "background": True}
         if 0.7 < draw <= 0.83:
-            return "wait", {"seconds": plan.choice(WAITS_S)}
+            is_in_chat = conversation.startswith("t") and "-" not in conversation
+            return "wait", {"seconds": CHAT_WAIT_S if is_in_chat else plan.choice(WAITS_S)}
         if draw > 0.83 and self._facts < MAX_FACTS:
             self._facts += 1
             return "remember", {"text": fact(token)}
-        return "run", {"command": command(token, plan.choice(PAUSES_S))}
+        is_asked = conversation.startswith("t") and plan.random() < ASKED
+        return "run", {"command": f"{ASKING}; " * is_asked + command(token, plan.choice(PAUSES_S))}
 
 
 def _with_task(text: str) -> str:

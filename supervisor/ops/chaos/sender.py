@@ -1,4 +1,7 @@
-"""The owner of a webhook, who also sends its deliveries: signed, over HTTP, and again until each is acknowledged."""
+"""The owner of a webhook, who also sends its deliveries: signed, over HTTP, and again until each is acknowledged.
+
+Its runs report to the chat.
+"""
 
 import asyncio
 import base64
@@ -50,7 +53,7 @@ class Sender(Owner):
         self._owned.has_slots = False
 
     async def _add(self) -> None:
-        routine = replace(self._routine, webhook=True, parallel=PARALLEL)
+        routine = replace(self._routine, webhook=True, parallel=PARALLEL, notify=(script.CHANNEL,))
         self._owned.added = await self._timed(AddRoutine(self.name, new_key(), routine, self._secret))
 
     async def _work(self) -> None:

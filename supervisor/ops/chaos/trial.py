@@ -25,9 +25,11 @@ from .folder import TrialFolder
 from .killer import LOOK_S, Killer
 from .model import Model
 from .owner import Owner
+from .person import Person
 from .recovery import Stopwatch
 from .reviewer import Reviewer
 from .sender import Sender, reserved_port
+from .telegram import Telegram
 from .website import Website
 
 # The first can start a dead stack again, which a direct client cannot. A process for each turn makes `run` dear.
@@ -61,16 +63,21 @@ class Trial:
         self._folder = folder
         self._plan = plan
         self._website = Website(self.evidence)
+        self._telegram = Telegram(self.evidence.chat, plan.seed)
 
     async def run(self, progress: Callable[["Trial"], None]) -> None:
         """Leaves no process, even if it is cancelled."""
         plan = self._plan
         machines = min(plan.sessions + SPARE_MACHINES, Machine().max_running)
-        async with self._website.serving() as site, self.model.serving(site), self._folder.pending_down() as down:
+        async with (
+            self._website.serving() as site,
+            self.model.serving(site),
+            self._telegram.serving(),
+            self._folder.pending_down() as down,
+        ):
             with reserved_port() as port:
-                self._folder.configure(
-                    self.model.url, site.listed, port, backend=plan.backend, machines=machines, hang_s=plan.hang_s
-                )
+                servers = self.model.url, self._telegram.url, site.listed
+                self._folder.configure(*servers, port, backend=plan.backend, machines=machines, hang_s=plan.hang_s)
                 try:
                     await self._time_quiet_stack()
                     await self._time_replacements()
@@ -136,7 +143,9 @@ class Trial:
         over = asyncio.Event()
         clients = [self._client(kind, 1 + n) for n, kind in zip(range(plan.sessions), cycle(KINDS))]
         owners = [Owner(self._folder, self.evidence, plan.seed), Sender(self._folder, self.evidence, plan.seed, port)]
+        person = Person(self._folder, self.evidence, plan.seed, self._telegram)
         async with asyncio.TaskGroup() as group:
+            group.create_task(person.converse(over))
             for owner in owners:
                 group.create_task(owner.converse(over))
             talks = [group.create_task(client.converse(over, PAUSE_S * plan.sessions)) for client in clients]
@@ -149,8 +158,10 @@ class Trial:
                 self.evidence.put_away |= self._folder.put_away()
                 progress(self)
             killing.cancel()
-        runs = [id for id in session_ids(self._folder.home) if id.partition("-")[0] in self.evidence.routines]
-        await self._list_jobs([*(client.session for client in clients if client.turns), *runs])
+        await person.read_the_rest()
+        makers = (*self.evidence.routines, script.CHANNEL)
+        made = [id for id in session_ids(self._folder.home) if id.partition("-")[0] in makers]
+        await self._list_jobs([*(client.session for client in clients if client.turns), *made])
 
     async def _list_jobs(self, sessions: list[str]) -> None:
         home = self._folder.home

@@ -181,6 +181,12 @@ def test_each_flaw_is_a_breach(evidence, flaw):
     assert is_found(evidence, "P8", words)
 
 
+def test_a_long_answer_is_rightly_recorded_by_its_beginning(evidence):
+    alter_turn("late", 4, text="a" * 1001)(evidence)
+    alter(rr.Finished, {"report": "a" * 1000 + "…"}, key="late")(evidence)
+    assert audit(evidence) == []
+
+
 def test_the_usage_of_a_run_is_held_against_the_ledger(evidence):
     evidence.served[-1].usage = (100, 12)
     assert is_found(evidence, "P4", "c has usage that the model never reported")

@@ -38,6 +38,10 @@ AT_LEAST = {
     "deliveries": {"GitHub", "Standard Webhooks"},
     "redeliveries": {"for want of an answer", "acknowledged again"},
     "routine_requests": {"runs by hand", "pauses and resumes", "removals"},
+    "chat": {"heard", "sent", "labelled repeats"},
+    "chat_prompts": {"begun at once", "begun from the queue", "joined a turn", "in a new session", "of a stranger"},
+    "chat_answers": {"button", "button twice", "command"},
+    "chat_sends": {"later parts", "edits"},
     "network": {"fetched", "with the proxy hit", "refused", *["downloaded"] * HAS_CURL},
 }
 
@@ -81,6 +85,7 @@ def test_a_short_trial_with_every_kind_of_client_finds_no_breach_and_leaves_noth
     assert report["slots"]["run"] and report["deliveries"] and report["routine_requests"]["removals"] == 2
     begun = report["slots"]["run"] + sum(report["deliveries"].values()) + report["routine_requests"]["runs by hand"]
     assert sum(report["runs"].values()) == begun
+    assert report["chat"]["heard"] and report["chat"]["sent"] > sum(report["deliveries"].values())
     assert list(chaos.disk.iterdir()) == []
 
 
