@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ from .server import Response, Server
 TIMELINE = 20  # events of a room that one sync gives. Any before them are asked for
 PAGE = 200
 MAX_PAGES = 25  # of one room's gap, newest first, and only what allowed people wrote
+JOIN_TRIES = 5  # while the server is up. A room whose own server has gone fails in the same way for ever
 TYPING_MS = 10_000
 ENCRYPTED = (
     "This room is encrypted, and Perdure cannot read encrypted messages. What it sends here is not encrypted. "
@@ -68,10 +70,10 @@ class _Content(Struct):
     msgtype: str = ""
     body: str = ""
     url: str = ""
-    filename: str = ""
+    filename: str | None = None
     info: _Info | None = None
     membership: str = ""
-    relation: _Relation = field(name="m.relates_to", default_factory=_Relation)
+    relation: _Relation | None = field(name="m.relates_to", default=None)
 
 
 class _Unsigned(Struct):
@@ -122,6 +124,7 @@ class Matrix(ChatService):
         self._began = began
         self._server = Server(config.url)
         self._has_seen_invitations = False
+        self._failed_joins: Counter[str] = Counter()
 
     async def connect(self) -> None:
         """A sync tells of an invitation once, so those from before somebody was allowed are looked up."""
@@ -141,6 +144,7 @@ class Matrix(ChatService):
         account, _, since = cursor.partition(" ")
         since = since if account == self.account else ""
         sync = await self._sync(since, wait_s)
+        horizon_ms = self._horizon_ms
         incoming = []
         for room, invited in sync.rooms.invite.items():
             if inviter := await self._accept(room, invited):
@@ -148,7 +152,11 @@ class Matrix(ChatService):
                 if since and inviter in self._config.allow:
                     incoming += self._incoming(room, await self._between(room, since, sync.next_batch))
         for room, joined in sync.rooms.join.items():
-            incoming += self._incoming(room, await self._new_events(room, joined.timeline, since, sync.next_batch))
+            if since:
+                events = await self._new_events(room, joined.timeline, since, sync.next_batch)
+            else:
+                events = await self._first_events(room, joined.timeline, horizon_ms, sync.next_batch)
+            incoming += self._incoming(room, events)
         return Batch(incoming, f"{self.account} {sync.next_batch}", is_first=not since)
 
     async def send(self, sending: Sending) -> str:
@@ -182,6 +190,11 @@ class Matrix(ChatService):
     def _headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._server.token}"}
 
+    @property
+    def _horizon_ms(self) -> float:
+        """An event that the server has just given with this age or more is from before the channel began."""
+        return 1000 * (time.monotonic() - self._began)
+
     async def _call(self, method: str, path: str, body: object, kind: type[T], wait_s: float = 0.0) -> T:
         response = await self._server.ask(method, path, body, headers=self._headers, wait_s=wait_s)
         if response.status != 200:
@@ -212,9 +225,11 @@ class Matrix(ChatService):
         if inviter in self._config.allow:
             try:
                 await self._call("POST", _path("rooms", room, "join"), {}, _Ids)
+                del self._failed_joins[room]
             except ServiceError as error:
                 await self._call("GET", _path("account", "whoami"), None, _Ids)  # or it is the room that has gone
-                if error.wait_s:
+                self._failed_joins[room] += error.is_unsure
+                if error.wait_s or (error.is_unsure and self._failed_joins[room] < JOIN_TRIES):
                     raise
         return inviter
 
@@ -226,28 +241,35 @@ class Matrix(ChatService):
         key = f"invitation:{room}:{batch}"
         return Incoming(key=key, sender=inviter, chat=room, is_invitation=True, unreadable=ENCRYPTED * is_encrypted)
 
-    async def _new_events(self, room: str, timeline: _Events, since: str, until: str) -> list[_Event]:
-        """The first sync brings a room's history, and so does the one in which the room is new."""
+    async def _first_events(self, room: str, timeline: _Events, horizon_ms: float, until: str) -> list[_Event]:
+        """The first sync brings a room's history. If it comes late, more may have been written since than it brings."""
         events = list(_events(timeline.events))
-        if not since:
-            return [event for event in events if event.unsigned.age < 1000 * (time.monotonic() - self._began)]
+        recent = [event for event in events if event.unsigned.age < horizon_ms]
+        return await self._between(room, "", until) if timeline.limited and len(recent) == len(events) else recent
+
+    async def _new_events(self, room: str, timeline: _Events, since: str, until: str) -> list[_Event]:
+        """The sync in which a room is new brings its history too."""
+        events = list(_events(timeline.events))
         is_new = any(event.type == _MEMBER and event.state_key == self.account for event in events)
         return await self._between(room, since, until) if timeline.limited or is_new else events
 
     async def _between(self, room: str, since: str, until: str) -> list[_Event]:
-        """Oldest first."""
+        """Oldest first. Without `since`, from when the channel began."""
         wanted = msgspec.json.encode({"types": _TYPES, "senders": self._config.allow}).decode()
+        end = {"to": since} if since else {}
         events: list[_Event] = []
         for _ in range(MAX_PAGES):
-            query = urlencode({"dir": "b", "from": until, "to": since, "limit": PAGE, "filter": wanted})
+            query = urlencode({"dir": "b", "from": until, "limit": PAGE, "filter": wanted, **end})
             try:
                 page = await self._call("GET", f"{_path('rooms', room, 'messages')}?{query}", None, _Page)
             except ServiceError as error:
                 if error.fault == "service":
                     raise
                 break  # it is not in that room, or no longer
-            events += _events(page.chunk)
-            if not page.end or page.end == until:
+            given = list(_events(page.chunk))
+            new = [event for event in given if since or event.unsigned.age < self._horizon_ms]
+            events += new
+            if not page.end or page.end == until or len(new) < len(given):
                 break
             until = page.end
         return events[::-1]
@@ -263,7 +285,7 @@ class Matrix(ChatService):
 def _incoming(room: str, event: _Event) -> Incoming | None:
     """None for an edit, and for a notice, which is how other bots speak."""
     content = event.content
-    relation = content.relation
+    relation = content.relation or _Relation()
     thread = relation.event_id if relation.rel_type == "m.thread" else ""
     chat = f"{room}/{thread}" if thread else room
     found = Incoming(key=event.event_id, sender=event.sender, chat=chat, time=event.origin_server_ts / 1000)
