@@ -126,9 +126,10 @@ def steer(home: Home, session: str, text: str, paths: tuple[str, ...], speaker: 
 @click.argument("session", type=SESSION_ID)
 @click.argument("verdict", type=click.Choice(list(VERDICTS), case_sensitive=False), metavar="allow|deny|always|never")
 @click.argument("reason", nargs=-1)
+@click.option("--question", "number", type=int, metavar="N", help="Refuse unless the open one has this `seq`.")
 @click.option("--json", "as_json", is_flag=True, help="Print the question and the answer as JSON.")
 @pass_home
-def answer(home: Home, session: str, verdict: str, reason: tuple[str, ...], as_json: bool) -> None:
+def answer(home: Home, session: str, verdict: str, reason: tuple[str, ...], number: int | None, as_json: bool) -> None:
     """Answer a session's open question. `perdure status` shows each, and `perdure attach` shows one whole.
 
     `always` and `never` store a narrow rule for the session, which `perdure rules` lists and takes back. The model is
@@ -137,6 +138,9 @@ def answer(home: Home, session: str, verdict: str, reason: tuple[str, ...], as_j
     turn = listing.open_log(home, session).state().open_turn
     if turn is None or (question := turn.open_question) is None:
         raise PerdureError("no_question", f"Session {session!r} has no open question.", "`perdure status` shows each.")
+    if number not in (None, question.seq):
+        message = f"Question {number} of session {session!r} is no longer open, and another is."
+        raise PerdureError("no_question", message, f"`perdure attach {session}` shows it.")
     opened = client_of(home).session(session, create=False)
     opened.answer(question, VERDICTS[verdict], " ".join(reason))
     later = (event.record for event in opened.follow(Cursor(question.seq), until="now"))

@@ -1,13 +1,18 @@
 """`channel`: the ways to reach a person."""
 
+import shutil
 import time
 
 import click
 
+from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
-from ..common import client_of, emit_json, json_option, pass_home, say
+from ...protocol.settings.channels import Address, no_such_channel
+from ...protocol.text import counted
+from ...protocol.views.channels import read_health
+from ..common import client_of, confirmer, emit_json, json_option, pass_home, say
 from ..table import print_table
-from . import text
+from . import table, text
 from .adding import add
 
 
@@ -25,6 +30,8 @@ def channel() -> None:
 def list_(home: Home, as_json: bool) -> None:
     """Show each channel's state and backlog, and who wrote without being allowed. It starts no stack."""
     found = client_of(home).channels.list()
+    for line in text.ignored_edit(home):
+        say(line)
     if as_json:
         emit_json(found)
     elif not found:
@@ -46,6 +53,36 @@ def test(home: Home, name: str, as_json: bool) -> None:
         emit_json({"channel": name, "account": tried.account, "chat": tried.chat})
     else:
         say(text.sent(tried))
+
+
+@channel.command()
+@click.argument("name")
+@click.option("--yes", is_flag=True, help="Do not ask about the messages that it has yet to send.")
+@json_option
+@pass_home
+def remove(home: Home, name: str, yes: bool, as_json: bool) -> None:
+    """Take a channel out of config.toml, with its token and all that it has yet to send. Its sessions stay."""
+    perdure = client_of(home)
+    found = next((one for one in read_health(home, perdure.stack.settings) if one.name == name), None)
+    if found is None:
+        raise no_such_channel(perdure.stack.settings, name)
+    if found.backlog and not confirmer(yes)(f"Drop {counted(found.backlog, 'message')} that {name} has yet to send?"):
+        raise PerdureError("not_confirmed", f"{name} has messages to send, and was kept.", "Add --yes to drop them.")
+    table.remove(home, name)
+    perdure.status()  # which has a running stack read config.toml again
+    for folder in (home.channel_logs / name, home.untold / name):
+        shutil.rmtree(folder, ignore_errors=True)
+    routines = [one.name for one in perdure.routines.list() if one.routine and name in _notified(one.routine.notify)]
+    if as_json:
+        emit_json({"channel": name, "dropped": found.backlog, "routines": routines})
+        return
+    say(f"Removed {name}.")
+    if routines:
+        say(f"These routines still name it in `notify`, so their reports will wait: {', '.join(routines)}.")
+
+
+def _notified(addresses: tuple[str, ...]) -> set[str]:
+    return {Address.of(address).channel for address in addresses}
 
 
 channel.add_command(add)

@@ -2,22 +2,20 @@
 
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from ...protocol.errors import PerdureError
 from ...protocol.messages.channels import ChannelTried, Stranger
 from ...protocol.paths import Home, current_folder
 from ...protocol.settings import Channel, ChannelKind, config
-from ...protocol.settings.channels import check_channel, check_channel_name
-from ...protocol.store.disk import LocalDisk, write_whole
-from ...protocol.text import decode_saved, one_line
+from ...protocol.settings.channels import USERS, check_channel_name
+from ...protocol.text import one_line, span
 from ..common import client_of, emit_json, has_terminal, json_option, pass_home, read_secret, say
-from . import text
+from . import table, text
 
 if TYPE_CHECKING:
     from ...protocol.client import Perdure
@@ -48,15 +46,18 @@ _SECRETS: dict[ChannelKind | None, tuple[str, str]] = {
 def add(home: Home, /, name: str, no_alerts: bool, no_test: bool, as_json: bool, **options: Any) -> None:
     """Set up a channel, and send a test message. On a terminal it asks for what the options leave open.
 
-    The token is never written to config.toml. If the service refuses it, nothing is kept.
+    The token is never written to config.toml. If the service refuses it, or you stop before it has met
+    you, nothing is kept.
     """
     if check_channel_name(name) in config.load(home, os.environ).channels:
         hint = f"Edit [channels.{name}] in {home.config}, or use another name."
         raise PerdureError("channel_exists", f"There is already a channel {name!r}.", hint)
-    table = _Table(home, name, alerts=not no_alerts)
-    channel, secret = _choose(table, **options)
-    table.write(channel, secret)
-    tried = None if no_test else _try(client_of(home), table, channel)
+    channel, secret = _choose(table.token_file(home, name), **options)
+    if channel.hears and not (channel.to and channel.allow) and not (no_test or has_terminal()):
+        raise click.UsageError("There is no terminal on which to learn who you are. Add --allow and --to.")
+    home.create()
+    table.write(home, name, replace(channel, alerts=not no_alerts and bool(channel.to or not channel.hears)), secret)
+    tried = None if no_test else _try(client_of(home), name, channel, alerts=not no_alerts)
     say(f"Added [channels.{name}] to {home.config}.")
     if as_json:
         emit_json({"channel": name, "account": tried and tried.account, "chat": tried and tried.chat})
@@ -65,55 +66,8 @@ def add(home: Home, /, name: str, no_alerts: bool, no_test: bool, as_json: bool,
         say("The stack stays up for it, until `perdure down` or a reboot. `perdure service install` outlasts those.")
 
 
-class _Table:
-    """The channel's lines at the end of config.toml. All else in that file stays as it was written."""
-
-    def __init__(self, home: Home, name: str, *, alerts: bool) -> None:
-        self.name = name
-        self.token_file = home.channels / f"{name}.token"
-        self._home = home
-        self._alerts = alerts
-        self._text = ""
-        self._has_token = False
-
-    def write(self, channel: Channel, secret: str = "") -> None:
-        from tomli_w import dumps
-
-        channel = replace(channel, alerts=self._alerts and bool(channel.to or not channel.hears))
-        check_channel(self.name, channel, f"Channel {self.name!r}")
-        if channel.token_file == str(self.token_file):  # so that it still holds once the home has moved
-            channel = replace(channel, token_file=str(self.token_file.relative_to(self._home.root)))
-        keys = {key: value for key, value in asdict(channel).items() if value}
-        self._replace(f"\n{dumps({'channels': {self.name: keys}})}", secret)
-        try:
-            config.load(self._home, os.environ)
-        except PerdureError:
-            self.remove()
-            raise
-
-    def remove(self) -> None:
-        self._replace("")
-        if self._has_token:
-            self.token_file.unlink(missing_ok=True)
-
-    def _replace(self, text: str, secret: str = "") -> None:
-        disk = LocalDisk()
-        path = Path(os.path.realpath(self._home.config))
-        try:
-            disk.make_folder(self._home.root)
-            if secret:
-                disk.make_folder(self._home.channels)
-                write_whole(disk, self.token_file, f"{secret}\n".encode())
-                self._has_token = True
-            rest = decode_saved(path.read_bytes()).replace(self._text, "") if path.exists() else ""
-            write_whole(disk, path, (rest + "\n" * (rest[-1:] not in "\n") + text).encode())
-        except OSError as error:
-            raise PerdureError("storage", f"Could not write {error.filename or path}: {error.strerror}.") from error
-        self._text = text
-
-
 def _choose(
-    table: _Table,
+    own_file: Path,
     kind: ChannelKind | None,
     url: str | None,
     token_file: str | None,
@@ -142,7 +96,7 @@ def _choose(
     channel = Channel(
         kind=kind,
         url=url,
-        token_file=os.path.abspath(token_file) if token_file else str(table.token_file),
+        token_file=os.path.abspath(token_file) if token_file else str(own_file),
         allow=users,
         workspace=os.path.realpath(workspace) if workspace else "",
         to=(to or "").strip() or (users[0] if users and kind == "telegram" else ""),
@@ -156,28 +110,30 @@ def _ask(option: str, question: str, **how: Any) -> Any:
     return click.prompt(question, err=True, **how)
 
 
-def _try(perdure: "Perdure", table: _Table, channel: Channel) -> ChannelTried:
-    name = table.name
+def _try(perdure: "Perdure", name: str, channel: Channel, *, alerts: bool) -> ChannelTried:
     try:
         account = perdure.channels.test(name, send=False).account
-    except PerdureError as error:
-        table.remove()
-        raise _with_advice(error, "Nothing was kept.") from error
-    try:
-        if channel.hears and not channel.allow and has_terminal():
+        if channel.hears and not channel.allow:
             user = _meet(perdure, name, channel, account)
-            table.write(channel := replace(channel, allow=(user.id,), to=channel.to or user.chat))
+            channel = replace(channel, allow=(user.id,), to=channel.to or user.chat)
+        elif channel.hears and not channel.to:
+            channel = replace(
+                channel, to=_ask("--to", "The id of the room for reports, once the bot is invited").strip()
+            )
+        table.write(perdure.home, name, replace(channel, alerts=alerts))
+    except (PerdureError, KeyboardInterrupt, click.Abort):
+        table.remove(perdure.home, name)
+        say("Nothing was kept.")
+        raise
+    try:
         tried = perdure.channels.test(name)
     except PerdureError as error:
-        raise _with_advice(error, f"The settings are kept. `perdure channel test {name}` tries them again.") from error
+        hint = f"{error.problem.hint}\nThe settings are kept. `perdure channel test {name}` tries them again."
+        raise PerdureError.of(replace(error.problem, hint=hint.strip())) from error
     say(text.sent(tried))
     if channel.hears:
-        say(one_line(f"It hears {', '.join(channel.allow) or 'nobody'}, and works in {channel.workspace}."))
+        say(one_line(f"It hears {', '.join(channel.allow)}, and works in {channel.workspace}."))
     return tried
-
-
-def _with_advice(error: PerdureError, advice: str) -> PerdureError:
-    return PerdureError.of(replace(error.problem, hint=f"{error.problem.hint}\n{advice}".strip()))
 
 
 def _meet(perdure: "Perdure", name: str, channel: Channel, account: str) -> Stranger:
@@ -186,15 +142,13 @@ def _meet(perdure: "Perdure", name: str, channel: Channel, account: str) -> Stra
         say(one_line(f"Now make a room with encryption turned off, and invite {account} to it."))
     else:
         say(one_line(f"Now write anything to {account}."))
-    refused: set[str] = set()
+    passed_over: set[str] = set()
     deadline = time.monotonic() + WAIT_S
-    with suppress(KeyboardInterrupt):
-        while time.monotonic() < deadline:
-            strangers = (one for health in perdure.channels.list() if health.name == name for one in health.strangers)
-            if stranger := next((one for one in strangers if one.id not in refused), None):
-                if click.confirm(f"{text.who(stranger)} wrote. Is that you?", err=True):
-                    return stranger
-                refused.add(stranger.id)
-            time.sleep(LOOK_S)
-    hint = f"Once you have written, `perdure channel list` shows the ids for `allow` and `to` of [channels.{name}]."
-    raise PerdureError("timeout", "Nobody is allowed yet.", hint)
+    while time.monotonic() < deadline:
+        for stranger in (one for health in perdure.channels.list() if health.name == name for one in health.strangers):
+            is_new = stranger.id not in passed_over and USERS[channel.kind].fits(stranger.id)
+            if is_new and click.confirm(f"{text.who(stranger)} wrote. Is that you?", err=True):
+                return stranger
+            passed_over.add(stranger.id)
+        time.sleep(LOOK_S)
+    raise PerdureError("timeout", f"Nobody wrote in {span(WAIT_S)}.", "Try again, or give the ids as --allow and --to.")

@@ -1,8 +1,12 @@
 """Channels in words, for `channel` and `status`."""
 
+import os
 from collections.abc import Iterator
 
+from ...protocol.errors import PerdureError
 from ...protocol.messages.channels import ChannelHealth, ChannelTried, Stranger
+from ...protocol.paths import Home
+from ...protocol.settings import config
 from ...protocol.text import counted, one_line, span
 
 HEADER = ("CHANNEL", "STATE", "KIND", "BACKLOG", "WAITED", "QUESTIONS", "SENT", "ACCOUNT")
@@ -23,6 +27,14 @@ def remarks(channels: list[ChannelHealth]) -> Iterator[str]:
             yield f"{one.name} has given up {counted(one.dropped, 'message')}. `perdure logs transport` says why."
         if one.strangers:
             yield f"{one.name} ignored, since they are not in `allow`: {', '.join(map(who, one.strangers))}."
+
+
+def ignored_edit(home: Home) -> Iterator[str]:
+    """Or somebody who was just taken out of `allow` would seem to be shut out."""
+    try:
+        config.load(home, os.environ)
+    except PerdureError as error:
+        yield one_line(f"The stack goes by its earlier settings, `allow` included. {error} {error.problem.hint}")
 
 
 def who(stranger: Stranger) -> str:

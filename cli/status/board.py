@@ -10,7 +10,6 @@ from ...protocol.paths import Home
 from ...protocol.text import counted, one_line, span
 from ...protocol.views.wording import GIVE_KEY, awaited, awaited_in_short, clock_time, key_advice
 from ...protocol.wire.control import Status, WorkerStatus
-from ..channel import text as channels
 from ..table import aligned, column_widths
 from .overview import Overview, parked_turns
 
@@ -44,7 +43,7 @@ def board(home: Home, now: Overview, width: int, before: Overview | None = None)
     yield from _table(header, rows, width, right=("PID", "UPTIME", "RESTARTS", "CPU", "MEMORY"))
     yield from turn_lines(home, now, width)
     yield from _routines(now)
-    yield from _channels(now, width)
+    yield from _channels(home, now, width)
     yield from _machines(now, width)
 
 
@@ -139,10 +138,13 @@ def _routines(now: Overview) -> Iterator[str]:
     yield from (one_line(f"{one.name} is {one.state}. {one.reason}") for one in stopped[:MAX_TURNS])
 
 
-def _channels(now: Overview, width: int) -> Iterator[str]:
+def _channels(home: Home, now: Overview, width: int) -> Iterator[str]:
     if now.channels:
+        from ..channel import text as channels
+
         yield from _table(channels.HEADER, [channels.row(one, now.at) for one in now.channels], width, channels.FIGURES)
         yield from channels.remarks(now.channels)
+        yield from channels.ignored_edit(home)
     elif now.channels is None and now.status and now.status.has_channels:
         yield from ("", "The transport worker has not said how the channels are doing.")
 

@@ -4,11 +4,17 @@ What comes in is `heard`, and then `handled`. What goes out is `posted`, and eac
 `sent`. The records of one message share its key.
 """
 
+from hashlib import blake2b
 from typing import Literal
 
 from ..session.records import Checkpoint, Record, Value, Verdict
 
 FORMAT = 1
+
+
+def digest(*parts: object) -> str:
+    """A key that derives from these alone, so that whoever makes it again makes the same."""
+    return blake2b(repr(parts).encode(), digest_size=8).hexdigest()
 
 
 class Block(Value, frozen=True):

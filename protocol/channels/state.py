@@ -26,7 +26,8 @@ MAX_STRANGERS = 10
 class Outgoing(Struct, omit_defaults=True):
     posted: r.Posted
     sent: int = 0  # parts
-    chat: str = ""  # that it was last tried in
+    chat: str = ""  # of its latest try
+    tried: float = 0.0
     doubts: int = 0  # tries of the next part that may have arrived
     doubt_since: float = 0.0
 
@@ -41,11 +42,11 @@ class Question(Struct, omit_defaults=True):
     key: str
     asks: r.Asking
     code: str
-    posted: float
     to: str  # the chat that it was posted for
     last: r.Part  # for as long as it is open
-    chat: str = ""  # in which all of it may have been seen
-    message: str = ""  # its last part, once that is known to have arrived
+    chat: str = ""  # these three are of its last part, once that is known to have arrived
+    message: str = ""
+    shown: float = 0.0  # when the try that brought it began
     answer: r.Answer | None = None  # the first that was given here
     verdict: Verdict | None = None  # once it is settled; None if its turn ended first
 
@@ -131,8 +132,10 @@ def _hear(state: ChannelState, heard: r.Heard) -> None:
 def _post(state: ChannelState, posted: r.Posted) -> None:
     remember(state.posted, posted.key, posted.seq, MAX_POSTED)
     state.outgoing[posted.key] = Outgoing(posted)
-    if posted.asks:
-        asked = Question(posted.key, posted.asks, posted.code, posted.time, posted.chat, posted.parts[-1])
+    if posted.key in state.open:  # it is posted anew
+        state.open[posted.key].last = posted.parts[-1]
+    elif posted.asks and posted.key not in state.settled:
+        asked = Question(posted.key, posted.asks, posted.code, posted.chat, posted.parts[-1])
         remember(state.open, posted.key, asked, MAX_OPEN)
     if question := state.open.pop(posted.settles, None):
         question.last = []
@@ -141,25 +144,23 @@ def _post(state: ChannelState, posted: r.Posted) -> None:
 
 
 def _advance(state: ChannelState, outgoing: Outgoing, record: r.Tried | r.Refused | r.Sent | r.Dropped) -> None:
-    question = state.question(record.key) if outgoing.is_at_last_part else None
     match record:
         case r.Tried():
             outgoing.chat = record.chat
+            outgoing.tried = record.time
             outgoing.doubt_since = outgoing.doubt_since if outgoing.doubts else record.time
             outgoing.doubts += 1
             state.rest = None
-            if question:
-                question.chat = record.chat
         case r.Refused():
             outgoing.doubts = max(0, outgoing.doubts - 1)
             state.rest = record if record.wait_s else None
-            if question and not outgoing.doubts:
-                question.chat = ""
         case r.Sent():
             if record.message and outgoing.posted.session:
                 remember(state.messages, record.message, outgoing.posted.session, MAX_MESSAGES)
-            if question:
+            if outgoing.is_at_last_part and (question := state.question(record.key)):
+                question.chat = outgoing.chat
                 question.message = record.message
+                question.shown = outgoing.tried
             if outgoing.is_at_last_part:
                 del state.outgoing[record.key]
                 state.sent += 1

@@ -75,18 +75,21 @@ class Finished(Record, frozen=True, kw_only=True):
     changed: list[str] | None = []  # files of the workspace, a bounded number; None if they are not known
     more_changed: int = 0
     ran_out: Unit | None = None  # of its budget
+    notify: list[str] = []  # the addresses that are told of it, if it failed with no turn to tell of that
 
 
 class Capped(Record, frozen=True, kw_only=True):
     """The day's limit is reached. It is logged once, so that the owner hears once."""
 
     reason: str
+    notify: list[str] = []
 
 
 class Paused(Record, frozen=True, kw_only=True):
     by: Literal["hand", "failures", "restore"]
     reason: str
     key: str = ""
+    notify: list[str] = []
 
 
 class Resumed(Record, frozen=True, kw_only=True):

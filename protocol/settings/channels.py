@@ -23,8 +23,11 @@ class Ids(NamedTuple):
     pattern: str
     advice: str
 
+    def fits(self, value: str) -> bool:
+        return len(value) <= MAX_CHAT_CHARACTERS and re.fullmatch(self.pattern, value, re.ASCII) is not None
+
     def check(self, value: str, where: str) -> None:
-        if not re.fullmatch(self.pattern, value, re.ASCII) or len(value) > MAX_CHAT_CHARACTERS:
+        if not self.fits(value):
             raise _invalid(f"{where} has {value[:80]!r}, which is no id.", self.advice)
 
 
@@ -95,9 +98,13 @@ def check_reachable(settings: Settings, addresses: Sequence[str]) -> None:
 
 def find_channel(settings: Settings, name: str) -> Channel:
     if name not in settings.channels:
-        hint = f"There are: {', '.join(settings.channels)}." if settings.channels else "`perdure channel add` adds one."
-        raise PerdureError("no_such_channel", f"There is no channel {name[:80]!r}.", hint)
+        raise no_such_channel(settings, name)
     return settings.channels[name]
+
+
+def no_such_channel(settings: Settings, name: str) -> PerdureError:
+    hint = f"There are: {', '.join(settings.channels)}." if settings.channels else "`perdure channel add` adds one."
+    return PerdureError("no_such_channel", f"There is no channel {name[:80]!r}.", hint)
 
 
 def _check_chat_service(channel: Channel, table: str) -> None:

@@ -14,7 +14,7 @@ import msgspec
 from ..errors import PerdureError
 from ..paths import Home
 from ..text import decode_saved
-from . import Settings, toml_file
+from . import Channel, Settings, toml_file
 from .channels import check_channel
 from .endpoints import FAMILY_VARIABLES, choose_endpoints
 from .environment import OF_A_TERMINAL, OF_THE_STACK
@@ -124,6 +124,17 @@ def key_in_file(path: str) -> str:
         return key_in(decode_saved(file.read(MAX_KEY_BYTES + 1) or b""))
 
 
+def token_of(channel: Channel) -> str:
+    """Or its Apprise URL. An error does not name the file, since that may be the token in the wrong place."""
+    try:
+        return key_in_file(channel.token_file) if channel.token_file else checked_key(channel.token or channel.url)
+    except (OSError, ValueError) as error:
+        why = error.strerror if isinstance(error, OSError) else error
+        if channel.token_file:
+            raise _invalid(f"token_file cannot be used: {why}.", "Name a file with the token on one line.") from error
+        raise _invalid(f"The token cannot be used: {why}.", "Copy it again.") from error
+
+
 def checked_key(key: str) -> str:
     if not key:
         raise ValueError("it is empty")
@@ -141,7 +152,7 @@ def _kept_in(path: Path) -> str:
 
 
 def _from_file(home: Home) -> Iterator[_Given]:
-    text, tables = _read(home.config)
+    text, tables = read(home.config)
     known = {name: (keys(kind), named) for name, kind, named in sections()}
     lines = toml_file.lines_of(text)
 
@@ -202,7 +213,8 @@ def _setting_of(name: str) -> tuple[tuple[str, ...], Key] | None:
     return None
 
 
-def _read(path: Path) -> tuple[str, dict[str, Any]]:
+def read(path: Path) -> tuple[str, dict[str, Any]]:
+    """The file's text and its tables."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_CONFIG_BYTES + 1)

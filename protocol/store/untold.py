@@ -43,6 +43,6 @@ def marks(home: Home, channel: str, disk: Disk | None = None) -> list[Mark]:
     return sorted(found, key=lambda mark: (mark.kind == "routine", mark))
 
 
-def has_any(home: Home, session: str, disk: Disk | None = None) -> bool:
-    found = (mark for channel in channels(home, disk) for mark in marks(home, channel, disk))
-    return any((mark.kind, mark.name) == ("session", session) for mark in found)
+def sessions(home: Home, disk: Disk | None = None) -> set[str]:
+    """Those that have something to tell any channel."""
+    return {mark.name for one in channels(home, disk) for mark in marks(home, one, disk) if mark.kind == "session"}

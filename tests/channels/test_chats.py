@@ -178,7 +178,7 @@ def test_markdown_is_rendered_and_html_and_mentions_stay_text(stack, model, phon
 
 
 def test_markup_that_is_refused_arrives_as_it_was_written(stack, model, phone):
-    phone.refuse = lambda method, asked: asked.get("entities") and refusal(400, "Bad Request: can't parse entities")
+    phone.refuse = lambda method, asked: asked.get("entities") and refusal(400, "Bad Request: entity URL 'a/chat'")
     model.script(says("**2*3*4** in __init__"))
     stack.cli("up")
     phone.write("Go.")

@@ -54,6 +54,50 @@ def test_add_keeps_nothing_if_the_token_is_refused_and_works_in_a_script(stack, 
     assert "already a channel" in stack.cli(*add, code=1).stderr
 
 
+def test_add_keeps_nothing_if_it_is_stopped_and_offers_nobody_who_is_anonymous(stack, phone):
+    stack.configure(MINE + "\n")
+    (token := stack.root / "token").write_text(TOKEN)
+    add = "channel", "add", "phone", "--kind", "telegram", "--url", phone.url, "--token-file"
+    assert "Add --allow and --to" in stack.cli(*add, token, code=2).stderr
+    assert TOKEN not in stack.cli(*add, TOKEN, "--allow", ADA, code=1).stderr
+    phone.write("hi", user=1087968824, chat=-500, sender_chat={"id": -500})
+    phone.write("hi")
+    with Terminal(stack, *add, str(token), columns=200) as terminal:
+        terminal.see("42 'Ada' in chat 42 wrote.")
+        terminal.type("\x03")
+        assert "Nothing was kept" in terminal.finish(1) and terminal.text.count("Is that you?") == 1
+    assert stack.home.config.read_text() == MINE + "\n" and token.exists()
+
+
+def test_remove_takes_one_table_out_and_asks_before_it_drops_messages(stack, phone):
+    phone.refuse = lambda method, asked: (502, b"")
+    after = "# About limits.\n[limits]\nmax_rounds = 9\n"
+    stack.configure(phone.table("first") + phone.table() + after)
+    stack.cli("routine", "add", "daily", "Go.", "--every", "1d", "--notify", "phone")
+    stack.cli("run", "--notify", "phone", "Go.")
+    until_health(stack, backlog=1)
+    assert "Add --yes" in stack.cli("channel", "remove", "phone", code=1).stderr
+    assert stack.json("channel", "remove", "phone", "--yes") == {
+        "channel": "phone",
+        "dropped": 1,
+        "routines": ["daily"],
+    }
+    assert stack.home.config.read_text() == phone.table("first") + after
+    assert "There are: first." in stack.cli("channel", "remove", "phone", code=1).stderr
+    stack.configure(phone.table())
+    phone.refuse = lambda method, asked: None
+    phone.write("Hello.")
+    phone.sees("ok")
+    assert phone.texts() == ["ok"]
+
+
+def test_an_edit_that_the_stack_ignores_is_named_beside_the_channels(stack, phone):
+    stack.cli("up")
+    stack.configure(phone.table(allow=["@bob"]))
+    assert "earlier settings, `allow` included" in stack.cli("channel", "list").stderr
+    assert "'@bob', which is no id" in stack.cli("status").stdout
+
+
 def test_list_status_doctor_the_api_the_client_and_the_metrics_agree(stack, model, phone):
     assert "stopped" in stack.cli("channel", "list").stdout and stack.status() is None
     assert "There are: phone." in stack.cli("channel", "test", "fone", code=1).stderr and stack.status() is None

@@ -25,9 +25,9 @@ def asking(key):
 
 def post(state, news, *, sent=True):
     for record in messages.posts(state, news, CHAT, Operator(Http(), ""), NOW):
-        apply(state, replace(record, time=NOW))
+        apply(state, replace(record, time=NOW - 3600))
         if sent:
-            fold([r.Tried(key=record.key, chat="1"), r.Sent(key=record.key, message=f"m{record.key}")], state)
+            fold([r.Tried(key=record.key, chat="1", time=NOW), r.Sent(key=record.key, message=f"m{record.key}")], state)
     return state
 
 
@@ -57,8 +57,9 @@ ANSWERS = {
     "another chat's": (["aaaa1"], {"text": "/allow", "chat": "2"}, None),
     "a mistyped code": (["aaaa1"], {"text": "/allow aaab"}, None),
     "a condition": (["aaaa1"], {"text": "/allow aaaa but not prod"}, None),
-    "written before it was asked": (["aaaa1"], {"text": "/allow", "time": NOW - 6}, None),
-    "received before it was asked": (["aaaa1"], {"text": "/allow", "received": NOW - 0.1}, None),
+    "written before it was sent": (["aaaa1"], {"text": "/allow", "time": NOW - 6}, None),
+    "received before it was sent": (["aaaa1"], {"text": "/allow", "received": NOW - 0.1}, None),
+    "a reply to another message": (["aaaa1"], {"text": "/allow", "about": ["an earlier part"]}, None),
     "a thumb on something else": (["aaaa1"], {"reaction": "👍", "about": ["other"]}, None),
     "the button of a forgotten question": (["aaaa1"], {"button": ("aaaa0", "allow")}, None),
 }
@@ -96,8 +97,8 @@ def test_news_that_comes_again_posts_nothing():
 @pytest.mark.parametrize(
     ("operator", "how"),
     [
-        (Operator(Http(), ""), "\nperdure answer sa allow\n"),
-        (Operator(Http(port=8737, token="secret"), ""), "\nhttp://127.0.0.1:8737/#/sessions/sa\nperdure answer sa"),
+        (Operator(Http(), ""), "\nperdure answer --question 5 sa allow\n"),
+        (Operator(Http(port=8737, token="secret"), ""), "\nhttp://127.0.0.1:8737/#/sessions/sa\nperdure answer"),
         (
             Operator(Http(port=1, public_url="https://example.com/"), "w"),
             "example.com/#/sessions/sa\nperdure --profile w",

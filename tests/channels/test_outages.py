@@ -110,6 +110,30 @@ def test_reports_for_a_mistyped_chat_go_to_the_corrected_one(stack, model, phone
     assert phone.sees("is done").chat == ADA
 
 
+def test_a_message_that_was_begun_in_one_chat_is_whole_in_the_next(stack, model, phone):
+    phone.faults["sendMessage"].extend([None, *[refusal(403, "Forbidden: bot was blocked by the user")] * 100])
+    stack.configure(phone.table(to=5))
+    model.script(says("a" * 3000 + "\n\n" + "b" * 3000))
+    report(stack, "Go.")
+    until_health(stack, state="failing")
+    stack.cli("down")
+    phone.faults.clear()
+    stack.configure(phone.table())
+    stack.cli("up")
+    phone.sees("bbb")
+    assert phone.texts() == [*phone.texts(5), "b" * 3000]
+
+
+def test_a_backlog_that_was_cut_for_another_kind_of_service_arrives_whole(stack, model, phone):
+    stack.configure(phone.table(kind="matrix", allow=[], to="!room:example.com", url="http://127.0.0.1:1"))
+    model.script(says(" ".join(words := [f"w{number}" for number in range(1400)])))
+    report(stack, "Go.")
+    wait_for(lambda: health(stack)["waiting_since"], "the report to be posted")
+    stack.configure(phone.table())
+    phone.sees(words[-1])
+    assert " ".join(phone.texts()).split()[-1400:] == words
+
+
 def test_a_message_that_is_never_taken_is_given_up_and_counted(stack, model, phone):
     obey(model)
     phone.refuse = lambda method, asked: "poison" in asked.get("text", "") and refusal(400, "Bad Request: no")

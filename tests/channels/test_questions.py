@@ -108,6 +108,16 @@ def test_a_question_that_is_settled_elsewhere_says_so(stack, phone, command, out
     assert phone.sees(outcome) is question and not question.buttons
 
 
+def test_an_answer_that_names_its_question_settles_no_later_one(stack, model, phone):
+    model.script(calls("run", {"command": COMMAND}), calls("run", {"command": "echo unseen >> effects"}, id="2"))
+    ask(stack, phone)
+    session = session_of(stack, "run")
+    answer = "answer", "--question", stack.state(session).open_turn.open_question.seq, session, "allow"
+    stack.cli(*answer)
+    phone.sees("echo unseen")
+    assert "no longer open" in stack.cli(*answer, code=1).stderr and effects(stack) == ["ran"]
+
+
 def test_one_that_expires_says_so_in_a_new_message_if_its_own_was_deleted(stack, phone):
     set_clock = settable_clock(stack)
     question = ask(stack, phone)

@@ -118,7 +118,7 @@ class Outbox:
                 return []
         await opened.synced()
         record = await runner.on_disk("read the log", lambda: _routine_record(world, mark))
-        return news.of_routine(channel, mark.name, runner.routine, record, world.settings()) if record else []
+        return news.of_routine(channel, mark.name, record, world.settings()) if record else []
 
 
 def _before(stored: Log, seq: int) -> tuple[State, r.AnyRecord | None]:

@@ -39,12 +39,10 @@ def _survey(home: Home) -> list[ChannelHealth] | None:
 
 def _faults_of_settings(home: Home, name: str, channel: Channel) -> Iterator[Finding]:
     edit = f"Correct that under [channels.{name}] in {home.config}."
-    if channel.token_file:
-        try:
-            config.key_in_file(channel.token_file)
-        except (OSError, ValueError) as error:
-            why = error.strerror if isinstance(error, OSError) else error
-            yield Finding(CHECK, "failed", f"The token of {name} in {channel.token_file} cannot be used: {why}.", edit)
+    try:
+        config.token_of(channel)
+    except PerdureError as error:
+        yield Finding(CHECK, "failed", f"{name} has no token. {error}", error.problem.hint)
     if not channel.hears and not find_spec("apprise"):
         yield Finding(CHECK, "failed", f"{name} needs Apprise.", "Install Perdure with its `apprise` extra.")
     if channel.workspace and not os.path.isdir(channel.workspace):
@@ -57,9 +55,13 @@ def _faults_of_settings(home: Home, name: str, channel: Channel) -> Iterator[Fin
 def _faults(health: ChannelHealth) -> Iterator[Finding]:
     name = health.name
     waited = f", the oldest for {span(time.time() - health.waiting_since)}" if health.waiting_since else ""
-    backlog = f" Waiting to be sent: {counted(health.backlog, 'message')}{waited}." * bool(health.backlog)
+    backlog = f" Waiting to be sent: {counted(health.backlog, 'message')}{waited}." if health.backlog else ""
     if health.state == "failing":
-        remedy = f"`perdure channel test {name}` tries it." if health.kind else f"Add [channels.{name}] again."
+        remedy = (
+            f"`perdure channel test {name}` tries it."
+            if health.kind
+            else f"Add [channels.{name}] again, or drop them with `perdure channel remove {name}`."
+        )
         yield Finding(CHECK, "failed", f"{name} is failing. {health.reason}{backlog}", remedy)
     elif health.state == "stopped":
         message = f"No stack runs {name}, so it neither listens nor sends.{backlog}"

@@ -8,14 +8,15 @@ Each function takes the state as the record met it. The same decides which chann
 appended, and what they are told when it is read back.
 """
 
-from hashlib import blake2b
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ....protocol.channels.records import Asking, Block, QuestionId
+from msgspec.structs import replace
+
+from ....protocol.channels.records import Asking, Block, QuestionId, digest
 from ....protocol.messages.channels import News
 from ....protocol.routines import receipt
 from ....protocol.routines import records as routine_records
-from ....protocol.routines.routine import Routine
 from ....protocol.session import records as r
 from ....protocol.session.billing import day_of
 from ....protocol.session.state import State, Turn
@@ -67,22 +68,29 @@ def of_session(channel: str, subject: Subject, state: State, record: r.AnyRecord
     for place, chat in (reports | chats).items():
         blocks = _blocks(subject, state, record, is_report=True) if place in reports else []
         blocks = blocks or (_blocks(subject, state, record, is_report=False) if place in chats else [])
-        key = _key(subject.uid, record.seq, record.time, chat)
+        key = digest(subject.uid, record.seq, record.time, chat)  # a restored log uses the same numbers again
         told.append(News(key, chat, blocks, subject.session, _asking(subject, record), settles, verdict))
     if not told and isinstance(record, r.End) and _is_spent(state, record):
         return [_budget_alert(subject, state, record)]
     return told
 
 
-def channels_of_routine(routine: Routine | None, record: routine_records.AnyRecord, settings: Settings) -> list[str]:
-    return _channels(_routine_audience(routine, record, settings))
+def addressed(record: routine_records.AnyRecord, notify: Sequence[str]) -> routine_records.AnyRecord:
+    """A run that had a turn reports through its session. A routine's other trouble says here who is to hear of it."""
+    match record:
+        case routine_records.Finished(outcome="failed", turn=0) | routine_records.Paused() | routine_records.Capped():
+            return replace(record, notify=list(notify))
+        case _:
+            return record
 
 
-def of_routine(
-    channel: str, name: str, routine: Routine | None, record: routine_records.AnyRecord, settings: Settings
-) -> list[News]:
-    chats = _chats_of(channel, _routine_audience(routine, record, settings), settings).values()
-    return [News(_key(name, record.seq, record.time, chat), chat, [Block(_trouble(name, record))]) for chat in chats]
+def channels_of_routine(record: routine_records.AnyRecord, settings: Settings) -> list[str]:
+    return _channels(_routine_audience(record, settings))
+
+
+def of_routine(channel: str, name: str, record: routine_records.AnyRecord, settings: Settings) -> list[News]:
+    chats = _chats_of(channel, _routine_audience(record, settings), settings).values()
+    return [News(digest(name, record.seq, record.time, chat), chat, [Block(_trouble(name, record))]) for chat in chats]
 
 
 def _prompt_of(state: State, record: r.AnyRecord) -> r.User | r.Queued | None:
@@ -150,7 +158,8 @@ def _blocks(subject: Subject, state: State, record: r.AnyRecord, *, is_report: b
             return [heading, Block(TOO_LONG.format(subject.session)) if call is None else Block(call, "code")]
         case r.Park():
             said = _answer(turn) if record.awaits in ("time", "job") else []
-            return [*said, Block(f"{name}: " * is_report + wording.advise_on_wait(record))]
+            wait = wording.advise_on_wait(record)
+            return [*said, Block(f"{name}: {wait}" if is_report else wait)]
         case r.End():
             return _report(name, subject, state, record) if is_report else _ending(turn, record)
         case _:
@@ -193,7 +202,9 @@ def _changes(subject: Subject, turn: int) -> str:
     paths = subject.changed
     if not paths:
         return "Which files it changed is not known." if paths is None else "No file was changed."
-    named = ", ".join(map(wording.brief, paths[:MAX_CHANGED])) + ", …" * (len(paths) > MAX_CHANGED)
+    named = ", ".join(map(wording.brief, paths[:MAX_CHANGED]))
+    if len(paths) > MAX_CHANGED:
+        named += ", …"
     return f"{counted(len(paths), 'file')} changed: {named}\nperdure sessions diff {subject.session} --turn {turn}"
 
 
@@ -210,17 +221,15 @@ def _budget_alert(subject: Subject, state: State, end: r.End) -> News:
     origin = state.open_turn.user.origin
     whose = "" if "limits.day_" in end.problem.hint else origin.routine if origin else subject.uid
     text = f"A budget is spent, and session {subject.session} has stopped. {end.problem}"
-    return News(_key(end.problem.hint, whose, day_of(end.time)), "", [Block(text)], subject.session)
+    return News(digest(end.problem.hint, whose, day_of(end.time)), "", [Block(text)], subject.session)
 
 
-def _routine_audience(routine: Routine | None, record: routine_records.AnyRecord, settings: Settings) -> list[str]:
-    """A run that had a turn reports through its session."""
-    own = list(routine.notify) if routine else []
+def _routine_audience(record: routine_records.AnyRecord, settings: Settings) -> list[str]:
     match record:
-        case routine_records.Finished(outcome="failed", turn=0):
-            return own
+        case routine_records.Finished():
+            return record.notify
         case routine_records.Paused(by="failures") | routine_records.Capped():
-            return [*own, *_alerted(settings)]
+            return [*record.notify, *_alerted(settings)]
         case _:
             return []
 
@@ -246,8 +255,3 @@ def _chats_of(channel: str, addresses: list[str], settings: Settings) -> dict[st
     """Each as its address has it, by the chat that this leads to now."""
     to = settings.channels[channel].to if channel in settings.channels else ""
     return {chat or to: chat for name, chat in map(Address.of, addresses) if name == channel}
-
-
-def _key(*parts: object) -> str:
-    """With the record's time, since a restored log uses the same numbers again."""
-    return blake2b(repr(parts).encode(), digest_size=8).hexdigest()

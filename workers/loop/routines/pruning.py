@@ -58,7 +58,8 @@ class Pruning:
         stored = RoutineLog(world.home, runner.name, world.disk)
         known = await runner.on_disk("read the log", lambda: logged_runs(stored, opened.state.pruned))
         newest = max((run.seq for run in known if run.session), default=inf) if opened.state.armed else inf
-        candidates = [run for run in known if run.seq < newest]
+        unreported = await runner.on_disk("read the marks", lambda: untold.sessions(world.home, world.disk))
+        candidates = takewhile(lambda run: run.seq < newest and run.session not in unreported, known)
         old = list(takewhile(lambda run: run.ended is not None and run.ended < before, candidates))
         for run in old:
             await self._delete_session(runner.name, run)
@@ -70,14 +71,14 @@ class Pruning:
             await runner.on_disk("prune the log", lambda: _drop_segments(stored, old[-1].seq))
 
     async def _delete_session(self, name: str, run: Run) -> None:
-        """Only one that was made for this run, that nobody has gone on with, and whose report has left it."""
+        """Only one that was made for this run, and that nobody has gone on with."""
         if run.session is None or run.session != session_of(name, run.key):
             return
         try:
             async with self._sessions.use(run.session) as session:
                 uid = session.start.uid
                 is_untouched = session.state.turns <= 1 and not session.state.has_work
-            if is_untouched and not untold.has_any(self._world.home, run.session, self._world.disk):
+            if is_untouched:
                 await deletion.delete(self._world, self._sessions, run.session, uid)
         except PerdureError as error:
             if error.problem.type == "storage":

@@ -156,7 +156,7 @@ class Runner:
         now = self._world.now()
         if schedule := self.definition.schedule:
             opened.extend(decide.arm(state, schedule, now))
-            opened.extend(decide.pause_if_failing(state))
+            self._record(opened, decide.pause_if_failing(state))
         elif self._is_gone() and (state.armed or state.queued):
             opened.extend(decide.remove(state, now))
 
@@ -203,9 +203,9 @@ class Runner:
             if routine := self.routine:
                 now = self._world.now()
                 if not (self._has_news or self._held_s(state, now)):  # news may be of a run that has ended
-                    opened.extend(decide.for_slots(state, self.caps(routine), now))
+                    self._record(opened, decide.for_slots(state, self.caps(routine), now))
                 while records := decide.assign(self.name, state, routine, self.caps(routine), now, occupancy):
-                    opened.extend(records)
+                    self._record(opened, records)
         unsent = [run for run in state.open.values() if not run.is_handed and (routine or not state.armed)]
         await opened.synced()
         failures += await asyncio.gather(*(self._hand_over(opened, routine, run) for run in unsent))
@@ -220,7 +220,7 @@ class Runner:
         try:
             if finished := await self._shared.runs.outcome(self.name, run):
                 self._still_open.discard(key)
-                opened.extend([finished])
+                self._record(opened, [finished])
                 self._unwatch(opened.state, run.assigned.session)
         except PerdureError as error:
             self._still_open.discard(key)
@@ -229,7 +229,7 @@ class Runner:
 
     async def _hand_over(self, opened: OpenRoutine, routine: Routine | None, run: OpenRun) -> PerdureError | None:
         try:
-            opened.extend([await self._shared.runs.hand_over(self.name, routine, opened.state, run)])
+            self._record(opened, [await self._shared.runs.hand_over(self.name, routine, opened.state, run)])
         except PerdureError as error:
             return error
         self._has_news = True
@@ -296,9 +296,13 @@ class Runner:
     def _is_gone(self) -> bool:
         return self._missing_since is not None and asyncio.get_running_loop().time() > self._missing_since + GONE_S
 
+    def _record(self, opened: OpenRoutine, records: list[r.AnyRecord]) -> None:
+        """For records that may be news. The file can be gone by the time that they are told."""
+        opened.extend(news.addressed(record, self.routine.notify if self.routine else ()) for record in records)
+
     def _mark_as_untold(self, record: r.AnyRecord) -> list[Callable[[], None]]:
         world = self._world
-        channels = news.channels_of_routine(self.routine, record, world.settings())
+        channels = news.channels_of_routine(record, world.settings())
         return [world.marks.add(name, Mark("routine", self.name, record.seq)) for name in channels]
 
     def _logged(self, record: r.AnyRecord) -> None:

@@ -42,7 +42,7 @@ class Channel:
         self._inbox: Inbox | None = None
         self._troubles = Troubles(name)
         self._running: asyncio.Task[None] | None = None
-        self._turn = asyncio.Lock()  # so that the tasks under the old settings have ended before the new ones begin
+        self._one_run = asyncio.Lock()  # the tasks under the old settings end before the new ones begin
 
     def start(self, config: Config, service: Service) -> None:
         self.stop()
@@ -85,7 +85,7 @@ class Channel:
         return ChannelTried(service.account, config.to if request.send else "")
 
     async def _run(self, config: Config, service: Service) -> None:
-        async with self._turn:
+        async with self._one_run:
             try:
                 while True:
                     try:

@@ -29,6 +29,7 @@ RECOVERY_POLL_S = 5.0  # after a failure: long enough to meet a rival for the sa
 MIN_POLL_S = 0.25  # for a server that does not wait
 DOUBT_S = 20.0  # that a reply waits for the id of a message which is still being sent
 DOWNLOAD_TRIES = 3  # while the service is up
+PASSING = ("storage", "crash_loop")  # the loop's errors after which the same is tried again
 LOOP_TRIES = 20  # while the loop's disk fails: about four minutes
 
 
@@ -50,7 +51,9 @@ class Inbox:
         await self._handle()
         await context.service.connect()
         began = clock()
-        wait_s = RECOVERY_POLL_S if "listening" in context.troubles.reasons else POLL_S * self.has_listened
+        wait_s = POLL_S if self.has_listened else 0.0
+        if "listening" in context.troubles.reasons:
+            wait_s = RECOVERY_POLL_S
         batch = await context.service.receive(self._cursor, wait_s)
         received = context.host.now()
         for incoming in batch.incoming:
@@ -58,7 +61,7 @@ class Inbox:
         if batch.cursor != context.state.cursor and (batch.incoming or batch.is_first):
             context.log.extend([r.Reached(cursor=batch.cursor)])
         await context.log.synced()
-        if wait_s and not batch.incoming and batch.cursor == self._cursor:
+        if wait_s and batch.cursor == self._cursor:
             await asyncio.sleep(began + MIN_POLL_S - clock())
         self._cursor = batch.cursor
         self.has_listened = True
@@ -74,14 +77,22 @@ class Inbox:
                     while commands.may_be_about_a_try(context.state, incoming):
                         await context.log.changed()
             heard = commands.hear(context.name, context.service.manner.sign, context.state, incoming, received)
-            if isinstance(heard.action, r.Stop) and (info := await self._describe(heard.action.session)) and info.run:
-                heard = replace(heard, action=replace(heard.action, turn=info.turns))
+            if isinstance(heard.action, r.Stop):
+                heard = replace(heard, action=await self._aimed(heard.action))
             words = replies.to_press(context.state, incoming.button[0]) if incoming.button else ""
             context.log.extend([heard])
             await self._handle()
             if incoming.press:
                 with suppress(ServiceError):
                     await context.service.acknowledge(incoming.press, words)
+
+    async def _aimed(self, stop: r.Stop) -> r.AnyAction:
+        """At the turn that is open now."""
+        try:
+            info = await self._describe(stop.session)
+        except PerdureError as error:
+            return r.Say(replies.skipped(error.problem))
+        return replace(stop, turn=info.turns) if info and info.run else stop
 
     async def _handle(self) -> None:
         context = self._context
@@ -107,7 +118,7 @@ class Inbox:
             self._tries += 1
             return error.fault == "service" and self._tries < DOWNLOAD_TRIES
         self._tries += 1
-        return error.problem.type in ("storage", "crash_loop") and self._tries < LOOP_TRIES
+        return error.problem.type in PASSING and self._tries < LOOP_TRIES
 
     async def _carry_out(self, heard: r.Heard) -> None:
         state = self._context.state
@@ -184,7 +195,7 @@ class Inbox:
         try:
             return await self._loop.call(m.Describe(session), m.SessionInfo)
         except PerdureError as error:
-            if error.problem.type in ("storage", "crash_loop"):
+            if error.problem.type in PASSING:
                 raise
             return None
 
@@ -202,4 +213,4 @@ class Inbox:
 
     def _reply(self, heard: r.Heard, text: str, session: str = "") -> None:
         if text:
-            self._context.post(News(commands.digest(heard.key, heard.time), heard.chat, [r.Block(text)], session))
+            self._context.post(News(r.digest(heard.key, heard.time), heard.chat, [r.Block(text)], session))

@@ -40,8 +40,11 @@ class Sender:
             context.troubles.clear("sending")
             await self._wait()
             return
-        await context.service.connect()  # so that a service which is down leaves no try in doubt
         chat = self._chat_of(outgoing)
+        if records := messages.post_anew(outgoing, chat, context.service.manner):
+            context.log.extend(records)
+            return
+        await context.service.connect()  # so that a service which is down leaves no try in doubt
         try:
             async with self._sending:
                 await self._send(outgoing, chat)
@@ -79,15 +82,14 @@ class Sender:
         sending = Sending(chat, f"{posted.key}.{outgoing.sent}", [*label, *part])
         if posted.asks and outgoing.is_at_last_part:
             sending = replace(sending, question=posted.key, may_allow=posted.asks.is_whole)
-        edit = replace(sending, blocks=part, replaces=replaces)
-        *earlier, last = [*[edit] * bool(replaces), sending, replace(sending, is_plain=True)]
-        for form in earlier:
+        forms = [replace(sending, blocks=part, replaces=replaces), sending] if replaces else [sending]
+        for form in forms:
             try:
                 return await self._try(posted.key, form)
             except ServiceError as error:
                 if error.fault != "message":
                     raise
-        return await self._try(posted.key, last)
+        return await self._try(posted.key, replace(sending, is_plain=True))
 
     async def _try(self, key: str, sending: Sending) -> None:
         context = self._context

@@ -1,12 +1,12 @@
 """What a message, a button or a reaction asks for."""
 
 import re
-from hashlib import blake2b
 from typing import Literal
 
 from msgspec import Struct
 
 from .....protocol.channels import records as r
+from .....protocol.channels.records import digest
 from .....protocol.channels.state import ChannelState, Question
 from .....protocol.text import one_line
 from .....protocol.views.wording import file_label
@@ -16,7 +16,8 @@ SKEW_S = 5.0  # that the service's clock may be behind this host's
 MAX_NAME_CHARACTERS = 64
 REACTIONS: dict[str, Literal["allow", "deny"]] = {"👍": "allow", "✅": "allow", "👎": "deny", "❌": "deny"}
 
-_COMMAND = re.compile(r"\s*[/!](allow|deny|stop|new|status|help|start)(?:\s+(.*?))?\s*", re.IGNORECASE | re.DOTALL)
+_COMMAND = re.compile(r"[/!](allow|deny|stop|new|status|help|start)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
+_BARE_ANSWER = re.compile(r"[/!](allow|deny)", re.IGNORECASE)
 
 
 class Incoming(Struct, frozen=True, kw_only=True):
@@ -37,12 +38,13 @@ class Incoming(Struct, frozen=True, kw_only=True):
     is_invitation: bool = False
 
     @property
+    def is_reply(self) -> bool:
+        """Every message of a thread is about that thread's first."""
+        return any(not self.chat.endswith(f"/{id}") for id in self.about)
+
+    @property
     def who(self) -> str:
         return one_line(self.name[:MAX_NAME_CHARACTERS]) or self.sender
-
-
-def digest(*parts: object) -> str:
-    return blake2b(repr(parts).encode(), digest_size=8).hexdigest()
 
 
 def key_of(channel: str, key: str) -> str:
@@ -62,8 +64,9 @@ def ignore(state: ChannelState, incoming: Incoming) -> list[r.AnyRecord]:
 
 
 def may_be_about_a_try(state: ChannelState, incoming: Incoming) -> bool:
-    """A person can answer a message before its id is known here, if the service's response was lost."""
-    if not incoming.about or incoming.about[0] in state.messages:
+    """A person can answer a message before it is known here to have arrived, and under which id."""
+    is_about_unknown = incoming.about and incoming.about[0] not in state.messages
+    if not (is_about_unknown or _BARE_ANSWER.fullmatch(incoming.text.strip())):
         return False
     place = incoming.chat.partition("/")[0]  # a reaction does not say in which topic it is
     return any(one.doubts and one.chat.partition("/")[0] == place for one in state.outgoing.values())
@@ -73,7 +76,7 @@ def hear(channel: str, sign: str, state: ChannelState, incoming: Incoming, recei
     """For somebody who is allowed. `sign` begins a command at that service, and `received` is when it gave this."""
     own = session_of(channel, state, incoming.chat)
     session = next((state.messages[id] for id in incoming.about if id in state.messages), own)
-    found = None if incoming.files else _COMMAND.fullmatch(incoming.text)
+    found = None if incoming.files else _COMMAND.fullmatch(incoming.text.strip())
     command, rest = (found[1].lower(), found[2] or "") if found else ("", incoming.text)
     new_session = f"{channel}-{digest(incoming.key)}" if command == "new" else ""
     action: r.AnyAction
@@ -119,8 +122,9 @@ def _answer(
     question = named or _replied_to(state.questions(), incoming)
     if question is None:
         here = [one for one in state.open.values() if one.chat == incoming.chat]
-        # One that came after the person wrote cannot be what they meant, as when they send `/allow` twice.
-        if len(here) != 1 or here[0].posted > min(received, incoming.time + SKEW_S):
+        # They cannot mean one that was sent after they wrote, as when they send `/allow` twice; and a reply to any
+        # other message may be to an earlier part or copy of another question.
+        if len(here) != 1 or here[0].shown > min(received, incoming.time + SKEW_S) or incoming.is_reply:
             return r.Say(replies.which_question(here, verdict, sign))
         (question,) = here
     if question.key not in state.open:

@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from .....protocol.channels import records as r
+from .....protocol.channels.records import digest
 from .....protocol.channels.state import ChannelState, Outgoing, Question
 from .....protocol.messages.channels import News
 from .....protocol.settings import Http
 from .....protocol.views.wording import clock_time
-from .commands import digest
-from .parts import split
+from .parts import as_plain, split, units
 from .replies import outcome
 
 MAX_OUTGOING = 5000  # messages in a channel's log. More wait in their sessions' logs
 MAX_OUTGOING_CHARACTERS = 16 * 1024 * 1024  # of them all
+SPARE_UNITS = 500  # for a question's last lines
 CODE_CHARACTERS = 4
 DEATHS = 5  # in a row, each soon after the worker's start
 STEADY_S = 10.0  # a worker that has lived this long has recovered
@@ -24,7 +27,7 @@ REPEAT = "(This may be a repeat.)"
 class Manner(NamedTuple):
     """How a service is talked to."""
 
-    part_units: int  # of UTF-16. It takes 500 more, for a label and a question's last lines
+    part_units: int  # of UTF-16. It takes SPARE_UNITS more, and a label
     keeps_keys_s: float = 0.0  # for how long it takes a second send with the same key for the first
     sign: str = ""  # that begins a command there; "" if it only sends
     quick_answer: str = ""  # the way to answer without typing
@@ -57,6 +60,14 @@ def posts(state: ChannelState, news: News, manner: Manner, operator: Operator, n
         parts[-1].append(r.Block(f"{until}\n{how}"))
     posted = r.Posted(key=news.key, chat=news.chat, parts=parts, session=news.session, asks=news.asks, code=code)
     return [*records, posted]
+
+
+def post_anew(outgoing: Outgoing, chat: str, manner: Manner) -> list[r.AnyRecord]:
+    """If the settings have changed under it: it was begun in another chat, or cut for another kind of service."""
+    parts = outgoing.posted.parts
+    if units(as_plain(parts[outgoing.sent])) > manner.part_units + SPARE_UNITS:
+        return [replace(outgoing.posted, parts=[piece for part in parts for piece in split(part, manner.part_units)])]
+    return [outgoing.posted] if outgoing.sent and outgoing.chat != chat else []
 
 
 def label(outgoing: Outgoing, manner: Manner, now: float) -> list[r.Block]:
@@ -100,7 +111,7 @@ def _how_elsewhere(asks: r.Asking, operator: Operator) -> str:
     """The link has no token, since the service would keep it."""
     http = operator.http
     profile = f" --profile {operator.profile}" if operator.profile else ""
-    command = f"perdure{profile} answer {asks.id.session}"
+    command = f"perdure{profile} answer --question {asks.id.seq} {asks.id.session}"
     console = http.public_url.rstrip("/") or f"http://127.0.0.1:{http.port}"
     link = [f"{console}/#/sessions/{asks.id.session}"] if http.port else []
     return "\n".join([*link, f"{command} allow", f"{command} deny REASON"])

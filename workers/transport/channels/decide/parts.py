@@ -42,11 +42,12 @@ def as_plain(part: Part) -> str:
 def _pieces(block: Block, first_room: int, limit: int) -> Iterator[str]:
     """Code loses no character but the newline at which it is cut. Services refuse a part that is blank."""
     is_markdown = block.form == "markdown"
+    for_fences = 2 * (MAX_FENCE + 1) if is_markdown else 0
     text = block.text
     room = first_room
     opening = ""  # of the fence that the last piece ended in
     while text:
-        end = _end(text, room - 2 * (MAX_FENCE + 1) * is_markdown)
+        end = _end(text, room - for_fences)
         piece, text = text[:end], text[end:]
         is_blank = not piece.strip()
         piece = opening + piece.removesuffix("\n")

@@ -73,7 +73,8 @@ def status(state: ChannelState, chat: str, info: SessionInfo | None, now: float)
     if info:
         doing = advise_on_wait(info.waiting, now) if info.waiting else "It is working." if info.run else "It is idle."
         lines = [f"Session {info.session} has had {counted(info.turns, 'turn')}. {doing}"]
-        lines += [f"Queued: {counted(len(info.queue), 'message')}."] * bool(info.queue)
+        if info.queue:
+            lines.append(f"Queued: {counted(len(info.queue), 'message')}.")
         lines += [f"Used: {describe_spent(info.meter.usage)}.", f"Workspace: {info.workspace}"]
     if here := [one for one in state.open.values() if one.chat == chat]:
         lines += ["Open questions:", *_listed(here)]
@@ -82,4 +83,4 @@ def status(state: ChannelState, chat: str, info: SessionInfo | None, now: float)
 
 def _listed(questions: list[Question]) -> list[str]:
     lines = [f"{one.code}: {one.asks.about}" for one in questions[:MAX_LISTED]]
-    return lines + [f"And {len(questions) - MAX_LISTED} more."] * (len(questions) > MAX_LISTED)
+    return [*lines, f"And {len(questions) - MAX_LISTED} more."] if len(questions) > MAX_LISTED else lines

@@ -9,7 +9,7 @@ from msgspec import Struct
 from .....protocol.channels.records import Part, RemoteFile
 from .....protocol.errors import PerdureError
 from .....protocol.settings import Channel
-from .....protocol.settings.config import checked_key, key_in_file
+from .....protocol.settings.config import token_of
 from ..decide.commands import Incoming
 from ..decide.messages import Manner
 
@@ -84,8 +84,6 @@ class ChatService(Service):
 async def read_token(config: Channel, written: str) -> str:
     """`written` is what the settings have in place of a file."""
     try:
-        return await asyncio.to_thread(key_in_file, config.token_file) if config.token_file else checked_key(written)
-    except (OSError, ValueError) as error:
-        why = error.strerror if isinstance(error, OSError) else error
-        message = f"The token in {config.token_file or 'the settings'} cannot be used: {why}."
-        raise ServiceError("service", message, "Put it there, on one line.") from error
+        return await asyncio.to_thread(token_of, config)
+    except PerdureError as error:
+        raise ServiceError("service", error.problem.message, error.problem.hint) from error

@@ -66,6 +66,7 @@ class _Message(Struct):
     chat: _Chat
     date: float = 0.0
     sender: _User | None = field(name="from", default=None)
+    sender_chat: _Chat | None = None  # then `from` is a user that Telegram has for all who write as a group
     message_thread_id: int = 0
     is_topic_message: bool = False  # without it, a thread is only a chain of replies
     reply_to_message: "_Message | None" = None
@@ -158,6 +159,8 @@ class Telegram(ChatService):
         if entities:
             body["entities"] = [{key: value for key, value in one._asdict().items() if value != ""} for one in entities]
         if sending.replaces:  # which also takes its buttons away
+            if not sending.replaces.startswith(f"{self._me.id}:"):
+                raise ServiceError("message", "Another bot sent that message.")
             body.pop("message_thread_id", None)
             await self._call("editMessageText", {**body, "message_id": int(sending.replaces.rpartition(":")[2])}, Raw)
             return sending.replaces
@@ -203,7 +206,9 @@ class Telegram(ChatService):
             return server.decode(b"true", kind)
         if response.status == 409:
             raise ServiceError("service", f"{server} gives the bot's messages to another (409): {reason}.", RIVAL)
-        if reason and method == "sendMessage" and (response.status == 403 or _ABOUT_THE_CHAT.search(reason)):
+        # A refusal of markup can quote any link, so with markup only the plain text's fate tells.
+        is_of_chat = response.status == 403 or ("entities" not in body and _ABOUT_THE_CHAT.search(reason))
+        if reason and method == "sendMessage" and is_of_chat:
             hint = "The person must have written to the bot, or the bot must be in the group."
             raise ServiceError("chat", f"Chat {body['chat_id']} takes no messages: {reason}.", hint)
         if reason and response.status in (400, 403, 413):
@@ -217,7 +222,8 @@ class Telegram(ChatService):
         except (ValueError, RecursionError):
             return None
         if (message := update.message) and message.sender:
-            return self._of_message(message, _from(message.sender, self._id(message.chat, message.message_id)))
+            sender = _User(message.sender_chat.id, "An anonymous sender") if message.sender_chat else message.sender
+            return self._of_message(message, _from(sender, self._id(message.chat, message.message_id)))
         if (press := update.callback_query) and (found := _BUTTON.fullmatch(press.data)):
             chat = press.message.place if press.message else str(press.sender.id)
             button = found[2], "allow" if found[1] == "allow" else "deny"
@@ -244,6 +250,8 @@ class Telegram(ChatService):
         if not (text or files or any(others) or message.contact):
             return None  # somebody has joined, or the like
         replied = message.reply_to_message
+        if replied and message.is_topic_message and replied.message_id == message.message_thread_id:
+            replied = None  # as every message of a topic is
         return replace(
             who,
             chat=message.place,
