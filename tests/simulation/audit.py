@@ -19,6 +19,7 @@ from perdure.protocol.store.routine_log import logged_names
 from perdure.protocol.store.verify import verify
 from perdure.workers.loop.decide.retry import MAX_NUDGES
 
+from .audit_chats import channels_hold
 from .audit_routines import routines_hold, unfinished_runs
 from .audit_rules import IN_MACHINE, rules_hold
 from .audit_waiting import (
@@ -45,7 +46,7 @@ class Folded(list):
     def __init__(self, entries):
         super().__init__(entries)
         self.state, self.usage_at = State(), {}
-        self.is_copy = bool(self[0].source) and not self[0].source.startswith("routine:")  # a fork or an import
+        self.is_copy = self[0].source.partition(":")[0] not in ("", "routine", "channel")  # a fork or an import
         for entry in self:
             apply(self.state, entry)
             self.usage_at[self.state.seq] = self.state.usage
@@ -56,7 +57,7 @@ def read_logs(world):
     return {id: Folded(Log(world.home, id, disk).entries()) for id in session_ids(world.home, disk)}
 
 
-def audit(world, clients, owners):
+def audit(world, clients, owners, chatters):
     disk = Disk(world.medium)
     yield from _bring_back_what_was_pruned(world, owners)
     logs = read_logs(world)
@@ -71,6 +72,8 @@ def audit(world, clients, owners):
     yield from jobs_keep_their_numbers(world, logs)
     yield from rules_hold(world, logs, clients)
     yield from routines_hold(world, logs, owners)
+    if world.transport:
+        yield from channels_hold(world, logs, clients, owners, chatters)
     for client in clients:
         yield from _acknowledged_once(world, client, logs)
         yield from queued_prompts_begin_once(client, logs[client.session])

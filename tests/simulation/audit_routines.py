@@ -14,7 +14,7 @@ from perdure.protocol.session import records as r
 from perdure.protocol.store.routine_log import RoutineLog, logged_names
 
 from .disk import Disk
-from .world import KEEP_S
+from .world import KEEP_S, NO_WORKSPACE
 
 DAY_S = 86_400
 FAILURES = 5  # in a row, which pause a routine
@@ -113,7 +113,8 @@ def _receipt_is_true(world, history, finished, log):
     if not (messages := history.messages.get(finished.key)):
         queued = {one.seq for one in log if isinstance(one, r.Queued) and one.prompt.key.endswith(finished.key)}
         was_withdrawn = any(isinstance(one, r.Withdrawn) and one.queued in queued for one in log)
-        if finished.outcome != "skipped" and not (finished.outcome == "cancelled" and was_withdrawn):
+        has_reason = {"skipped": True, "cancelled": was_withdrawn, "failed": finished.reason == NO_WORKSPACE}
+        if not has_reason.get(finished.outcome):
             yield f"and it had no turn: {finished.reason}"
         return
     message = messages[0][0]

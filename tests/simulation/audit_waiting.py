@@ -27,7 +27,8 @@ def is_first_and_watched(log, end):
 
 def queued_prompts_begin_once(client, log):
     users = [record for record in log if isinstance(record, r.User)]
-    fates = Counter([*(user.content for user in users), *withdrawn(log)])
+    joined = [record.content for record in log if isinstance(record, r.Steer) and record.queued]
+    fates = Counter([*(user.content for user in users), *joined, *withdrawn(log)])
     queued = [record.prompt.content for record in log if isinstance(record, r.Queued)]
     damaged = any(isinstance(record, r.Damage) for record in log)  # then a turn may have lost its first record
     for prompt in {*client.detached, *queued}:

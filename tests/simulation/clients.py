@@ -54,6 +54,8 @@ class Client:
     def __init__(self, world, process, session):
         self.session, self.seen, self.done = session, [], []  # `done` has each request that was acknowledged
         self.acknowledged_at = {}
+        self._asked = []
+        self._notify = world.transport.notify if world.transport else []
         self.detached = {}  # each prompt that was left to run by itself, with the record that acknowledged it
         self._world, self._process = world, process
         self._random = Random(f"{world.schedule.seed} {session}")  # the workload does not depend on the fault
@@ -67,7 +69,7 @@ class Client:
         while not (info := await self._ask(m.Open(self.session, "open", "/work", exclusive=is_only_maker))):
             await asyncio.sleep(5)
         self._uid = info.uid
-        for number in range(random.choice((1, 2, 2, 3))):
+        for number in range(random.choice((1, 1, 2) if self._notify else (1, 2, 2, 3))):
             padding = "x" * random.choice((0, 0, 1200))
             rounds = random.choice(self._choice_of_rounds())
             await self._take_turn(f"{self.session}{number} {rounds};{padding}", random.choice(WHIMS))
@@ -82,6 +84,10 @@ class Client:
         self.seen.append(seen := Seen(self.session, None))
         seen.events += [event async for event in self._peer.stream(m.Follow(self.session, "idle", cursor=Cursor()))]
 
+    def asked(self, kind):
+        """Also those that were refused, or never answered."""
+        return [request for request in self._asked if isinstance(request, kind)]
+
     def _choice_of_rounds(self):
         if self._world.schedule.has_routines:
             return SCHEDULING_ROUNDS
@@ -91,7 +97,7 @@ class Client:
         self.seen.append(seen := Seen(self.session, prompt))
         key, after = prompt.split()[0], self._random.randrange(1, 6)
         pictures = [m.Picture("image/png", self._random.choice((b"png", b"damaged")))] * (self._random.random() < 0.1)
-        turn = m.Turn(self.session, key, prompt, pictures, check="test" * (whim == "check"))
+        turn = m.Turn(self.session, key, prompt, pictures, check="test" * (whim == "check"), notify=self._notify)
         if self._world.has_rules:
             turn = replace(turn, allow_all=self._random.random() < 0.25, **self._world.client_rules)
         if whim == "detach":
@@ -166,7 +172,7 @@ class Client:
 
     async def _queue_two(self, key, withdraw):
         for name, rounds in ((f"{key}q", "run wait"), (f"{key}r", "")):
-            record = await self._detach(m.Turn(self.session, name, f"{name} {rounds};"))
+            record = await self._detach(m.Turn(self.session, name, f"{name} {rounds};", notify=self._notify))
         if withdraw and isinstance(record, r.Queued):
             await self._ask(m.Withdraw(self.session, f"{key}-withdraw", record.seq))
 
@@ -207,6 +213,7 @@ class Client:
         self._errands.append(self._process.spawn(self._ask(request)))
 
     async def _ask(self, request, peer=None):
+        self._asked.append(request)
         try:
             answer = await (peer or self._peer).call(request, Message)
         except PerdureError as error:

@@ -62,6 +62,26 @@ class Medium:
             return b""
         return b"".join(node.synced for name, node in entries.items() if name.endswith(".jsonl"))
 
+    def all_folders(self, path):
+        """Those that it has, and those that it has had."""
+        try:
+            folder = self.find(_parts(path))
+        except FileNotFoundError:
+            return []
+        return [
+            path / name for name, node in (dict(folder.former) | folder.entries).items() if isinstance(node, Folder)
+        ]
+
+    def removed_log(self, folder):
+        """What had been synced of the segments that were removed from a log, or with it."""
+        nodes = [self.root]
+        for name in _parts(folder):
+            nodes = [node for parent in nodes for one, node in (*parent.entries.items(), *parent.former) if one == name]
+        segments = [one for node in nodes for one in node.former]
+        if folder.name not in Disk(self).names(folder.parent):
+            segments += [one for node in nodes for one in node.synced.items()]
+        return b"".join(node.synced for name, node in segments if name.endswith(".jsonl"))
+
     def undelete(self, path, is_wanted=lambda name: True):
         """Puts back what has left a folder. Returns the names that were used twice, and keeps the larger of each."""
         try:

@@ -19,6 +19,7 @@ from perdure.workers.loop.model.interface import Completion, Fitted, ModelError,
 
 WINDOW = 1900
 COSTLY_TOKENS = 400  # of output, on top, in each reply to a prompt that has "costly" in it
+WORDY = "".join(f"\nThis is line {line} of a long answer." for line in range(18))  # to a name that has "wordy" in it
 DENY_RULE, ASK_RULE, LISTED_HOST = "run rm *", "run git push *", "docs.example"
 FAILURES = (  # the cause, how far the request got, and what in it was rejected
     ("transient", "refused", None),
@@ -51,6 +52,7 @@ ARGUMENTS = {
     "join": lambda name: {"job": 1} if name.startswith("a0") else {"job": 1, "seconds": 1.5},
     "job": lambda name: {"number": 1, "stop": name.endswith("1")},
     "schedule": lambda name: {"prompt": f"asked-by-{name} run;", "at": "in 2s"},
+    "recite": lambda name: {"command": name + "-and-so-on" * 45},  # its question has several parts in a chat
     "bogus": lambda name: {},
     "make": lambda name: {"command": f"make build {name}"},  # one standing answer holds for all of these
     "erase": lambda name: {"command": f"cd src && rm -r {name}"},
@@ -64,7 +66,7 @@ ARGUMENTS = {
     "publish": lambda name: {"task": f"child-of-{name} browse,edit push,browse"},
 }
 TOOL_NAMES = {"read": "read_file", "start": "run", "join": "wait", "write": "write_file", "edit": "edit_file"}
-TOOL_NAMES |= dict.fromkeys(("make", "erase", "push", "download"), "run")
+TOOL_NAMES |= dict.fromkeys(("make", "erase", "push", "download", "recite"), "run")
 TOOL_NAMES |= {"browse": "fetch", "build": "delegate", "publish": "delegate"}
 
 
@@ -164,8 +166,9 @@ class Model:
         text = flaw.get("text", text)
         thought = "" if summary or random.random() < 0.7 else "hm"
         attempt.said("thought", thought)
-        for start in range(0, len(text), 14):
-            attempt.said("text", text[start : start + 14])
+        step = 300 if "wordy" in text else 14
+        for start in range(0, len(text), step):
+            attempt.said("text", text[start : start + step])
             await asyncio.sleep(random.uniform(0, 0.01))
             if cause:
                 attempt.counted(Usage(input=1, total=1))
@@ -195,7 +198,8 @@ class Model:
             Call("same", TOOL_NAMES.get(tool, tool), json.dumps(ARGUMENTS[tool](f"{name}.{turn.rounds}.{index}")))
             for index, tool in enumerate(tools)
         ]
-        return f"{wording} {turn.rounds} to {name}", calls
+        more = WORDY * ("wordy" in name and not calls)
+        return f"{wording} {turn.rounds} to {name}{more}", calls
 
 
 def _quirks_in(log):

@@ -17,6 +17,7 @@ from perdure.protocol.store.disk import write_whole
 from perdure.protocol.wire.frames import Message
 
 from .disk import Disk
+from .world import NO_WORKSPACE
 
 ROUTINES = {
     "fresh": Routine(prompt="fresh start,run;", every="2s"),
@@ -29,6 +30,11 @@ ROUTINES = {
     "hook": Routine(prompt="hook run;", webhook=True, parallel=2),
     "waker": Routine(prompt="waker plan wait;", webhook=True, session="waker"),
     "capped": Routine(prompt="capped;", webhook=True, parallel=1, day_runs=2),
+}
+REPORTING_ROUTINES = {  # in a world that has channels
+    **{name: ROUTINES[name] for name in ("failing", "capped", "waker")},
+    "wordy": Routine(prompt="wordy run;", every="3s"),
+    "homeless": Routine(prompt="homeless;", webhook=True, parallel=1),  # its workspace goes away
 }
 WHIMS = ("", "", "run", "run", "repeat", "pause", "resume", "pause and resume", "survey", "remove and add")
 WHIMS += ("break and mend", "move")
@@ -58,13 +64,20 @@ class Owner:
         self._process = process
         self._random = Random(f"{world.schedule.seed} {name}")  # the workload does not depend on the fault
         self._peer = world.network.peer(process, "loop")
-        self.routine = replace(ROUTINES[name], workspace="/work", allow_all=self._random.random() < 0.7)
+        self.routine = replace(
+            (ROUTINES | REPORTING_ROUTINES)[name],
+            workspace="/homeless" if name == "homeless" else "/work",
+            allow_all=self._random.random() < 0.7,
+            notify=tuple(world.transport.notify if world.transport else ()),
+        )
 
     async def work(self):
         random = self._random
         webhook = self.routine.webhook
         await asyncio.sleep(0.1 * (self.routine.session == "a"))
         await self._insist(m.AddRoutine(self.name, "add", self.routine))
+        if self.name == "homeless":
+            self._world.lost_workspaces.add(self.routine.workspace)
         if webhook:
             await self._deliver("first")
         elif self.name == "failing":
@@ -92,7 +105,7 @@ class Owner:
             await self._ask(self._random.choice([m.AddRoutine(name, "add", self.routine), *self._repeatable()]))
         elif whim == "survey":
             await self._ask(m.SurveyRoutines())
-        elif whim == "remove and add" and not self._world.settings.routines.keep_days:  # which would take its log
+        elif whim == "remove and add" and self._can_be_added_again():
             await self._insist(m.RemoveRoutine(name, f"{key}-remove"))
             await asyncio.sleep(self._random.choice(PAUSES_S))
             await self._insist(m.AddRoutine(name, key, self.routine))
@@ -112,6 +125,10 @@ class Owner:
             if whim != "pause":
                 await asyncio.sleep(self._random.choice(PAUSES_S))
                 await self._ask(m.ResumeRoutine(name, f"{key}-resume", discard=whim == "discard"))
+
+    def _can_be_added_again(self):
+        """Pruning would take its log."""
+        return not (self._world.settings.routines.keep_days or self.routine.workspace in self._world.lost_workspaces)
 
     def _edit(self, data):
         """By hand. With None, the file is deleted."""
@@ -143,6 +160,7 @@ class Owner:
         except PerdureError as error:
             kind = error.problem.type
             is_excused = kind in EXCUSES.get(type(request), ()) or (kind == "storage" and world.disk_failed)
+            is_excused |= error.problem.message == NO_WORKSPACE
             world.require(is_excused, f"P6: {request} was refused with {kind}: {error}")
             return kind
         self.told.append(Told(request, answer, asked, world.loop.time()))

@@ -61,7 +61,7 @@ def test_a_context_is_summarised_before_a_dearer_tier_however_large_the_window(m
         return Window(10**6, True, cheap)
 
     monkeypatch.setattr(Model, "window", window)
-    chosen = [schedule for schedule in map(Schedule, range(60)) if not schedule.has_routines]
+    chosen = [schedule for schedule in map(Schedule, range(60)) if not (schedule.has_routines or schedule.has_channels)]
     worlds = [world for world in map(run, chosen) if not world.unreliability]
     logs = [Log(world.home, "a", Disk(world.medium)).entries() for world in worlds]
     in_turns = [record for log in logs for record in log if isinstance(record, r.Summary) and record.turn]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages import jobs, memory, vm
 from perdure.protocol.paths import Home
 from perdure.protocol.settings import Limits, Model, Routines, Settings, Tools
@@ -37,6 +38,7 @@ from .disk import Disk, Medium
 from .machines import Guest, Machines, Workspaces
 from .model import ASK_RULE, DENY_RULE, LISTED_HOST, Models, fit_image
 from .network import Network
+from .transport import Transport
 
 CRASHES = ("kill", "kill_again", "kill_all", "power", "power_again", "guest", "restart", "restore_again")
 CRASHES += ("reboot", "reboot_without_key", "clock_ahead", "clock_back", "clock_back_again", "proxy")
@@ -45,6 +47,7 @@ JUMP_S = 2 * 86400
 DISK_FAILURES = ("fail_once", "fail_for_good", "fail_and_kill")
 OUTAGE_S = 20.0  # "for good": longer than anything waits. The disk comes back so that the endings can be audited.
 KEEP_S = 3.0  # the age at which runs are pruned, where they are
+NO_WORKSPACE = "The workspace /homeless is gone."
 EPOCH = 1_800_000_000
 HOME = Home(Path("/home"))
 
@@ -57,6 +60,10 @@ class Schedule(NamedTuple):
     @property
     def has_routines(self):
         return self.seed % 10 == 9
+
+    @property
+    def has_channels(self):
+        return self.seed % 10 == 8
 
     def __str__(self):
         return f"{self.seed}:{self.point}:{self.fault}"
@@ -114,7 +121,9 @@ class World:
         self.client_rules = {}
         if self.has_rules:
             self._make_rules()
-        if schedule.has_routines and self.random.random() < 0.3:
+        self.lost_workspaces = set()
+        self.transport = Transport(self) if schedule.has_channels else None
+        if (schedule.has_routines or schedule.has_channels) and self.random.random() < 0.3:
             self.settings = replace(self.settings, routines=Routines(keep_days=KEEP_S / 86400))
 
     def _make_rules(self):
@@ -247,6 +256,8 @@ class World:
             if name in files or state.has_runs:
                 leave_note_in(disk, log.folder, state.seq, self.now())
                 self.restored_routines[name] = state
+        if self.transport:
+            self.transport.restore(disk)
 
     def _kill_guests(self):
         self.lost_guest = True
@@ -297,11 +308,19 @@ class World:
                 {"place": f"{place.workspace} {now // 86400}"}
             ),
             environ={},
-            check_workspace=lambda workspace: None,
+            check_workspace=self._check_workspace,
             zone=lambda: "Europe/Berlin",
         )
         self._scheduler, handlers = service.start(world)
         return handlers
+
+    def _check_workspace(self, workspace):
+        if workspace in self.lost_workspaces:
+            raise PerdureError("invalid_request", NO_WORKSPACE)
+
+    def _transport(self, process, disk, spawn):
+        self.transport.serve(process, disk, spawn)
+        return {}
 
     def _vm(self, process, disk, spawn):
         machines = Machines(self, process)
