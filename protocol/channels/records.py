@@ -132,6 +132,7 @@ class Tried(Record, frozen=True, kw_only=True):
 
     key: str
     chat: str
+    login: str = ""  # within which the service recognises a key
 
 
 class Refused(Record, frozen=True, kw_only=True):

@@ -26,10 +26,13 @@ MAX_STRANGERS = 10
 class Outgoing(Struct, omit_defaults=True):
     posted: r.Posted
     sent: int = 0  # parts
-    chat: str = ""  # of its latest try
-    tried: float = 0.0
-    doubts: int = 0  # tries of the next part that may have arrived
-    doubt_since: float = 0.0
+    tried: r.Tried | None = None  # the latest
+    unconfirmed: int = 0  # tries of the next part that may have arrived
+    first_unconfirmed: r.Tried | None = None
+
+    @property
+    def chat(self) -> str:
+        return self.tried.chat if self.tried else ""
 
     @property
     def is_at_last_part(self) -> bool:
@@ -60,7 +63,7 @@ class ChannelState(Struct, omit_defaults=True):
     strangers: dict[str, r.Ignored] = {}
     posted: dict[str, int] = {}
     outgoing: dict[str, Outgoing] = {}  # oldest first
-    rest: r.Refused | None = None  # the latest with which the service asked for a wait
+    backoff: r.Refused | None = None  # the latest with which the service asked for a wait
     messages: dict[str, str] = {}  # the session of each that was sent
     open: dict[str, Question] = {}
     settled: dict[str, Question] = {}
@@ -146,26 +149,28 @@ def _post(state: ChannelState, posted: r.Posted) -> None:
 def _advance(state: ChannelState, outgoing: Outgoing, record: r.Tried | r.Refused | r.Sent | r.Dropped) -> None:
     match record:
         case r.Tried():
-            outgoing.chat = record.chat
-            outgoing.tried = record.time
-            outgoing.doubt_since = outgoing.doubt_since if outgoing.doubts else record.time
-            outgoing.doubts += 1
-            state.rest = None
+            outgoing.tried = record
+            outgoing.unconfirmed += 1
+            outgoing.first_unconfirmed = outgoing.first_unconfirmed or record
+            state.backoff = None
         case r.Refused():
-            outgoing.doubts = max(0, outgoing.doubts - 1)
-            state.rest = record if record.wait_s else None
+            outgoing.unconfirmed = max(0, outgoing.unconfirmed - 1)
+            if not outgoing.unconfirmed:
+                outgoing.first_unconfirmed = None
+            state.backoff = record if record.wait_s else None
         case r.Sent():
             if record.message and outgoing.posted.session:
                 remember(state.messages, record.message, outgoing.posted.session, MAX_MESSAGES)
-            if outgoing.is_at_last_part and (question := state.question(record.key)):
+            if outgoing.is_at_last_part and outgoing.tried and (question := state.question(record.key)):
                 question.chat = outgoing.chat
                 question.message = record.message
-                question.shown = outgoing.tried
+                question.shown = outgoing.tried.time
             if outgoing.is_at_last_part:
                 del state.outgoing[record.key]
                 state.sent += 1
             outgoing.sent += 1
-            outgoing.doubts = 0
+            outgoing.unconfirmed = 0
+            outgoing.first_unconfirmed = None
         case r.Dropped():
             del state.outgoing[record.key]
             state.dropped += 1

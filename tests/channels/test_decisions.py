@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from perdure.protocol.channels import records as r
-from perdure.protocol.channels.state import ChannelState, Outgoing, apply, fold
+from perdure.protocol.channels.state import ChannelState, apply, fold
 from perdure.protocol.messages.channels import News
 from perdure.protocol.session.records import Damage
 from perdure.protocol.settings import Http
@@ -124,8 +124,11 @@ def test_where_nobody_listens_a_question_says_where_to_answer(operator, how):
 def test_a_part_is_labelled_if_it_may_have_arrived_and_the_service_would_not_know(
     keeps_keys_s, doubts, later_s, is_labelled
 ):
-    outgoing = Outgoing(r.Posted(key="k", chat="", parts=[[]]), doubts=doubts, doubt_since=NOW)
-    assert bool(messages.label(outgoing, Manner(1, keeps_keys_s), NOW + later_s)) == is_labelled
+    tried = r.Tried(key="k", chat="", login="a", time=NOW)
+    records = [r.Posted(key="k", chat="", parts=[[]]), *[tried] * (doubts + 1), r.Refused(key="k")]
+    outgoing = fold(records, ChannelState()).outgoing["k"]
+    assert bool(messages.label(outgoing, Manner(1, keeps_keys_s), "a", NOW + later_s)) == is_labelled
+    assert bool(messages.label(outgoing, Manner(1, keeps_keys_s), "another login", NOW + later_s)) == bool(doubts)
 
 
 def test_a_full_log_takes_no_more_news(monkeypatch):

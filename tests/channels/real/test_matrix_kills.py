@@ -59,6 +59,8 @@ class Watcher:
     def _see(self, room, event, text):
         if text.startswith("Done "):
             self.answers.add(text.removeprefix("Done "))
+        elif found := re.match(r"Say which, as in (!allow \w+)", text):  # a kill came before its send was confirmed
+            self._persist(self._chat.say, found[1], room, key=uuid4().hex)
         elif found := re.search(r"asks for permission.*(!allow \w+)", text, re.DOTALL):
             way = ["👍", "!allow", "👍", found[1]][self.ways.total() % 4]
             self.ways["reaction" if way == "👍" else "command"] += 1

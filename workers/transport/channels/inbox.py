@@ -27,7 +27,7 @@ from .services.interface import ChatService, ServiceError
 POLL_S = 30.0
 RECOVERY_POLL_S = 5.0  # after a failure: long enough to meet a rival for the same messages, and soon over
 MIN_POLL_S = 0.25  # for a server that does not wait
-DOUBT_S = 20.0  # that a reply waits for the id of a message which is still being sent
+DOUBT_S = 120.0  # that a reply waits for the id of a message which is still being sent
 DOWNLOAD_TRIES = 3  # while the service is up
 PASSING = ("storage", "crash_loop")  # the loop's errors after which the same is tried again
 LOOP_TRIES = 20  # while the loop's disk fails: about four minutes
@@ -108,6 +108,7 @@ class Inbox:
             skipped = error.problem.message
             self._reply(heard, replies.skipped(error.problem))
         self._tries = 0
+        await context.log.synced()  # or a power loss could take the reply, and leave what follows
         context.log.extend([r.Handled(key=heard.key, skipped=skipped)])
         await context.log.synced()
 

@@ -25,7 +25,7 @@ class Outbox:
         batch = await context.host.loop.call(CollectNews(context.name, self._stored), NewsBatch)
         for news in batch.news:
             context.post(news)
-        await context.log.synced()
+            await context.log.synced()  # one by one, or a power loss could take an earlier one and leave a later
         self._stored = batch.marks
         for news in batch.news:
             self._activity.look(news.session, news.chat)

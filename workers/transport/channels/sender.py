@@ -15,7 +15,7 @@ from .context import Context
 from .decide import messages
 from .services.interface import Sending, Service, ServiceError
 
-MAX_REST_S = 60.0  # between two tries of a chat that refuses its messages
+MAX_BACKOFF_S = 60.0  # between two tries of a chat that refuses its messages
 GIVE_UP_S = 7 * 86400  # the age at which a message that its chat refuses is dropped
 NO_CHAT = "There is no chat for reports."
 
@@ -25,13 +25,15 @@ class Sender:
         self._context = context
         self._sending = sending
         self._clock = asyncio.get_running_loop().time
-        self._rests: dict[str, tuple[float, float]] = {}  # each chat that refuses: until when it rests, and how long
+        self._backoffs: dict[
+            str, tuple[float, float]
+        ] = {}  # each chat that refuses: until when it is left alone, and how long
 
     async def run(self) -> None:
         context = self._context
-        if (rest := context.state.rest) and (left_s := rest.time + rest.wait_s - context.host.now()) > 0:
+        if (asked := context.state.backoff) and (left_s := asked.time + asked.wait_s - context.host.now()) > 0:
             context.troubles.note("sending", ServiceError("service", "The service has asked for a wait."))
-            await asyncio.sleep(min(left_s, rest.wait_s))
+            await asyncio.sleep(min(left_s, asked.wait_s))
         await context.keep("sending", self._send_next)
 
     async def _send_next(self) -> None:
@@ -53,15 +55,15 @@ class Sender:
                 raise
             self._refused(outgoing, chat, error)
         else:
-            self._rests.pop(chat, None)
+            self._backoffs.pop(chat, None)
             context.troubles.clear(f"chat {chat}")
 
     def _next(self) -> Outgoing | None:
-        resting = {chat for chat, (until, _) in self._rests.items() if until > self._clock()}
-        return next((one for one in self._context.state.outgoing.values() if self._chat_of(one) not in resting), None)
+        held = {chat for chat, (until, _) in self._backoffs.items() if until > self._clock()}
+        return next((one for one in self._context.state.outgoing.values() if self._chat_of(one) not in held), None)
 
     async def _wait(self) -> None:
-        ends = [until for until, _ in self._rests.values() if until > self._clock()]
+        ends = [until for until, _ in self._backoffs.values() if until > self._clock()]
         with suppress(TimeoutError):
             async with asyncio.timeout_at(min(ends, default=None)):
                 await self._context.log.changed()
@@ -77,7 +79,7 @@ class Sender:
             raise ServiceError("chat", NO_CHAT, f"Set `to` under [channels.{context.name}].")
         settled = context.state.question(posted.settles)
         replaces = settled.message if settled and settled.chat == chat else ""
-        label = messages.label(outgoing, context.service.manner, context.host.now())
+        label = messages.label(outgoing, context.service.manner, context.service.login, context.host.now())
         part = posted.parts[outgoing.sent]
         sending = Sending(chat, f"{posted.key}.{outgoing.sent}", [*label, *part])
         if posted.asks and outgoing.is_at_last_part:
@@ -93,7 +95,7 @@ class Sender:
 
     async def _try(self, key: str, sending: Sending) -> None:
         context = self._context
-        context.log.extend([r.Tried(key=key, chat=sending.chat)])
+        context.log.extend([r.Tried(key=key, chat=sending.chat, login=context.service.login)])
         await context.log.synced()
         try:
             context.log.extend([r.Sent(key=key, message=await context.service.send(sending))])
@@ -111,6 +113,6 @@ class Sender:
             context.log.extend([r.Dropped(key=outgoing.posted.key, reason=error.problem.message)])
             context.troubles.clear(f"chat {chat}")
             return
-        rest_s = min(2 * self._rests.get(chat, (0, 0.5))[1], MAX_REST_S)
-        self._rests[chat] = self._clock() + rest_s, rest_s
+        delay_s = min(2 * self._backoffs.get(chat, (0, 0.5))[1], MAX_BACKOFF_S)
+        self._backoffs[chat] = self._clock() + delay_s, delay_s
         context.troubles.note(f"chat {chat}", error)

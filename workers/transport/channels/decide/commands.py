@@ -69,7 +69,7 @@ def may_be_about_a_try(state: ChannelState, incoming: Incoming) -> bool:
     if not (is_about_unknown or _BARE_ANSWER.fullmatch(incoming.text.strip())):
         return False
     place = incoming.chat.partition("/")[0]  # a reaction does not say in which topic it is
-    return any(one.doubts and one.chat.partition("/")[0] == place for one in state.outgoing.values())
+    return any(one.unconfirmed and one.chat.partition("/")[0] == place for one in state.outgoing.values())
 
 
 def hear(channel: str, sign: str, state: ChannelState, incoming: Incoming, received: float) -> r.Heard:

@@ -49,7 +49,8 @@ def is_full(state: ChannelState) -> bool:
 def posts(state: ChannelState, news: News, manner: Manner, operator: Operator, now: float) -> list[r.AnyRecord]:
     """Nothing for news that has been posted."""
     settled = [question for question in state.open.values() if question.asks.id in news.settles]
-    records: list[r.AnyRecord] = [post for question in settled for post in _settle(question, news, manner)]
+    outcomes = (post for question in settled for post in _settle(question, news, manner))
+    records: list[r.AnyRecord] = [post for post in outcomes if post.settles or not state.has_posted(post.key)]
     if state.has_posted(news.key) or not (parts := split(news.blocks, manner.part_units)):
         return records
     code = ""
@@ -70,10 +71,11 @@ def post_anew(outgoing: Outgoing, chat: str, manner: Manner) -> list[r.AnyRecord
     return [outgoing.posted] if outgoing.sent and outgoing.chat != chat else []
 
 
-def label(outgoing: Outgoing, manner: Manner, now: float) -> list[r.Block]:
+def label(outgoing: Outgoing, manner: Manner, login: str, now: float) -> list[r.Block]:
     """For its next part, if an earlier try may have arrived and the service would not know."""
-    is_known = manner.keeps_keys_s and now - outgoing.doubt_since < manner.keeps_keys_s
-    return [r.Block(REPEAT)] if outgoing.doubts and not is_known else []
+    first = outgoing.first_unconfirmed
+    is_known = first and first.login == login and max(0, now - first.time) < manner.keeps_keys_s
+    return [r.Block(REPEAT)] if first and not is_known else []
 
 
 def of_worker(name: str, deaths: int, since: float | None, last_exit: str | None, now: float) -> News | None:

@@ -50,6 +50,7 @@ class Service(ABC):
 
     manner: Manner
     account = ""  # the bot's name, once it is connected
+    login = ""  # names the session at the service to which its keys belong
 
     @abstractmethod
     async def connect(self) -> None:
@@ -81,8 +82,7 @@ class ChatService(Service):
         """For a service that has buttons."""
 
 
-async def read_token(config: Channel, written: str) -> str:
-    """`written` is what the settings have in place of a file."""
+async def read_token(config: Channel) -> str:
     try:
         return await asyncio.to_thread(token_of, config)
     except PerdureError as error:

@@ -51,6 +51,7 @@ class _Error(Struct):
 
 class _Ids(Struct):
     user_id: str = ""
+    device_id: str = ""
     event_id: str = ""
 
 
@@ -129,8 +130,10 @@ class Matrix(ChatService):
     async def connect(self) -> None:
         """A sync tells of an invitation once, so those from before somebody was allowed are looked up."""
         if not self._server.is_known_good:
-            self._server.token = await read_token(self._config, self._config.token)
-            self.account = (await self._call("GET", _path("account", "whoami"), None, _Ids)).user_id
+            self._server.token = await read_token(self._config)
+            me = await self._call("GET", _path("account", "whoami"), None, _Ids)
+            self.account = me.user_id
+            self.login = me.device_id
             if not self._has_seen_invitations:
                 for room, invited in (await self._sync("", 0)).rooms.invite.items():
                     await self._accept(room, invited)
@@ -239,7 +242,9 @@ class Matrix(ChatService):
     def _invitation(self, room: str, inviter: str, invited: _Room, batch: str) -> Incoming:
         is_encrypted = any(one.type in _OF_ENCRYPTION for one in _events(invited.invite_state.events))
         key = f"invitation:{room}:{batch}"
-        return Incoming(key=key, sender=inviter, chat=room, is_invitation=True, unreadable=ENCRYPTED * is_encrypted)
+        return Incoming(
+            key=key, sender=inviter, chat=room, is_invitation=True, unreadable=ENCRYPTED if is_encrypted else ""
+        )
 
     async def _first_events(self, room: str, timeline: _Events, horizon_ms: float, until: str) -> list[_Event]:
         """The first sync brings a room's history. If it comes late, more may have been written since than it brings."""

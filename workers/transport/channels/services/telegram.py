@@ -129,7 +129,7 @@ class Telegram(ChatService):
 
     async def connect(self) -> None:
         if not self._server.is_known_good:
-            self._server.token = await read_token(self._config, self._config.token)
+            self._server.token = await read_token(self._config)
             self._me = await self._call("getMe", {}, _User)
             self.account = f"@{self._me.username}"
             self._server.is_known_good = True
