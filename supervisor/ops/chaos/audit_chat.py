@@ -107,8 +107,8 @@ def _told(due: list[Due], messages: list[str]) -> Iterator[str]:
     for gist in Counter(one.gist for one in due if one.is_promised) - arrived:
         yield f"{promised[gist].what} did not arrive whole: {gist[:200]!r}"
     for gist in arrived - borne_out:
-        fault = "arrived again without the label" if gist in borne_out else "arrived, which the logs do not bear out"
-        yield f"{gist[:200]!r} {fault}"
+        fault = "arrived again without the label" if gist in borne_out else "arrived that the logs do not bear out"
+        yield f"a message {fault}: {gist[:200]!r}"
     places = {gist: place for place, gist in enumerate(messages) if arrived[gist] == borne_out[gist] == 1}
     latest: dict[str, int] = {}
     for one in due:
@@ -191,7 +191,7 @@ def _ending(session: str, log: Records, user: r.User, said: str, end: r.End) -> 
 def _edits(chat: Chat) -> Iterator[str]:
     for arrival in chat.arrivals:
         if arrival.replaces and script.token_of(arrival.replaces) != script.token_of(arrival.text):
-            yield f"{arrival.text[:200]!r} took the place of another message than its question"
+            yield f"an outcome took the place of another message than its question: {arrival.text[:200]!r}"
 
 
 def _left(chat: Chat) -> Iterator[str]:

@@ -53,14 +53,15 @@ class TrialFolder:
     def configure(
         self, model_url: str, chat_url: str, listed_host: str, port: int, *, backend: str, machines: int, hang_s: float
     ) -> None:
-        workspace = json.dumps(str(self.workspace), ensure_ascii=False)  # as TOML quotes it too
+        """The chat has a workspace with no facts, since those of a long trial would fill a new session's window."""
+        workspace = json.dumps(str(self.make_workspace("work-chat")), ensure_ascii=False)  # as TOML quotes it too
         self.home.config.write_text(
             f'[model]\nbase_url = "{model_url}"\nname = "{NAME}"\ncontext_tokens = {WINDOW}\n'
             f'[models.{FOR_RUNS}]\nbase_url = "{model_url}"\nname = "{NAME}"\ncontext_tokens = {RUN_WINDOW}\n'
             f'[machine]\nbackend = "{backend}"\nmax_running = {machines}\nallow_hosts = ["{listed_host}"]\n'
             f'[tools]\napproval = "allow"\ndeny = ["{DENY_RULE}"]\nask = ["{ASK_RULE}"]\n'
             f"[limits]\nmax_retries = {MAX_RETRIES}\n"
-            '[memory]\nembeddings = "off"\n'
+            '[memory]\nembeddings = "off"\nscope = "workspace"\n'
             f"[http]\nport = {port}\n"
             "[routines]\nday_runs = 0\nday_tokens = 0\n"
             f'[channels.{CHANNEL}]\nkind = "telegram"\nurl = "{chat_url}"\ntoken = "{BOT_TOKEN}"\n'

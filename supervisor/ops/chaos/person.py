@@ -47,7 +47,8 @@ class Person:
                 self._prompt()
             for _ in range(self._random.randrange(MAX_AT_ONCE)):
                 await asyncio.sleep(self._random.uniform(0, APART_S))
-                self._prompt()
+                if not over.is_set():
+                    self._prompt()
             await self._attend_until(self._is_idle, "P8: the chat is stuck")
 
     async def read_the_rest(self) -> None:

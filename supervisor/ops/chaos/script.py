@@ -269,18 +269,20 @@ class Script:
     def _call(self, plan: Random, conversation: str, serial: int, index: int) -> Call:
         token = f"e{serial}x{index}"
         draw = plan.random()
-        if draw < (0.2 if conversation.startswith(("u", "t")) else 0.05) and "-" not in conversation:
+        in_chat = conversation.startswith("t")
+        if draw < (0.2 if conversation.startswith("u") else 0.05) and "-" not in conversation:
             return _delegate(conversation, serial, index)
         if 0.5 < draw <= 0.7:
             job = f"{command(token, plan.choice(JOB_PAUSES_S))}; exit {exit_code(token)}"
             return "run", {"command": job, "background": True}
+        if draw > 0.7 and in_chat and "-" not in conversation:
+            return "wait", {"seconds": CHAT_WAIT_S}
         if 0.7 < draw <= 0.83:
-            is_in_chat = conversation.startswith("t") and "-" not in conversation
-            return "wait", {"seconds": CHAT_WAIT_S if is_in_chat else plan.choice(WAITS_S)}
-        if draw > 0.83 and self._facts < MAX_FACTS:
+            return "wait", {"seconds": plan.choice(WAITS_S)}
+        if draw > 0.83 and self._facts < MAX_FACTS and not in_chat:
             self._facts += 1
             return "remember", {"text": fact(token)}
-        is_asked = conversation.startswith("t") and plan.random() < ASKED
+        is_asked = in_chat and plan.random() < ASKED
         return "run", {"command": f"{ASKING}; " * is_asked + command(token, plan.choice(PAUSES_S))}
 
 

@@ -139,7 +139,7 @@ UNTOLD = {
     "a report with wrong usage": ("report of hook-1", reword("report", "0 tokens", "5 tokens")),
     "a repeat without the label": ("again without the label", reword("repeat", LABEL, "")),
     "a notice repeated without the label": ("again without the label", add(TEXTS["wait"], after="wait")),
-    "a repeat after later messages": ("[t1.2.1] otter.' arrived again", add(TEXTS["repeat"])),
+    "a repeat after later messages": ("the label: '[t1.2.1] otter.'", add(TEXTS["repeat"])),
     "answers out of order": ("turn 2 of s arrived before an earlier", move("next answer", before="answer")),
     "an outcome before its question": ("question 4 of s arrived before", move("outcome", before="question")),
     "an answer of no turn": ("do not bear out", add("[t1.4.1] inlet.")),
