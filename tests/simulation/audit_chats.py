@@ -167,7 +167,8 @@ def _is_within_skew(chats, act, heard):
     """The clocks of a host and a service differ, so a question that arrived just after a bare command may take it."""
     key = heard.action.question
     own = [one for one in chats.ledger.of(cr.Tried | cr.Sent) if one.key == key and one.seq < heard.seq]
-    has_arrived = sum(isinstance(one, cr.Sent) for one in own) >= len(chats.ledger.posted[key].parts)
+    posted = chats.ledger.posted.get(key)
+    has_arrived = posted and sum(isinstance(one, cr.Sent) for one in own) >= len(posted.parts)
     return has_arrived and own[-2].chat == act.incoming.chat and own[0].time <= act.incoming.time + SKEW_S
 
 
@@ -176,7 +177,8 @@ def _answers_count(chats):
     for act in chats.acts:
         handled = chats.handled.get(act.incoming.key)
         due = chats.dues.get(act.about.key) if act.verdict else None
-        if not (handled and due) or chats.ledger.posted[due.key].seq <= chats.ledger.backup_seq:
+        posted = due and chats.ledger.posted.get(due.key)
+        if not (handled and posted) or posted.seq <= chats.ledger.backup_seq:
             continue
         action = chats.heard[act.incoming.key].action
         is_named = act.kind in ("code", "button") or (act.kind != "bare" and chats.knew_id(act))

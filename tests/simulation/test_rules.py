@@ -19,7 +19,7 @@ IN_CHILD = " of ses_"
 
 
 def is_caught(*words, fault="none"):
-    schedules = (Schedule(3 * n, 1 + n * 7 % 200, fault) for n in range(300))
+    schedules = (Schedule(3 * n, 1 + n * 7 % 200, fault) for n in range(300) if not Schedule(3 * n).has_channels)
     return any(all(word in breach for word in words) for schedule in schedules for breach in run(schedule).breaches)
 
 

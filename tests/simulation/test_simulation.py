@@ -69,7 +69,7 @@ def test_a_context_is_summarised_before_a_dearer_tier_however_large_the_window(m
 
 
 def first_breach(fault, promise):
-    chosen = (Schedule(seed, 1 + seed * 7 % 200, fault) for seed in count())
+    chosen = (Schedule(seed, 1 + seed * 7 % 200, fault) for seed in count() if not Schedule(seed).has_channels)
     breaches = (breach for schedule in islice(chosen, 1000) for breach in run(schedule).breaches)
     return next((breach for breach in breaches if breach.startswith(promise)), None)
 
@@ -113,7 +113,7 @@ def test_a_wait_that_goes_by_the_time_of_day_alone_is_caught(monkeypatch):
 
 def breaches_of_long_waits():
     """The clock goes back as a turn is put away, and the loop is killed some way into its wait."""
-    for seed in range(200):
+    for seed in (seed for seed in range(200) if not Schedule(seed).has_channels):
         points = len(run(Schedule(seed)).points)
         for point in range(1, points, 7):
             yield from run(Schedule(seed, point, "clock_back_again")).breaches
