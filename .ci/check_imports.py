@@ -50,11 +50,11 @@ PURE = """protocol.session workers.loop.decide protocol.errors protocol.text pro
     protocol.settings.redact protocol.settings.environment protocol.messages protocol.wire.frames
     workers.loop.model.interface workers.loop.model.context protocol.views.wording protocol.rules
     protocol.routines protocol.dates protocol.channels protocol.settings.channels protocol.views.diffs
-    workers.transport.channels.decide"""
+    workers.transport.channels.decide workers.transport.channels.interface"""
 PURE_LIBRARIES = """bisect codecs copyreg dataclasses datetime functools hashlib itertools json math
     msgpack msgspec re types typing urllib.parse webencodings zlib
     contextlib fnmatch ipaddress posixpath shlex tree_sitter tree_sitter_bash cronsim zoneinfo difflib dateutil
-    collections io operator"""
+    abc collections io operator"""
 IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "today", "utcnow"}
 
 

@@ -94,7 +94,7 @@ class OpenLog(Generic[S, R]):
         except OSError as error:
             self._not_written(error)
             raise PerdureError.of(cast(Problem, self.problem)) from error
-        self.stored.kind.fold([record], self.state)
+        self.stored.kind.apply(self.state, record)
         self._commits.add(Item(record, line, first=first))
         return len(line)
 

@@ -3,13 +3,12 @@
 As with a session, any sequence of entries folds, and no clock, disk or setting has a say.
 """
 
-from collections.abc import Iterable
 from typing import assert_never
 
 from msgspec import Struct
 
 from ..session.fold import remember
-from ..session.records import Checkpoint, Damage, Verdict
+from ..session.records import Checkpoint, Verdict
 from . import records as r
 
 VERSION = 1  # raise it when a field here changes, or the same records come to fold into another state
@@ -83,15 +82,6 @@ class ChannelState(Struct, omit_defaults=True):
 def after_restore(state: ChannelState, restore: tuple[int, float] | None) -> list[r.AnyRecord]:
     """Unless that has been logged."""
     return [r.Restored(seq=state.seq + 1)] if restore and state.seq <= restore[0] else []
-
-
-def fold(entries: Iterable[r.AnyRecord | Damage], state: ChannelState) -> ChannelState:
-    for entry in entries:
-        if isinstance(entry, Damage):
-            state.seq += entry.lines
-        else:
-            apply(state, entry)
-    return state
 
 
 def apply(state: ChannelState, record: r.AnyRecord) -> None:

@@ -3,7 +3,7 @@
 As with a session, any sequence of entries folds, and no clock, disk or setting has a say.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import assert_never
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ..session.billing import DAYS_AHEAD, day_of
 from ..session.fold import remember
-from ..session.records import Checkpoint, Damage
+from ..session.records import Checkpoint
 from ..session.state import MAX_DAYS
 from ..session.usage import Totals
 from . import records as r
@@ -94,15 +94,6 @@ def pause_for_restore(state: RoutineState, seq: int, taken: float) -> r.Paused |
         return None
     when = f"{datetime.fromtimestamp(taken, UTC):%Y-%m-%d %H:%M:%S} UTC"
     return r.Paused(by="restore", reason=f"It was restored from a backup of {when}, and must run in one home only.")
-
-
-def fold(entries: Iterable[r.AnyRecord | Damage], state: RoutineState) -> RoutineState:
-    for entry in entries:
-        if isinstance(entry, Damage):
-            state.seq += entry.lines
-        else:
-            apply(state, entry)
-    return state
 
 
 def apply(state: RoutineState, record: r.AnyRecord) -> None:

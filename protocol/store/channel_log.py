@@ -3,13 +3,13 @@
 import msgspec
 
 from ..channels.records import FORMAT, AnyRecord
-from ..channels.state import VERSION, ChannelState, after_restore, fold
+from ..channels.state import VERSION, ChannelState, after_restore, apply
 from ..paths import Home, check_name, is_name
 from .disk import Disk, LocalDisk
 from .restore_note import last_restore
 from .state_log import Kind, StateLog
 
-KIND = Kind[ChannelState, AnyRecord](FORMAT, VERSION, ChannelState, msgspec.json.Decoder(AnyRecord).decode, fold)
+KIND = Kind[ChannelState, AnyRecord](FORMAT, VERSION, ChannelState, msgspec.json.Decoder(AnyRecord).decode, apply)
 
 
 def logged_channels(home: Home, disk: Disk | None = None) -> list[str]:
@@ -24,4 +24,4 @@ class ChannelLog(StateLog[ChannelState, AnyRecord]):
     def state(self) -> ChannelState:
         """For readers: with nothing to send after a restore, though no worker may have logged that yet."""
         state, _ = self.read()
-        return fold(after_restore(state, last_restore(self)), state)
+        return KIND.fold(after_restore(state, last_restore(self)), state)

@@ -5,12 +5,12 @@ import msgspec
 from ..paths import Home
 from ..routines.records import FORMAT, AnyRecord
 from ..routines.routine import check_routine_name, is_routine_name
-from ..routines.state import VERSION, RoutineState, fold, pause_for_restore
+from ..routines.state import VERSION, RoutineState, apply, pause_for_restore
 from .disk import Disk, LocalDisk
 from .restore_note import last_restore
 from .state_log import Kind, StateLog
 
-KIND = Kind[RoutineState, AnyRecord](FORMAT, VERSION, RoutineState, msgspec.json.Decoder(AnyRecord).decode, fold)
+KIND = Kind[RoutineState, AnyRecord](FORMAT, VERSION, RoutineState, msgspec.json.Decoder(AnyRecord).decode, apply)
 
 
 def logged_names(home: Home, disk: Disk | None = None) -> list[str]:

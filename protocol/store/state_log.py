@@ -28,7 +28,16 @@ class Kind(Generic[S, R]):
     version: int  # of its state
     state: type[S]
     decode: Callable[[bytes], R]
-    fold: Callable[[Iterable[R | Damage], S], S]
+    apply: Callable[[S, R], None]
+
+    def fold(self, entries: Iterable[R | Damage], state: S) -> S:
+        """Numbers that damaged lines may have used are not used again."""
+        for entry in entries:
+            if isinstance(entry, Damage):
+                state.seq += entry.lines
+            else:
+                self.apply(state, entry)
+        return state
 
     def checkpoint_of(self, state: S) -> Checkpoint:
         return Checkpoint(format=self.format, state=msgspec.to_builtins(state, str_keys=True), version=self.version)

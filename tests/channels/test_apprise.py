@@ -10,8 +10,8 @@ import pytest
 from perdure.protocol.channels.records import Block
 from perdure.protocol.settings import Channel
 from perdure.workers.transport.channels.decide.messages import REPEAT
+from perdure.workers.transport.channels.interface import Sending, ServiceError
 from perdure.workers.transport.channels.services import apprise
-from perdure.workers.transport.channels.services.interface import Sending, ServiceError
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -7,14 +7,16 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from perdure.protocol.channels import records as r
-from perdure.protocol.channels.state import ChannelState, apply, fold
+from perdure.protocol.channels.state import ChannelState, apply
 from perdure.protocol.messages.channels import News
 from perdure.protocol.session.records import Damage
 from perdure.protocol.settings import Http
+from perdure.protocol.store.channel_log import KIND
 from perdure.workers.transport.channels.decide import commands, messages
-from perdure.workers.transport.channels.decide.messages import Manner, Operator
+from perdure.workers.transport.channels.decide.messages import Operator
+from perdure.workers.transport.channels.interface import Incoming, Traits
 
-CHAT, SENDER = Manner(3500, sign="/", quick_answer="Press"), Manner(3500)
+CHAT, SENDER = Traits(3500, sign="/", quick_answer="Press"), Traits(3500)
 NOW = 1000.0
 OWN = commands.session_of("phone", ChannelState(), "1")
 
@@ -27,7 +29,9 @@ def post(state, news, *, sent=True):
     for record in messages.posts(state, news, CHAT, Operator(Http(), ""), NOW):
         apply(state, replace(record, time=NOW - 3600))
         if sent:
-            fold([r.Tried(key=record.key, chat="1", time=NOW), r.Sent(key=record.key, message=f"m{record.key}")], state)
+            KIND.fold(
+                [r.Tried(key=record.key, chat="1", time=NOW), r.Sent(key=record.key, message=f"m{record.key}")], state
+            )
     return state
 
 
@@ -39,7 +43,7 @@ def with_questions(*keys, sent=True):
 
 
 def action(state, text="", received=NOW + 60, **more):
-    incoming = commands.Incoming(**{"key": "k", "sender": "42", "chat": "1", "time": NOW + 60, "text": text, **more})
+    incoming = Incoming(**{"key": "k", "sender": "42", "chat": "1", "time": NOW + 60, "text": text, **more})
     return commands.hear("phone", "/", state, incoming, received).action
 
 
@@ -126,9 +130,9 @@ def test_a_part_is_labelled_if_it_may_have_arrived_and_the_service_would_not_kno
 ):
     tried = r.Tried(key="k", chat="", login="a", time=NOW)
     records = [r.Posted(key="k", chat="", parts=[[]]), *[tried] * (doubts + 1), r.Refused(key="k")]
-    outgoing = fold(records, ChannelState()).outgoing["k"]
-    assert bool(messages.label(outgoing, Manner(1, keeps_keys_s), "a", NOW + later_s)) == is_labelled
-    assert bool(messages.label(outgoing, Manner(1, keeps_keys_s), "another login", NOW + later_s)) == bool(doubts)
+    outgoing = KIND.fold(records, ChannelState()).outgoing["k"]
+    assert bool(messages.label(outgoing, Traits(1, keeps_keys_s), "a", NOW + later_s)) == is_labelled
+    assert bool(messages.label(outgoing, Traits(1, keeps_keys_s), "another login", NOW + later_s)) == bool(doubts)
 
 
 def test_a_full_log_takes_no_more_news(monkeypatch):
@@ -150,5 +154,5 @@ RECORDS = st.one_of(
 
 @given(st.lists(RECORDS), st.lists(RECORDS))
 def test_any_records_fold_and_a_checkpoint_between_them_changes_nothing(first, rest):
-    stored = msgspec.json.decode(msgspec.json.encode(fold(first, ChannelState())), type=ChannelState)
-    assert fold(rest, stored) == fold([*first, *rest], ChannelState())
+    stored = msgspec.json.decode(msgspec.json.encode(KIND.fold(first, ChannelState())), type=ChannelState)
+    assert KIND.fold(rest, stored) == KIND.fold([*first, *rest], ChannelState())

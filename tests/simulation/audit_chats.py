@@ -16,7 +16,7 @@ from .people import STRANGER
 from .transport import CHAT
 
 INSTANT_S = 0.001  # to which records round their times
-DOUBT_S = 20.0  # that a reply waits for the id of a message which is still being sent
+UNCONFIRMED_S = 120.0  # that a reply waits for the id of a message which is still being sent
 SKEW_S = 5.0
 OWED = {  # the replies of which each such command gets one
     "stop": ("Stopping turn", "No turn is running"),
@@ -65,7 +65,7 @@ class Chats:
         """
         heard = self.heard[act.incoming.key]
         sent = next((sent for sent in self.ledger.of(cr.Sent) if sent.message == act.about.id), None)
-        return bool(sent) and (sent.seq < heard.seq or self.time(heard) < act.time + DOUBT_S - INSTANT_S)
+        return bool(sent) and (sent.seq < heard.seq or self.time(heard) < act.time + UNCONFIRMED_S - INSTANT_S)
 
 
 def channels_hold(world, logs, clients, owners, people):

@@ -11,14 +11,14 @@ from math import inf
 from random import Random
 from typing import NamedTuple
 
-from perdure.workers.transport.channels.decide.messages import REPEAT, Manner
-from perdure.workers.transport.channels.services.interface import Batch, ChatService, Sending, Service, ServiceError
+from perdure.workers.transport.channels.decide.messages import REPEAT
+from perdure.workers.transport.channels.interface import Batch, ChatService, Sending, Service, ServiceError, Traits
 
 PART_UNITS = 400
-MANNERS = {
-    "matrix": Manner(PART_UNITS, keeps_keys_s=23 * 3600, sign="!", quick_answer="React"),
-    "telegram": Manner(PART_UNITS, sign="/", quick_answer="Press a button"),
-    "apprise": Manner(PART_UNITS),
+TRAITS = {
+    "matrix": Traits(PART_UNITS, keeps_keys_s=23 * 3600, sign="!", quick_answer="React"),
+    "telegram": Traits(PART_UNITS, sign="/", quick_answer="Press a button"),
+    "apprise": Traits(PART_UNITS),
 }
 MISHAPS = ("lose the response", "lose the response", "lose the request", "refuse markup", "refuse markup")
 MISHAPS += ("ask for a wait", "refuse the chat", "refuse the message", "go down")
@@ -55,7 +55,7 @@ class ChatServer:
     def __init__(self, world, name, kind):
         self.name = name
         self.kind = kind
-        self.manner = MANNERS[kind]
+        self.traits = TRAITS[kind]
         self.random = Random(f"{world.schedule.seed} {name} server")
         self.flakiness = self.random.choice((0.0, 0.1, 0.25))
         self.written = []  # by people, each with the time
@@ -136,10 +136,10 @@ class ChatServer:
             world.home.channel_logs / self.name,
         ]
         durable = {folder: medium.removed_log(folder) + medium.durable_log(folder) for folder in folders}
-        id = sending.replaces or (f"m{len(self.arrivals)}" if self.manner.sign else "")
+        id = sending.replaces or (f"m{len(self.arrivals)}" if self.traits.sign else "")
         arrival = Arrival(len(self.arrivals), id, sending, durable)
         self.arrivals.append(arrival)
-        if self.manner.keeps_keys_s:
+        if self.traits.keeps_keys_s:
             self._ids[sending.chat, sending.key] = id
         for reader in self.readers:
             world.loop.call_soon(reader, arrival, context=Context())
@@ -154,7 +154,7 @@ class Sender(Service):
     """One transport worker's connection, under one version of the settings."""
 
     def __init__(self, world, process, server):
-        self.manner = server.manner
+        self.traits = server.traits
         self._world = world
         self._process = process
         self._server = server

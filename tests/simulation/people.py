@@ -9,7 +9,7 @@ from random import Random
 from typing import NamedTuple
 
 from perdure.protocol.channels.records import RemoteFile
-from perdure.workers.transport.channels.decide.commands import Incoming
+from perdure.workers.transport.channels.interface import Incoming
 
 from .chats import GONE, Arrival
 from .transport import CHAT, NEWCOMER
@@ -41,7 +41,7 @@ class Person:
         self._name = name
         self._chat = chat
         self._server = world.transport.servers[CHAT]
-        self._sign = self._server.manner.sign
+        self._sign = self._server.traits.sign
         self._random = Random(f"{world.schedule.seed} {name}")  # the workload does not depend on the fault
         self._mood = Random(f"{world.schedule.seed} {name} reads")
         self._server.readers.append(self._read)

@@ -19,21 +19,21 @@ from perdure.workers.loop.marks import Marks
 from perdure.workers.loop.sessions.session import Session
 from perdure.workers.open_log import OpenLog
 from perdure.workers.transport.channels import channel
+from perdure.workers.transport.channels.collector import Collector
 from perdure.workers.transport.channels.decide import commands, messages
 from perdure.workers.transport.channels.inbox import Inbox
-from perdure.workers.transport.channels.outbox import Outbox
 from perdure.workers.transport.channels.sender import Sender
 
 from . import people
 from .audit import read_logs
 from .audit_channels import Ledger, all_due
-from .chats import MANNERS, MISHAPS
+from .chats import MISHAPS, TRAITS
 from .owners import Owner
 from .run import cast, channel_schedules, report, run
 from .world import Schedule
 
 SCHEDULES = 100
-KINDS = {*get_args(cr.AnyRecord), *get_args(cr.AnyAction), *MANNERS, *MISHAPS}
+KINDS = {*get_args(cr.AnyRecord), *get_args(cr.AnyAction), *TRAITS, *MISHAPS}
 KINDS |= {r.Question, r.Answer, r.End, r.Park, r.Withdrawn, rr.Finished, rr.Paused, rr.Capped}
 KINDS |= {"a label", "an edit", "a second part", "a skip", "new settings"}
 
@@ -150,7 +150,7 @@ def test_a_message_that_is_acknowledged_before_its_sync_is_caught(monkeypatch):
 
 
 def test_news_that_is_acknowledged_before_its_sync_is_caught(monkeypatch):
-    make_hasty(monkeypatch, Outbox)
+    make_hasty(monkeypatch, Collector)
     assert is_caught("was never told", "power")
 
 

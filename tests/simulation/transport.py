@@ -11,7 +11,6 @@ from perdure.protocol.store.channel_log import ChannelLog, logged_channels
 from perdure.protocol.store.reader import Log, session_ids
 from perdure.protocol.store.restore_note import leave_note_in
 from perdure.protocol.store.routine_log import RoutineLog, logged_names
-from perdure.workers.transport.channels.channel import Channel
 from perdure.workers.transport.channels.context import Host
 
 from .chats import ChatServer, Listener, Sender
@@ -54,7 +53,7 @@ class Transport:
         world = self._world
         host = Host(world.home, disk, world.network.peer(process, "loop"), lambda: world.settings, world.now, spawn)
         self._process = process
-        self._channels = {name: Channel(name, host) for name in self.servers}
+        self._channels = {name: ChannelRunner(name, host) for name in self.servers}
         for name in self.servers:
             self._start(name)
 

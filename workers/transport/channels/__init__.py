@@ -2,9 +2,9 @@
 
 Each channel has a log of its own, and three tasks that share it:
 
-    service ──▶ inbox.py   logs a message as `heard`, and has the loop carry it out under the message's key
-    loop    ──▶ outbox.py  logs what the sessions have to tell as `posted`
-    service ◀── sender.py  sends what was posted, a part at a time, and logs each try and its outcome
+    service ──▶ inbox.py      logs a message as `heard`, and has the loop carry it out under the message's key
+    loop    ──▶ collector.py  logs what the sessions have to tell as `posted`
+    service ◀── sender.py     sends what was posted, a part at a time, and logs each try and its outcome
 
 Whoever gives something is told that it has arrived only after the sync, and gives it again otherwise. So each of the
 three can be killed at any point, and a service that is down holds up nothing but its own messages.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from ....protocol.errors import PerdureError
 from ....protocol.messages.loop import Describe, SessionInfo
 from .context import Context
-from .services.interface import ChatService, Service
+from .interface import ChatService, Service
 
 RENEW_S = 4.0  # Telegram shows it for five
 MAX_CHATS = 64  # at once

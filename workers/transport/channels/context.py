@@ -11,13 +11,12 @@ from ....protocol.channels.state import ChannelState
 from ....protocol.errors import PerdureError
 from ....protocol.messages.channels import News
 from ....protocol.paths import Home
-from ....protocol.settings import Channel as Config
-from ....protocol.settings import Settings
+from ....protocol.settings import Channel, Settings
 from ....protocol.store.disk import Disk
 from ....protocol.wire.peer import Peer
 from ...open_log import OpenLog
 from .decide import messages
-from .services.interface import Service, ServiceError
+from .interface import Service, ServiceError
 
 FIRST_DELAY_S = 0.5
 MAX_DELAY_S = 15.0  # between two tries, unless the service names a time
@@ -61,7 +60,7 @@ class Troubles:
 @dataclass(frozen=True)
 class Context(Generic[S]):
     name: str
-    config: Config
+    config: Channel
     service: S
     host: Host
     log: OpenChannel
@@ -74,7 +73,7 @@ class Context(Generic[S]):
     def post(self, news: News) -> None:
         """Unless it has been."""
         operator = messages.Operator(self.host.settings().http, self.host.home.profile)
-        self.log.extend(messages.posts(self.state, news, self.service.manner, operator, self.host.now()))
+        self.log.extend(messages.posts(self.state, news, self.service.traits, operator, self.host.now()))
 
     async def keep(self, where: str, step: Callable[[], Awaitable[None]]) -> NoReturn:
         """Take the step again and again, more slowly while it fails. Raises only if the log cannot be written."""

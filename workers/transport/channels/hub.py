@@ -6,16 +6,16 @@ from contextlib import suppress
 
 from ....protocol.errors import PerdureError
 from ....protocol.messages.channels import ChannelHealth, ChannelTried, TryChannel
-from ....protocol.settings import Channel as Config
+from ....protocol.settings import Channel
 from ....protocol.settings import config as configuration
 from ....protocol.settings.channels import find_channel
 from ....protocol.settings.redact import worth_masking
 from ....protocol.store.disk import LocalDisk
 from ....protocol.wire import control
 from ...runtime import Worker
-from .channel import Channel
 from .context import Host
 from .decide import messages
+from .runner import ChannelRunner
 from .services import service_for
 
 LOOK_S = 5.0  # at the other workers
@@ -28,8 +28,8 @@ class Hub:
         self._worker = worker
         loop = worker.peer("loop")
         self._host = Host(worker.home, LocalDisk(), loop, lambda: worker.settings, time.time, worker.spawn)
-        self._channels: dict[str, Channel] = {}  # also those that were removed, so that a log never has two writers
-        self._configs: dict[str, Config] = {}
+        self._channels: dict[str, ChannelRunner] = {}  # removed ones too, so that a log never has two writers
+        self._configs: dict[str, Channel] = {}
         self._apply(began)
         worker.on_settings.append(lambda: self._apply(time.monotonic()))
         worker.spawn(self._watch_workers())
@@ -56,7 +56,7 @@ class Hub:
             self._channels[name].stop()
         for name, config in settings.channels.items():
             if name not in self._channels:
-                self._channels[name] = Channel(name, self._host)
+                self._channels[name] = ChannelRunner(name, self._host)
             if config != self._configs.get(name):
                 self._channels[name].start(config, service_for(config, began))
         self._configs = settings.channels

@@ -22,12 +22,12 @@ from ....protocol.wire.frames import Ok
 from .activity import Activity
 from .context import Context
 from .decide import commands, replies
-from .services.interface import ChatService, ServiceError
+from .interface import ChatService, Incoming, ServiceError
 
 POLL_S = 30.0
 RECOVERY_POLL_S = 5.0  # after a failure: long enough to meet a rival for the same messages, and soon over
 MIN_POLL_S = 0.25  # for a server that does not wait
-DOUBT_S = 120.0  # that a reply waits for the id of a message which is still being sent
+UNCONFIRMED_S = 120.0  # that a reply waits for the id of a message which is still being sent
 DOWNLOAD_TRIES = 3  # while the service is up
 PASSING = ("storage", "crash_loop")  # the loop's errors after which the same is tried again
 LOOP_TRIES = 20  # while the loop's disk fails: about four minutes
@@ -66,17 +66,17 @@ class Inbox:
         self._cursor = batch.cursor
         self.has_listened = True
 
-    async def _hear(self, incoming: commands.Incoming, received: float) -> None:
+    async def _hear(self, incoming: Incoming, received: float) -> None:
         context = self._context
         if incoming.sender not in context.config.allow:
             context.log.extend(commands.ignore(context.state, incoming))
             return
         if incoming.key not in context.state.heard:
             with suppress(TimeoutError):
-                async with asyncio.timeout(DOUBT_S):
+                async with asyncio.timeout(UNCONFIRMED_S):
                     while commands.may_be_about_a_try(context.state, incoming):
                         await context.log.changed()
-            heard = commands.hear(context.name, context.service.manner.sign, context.state, incoming, received)
+            heard = commands.hear(context.name, context.service.traits.sign, context.state, incoming, received)
             if isinstance(heard.action, r.Stop):
                 heard = replace(heard, action=await self._aimed(heard.action))
             words = replies.to_press(context.state, incoming.button[0]) if incoming.button else ""
@@ -167,7 +167,7 @@ class Inbox:
             is_queued = await self._submit(turn)
         self._activity.look(prompt.session, heard.chat)
         if is_queued and (info := await self._describe(prompt.session)):
-            words = replies.to_queued(context.state, info, key, context.service.manner.sign, context.host.now())
+            words = replies.to_queued(context.state, info, key, context.service.traits.sign, context.host.now())
             self._reply(heard, words, prompt.session)
 
     async def _submit(self, turn: m.Turn) -> bool:

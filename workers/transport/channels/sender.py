@@ -13,7 +13,7 @@ from ....protocol.channels import records as r
 from ....protocol.channels.state import Outgoing
 from .context import Context
 from .decide import messages
-from .services.interface import Sending, Service, ServiceError
+from .interface import Sending, Service, ServiceError
 
 MAX_BACKOFF_S = 60.0  # between two tries of a chat that refuses its messages
 GIVE_UP_S = 7 * 86400  # the age at which a message that its chat refuses is dropped
@@ -43,7 +43,7 @@ class Sender:
             await self._wait()
             return
         chat = self._chat_of(outgoing)
-        if records := messages.post_anew(outgoing, chat, context.service.manner):
+        if records := messages.post_anew(outgoing, chat, context.service.traits):
             context.log.extend(records)
             return
         await context.service.connect()  # so that a service which is down leaves no try in doubt
@@ -79,7 +79,7 @@ class Sender:
             raise ServiceError("chat", NO_CHAT, f"Set `to` under [channels.{context.name}].")
         settled = context.state.question(posted.settles)
         replaces = settled.message if settled and settled.chat == chat else ""
-        label = messages.label(outgoing, context.service.manner, context.service.login, context.host.now())
+        label = messages.label(outgoing, context.service.traits, context.service.login, context.host.now())
         part = posted.parts[outgoing.sent]
         sending = Sending(chat, f"{posted.key}.{outgoing.sent}", [*label, *part])
         if posted.asks and outgoing.is_at_last_part:

@@ -3,48 +3,19 @@
 import re
 from typing import Literal
 
-from msgspec import Struct
-
 from .....protocol.channels import records as r
 from .....protocol.channels.records import digest
 from .....protocol.channels.state import ChannelState, Question
 from .....protocol.text import one_line
 from .....protocol.views.wording import file_label
+from ..interface import Incoming
 from . import replies
 
 SKEW_S = 5.0  # that the service's clock may be behind this host's
-MAX_NAME_CHARACTERS = 64
 REACTIONS: dict[str, Literal["allow", "deny"]] = {"👍": "allow", "✅": "allow", "👎": "deny", "❌": "deny"}
 
 _COMMAND = re.compile(r"[/!](allow|deny|stop|new|status|help|start)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 _BARE_ANSWER = re.compile(r"[/!](allow|deny)", re.IGNORECASE)
-
-
-class Incoming(Struct, frozen=True, kw_only=True):
-    """One event of a service, as any service would have it."""
-
-    key: str  # the same whenever it is given again
-    sender: str
-    name: str = ""
-    chat: str
-    time: float = 0.0  # by the service's clock
-    text: str = ""
-    files: list[r.RemoteFile] = []
-    about: list[str] = []  # the ids of the messages that it replies or reacts to, the nearest first
-    reaction: str = ""
-    button: tuple[str, Literal["allow", "deny"]] | None = None  # with the key of the message that asked
-    press: str = ""  # the service's id for that
-    unreadable: str = ""  # why it cannot be a prompt
-    is_invitation: bool = False
-
-    @property
-    def is_reply(self) -> bool:
-        """Every message of a thread is about that thread's first."""
-        return any(not self.chat.endswith(f"/{id}") for id in self.about)
-
-    @property
-    def who(self) -> str:
-        return one_line(self.name[:MAX_NAME_CHARACTERS]) or self.sender
 
 
 def key_of(channel: str, key: str) -> str:

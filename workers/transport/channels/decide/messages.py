@@ -11,26 +11,17 @@ from .....protocol.channels.state import ChannelState, Outgoing, Question
 from .....protocol.messages.channels import News
 from .....protocol.settings import Http
 from .....protocol.views.wording import clock_time
+from ..interface import SPARE_UNITS, Traits
 from .parts import as_plain, split, units
 from .replies import outcome
 
 MAX_OUTGOING = 5000  # messages in a channel's log. More wait in their sessions' logs
 MAX_OUTGOING_CHARACTERS = 16 * 1024 * 1024  # of them all
-SPARE_UNITS = 500  # for a question's last lines
 CODE_CHARACTERS = 4
 DEATHS = 5  # in a row, each soon after the worker's start
 STEADY_S = 10.0  # a worker that has lived this long has recovered
 ALERT_APART_S = 6 * 3600  # two alerts about one worker
 REPEAT = "(This may be a repeat.)"
-
-
-class Manner(NamedTuple):
-    """How a service is talked to."""
-
-    part_units: int  # of UTF-16. It takes SPARE_UNITS more, and a label
-    keeps_keys_s: float = 0.0  # for how long it takes a second send with the same key for the first
-    sign: str = ""  # that begins a command there; "" if it only sends
-    quick_answer: str = ""  # the way to answer without typing
 
 
 class Operator(NamedTuple):
@@ -46,35 +37,35 @@ def is_full(state: ChannelState) -> bool:
     return len(state.outgoing) >= MAX_OUTGOING or size >= MAX_OUTGOING_CHARACTERS
 
 
-def posts(state: ChannelState, news: News, manner: Manner, operator: Operator, now: float) -> list[r.AnyRecord]:
+def posts(state: ChannelState, news: News, traits: Traits, operator: Operator, now: float) -> list[r.AnyRecord]:
     """Nothing for news that has been posted."""
     settled = [question for question in state.open.values() if question.asks.id in news.settles]
-    outcomes = (post for question in settled for post in _settle(question, news, manner))
+    outcomes = (post for question in settled for post in _settle(question, news, traits))
     records: list[r.AnyRecord] = [post for post in outcomes if post.settles or not state.has_posted(post.key)]
-    if state.has_posted(news.key) or not (parts := split(news.blocks, manner.part_units)):
+    if state.has_posted(news.key) or not (parts := split(news.blocks, traits.part_units)):
         return records
     code = ""
     if news.asks:
         code = _code(state, news.key)
         until = f"It is open until {clock_time(news.asks.expires, now)}."
-        how = _how_here(news.asks, code, manner) if manner.sign else _how_elsewhere(news.asks, operator)
+        how = _how_here(news.asks, code, traits) if traits.sign else _how_elsewhere(news.asks, operator)
         parts[-1].append(r.Block(f"{until}\n{how}"))
     posted = r.Posted(key=news.key, chat=news.chat, parts=parts, session=news.session, asks=news.asks, code=code)
     return [*records, posted]
 
 
-def post_anew(outgoing: Outgoing, chat: str, manner: Manner) -> list[r.AnyRecord]:
+def post_anew(outgoing: Outgoing, chat: str, traits: Traits) -> list[r.AnyRecord]:
     """If the settings have changed under it: it was begun in another chat, or cut for another kind of service."""
     parts = outgoing.posted.parts
-    if units(as_plain(parts[outgoing.sent])) > manner.part_units + SPARE_UNITS:
-        return [replace(outgoing.posted, parts=[piece for part in parts for piece in split(part, manner.part_units)])]
+    if units(as_plain(parts[outgoing.sent])) > traits.part_units + SPARE_UNITS:
+        return [replace(outgoing.posted, parts=[piece for part in parts for piece in split(part, traits.part_units)])]
     return [outgoing.posted] if outgoing.sent and outgoing.chat != chat else []
 
 
-def label(outgoing: Outgoing, manner: Manner, login: str, now: float) -> list[r.Block]:
+def label(outgoing: Outgoing, traits: Traits, login: str, now: float) -> list[r.Block]:
     """For its next part, if an earlier try may have arrived and the service would not know."""
     first = outgoing.first_unconfirmed
-    is_known = first and first.login == login and max(0, now - first.time) < manner.keeps_keys_s
+    is_known = first and first.login == login and max(0, now - first.time) < traits.keeps_keys_s
     return [r.Block(REPEAT)] if first and not is_known else []
 
 
@@ -85,12 +76,12 @@ def of_worker(name: str, deaths: int, since: float | None, last_exit: str | None
     return News(digest("dying", name, now // ALERT_APART_S), "", [r.Block(text)])
 
 
-def _settle(question: Question, news: News, manner: Manner) -> Iterator[r.Posted]:
+def _settle(question: Question, news: News, traits: Traits) -> Iterator[r.Posted]:
     """The question's own message comes to show the outcome. An edit is easily missed, so a command gets a reply too."""
     words = outcome(question, news.verdict)
     session = question.asks.id.session
     line = [r.Block(f"{words}: {question.asks.about}")]
-    edited = [*question.last[:-1], r.Block(f"{words}.")] if manner.sign else line
+    edited = [*question.last[:-1], r.Block(f"{words}.")] if traits.sign else line
     key = digest("settled", question.key)
     yield r.Posted(
         key=key, chat=question.to, parts=[edited], session=session, settles=question.key, verdict=news.verdict
@@ -104,9 +95,9 @@ def _code(state: ChannelState, key: str) -> str:
     return next((key[:size] for size in range(CODE_CHARACTERS, len(key)) if key[:size] not in taken), key)
 
 
-def _how_here(asks: r.Asking, code: str, manner: Manner) -> str:
-    deny = f"{manner.sign}deny {code} REASON"
-    return f"{manner.quick_answer}, or send {manner.sign}allow {code} or {deny}" if asks.is_whole else f"Send {deny}"
+def _how_here(asks: r.Asking, code: str, traits: Traits) -> str:
+    deny = f"{traits.sign}deny {code} REASON"
+    return f"{traits.quick_answer}, or send {traits.sign}allow {code} or {deny}" if asks.is_whole else f"Send {deny}"
 
 
 def _how_elsewhere(asks: r.Asking, operator: Operator) -> str:

@@ -1,8 +1,8 @@
-"""The services behind a channel. Each is a module that implements `interface.py`."""
+"""The services behind a channel. Each is a module that implements `../interface.py`."""
 
 from .....protocol.settings import Channel
+from ..interface import Service
 from .apprise import Apprise
-from .interface import Service
 from .matrix import Matrix
 from .telegram import Telegram
 

@@ -10,10 +10,11 @@ from .....protocol.channels.records import Block
 from .....protocol.settings import Channel
 from .....protocol.settings.redact import conceal, mask, url_secrets
 from .....protocol.text import one_line
-from ..decide.messages import REPEAT, Manner
+from ..decide.messages import REPEAT
 from ..decide.parts import GAP, as_plain, split
-from .interface import Fault, Sending, Service, ServiceError, read_token
+from ..interface import Fault, Sending, Service, ServiceError, Traits
 from .server import ANSWER_S, MAX_REASON_CHARACTERS
+from .tokens import read_token
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
@@ -41,7 +42,7 @@ class _Progress:
 
 
 class Apprise(Service):
-    manner = Manner(part_units=100_000)  # a part goes in pieces, by each service's own limit
+    traits = Traits(part_units=100_000)  # a part goes in pieces, by each service's own limit
 
     def __init__(self, config: Channel) -> None:
         self._config = config

@@ -15,12 +15,11 @@ from msgspec.structs import replace
 from .....protocol.channels.records import RemoteFile
 from .....protocol.messages.attached import MAX_FILE_BYTES
 from .....protocol.settings import Channel
-from ..decide.commands import Incoming
-from ..decide.messages import Manner
 from ..decide.parts import as_plain
+from ..interface import Batch, ChatService, Incoming, Sending, ServiceError, Traits
 from . import markup
-from .interface import Batch, ChatService, Sending, ServiceError, read_token
 from .server import Response, Server
+from .tokens import read_token
 
 TIMELINE = 20  # events of a room that one sync gives. Any before them are asked for
 PAGE = 200
@@ -118,7 +117,7 @@ class _Page(Struct):
 
 class Matrix(ChatService):
     # An event may have 65,536 bytes, and holds its text twice. Synapse keeps a transaction's id for a day.
-    manner = Manner(part_units=8000, keeps_keys_s=23 * 3600, sign="!", quick_answer="React with 👍 or 👎")
+    traits = Traits(part_units=8000, keeps_keys_s=23 * 3600, sign="!", quick_answer="React with 👍 or 👎")
 
     def __init__(self, config: Channel, began: float) -> None:
         self._config = config

@@ -12,7 +12,7 @@ from yarl import URL
 from .....protocol.errors import PerdureError
 from .....protocol.text import one_line, replace_lone_surrogates
 from ....route import Route, authorities
-from .interface import ServiceError
+from ..interface import ServiceError
 
 CONNECT_S = 10.0
 ANSWER_S = 30.0  # beyond the time for which a poll is held

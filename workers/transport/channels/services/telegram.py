@@ -12,12 +12,11 @@ from msgspec.structs import replace
 from .....protocol.channels.records import RemoteFile
 from .....protocol.messages.attached import MAX_FILE_BYTES
 from .....protocol.settings import Channel
-from ..decide.commands import Incoming
-from ..decide.messages import Manner
 from ..decide.parts import as_plain, units
+from ..interface import Batch, ChatService, Incoming, Sending, ServiceError, Traits
 from . import markup
-from .interface import Batch, ChatService, Sending, ServiceError, read_token
 from .server import Server
+from .tokens import read_token
 
 HOSTED = "https://api.telegram.org"
 MAX_UNITS = 4096  # of a message
@@ -119,7 +118,7 @@ class _Update(_Numbered):
 
 
 class Telegram(ChatService):
-    manner = Manner(part_units=3500, sign="/", quick_answer="Press a button")
+    traits = Traits(part_units=3500, sign="/", quick_answer="Press a button")
 
     def __init__(self, config: Channel) -> None:
         self._config = config

@@ -4,10 +4,10 @@ from ....protocol.messages.channels import CollectNews, NewsBatch
 from .activity import Activity
 from .context import Context
 from .decide import messages
-from .services.interface import Service
+from .interface import Service
 
 
-class Outbox:
+class Collector:
     def __init__(self, context: Context[Service], activity: Activity) -> None:
         self._context = context
         self._activity = activity

@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -12,18 +11,18 @@ from ....protocol.channels import records as r
 from ....protocol.channels.state import after_restore
 from ....protocol.errors import PerdureError, storage_error
 from ....protocol.messages.channels import ChannelHealth, ChannelTried, News, TryChannel
-from ....protocol.settings import Channel as Config
+from ....protocol.settings import Channel
 from ....protocol.settings.channels import check_reachable
 from ....protocol.store import untold
 from ....protocol.store.channel_log import ChannelLog
 from ....protocol.views import channels as views
 from ...open_log import OpenLog
 from .activity import Activity
+from .collector import Collector
 from .context import Context, Host, OpenChannel, Troubles
 from .inbox import Inbox
-from .outbox import Outbox
+from .interface import ChatService, Sending, Service
 from .sender import Sender
-from .services.interface import ChatService, Sending, Service
 
 REOPEN_S = 2.0
 KEPT_SEGMENTS = 3  # of its log
@@ -31,7 +30,7 @@ KEPT_SEGMENTS = 3  # of its log
 log = logging.getLogger(__name__)
 
 
-class Channel:
+class ChannelRunner:
     def __init__(self, name: str, host: Host) -> None:
         self.name = name
         self.sending = asyncio.Lock()  # held from a try to the sync of its outcome
@@ -44,7 +43,7 @@ class Channel:
         self._running: asyncio.Task[None] | None = None
         self._one_run = asyncio.Lock()  # the tasks under the old settings end before the new ones begin
 
-    def start(self, config: Config, service: Service) -> None:
+    def start(self, config: Channel, service: Service) -> None:
         self.stop()
         self._running = self._host.spawn(self._run(config, service))
 
@@ -54,7 +53,7 @@ class Channel:
         self._context = self._inbox = None
         self._troubles = Troubles(self.name)
 
-    def health(self, config: Config) -> ChannelHealth:
+    def health(self, config: Channel) -> ChannelHealth:
         """Until the log is open, its figures are read from the disk."""
         context = self._context
         if context:
@@ -72,7 +71,7 @@ class Channel:
             context.post(news)
             await context.log.synced()
 
-    async def try_out(self, config: Config, service: Service, request: TryChannel) -> ChannelTried:
+    async def try_out(self, config: Channel, service: Service, request: TryChannel) -> ChannelTried:
         """The message passes the backlog, and is not kept if it fails: whoever asked is waiting for the reason."""
         try:
             await service.connect()
@@ -84,7 +83,7 @@ class Channel:
             await service.close()
         return ChannelTried(service.account, config.to if request.send else "")
 
-    async def _run(self, config: Config, service: Service) -> None:
+    async def _run(self, config: Channel, service: Service) -> None:
         async with self._one_run:
             try:
                 while True:
@@ -101,12 +100,12 @@ class Channel:
     async def _serve(self, context: Context[Service]) -> None:
         """Until the log fails."""
         activity = Activity(context)
-        work: list[Coroutine[Any, Any, None]] = [Outbox(context, activity).run(), Sender(context, self.sending).run()]
+        work = [Collector(context, activity).run(), Sender(context, self.sending).run(), _prune(context.log)]
         if isinstance(context.service, ChatService):
             self._inbox = Inbox(cast(Context[ChatService], context), activity)
             work.append(self._inbox.run())
         self._context = context
-        tasks = [asyncio.create_task(one) for one in (*work, _prune(context.log))]
+        tasks = [asyncio.create_task(one) for one in work]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()

@@ -1,17 +1,16 @@
 """What a channel asks of its service. A service makes one attempt and says what failed; retries are the channel's."""
 
-import asyncio
 from abc import ABC, abstractmethod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from .....protocol.channels.records import Part, RemoteFile
-from .....protocol.errors import PerdureError
-from .....protocol.settings import Channel
-from .....protocol.settings.config import token_of
-from ..decide.commands import Incoming
-from ..decide.messages import Manner
+from ....protocol.channels.records import Part, RemoteFile
+from ....protocol.errors import PerdureError
+from ....protocol.text import one_line
+
+MAX_NAME_CHARACTERS = 64
+SPARE_UNITS = 500  # for a question's last lines
 
 # What is at fault: the service, with its address and token; this one chat; or this one message or file.
 Fault = Literal["service", "chat", "message"]
@@ -27,6 +26,42 @@ class ServiceError(PerdureError):
         self.fault = fault
         self.wait_s = wait_s  # that the service asks for
         self.is_unsure = is_unsure  # the request may have had its effect
+
+
+class Traits(NamedTuple):
+    """In what services differ."""
+
+    part_units: int  # of UTF-16. It takes SPARE_UNITS more, and a label
+    keeps_keys_s: float = 0.0  # for how long it takes a second send with the same key for the first
+    sign: str = ""  # that begins a command there; "" if it only sends
+    quick_answer: str = ""  # the way to answer without typing
+
+
+class Incoming(Struct, frozen=True, kw_only=True):
+    """One event of a service, as any service would have it."""
+
+    key: str  # the same whenever it is given again
+    sender: str
+    name: str = ""
+    chat: str
+    time: float = 0.0  # by the service's clock
+    text: str = ""
+    files: list[RemoteFile] = []
+    about: list[str] = []  # the ids of the messages that it replies or reacts to, the nearest first
+    reaction: str = ""
+    button: tuple[str, Literal["allow", "deny"]] | None = None  # with the key of the message that asked
+    press: str = ""  # the service's id for that
+    unreadable: str = ""  # why it cannot be a prompt
+    is_invitation: bool = False
+
+    @property
+    def is_reply(self) -> bool:
+        """Every message of a thread is about that thread's first."""
+        return any(not self.chat.endswith(f"/{id}") for id in self.about)
+
+    @property
+    def who(self) -> str:
+        return one_line(self.name[:MAX_NAME_CHARACTERS]) or self.sender
 
 
 class Sending(Struct, frozen=True):
@@ -48,7 +83,7 @@ class Batch(Struct, frozen=True):
 class Service(ABC):
     """Methods raise ServiceError."""
 
-    manner: Manner
+    traits: Traits
     account = ""  # the bot's name, once it is connected
     login = ""  # names the session at the service to which its keys belong
 
@@ -80,10 +115,3 @@ class ChatService(Service):
 
     async def acknowledge(self, press: str, words: str) -> None:
         """For a service that has buttons."""
-
-
-async def read_token(config: Channel) -> str:
-    try:
-        return await asyncio.to_thread(token_of, config)
-    except PerdureError as error:
-        raise ServiceError("service", error.problem.message, error.problem.hint) from error
