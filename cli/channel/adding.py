@@ -46,8 +46,7 @@ _SECRETS: dict[ChannelKind | None, tuple[str, str]] = {
 def add(home: Home, /, name: str, no_alerts: bool, no_test: bool, as_json: bool, **options: Any) -> None:
     """Set up a channel, and send a test message. On a terminal it asks for what the options leave open.
 
-    The token is never written to config.toml. If the service refuses it, or you stop before it has met
-    you, nothing is kept.
+    The token is never written to config.toml. If the service refuses it, or you stop early, nothing is kept.
     """
     if check_channel_name(name) in config.load(home, os.environ).channels:
         hint = f"Edit [channels.{name}] in {home.config}, or use another name."
@@ -117,9 +116,8 @@ def _try(perdure: "Perdure", name: str, channel: Channel, *, alerts: bool) -> Ch
             user = _meet(perdure, name, channel, account)
             channel = replace(channel, allow=(user.id,), to=channel.to or user.chat)
         elif channel.hears and not channel.to:
-            channel = replace(
-                channel, to=_ask("--to", "The id of the room for reports, once the bot is invited").strip()
-            )
+            room = _ask("--to", "The id of the room for reports, once the bot is invited")
+            channel = replace(channel, to=room.strip())
         table.write(perdure.home, name, replace(channel, alerts=alerts))
     except (PerdureError, KeyboardInterrupt, click.Abort):
         table.remove(perdure.home, name)

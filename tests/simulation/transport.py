@@ -12,6 +12,7 @@ from perdure.protocol.store.reader import Log, session_ids
 from perdure.protocol.store.restore_note import leave_note_in
 from perdure.protocol.store.routine_log import RoutineLog, logged_names
 from perdure.workers.transport.channels.context import Host
+from perdure.workers.transport.channels.runner import ChannelRunner
 
 from .chats import ChatServer, Listener, Sender
 

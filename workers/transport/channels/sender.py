@@ -25,9 +25,7 @@ class Sender:
         self._context = context
         self._sending = sending
         self._clock = asyncio.get_running_loop().time
-        self._backoffs: dict[
-            str, tuple[float, float]
-        ] = {}  # each chat that refuses: until when it is left alone, and how long
+        self._backoffs: dict[str, tuple[float, float]] = {}  # of each chat that refuses: its end and its length
 
     async def run(self) -> None:
         context = self._context
