@@ -18,7 +18,7 @@ from perdure.workers.loop.decide import inbox, news
 from perdure.workers.loop.marks import Marks
 from perdure.workers.loop.sessions.session import Session
 from perdure.workers.open_log import OpenLog
-from perdure.workers.transport.channels import channel
+from perdure.workers.transport.channels import runner
 from perdure.workers.transport.channels.collector import Collector
 from perdure.workers.transport.channels.decide import commands, messages
 from perdure.workers.transport.channels.inbox import Inbox
@@ -177,7 +177,7 @@ def test_a_missing_key_check_for_what_is_posted_is_caught(monkeypatch):
 
 
 def test_a_restored_channel_that_sends_its_backlog_is_caught(monkeypatch):
-    monkeypatch.setattr(channel, "after_restore", lambda state, restore: [])
+    monkeypatch.setattr(runner, "after_restore", lambda state, restore: [])
     assert is_caught("is in a backup, and was sent after the restore", "restore_again")
 
 
