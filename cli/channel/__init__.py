@@ -7,9 +7,10 @@ import click
 
 from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
+from ...protocol.settings import Channel
 from ...protocol.settings.channels import Address, no_such_channel
 from ...protocol.text import counted
-from ...protocol.views.channels import read_health
+from ...protocol.views.channels import read_one, stored_names
 from ..common import client_of, confirmer, emit_json, json_option, pass_home, say
 from ..table import print_table
 from . import table, text
@@ -63,12 +64,16 @@ def test(home: Home, name: str, as_json: bool) -> None:
 def remove(home: Home, name: str, yes: bool, as_json: bool) -> None:
     """Take a channel out of config.toml, with its token and all that it has yet to send. Its sessions stay."""
     perdure = client_of(home)
-    found = next((one for one in read_health(home, perdure.stack.settings) if one.name == name), None)
-    if found is None:
-        raise no_such_channel(perdure.stack.settings, name)
+    settings = perdure.stack.settings
+    if name not in (*settings.channels, *stored_names(home)):
+        raise no_such_channel(settings, name)
+    found = read_one(home, name, Channel())
     if found.backlog and not confirmer(yes)(f"Drop {counted(found.backlog, 'message')} that {name} has yet to send?"):
         raise PerdureError("not_confirmed", f"{name} has messages to send, and was kept.", "Add --yes to drop them.")
     table.remove(home, name)
+    token = table.token_file(home, name)
+    if all(other.token_file != str(token) for key, other in settings.channels.items() if key != name):
+        token.unlink(missing_ok=True)
     perdure.status()  # which has a running stack read config.toml again
     for folder in (home.channel_logs / name, home.untold / name):
         shutil.rmtree(folder, ignore_errors=True)

@@ -56,7 +56,19 @@ def add(home: Home, /, name: str, no_alerts: bool, no_test: bool, as_json: bool,
         raise click.UsageError("There is no terminal on which to learn who you are. Add --allow and --to.")
     home.create()
     table.write(home, name, replace(channel, alerts=not no_alerts and bool(channel.to or not channel.hears)), secret)
-    tried = None if no_test else _try(client_of(home), name, channel, alerts=not no_alerts)
+    tried = None
+    if not no_test:
+        perdure = client_of(home)
+        try:
+            channel = _complete(perdure, name, channel)
+            table.write(home, name, replace(channel, alerts=not no_alerts))
+        except (PerdureError, KeyboardInterrupt, click.Abort):
+            table.remove(home, name)
+            if secret:
+                os.remove(channel.token_file)
+            say("Nothing was kept.")
+            raise
+        tried = _send_test(perdure, name, channel)
     say(f"Added [channels.{name}] to {home.config}.")
     if as_json:
         emit_json({"channel": name, "account": tried and tried.account, "chat": tried and tried.chat})
@@ -109,20 +121,18 @@ def _ask(option: str, question: str, **how: Any) -> Any:
     return click.prompt(question, err=True, **how)
 
 
-def _try(perdure: "Perdure", name: str, channel: Channel, *, alerts: bool) -> ChannelTried:
-    try:
-        account = perdure.channels.test(name, send=False).account
-        if channel.hears and not channel.allow:
-            user = _meet(perdure, name, channel, account)
-            channel = replace(channel, allow=(user.id,), to=channel.to or user.chat)
-        elif channel.hears and not channel.to:
-            room = _ask("--to", "The id of the room for reports, once the bot is invited")
-            channel = replace(channel, to=room.strip())
-        table.write(perdure.home, name, replace(channel, alerts=alerts))
-    except (PerdureError, KeyboardInterrupt, click.Abort):
-        table.remove(perdure.home, name)
-        say("Nothing was kept.")
-        raise
+def _complete(perdure: "Perdure", name: str, channel: Channel) -> Channel:
+    """Log in, and learn whom it is to hear and where it is to report."""
+    account = perdure.channels.test(name, send=False).account
+    if channel.hears and not channel.allow:
+        user = _meet(perdure, name, channel, account)
+        return replace(channel, allow=(user.id,), to=channel.to or user.chat)
+    if channel.hears and not channel.to:
+        return replace(channel, to=_ask("--to", "The id of the room for reports, once the bot is invited").strip())
+    return channel
+
+
+def _send_test(perdure: "Perdure", name: str, channel: Channel) -> ChannelTried:
     try:
         tried = perdure.channels.test(name)
     except PerdureError as error:

@@ -1,6 +1,10 @@
-"""One channel's table in config.toml. All else in that file stays as it was written."""
+"""One channel's table in config.toml. The file's other lines and comments stay, and it is saved as private UTF-8."""
 
 import os
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -26,7 +30,7 @@ def write(home: Home, name: str, channel: Channel, secret: str = "") -> None:
     if channel.token_file == str(token_file(home, name)):  # so that it still holds once the home has moved
         channel = replace(channel, token_file=str(token_file(home, name).relative_to(home.root)))
     table = dumps({"channels": {name: {key: value for key, value in asdict(channel).items() if value}}})
-    text = "\n".join(filter(None, (_without(home, name), table)))
+    text = f"{_without(home, name).rstrip()}\n\n{table}".lstrip()
     toml_file.parse(home.config, text.encode(), "invalid_settings")
     if secret:
         _save(token_file(home, name), f"{secret}\n")
@@ -34,27 +38,30 @@ def write(home: Home, name: str, channel: Channel, secret: str = "") -> None:
 
 
 def remove(home: Home, name: str) -> None:
-    """With its token, if that is in the home."""
     _save(home.config, _without(home, name))
-    _disk.remove(token_file(home, name))
 
 
 def _without(home: Home, name: str) -> str:
-    """Comments that follow the table's last key are kept, since they may be about what comes next."""
+    """Only a parser can tell where a table ends, so lines are cut only if all else then reads as it did."""
     text, tables = config.read(home.config)
-    lines = text.split("\n")
-    if name in tables.get("channels", {}):
-        starts = toml_file.lines_of(text)
-        first = starts.get(("channels", name), 1) - 1
-        others = [line - 1 for path, line in starts.items() if path[:2] != ("channels", name)]
-        end = min((line for line in others if line > first), default=len(lines))
-        while end > first and lines[end - 1].strip()[:1] in ("", "#"):
-            end -= 1
-        if not lines[first].lstrip().startswith("["):
-            raise PerdureError("invalid_settings", f"[channels.{name}] is no table of its own.", f"Edit {home.config}.")
-        del lines[first:end]
-    rest = "\n".join(lines).rstrip("\n")
-    return rest and f"{rest}\n"
+    if name not in tables.get("channels", {}):
+        return text
+    del tables["channels"][name]
+    for rest in _cuts(text.splitlines(keepends=True)):
+        with suppress(tomllib.TOMLDecodeError):
+            if {"channels": {}, **tomllib.loads(rest)} == tables:
+                return rest
+    raise PerdureError("invalid_settings", f"[channels.{name}] is no table of its own.", f"Edit {home.config}.")
+
+
+def _cuts(lines: list[str]) -> Iterator[str]:
+    """The text without each stretch from a channel's heading to a later heading, or to the comments above that."""
+    headings = [number for number, line in enumerate(lines) if line.lstrip().startswith("[")]
+    for first, end in combinations([*headings, len(lines)], 2):
+        if "channels" in lines[first]:
+            while lines[end - 1].strip()[:1] in ("", "#"):
+                end -= 1
+            yield "".join(lines[:first] + lines[end:]).rstrip("\n") + "\n"
 
 
 def _save(path: Path, text: str) -> None:

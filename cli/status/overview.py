@@ -93,7 +93,7 @@ def _routines(home: Home) -> "list[Health] | None":
 
 
 def _channels(home: Home, status: control.Status) -> "list[ChannelHealth] | None":
-    if not (status.has_channels or home.untold.exists()):
+    if not (status.has_channels or home.untold.exists() or home.channel_logs.exists()):
         return []
     from ...protocol.messages.channels import ChannelSurvey, SurveyChannels
 

@@ -8,7 +8,7 @@ from ..messages.channels import ChannelHealth, Stranger
 from ..paths import Home
 from ..settings import Channel, Settings
 from ..store import untold
-from ..store.channel_log import ChannelLog
+from ..store.channel_log import ChannelLog, logged_channels
 
 NOT_SET = "Messages wait for it, and the settings have no such channel."
 
@@ -35,10 +35,15 @@ def read_health(home: Home, settings: Settings) -> list[ChannelHealth]:
     return sorted([*found, *missing(home, settings)], key=lambda one: one.name)
 
 
+def stored_names(home: Home) -> set[str]:
+    """Of those that have a log or marks, whatever the settings say."""
+    return {*logged_channels(home), *untold.channels(home)}
+
+
 def missing(home: Home, settings: Settings) -> list[ChannelHealth]:
-    """Those that work has reported to, and that the settings lack."""
-    counts = {name: len(untold.marks(home, name)) for name in untold.channels(home) if name not in settings.channels}
-    return [ChannelHealth(name, None, "failing", NOT_SET, backlog=count) for name, count in counts.items() if count]
+    """Those that have messages to send, and that the settings lack."""
+    found = (read_one(home, name, Channel()) for name in stored_names(home).difference(settings.channels))
+    return [replace(one, state="failing", reason=NOT_SET, strangers=[]) for one in found if one.backlog]
 
 
 def read_one(home: Home, name: str, config: Channel) -> ChannelHealth:

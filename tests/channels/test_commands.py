@@ -8,13 +8,15 @@ import tomllib
 
 import pytest
 
+from perdure.cli.channel import table
 from perdure.protocol.client import Perdure
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.settings import config
 from tests.cli.terminal.terminal import Terminal
+from tests.rig import wait_for
 from tests.transport.http.web import Web
 
-from .phone import until_health
+from .phone import health, until_health
 from .telegram import ADA, TOKEN, refusal
 
 MINE = "# Mine.\n[limits]\nmax_rounds = 9"
@@ -75,7 +77,12 @@ def test_remove_takes_one_table_out_and_asks_before_it_drops_messages(stack, pho
     stack.configure(phone.table("first") + phone.table() + after)
     stack.cli("routine", "add", "daily", "Go.", "--every", "1d", "--notify", "phone")
     stack.cli("run", "--notify", "phone", "Go.")
+    wait_for(lambda: health(stack)["waiting_since"], "the report to be posted")
     until_health(stack, backlog=1)
+    with_table = stack.home.config.read_text()
+    stack.configure(after)
+    until_health(stack, kind=None, state="failing", backlog=1)
+    stack.configure(with_table)
     assert "Add --yes" in stack.cli("channel", "remove", "phone", code=1).stderr
     assert stack.json("channel", "remove", "phone", "--yes") == {
         "channel": "phone",
@@ -89,6 +96,29 @@ def test_remove_takes_one_table_out_and_asks_before_it_drops_messages(stack, pho
     phone.write("Hello.")
     phone.sees("ok")
     assert phone.texts() == ["ok"]
+
+
+OTHERS = ['[model.headers]\na = "b"\n', '# """\n[tools] # """\ndeny = [\n"run a",\n"run b"]\n[model]\nname = "m"\n']
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '[channels.phone]\nallow = [\n "42",\n "43"]\nto = "42"\n',
+        '[ "channels" . "ph\\u006fne" ] # """\nto = """\n[tools]\n"""\n',
+    ],
+)
+def test_a_table_is_taken_out_however_it_is_written_and_nothing_else_is(stack, written):
+    stack.configure(written.join(OTHERS))
+    table.remove(stack.home, "phone")
+    assert stack.home.config.read_text() == "".join(OTHERS)
+
+
+def test_a_channel_that_has_no_table_of_its_own_is_left_for_its_owner_to_remove(stack):
+    stack.configure(text := '[channels]\nphone.to = "42"\nother.to = "43"\n')
+    with pytest.raises(PerdureError, match="no table of its own"):
+        table.remove(stack.home, "phone")
+    assert stack.home.config.read_text() == text
 
 
 def test_an_edit_that_the_stack_ignores_is_named_beside_the_channels(stack, phone):
@@ -127,7 +157,7 @@ def test_a_stack_without_a_channel_loads_none_of_their_code():
 
 
 @pytest.mark.parametrize(
-    ("table", "words"),
+    ("keys", "words"),
     [
         ('token = "a"', "has no kind"),
         ('kind = "slack"', "one of matrix, telegram, apprise"),
@@ -141,7 +171,7 @@ def test_a_stack_without_a_channel_loads_none_of_their_code():
         ('kind = "apprise"\nurl = "ntfys://example.com/a"\nallow = [1]', "does not use"),
     ],
 )
-def test_a_table_that_cannot_work_is_refused_with_the_reason(stack, table, words):
-    stack.configure(f"[channels.phone]\n{table}")
+def test_a_table_that_cannot_work_is_refused_with_the_reason(stack, keys, words):
+    stack.configure(f"[channels.phone]\n{keys}")
     with pytest.raises(PerdureError, match=words):
         config.load(stack.home, {})

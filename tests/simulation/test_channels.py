@@ -216,7 +216,7 @@ def test_a_message_that_overtakes_a_queued_one_is_caught(monkeypatch):
 
 
 def test_messages_that_are_sent_newest_first_are_caught(monkeypatch):
-    monkeypatch.setattr(Sender, "_next", lambda self: next(reversed(self._context.state.outgoing.values()), None))
+    monkeypatch.setattr(Sender, "_next", lambda self, _: next(reversed(self._context.state.outgoing.values()), None))
     assert is_caught("was told after")
 
 

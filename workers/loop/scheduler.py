@@ -115,8 +115,8 @@ class Scheduler:
         state = session.state
         if session.id in self.drivers or session.problem or self._paused:
             return  # a driver comes here when it stops, and a broken session when it has been opened again
-        if self._is_asleep(session):
-            session.extend(inbox.joining(state))
+        if (steers := inbox.joining(state)) and self._is_asleep(session):
+            session.extend(steers)
         self._parking.track(session)
         if self._is_asleep(session):
             assert state.open_turn

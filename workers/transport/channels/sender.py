@@ -5,6 +5,7 @@ that takes keys recognises. Any other gets it with a label.
 """
 
 import asyncio
+from collections.abc import Container
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -36,9 +37,13 @@ class Sender:
 
     async def _send_next(self) -> None:
         context = self._context
-        if (outgoing := self._next()) is None:
+        now = self._clock()
+        held = {chat: until for chat, (until, _) in self._backoffs.items() if until > now}
+        if (outgoing := self._next(held)) is None:
             context.troubles.clear("sending")
-            await self._wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(min(held.values(), default=None)):
+                    await context.log.changed()
             return
         chat = self._chat_of(outgoing)
         if records := messages.post_anew(outgoing, chat, context.service.traits):
@@ -56,15 +61,8 @@ class Sender:
             self._backoffs.pop(chat, None)
             context.troubles.clear(f"chat {chat}")
 
-    def _next(self) -> Outgoing | None:
-        held = {chat for chat, (until, _) in self._backoffs.items() if until > self._clock()}
+    def _next(self, held: Container[str]) -> Outgoing | None:
         return next((one for one in self._context.state.outgoing.values() if self._chat_of(one) not in held), None)
-
-    async def _wait(self) -> None:
-        ends = [until for until, _ in self._backoffs.values() if until > self._clock()]
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(min(ends, default=None)):
-                await self._context.log.changed()
 
     def _chat_of(self, outgoing: Outgoing) -> str:
         return outgoing.posted.chat or self._context.config.to

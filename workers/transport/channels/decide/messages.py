@@ -33,15 +33,14 @@ class Operator(NamedTuple):
 
 def is_full(state: ChannelState) -> bool:
     parts = (part for one in state.outgoing.values() for part in one.posted.parts)
-    size = sum(len(block.text) for part in parts for block in part)
-    return len(state.outgoing) >= MAX_OUTGOING or size >= MAX_OUTGOING_CHARACTERS
+    sizes = (len(block.text) for part in parts for block in part)
+    return len(state.outgoing) >= MAX_OUTGOING or sum(sizes) >= MAX_OUTGOING_CHARACTERS
 
 
 def posts(state: ChannelState, news: News, traits: Traits, operator: Operator, now: float) -> list[r.AnyRecord]:
     """Nothing for news that has been posted."""
     settled = [question for question in state.open.values() if question.asks.id in news.settles]
-    outcomes = (post for question in settled for post in _settle(question, news, traits))
-    records: list[r.AnyRecord] = [post for post in outcomes if post.settles or not state.has_posted(post.key)]
+    records: list[r.AnyRecord] = [post for question in settled for post in _settle(state, question, news, traits)]
     if state.has_posted(news.key) or not (parts := split(news.blocks, traits.part_units)):
         return records
     code = ""
@@ -76,7 +75,7 @@ def of_worker(name: str, deaths: int, since: float | None, last_exit: str | None
     return News(digest("dying", name, now // ALERT_APART_S), "", [r.Block(text)])
 
 
-def _settle(question: Question, news: News, traits: Traits) -> Iterator[r.Posted]:
+def _settle(state: ChannelState, question: Question, news: News, traits: Traits) -> Iterator[r.Posted]:
     """The question's own message comes to show the outcome. An edit is easily missed, so a command gets a reply too."""
     words = outcome(question, news.verdict)
     session = question.asks.id.session
@@ -86,7 +85,7 @@ def _settle(question: Question, news: News, traits: Traits) -> Iterator[r.Posted
     yield r.Posted(
         key=key, chat=question.to, parts=[edited], session=session, settles=question.key, verdict=news.verdict
     )
-    if question.answer and question.answer.typed_in:
+    if question.answer and question.answer.typed_in and not state.has_posted(digest(key)):
         yield r.Posted(key=digest(key), chat=question.answer.typed_in, parts=[line], session=session)
 
 

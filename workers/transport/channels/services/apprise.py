@@ -43,6 +43,7 @@ class _Progress:
 
 class Apprise(Service):
     traits = Traits(part_units=100_000)  # a part goes in pieces, by each service's own limit
+    _target: "NotifyBase"  # once it is connected
 
     def __init__(self, config: Channel) -> None:
         self._config = config
@@ -51,11 +52,12 @@ class Apprise(Service):
 
     async def connect(self) -> None:
         self._url = await read_token(self._config)
-        self.account = str((await asyncio.to_thread(self._target)).service_name)
+        self._target = await asyncio.to_thread(self._make_target)
+        self.account = str(self._target.service_name)
 
     async def send(self, sending: Sending) -> str:
         """A new try goes on at the piece that failed. From the first, it might meet the same rate limit for ever."""
-        target = await asyncio.to_thread(self._target)
+        target = self._target
         label = REPEAT + GAP if sending.blocks[0] == Block(REPEAT) else ""
         if self._progress is None or self._progress.key != sending.key:
             text = _MENTION.sub(rf"\g<0>{JOINER}", as_plain(sending.blocks).removeprefix(label))
@@ -67,8 +69,8 @@ class Apprise(Service):
             text = progress.pieces[progress.sent]
             if progress.sent < progress.unconfirmed:
                 text = REPEAT + GAP + text
+            progress.unconfirmed = max(progress.unconfirmed, progress.sent + 1)
             if reason := await asyncio.to_thread(self._notify, target, title, text):
-                progress.unconfirmed = max(progress.unconfirmed, progress.sent + 1)
                 raise ServiceError(await self._fault(target, progress), reason, is_unsure=True)
             progress.sent += 1
             progress.failures = 0
@@ -88,7 +90,7 @@ class Apprise(Service):
     async def close(self) -> None:
         pass
 
-    def _target(self) -> "NotifyBase":
+    def _make_target(self) -> "NotifyBase":
         """It blocks."""
         try:
             import apprise

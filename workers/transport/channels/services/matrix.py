@@ -230,8 +230,8 @@ class Matrix(ChatService):
                 del self._failed_joins[room]
             except ServiceError as error:
                 await self._call("GET", _path("account", "whoami"), None, _Ids)  # or it is the room that has gone
-                self._failed_joins[room] += error.is_unsure
-                if error.wait_s or (error.is_unsure and self._failed_joins[room] < JOIN_TRIES):
+                self._failed_joins[room] += 1
+                if error.wait_s or (error.fault == "service" and self._failed_joins[room] < JOIN_TRIES):
                     raise
         return inviter
 

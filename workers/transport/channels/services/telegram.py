@@ -204,7 +204,7 @@ class Telegram(ChatService):
         if "message is not modified" in reason:  # an earlier try made that edit
             return server.decode(b"true", kind)
         if response.status == 409:
-            raise ServiceError("service", f"{server} gives the bot's messages to another (409): {reason}.", RIVAL)
+            raise server.failure(f"{server} gives the bot's messages to another (409): {reason}.", RIVAL)
         # A refusal of markup can quote any link, so with markup only the plain text's fate tells.
         is_of_chat = response.status == 403 or ("entities" not in body and _ABOUT_THE_CHAT.search(reason))
         if reason and method == "sendMessage" and is_of_chat:
