@@ -50,6 +50,7 @@ class Telegram:
         self.updates, self.sent, self.files, self.requests, self.objections = [], [], {}, [], []
         self.faults = defaultdict(deque)
         self.refuse = lambda method, asked: None
+        self.responses = {}  # for a method, the Hold at which a request that has had its effect waits
         self.polls_held = 0
         self.next_update = 1000
         self._ids = count(1)
@@ -134,6 +135,8 @@ class Telegram:
         if path.startswith("/file"):
             return 200, self.files[method.removeprefix("documents/")]
         result = getattr(self, f"_{method}")(asked)
+        if hold := self.responses.get(method):
+            hold.block()
         if fault:
             return None
         return result if isinstance(result, tuple) else (200, {"ok": True, "result": result})

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.rig import calls, says, wait_for
+from tests.rig import Hold, calls, says, wait_for
 from tests.rig.clock import settable_clock
 
 from .phone import health, obey, reboot, session_of, until_health, until_sent
@@ -64,6 +64,17 @@ def test_a_reaction_answers_and_a_denial_brings_its_reason(stack, model, phone):
     phone.write("!deny Not on a Friday.")
     phone.sees("The user's reason: Not on a Friday.")
     assert "Denied by Ada: run rm -r build" in phone.texts() and effects(stack) == ["ran"]
+
+
+def test_an_answer_that_overtakes_the_services_word_that_its_question_arrived_counts(stack, phone):
+    phone.responses["sendMessage"] = hold = Hold()
+    ask(stack, phone)
+    polls = len(phone.asked("getUpdates"))
+    wait_for(lambda: phone.polls_held, "a poll")
+    phone.write("/deny Not on a Friday.")
+    wait_for(lambda: not phone.polls_held or len(phone.asked("getUpdates")) > polls, "the answer to be fetched")
+    hold.release()
+    phone.sees("The user's reason: Not on a Friday.")
 
 
 def test_with_several_open_a_code_or_a_reply_says_which(stack, phone):

@@ -15,7 +15,6 @@ SKEW_S = 5.0  # that the service's clock may be behind this host's
 REACTIONS: dict[str, Literal["allow", "deny"]] = {"👍": "allow", "✅": "allow", "👎": "deny", "❌": "deny"}
 
 _COMMAND = re.compile(r"[/!](allow|deny|stop|new|status|help|start)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
-_BARE_ANSWER = re.compile(r"[/!](allow|deny)", re.IGNORECASE)
 
 
 def key_of(channel: str, key: str) -> str:
@@ -37,7 +36,8 @@ def ignore(state: ChannelState, incoming: Incoming) -> list[r.AnyRecord]:
 def may_be_about_a_try(state: ChannelState, incoming: Incoming) -> bool:
     """A person can answer a message before it is known here to have arrived, and under which id."""
     is_about_unknown = incoming.about and incoming.about[0] not in state.messages
-    if not (is_about_unknown or _BARE_ANSWER.fullmatch(incoming.text.strip())):
+    command, rest = _command(incoming)
+    if not (is_about_unknown or (command in ("allow", "deny") and _named(state, rest)[0] is None)):
         return False
     place = incoming.chat.partition("/")[0]  # a reaction does not say in which topic it is
     return any(one.unconfirmed and one.chat.partition("/")[0] == place for one in state.outgoing.values())
@@ -47,8 +47,7 @@ def hear(channel: str, sign: str, state: ChannelState, incoming: Incoming, recei
     """For somebody who is allowed. `sign` begins a command at that service, and `received` is when it gave this."""
     own = session_of(channel, state, incoming.chat)
     session = next((state.messages[id] for id in incoming.about if id in state.messages), own)
-    found = None if incoming.files else _COMMAND.fullmatch(incoming.text.strip())
-    command, rest = (found[1].lower(), found[2] or "") if found else ("", incoming.text)
+    command, rest = _command(incoming)
     new_session = f"{channel}-{digest(incoming.key)}" if command == "new" else ""
     action: r.AnyAction
     if incoming.button or incoming.reaction:
@@ -70,6 +69,19 @@ def hear(channel: str, sign: str, state: ChannelState, incoming: Incoming, recei
     return r.Heard(key=incoming.key, chat=incoming.chat, action=action, new_session=new_session)
 
 
+def _command(incoming: Incoming) -> tuple[str, str]:
+    """And what follows it. Without one, "" and the whole text."""
+    found = None if incoming.files else _COMMAND.fullmatch(incoming.text.strip())
+    return (found[1].lower(), found[2] or "") if found else ("", incoming.text)
+
+
+def _named(state: ChannelState, words: str) -> tuple[Question | None, str]:
+    """The question whose code they begin with, and the rest of them."""
+    code, rest = (*words.split(maxsplit=1), "", "")[:2]
+    named = next((one for one in state.questions() if one.code == code.lower().rstrip(".,:")), None)
+    return named, rest if named else words
+
+
 def _press(state: ChannelState, incoming: Incoming) -> r.AnyAction:
     """One that comes too late changes nothing, and the question's message says why."""
     if incoming.button:
@@ -85,9 +97,7 @@ def _answer(
     state: ChannelState, incoming: Incoming, verdict: Literal["allow", "deny"], words: str, received: float, sign: str
 ) -> r.AnyAction:
     """A code names the question, or else a reply does. Without either, there must be just one that it can mean."""
-    code, rest = (*words.split(maxsplit=1), "", "")[:2]
-    named = next((one for one in state.questions() if one.code == code.lower().rstrip(".,:")), None)
-    reason = rest if named else words
+    named, reason = _named(state, words)
     if verdict == "allow" and reason:  # they may be a condition, or a code that was mistyped
         return r.Say(replies.NOT_A_CODE)
     question = named or _replied_to(state.questions(), incoming)
