@@ -33,6 +33,7 @@ def test_add_walks_through_the_set_up_learns_who_the_user_is_and_ends_with_a_tes
         for user, answer in ((7, "n"), (ADA, "y")):
             phone.write("hi", user=user)
             terminal.see(f"{user} 'Ada' in chat {user} wrote. Is that you?")
+            phone.until_read()
             terminal.type(f"{answer}\n")
         assert "Sent a test message to 42, as @agent_bot." in terminal.finish() and TOKEN not in terminal.raw
     text = stack.home.config.read_text()
@@ -93,6 +94,7 @@ def test_remove_takes_one_table_out_and_asks_before_it_drops_messages(stack, pho
     assert "There are: first." in stack.cli("channel", "remove", "phone", code=1).stderr
     stack.configure(phone.table())
     phone.refuse = lambda method, asked: None
+    until_health(stack, state="up")
     phone.write("Hello.")
     phone.sees("ok")
     assert phone.texts() == ["ok"]
