@@ -18,7 +18,14 @@ from tests.rig.stack import PROGRAM
 # Clears the screen, sets the title, writes the clipboard, overwrites the line, rings, and turns the text around.
 HOSTILE = "<b>[red]x\x1b[2J\x1b]0;title\x07\x1b]52;c;eA==\x07\x9b31m\ry\x08\u202e&#x202e;z"
 
-_ON_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+# Tests that were started with `&` or under nohup ignore signals that a shell's foreground command does not.
+_ON_TERMINAL = """
+import os, signal, sys
+for number in (signal.SIGINT, signal.SIGHUP):
+    signal.signal(number, signal.SIG_DFL)
+os.login_tty(0)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 _OWN_SEQUENCE = re.compile(r"\x1b\[[0-9;]*m")
 
 
