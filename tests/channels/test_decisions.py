@@ -79,6 +79,28 @@ def test_a_question_that_has_not_been_sent_cannot_be_allowed_without_its_code():
     assert isinstance(action(with_questions("aaaa1", sent=False), "/allow"), r.Say)
 
 
+REPORT, NOTICE = News("bbbb1", "1", [r.Block("Done.")], "s"), News("bbbb1", "1", [r.Block("No session yet.")])
+WAITS = {
+    "an answer, for a question": (asking("bbbb1"), {"text": "/deny No."}, True),
+    "a reply to an unknown message, for a report": (REPORT, {"text": "Why?", "about": ["unknown"]}, True),
+    "a reply to an unknown message, for what has no session": (NOTICE, {"text": "Why?", "about": ["unknown"]}, False),
+    "an answer, for a report": (REPORT, {"text": "/deny No."}, False),
+    "an answer with a code": (asking("bbbb1"), {"text": "/deny aaaa No."}, False),
+    "an answer that replies to a known question": (asking("bbbb1"), {"text": "/deny No.", "about": ["maaaa1"]}, False),
+    "an answer in another topic": (asking("bbbb1"), {"text": "/allow", "chat": "1/5"}, False),
+    "a prompt": (asking("bbbb1"), {"text": "Go on."}, False),
+}
+
+
+@pytest.mark.parametrize(("news", "incoming", "waits"), WAITS.values(), ids=WAITS)
+def test_a_message_waits_only_for_a_send_that_could_change_its_meaning(news, incoming, waits):
+    state = post(with_questions("aaaa1"), news, sent=False)
+    apply(state, r.Tried(key=next(iter(state.outgoing)), chat="1", time=NOW))
+    assert (
+        commands.may_be_about_a_try(state, Incoming(**{"key": "k", "sender": "42", "chat": "1", **incoming})) == waits
+    )
+
+
 @pytest.mark.parametrize("text", ["/stopping", "/etc/hosts", "stop", "please /stop", "!important", "  two\nlines "])
 def test_what_is_no_command_is_a_prompt_word_for_word(text):
     assert action(ChannelState(), text) == r.Prompt(OWN, text, "42")

@@ -35,12 +35,13 @@ def ignore(state: ChannelState, incoming: Incoming) -> list[r.AnyRecord]:
 
 def may_be_about_a_try(state: ChannelState, incoming: Incoming) -> bool:
     """A person can answer a message before it is known here to have arrived, and under which id."""
-    is_about_unknown = incoming.about and incoming.about[0] not in state.messages
-    command, rest = _command(incoming)
-    if not (is_about_unknown or (command in ("allow", "deny") and _named(state, rest)[0] is None)):
-        return False
     place = incoming.chat.partition("/")[0]  # a reaction does not say in which topic it is
-    return any(one.unconfirmed and one.chat.partition("/")[0] == place for one in state.outgoing.values())
+    tried = [one for one in state.outgoing.values() if one.unconfirmed and one.chat.partition("/")[0] == place]
+    if incoming.about and incoming.about[0] not in state.messages:
+        return any(one.posted.session for one in tried)
+    command, rest = _command(incoming)
+    is_bare_answer = command in ("allow", "deny") and not incoming.is_reply and _named(state, rest)[0] is None
+    return is_bare_answer and any(one.posted.asks and one.chat == incoming.chat for one in tried)
 
 
 def hear(channel: str, sign: str, state: ChannelState, incoming: Incoming, received: float) -> r.Heard:
