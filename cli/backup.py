@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import signal
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +14,7 @@ from ..protocol.paths import Home
 from ..protocol.text import counted, one_line
 from ..supervisor.ops import backup as backups
 from ..supervisor.ops.service import label_of
-from .common import pass_home, profile, say
+from .common import pass_home, profile, say, tidy_up_when_terminated
 
 
 @click.command()
@@ -60,7 +59,7 @@ def restore(archive: BinaryIO) -> None:
     if profile() and not home.root.is_dir():  # a mistyped name must not become a second copy of a home
         hint = f"To restore into a new one, first run `mkdir -p -m 700 {shlex.quote(str(home.root))}`."
         raise PerdureError("no_such_profile", f"There is no profile {profile()!r}.", hint)
-    _tidy_up_when_terminated()
+    tidy_up_when_terminated()
     restored = backups.restore(home, archive)
     taken = datetime.fromtimestamp(restored.taken).astimezone()
     say(f"Restored {counted(restored.sessions, 'session')} into {home.root}, as of {taken:%Y-%m-%d %H:%M:%S %Z}.")
@@ -75,7 +74,7 @@ def restore(archive: BinaryIO) -> None:
 
 
 def _write(home: Home, path: Path | None, force: bool) -> backups.Summary:
-    _tidy_up_when_terminated()
+    tidy_up_when_terminated()
     try:
         if path is None:
             with open(sys.stdout.fileno(), "wb", closefd=False) as output:
@@ -94,9 +93,3 @@ def _drop_older(newest: Path, label: str, keep: int) -> None:
     except OSError as error:
         message = f"Could not remove the older backup {error.filename}: {error.strerror}."
         raise PerdureError("storage", message, f"Remove it yourself. The new one, {newest}, is whole.") from error
-
-
-def _tidy_up_when_terminated() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, lambda number, _: sys.exit(128 + number))

@@ -102,3 +102,12 @@ class _SessionId(click.ParamType[str]):
 
 
 SESSION_ID = _SessionId()
+
+
+def tidy_up_when_terminated() -> None:
+    """Have SIGTERM and a closed terminal raise SystemExit, so that the command's own clean-up runs."""
+    import signal
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, _: sys.exit(128 + number))

@@ -1,13 +1,15 @@
 """`channel`: the ways to reach a person."""
 
+import os
 import shutil
 import time
+from pathlib import Path
 
 import click
 
 from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
-from ...protocol.settings import Channel
+from ...protocol.settings import Channel, config
 from ...protocol.settings.channels import Address, no_such_channel
 from ...protocol.text import counted
 from ...protocol.views.channels import read_one, stored_names
@@ -62,26 +64,36 @@ def test(home: Home, name: str, as_json: bool) -> None:
 @json_option
 @pass_home
 def remove(home: Home, name: str, yes: bool, as_json: bool) -> None:
-    """Take a channel out of config.toml, with its token and all that it has yet to send. Its sessions stay."""
-    perdure = client_of(home)
-    settings = perdure.stack.settings
+    """Take a channel out of config.toml, with its token and all that it has yet to send. Its sessions stay.
+
+    An open turn goes on, and what it has to tell waits for a channel of that name.
+    """
+    settings, sources = config.explain(home, os.environ)
     if name not in (*settings.channels, *stored_names(home)):
         raise no_such_channel(settings, name)
+    for key, source in sources.items():
+        if key.startswith(f"channels.{name}.") and source in os.environ:
+            hint = f"Unset that, and take any [channels.{name}] out of {home.config}."
+            raise PerdureError("invalid_request", f"Channel {name!r} is set by {source}.", hint)
     found = read_one(home, name, Channel())
     if found.backlog and not confirmer(yes)(f"Drop {counted(found.backlog, 'message')} that {name} has yet to send?"):
         raise PerdureError("not_confirmed", f"{name} has messages to send, and was kept.", "Add --yes to drop them.")
     table.remove(home, name)
-    token = table.token_file(home, name)
-    if all(other.token_file != str(token) for key, other in settings.channels.items() if key != name):
-        token.unlink(missing_ok=True)
+    removed = settings.channels.get(name, Channel())
+    in_use = [other.token_file for key, other in settings.channels.items() if key != name]
+    if table.keeps_token(home, removed) and removed.token_file not in in_use:
+        Path(removed.token_file).unlink(missing_ok=True)
+    perdure = client_of(home)
     perdure.status()  # which has a running stack read config.toml again
     for folder in (home.channel_logs / name, home.untold / name):
         shutil.rmtree(folder, ignore_errors=True)
     routines = [one.name for one in perdure.routines.list() if one.routine and name in _notified(one.routine.notify)]
     if as_json:
-        emit_json({"channel": name, "dropped": found.backlog, "routines": routines})
+        emit_json({"channel": name, "dropped": found.backlog, "questions": found.questions, "routines": routines})
         return
     say(f"Removed {name}.")
+    if found.questions:
+        say(f"It leaves {counted(found.questions, 'question')} open, which `perdure status` shows.")
     if routines:
         say(f"These routines still name it in `notify`, so their reports will wait: {', '.join(routines)}.")
 

@@ -14,7 +14,16 @@ from ...protocol.paths import Home, current_folder
 from ...protocol.settings import Channel, ChannelKind, config
 from ...protocol.settings.channels import USERS, check_channel_name
 from ...protocol.text import one_line, span
-from ..common import client_of, emit_json, has_terminal, json_option, pass_home, read_secret, say
+from ..common import (
+    client_of,
+    emit_json,
+    has_terminal,
+    json_option,
+    pass_home,
+    read_secret,
+    say,
+    tidy_up_when_terminated,
+)
 from . import table, text
 
 if TYPE_CHECKING:
@@ -51,10 +60,11 @@ def add(home: Home, /, name: str, no_alerts: bool, no_test: bool, as_json: bool,
     if check_channel_name(name) in config.load(home, os.environ).channels:
         hint = f"Edit [channels.{name}] in {home.config}, or use another name."
         raise PerdureError("channel_exists", f"There is already a channel {name!r}.", hint)
-    channel, secret = _choose(table.token_file(home, name), **options)
+    channel, secret = _choose(table.new_token_file(home, name), **options)
     if channel.hears and not (channel.to and channel.allow) and not (no_test or has_terminal()):
         raise click.UsageError("There is no terminal on which to learn who you are. Add --allow and --to.")
     home.create()
+    tidy_up_when_terminated()
     table.write(home, name, replace(channel, alerts=not no_alerts and bool(channel.to or not channel.hears)), secret)
     tried = None
     if not no_test:
@@ -62,7 +72,7 @@ def add(home: Home, /, name: str, no_alerts: bool, no_test: bool, as_json: bool,
         try:
             channel = _complete(perdure, name, channel)
             table.write(home, name, replace(channel, alerts=not no_alerts))
-        except (PerdureError, KeyboardInterrupt, click.Abort):
+        except BaseException:
             table.remove(home, name)
             if secret:
                 os.remove(channel.token_file)

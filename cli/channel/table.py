@@ -4,22 +4,29 @@ import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, count
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
 from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
-from ...protocol.settings import Channel, config, toml_file
+from ...protocol.settings import Channel, config
 from ...protocol.settings.channels import check_channel
 from ...protocol.store.disk import LocalDisk, write_whole
 
 _disk = LocalDisk()
 
 
-def token_file(home: Home, name: str) -> Path:
-    return home.channels / f"{name}.token"
+def new_token_file(home: Home, name: str) -> Path:
+    """One that is there already may be the token of a channel that has been renamed."""
+    paths = (home.channels / (f"{name}.{number}.token" if number > 1 else f"{name}.token") for number in count(1))
+    return next(path for path in paths if not os.path.lexists(path))
+
+
+def keeps_token(home: Home, channel: Channel) -> bool:
+    """Whether its token's file is the home's, and not one of the user's."""
+    return Path(channel.token_file).parent == home.channels
 
 
 def write(home: Home, name: str, channel: Channel, secret: str = "") -> None:
@@ -27,13 +34,18 @@ def write(home: Home, name: str, channel: Channel, secret: str = "") -> None:
     from tomli_w import dumps
 
     check_channel(name, channel, f"Channel {name!r}")
-    if channel.token_file == str(token_file(home, name)):  # so that it still holds once the home has moved
-        channel = replace(channel, token_file=str(token_file(home, name).relative_to(home.root)))
+    token_file = Path(channel.token_file)
+    if keeps_token(home, channel):  # so that it still holds once the home has moved
+        channel = replace(channel, token_file=str(token_file.relative_to(home.root)))
     table = dumps({"channels": {name: {key: value for key, value in asdict(channel).items() if value}}})
     text = f"{_without(home, name).rstrip()}\n\n{table}".lstrip()
-    toml_file.parse(home.config, text.encode(), "invalid_settings")
+    try:
+        tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        message = f"{home.config} has its channels as one inline table, to which nothing can be added."
+        raise PerdureError("invalid_settings", message, "Write each as [channels.NAME].") from error
     if secret:
-        _save(token_file(home, name), f"{secret}\n")
+        _save(token_file, f"{secret}\n")
     _save(home.config, text)
 
 
@@ -55,9 +67,9 @@ def _without(home: Home, name: str) -> str:
 
 
 def _cuts(lines: list[str]) -> Iterator[str]:
-    """The text without each stretch from a channel's heading to a later heading, or to the comments above that."""
+    """The text without each stretch from a channel's heading to a later one or its comments, shortest first."""
     headings = [number for number, line in enumerate(lines) if line.lstrip().startswith("[")]
-    for first, end in combinations([*headings, len(lines)], 2):
+    for first, end in sorted(combinations([*headings, len(lines)], 2), key=lambda pair: pair[1] - pair[0]):
         if "channels" in lines[first]:
             while lines[end - 1].strip()[:1] in ("", "#"):
                 end -= 1

@@ -235,7 +235,7 @@ def _parse(given: _Given, folder: Path) -> _Given:
         message = f"{given.source} is a relative path, and the current folder no longer exists."
         raise _invalid(message, "Change to another folder.") from error
     except (ValueError, TypeError, RecursionError) as error:
-        shown = "its value" if given.key.secret else toml_file.shown(given.value)
+        shown = "its value" if given.key.secret or given.key.name == "url" else toml_file.shown(given.value)
         message = f"{'.'.join(given.path)} ({given.source}) must be {given.key.expected()}, and {shown} is not."
         raise _invalid(message, "Correct it, or remove it for the default.") from error
     if "each" in given.key.traits:

@@ -1,6 +1,7 @@
 """Setting a channel up, and seeing how it does."""
 
 import json
+import signal
 import stat
 import subprocess
 import sys
@@ -11,12 +12,12 @@ import pytest
 from perdure.cli.channel import table
 from perdure.protocol.client import Perdure
 from perdure.protocol.errors import PerdureError
-from perdure.protocol.settings import config
+from perdure.protocol.settings import Channel, config
 from tests.cli.terminal.terminal import Terminal
 from tests.rig import wait_for
 from tests.transport.http.web import Web
 
-from .phone import health, until_health
+from .phone import health, obey, sessions, until_health
 from .telegram import ADA, TOKEN, refusal
 
 MINE = "# Mine.\n[limits]\nmax_rounds = 9"
@@ -33,7 +34,6 @@ def test_add_walks_through_the_set_up_learns_who_the_user_is_and_ends_with_a_tes
         for user, answer in ((7, "n"), (ADA, "y")):
             phone.write("hi", user=user)
             terminal.see(f"{user} 'Ada' in chat {user} wrote. Is that you?")
-            phone.until_read()
             terminal.type(f"{answer}\n")
         assert "Sent a test message to 42, as @agent_bot." in terminal.finish() and TOKEN not in terminal.raw
     text = stack.home.config.read_text()
@@ -57,7 +57,34 @@ def test_add_keeps_nothing_if_the_token_is_refused_and_works_in_a_script(stack, 
     assert "already a channel" in stack.cli(*add, code=1).stderr
 
 
-def test_add_keeps_nothing_if_it_is_stopped_and_offers_nobody_who_is_anonymous(stack, phone):
+def test_add_leaves_the_token_of_a_renamed_channel_alone_and_remove_takes_the_right_one(stack, phone):
+    stack.configure(phone.table("old", token=None, token_file="channels/phone.token"))
+    stack.home.channels.mkdir(exist_ok=True)
+    (old := stack.home.channels / "phone.token").write_text(TOKEN)
+    add = "channel", "add", "phone", "--kind", "telegram", "--url", phone.url, "--allow", ADA, "--token-stdin"
+    assert "Nothing was kept" in stack.cli(*add, input=b"1:wrong", code=1).stderr
+    stack.cli(*add, "--no-test", input=b"2:other")
+    assert old.read_text() == TOKEN and config.token_of(config.load(stack.home, {}).channels["phone"]) == "2:other"
+    stack.cli("channel", "remove", "phone")
+    assert list(stack.home.channels.glob("*.token")) == [old]
+
+
+def test_a_strangers_message_is_not_heard_when_it_is_given_again_and_they_are_allowed(stack, phone):
+    stack.configure(phone.table(allow=[]))
+    phone.refuse = lambda method, asked: "offset" in asked and (502, b"")
+    stack.cli("up")
+    phone.write("hi")
+    phone.write("Anybody there?")
+    wait_for(lambda: any(asked.get("offset") == phone.next_update for asked in phone.asked("getUpdates")), "both")
+    stack.configure(phone.table())
+    until_health(stack, strangers=[])
+    phone.write("Hello.")
+    phone.sees("ok")
+    assert sessions(stack) == {"Hello.": 1}
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 1), (signal.SIGHUP, 129)])
+def test_add_keeps_nothing_if_it_is_stopped_and_offers_nobody_who_is_anonymous(stack, phone, stop, code):
     stack.configure(MINE + "\n")
     (token := stack.root / "token").write_text(TOKEN)
     add = "channel", "add", "phone", "--kind", "telegram", "--url", phone.url, "--token-file"
@@ -67,8 +94,8 @@ def test_add_keeps_nothing_if_it_is_stopped_and_offers_nobody_who_is_anonymous(s
     phone.write("hi")
     with Terminal(stack, *add, str(token), columns=200) as terminal:
         terminal.see("42 'Ada' in chat 42 wrote.")
-        terminal.type("\x03")
-        assert "Nothing was kept" in terminal.finish(1) and terminal.text.count("Is that you?") == 1
+        terminal.process.send_signal(stop)
+        assert "Nothing was kept" in terminal.finish(code) and terminal.text.count("Is that you?") == 1
     assert stack.home.config.read_text() == MINE + "\n" and token.exists()
 
 
@@ -88,6 +115,7 @@ def test_remove_takes_one_table_out_and_asks_before_it_drops_messages(stack, pho
     assert stack.json("channel", "remove", "phone", "--yes") == {
         "channel": "phone",
         "dropped": 1,
+        "questions": 0,
         "routines": ["daily"],
     }
     assert stack.home.config.read_text() == phone.table("first") + after
@@ -98,6 +126,21 @@ def test_remove_takes_one_table_out_and_asks_before_it_drops_messages(stack, pho
     phone.write("Hello.")
     phone.sees("ok")
     assert phone.texts() == ["ok"]
+
+
+def test_remove_tells_of_a_question_that_can_no_longer_be_answered_there(stack, model, phone):
+    stack.set(tools_approval="ask")
+    obey(model)
+    stack.cli("run", "--detach", "--notify", "phone", "run true")
+    until_health(stack, questions=1, backlog=0)
+    assert "It leaves 1 question open" in stack.cli("channel", "remove", "phone").stderr
+
+
+def test_remove_refuses_a_channel_that_the_environment_sets(stack, phone):
+    stack.configure(text := phone.table(token=None))
+    stack.set(channels_phone_token=TOKEN)
+    assert "set by PERDURE_CHANNELS_PHONE_TOKEN" in stack.cli("channel", "remove", "phone", code=1).stderr
+    assert stack.home.config.read_text() == text
 
 
 OTHERS = ['[model.headers]\na = "b"\n', '# """\n[tools] # """\ndeny = [\n"run a",\n"run b"]\n[model]\nname = "m"\n']
@@ -114,6 +157,20 @@ def test_a_table_is_taken_out_however_it_is_written_and_nothing_else_is(stack, w
     stack.configure(written.join(OTHERS))
     table.remove(stack.home, "phone")
     assert stack.home.config.read_text() == "".join(OTHERS)
+
+
+def test_the_comments_above_a_table_that_is_taken_out_stay(stack):
+    above, below = '[channels]\n# [channels.old]\n# to = "1"\n', '[channels.other]\nto = "43"\n'
+    stack.configure(f'{above}[channels.phone]\nto = "42"\n{below}')
+    table.remove(stack.home, "phone")
+    assert stack.home.config.read_text() == above + below
+
+
+def test_no_table_is_added_beside_channels_that_are_written_inline(stack):
+    stack.configure(text := 'channels = { old = { kind = "apprise", url = "json://127.0.0.1:1" } }\n')
+    with pytest.raises(PerdureError, match="as one inline table"):
+        table.write(stack.home, "new", Channel(kind="apprise", url="json://127.0.0.1:1"))
+    assert stack.home.config.read_text() == text
 
 
 def test_a_channel_that_has_no_table_of_its_own_is_left_for_its_owner_to_remove(stack):
@@ -170,6 +227,7 @@ def test_a_stack_without_a_channel_loads_none_of_their_code():
         ('kind = "matrix"\ntoken = "a"\nurl = "https://example.com"\nto = "#a:example.com"', "which is no id"),
         ('kind = "matrix"\ntoken = "a"\nurl = "https://example.com"\nallow = "ada:example.com"', "which is no id"),
         ('kind = "apprise"', "needs its Apprise URL"),
+        ('kind = "apprise"\nurl = ["ntfys://example.com/a"]', "must be text, and its value is not"),
         ('kind = "apprise"\nurl = "ntfys://example.com/a"\nallow = [1]', "does not use"),
     ],
 )

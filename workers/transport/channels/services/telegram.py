@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
-from .....protocol.channels.records import RemoteFile
+from .....protocol.channels.records import RemoteFile, digest
 from .....protocol.messages.attached import MAX_FILE_BYTES
 from .....protocol.settings import Channel
 from ..decide.parts import as_plain, units
@@ -139,15 +139,18 @@ class Telegram(ChatService):
     async def receive(self, cursor: str, wait_s: float) -> Batch:
         """An offset confirms all below it, and after a quiet week Telegram numbers its updates afresh.
 
-        So each is used once, right after its batch. Without one, Telegram gives whatever has not been confirmed.
+        So each is used once, right after its batch. Without one, Telegram gives whatever has not been confirmed, which
+        can be that batch again. A cursor therefore has the offset, and a digest by which to know the update before it.
         """
-        offset = {"offset": int(cursor)} if cursor and cursor == self._offered else {}
+        offset = {"offset": int(cursor.split()[0])} if cursor and cursor == self._offered else {}
         self._offered = ""
         asked = {**offset, "timeout": int(wait_s), "allowed_updates": UPDATES}
         if not (updates := await self._call("getUpdates", asked, list[Raw], wait_s)):
             return Batch([], cursor)
-        self._offered = str(self._server.decode(bytes(updates[-1]), _Numbered).update_id + 1)
-        return Batch(list(filter(None, map(self._incoming, updates))), self._offered)
+        cursors = [self._cursor_after(bytes(update)) for update in updates]
+        new = updates[cursors.index(cursor) + 1 :] if cursor in cursors else updates
+        self._offered = cursors[-1]
+        return Batch(list(filter(None, map(self._incoming, new))), self._offered)
 
     async def send(self, sending: Sending) -> str:
         text, entities = markup.entities(sending.blocks)
@@ -187,6 +190,9 @@ class Telegram(ChatService):
     @property
     def _bot(self) -> str:
         return f"bot{quote(self._server.token, safe=':')}"
+
+    def _cursor_after(self, update: bytes) -> str:
+        return f"{self._server.decode(update, _Numbered).update_id + 1} {digest(update)}"
 
     def _id(self, chat: _Chat, message: int) -> str:
         """Messages are numbered in each chat, and for each bot."""
