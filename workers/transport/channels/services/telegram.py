@@ -142,14 +142,15 @@ class Telegram(ChatService):
         So each is used once, right after its batch. Without one, Telegram gives whatever has not been confirmed, which
         can be that batch again. A cursor therefore has the offset, and a digest by which to know the update before it.
         """
-        offset = {"offset": int(cursor.split()[0])} if cursor and cursor == self._offered else {}
+        number, _, last = cursor.partition(" ")
+        offset = {"offset": int(number)} if cursor and cursor == self._offered else {}
         self._offered = ""
         asked = {**offset, "timeout": int(wait_s), "allowed_updates": UPDATES}
         if not (updates := await self._call("getUpdates", asked, list[Raw], wait_s)):
             return Batch([], cursor)
-        cursors = [self._cursor_after(bytes(update)) for update in updates]
-        new = updates[cursors.index(cursor) + 1 :] if cursor in cursors else updates
-        self._offered = cursors[-1]
+        digests = [digest(bytes(update)) for update in updates]
+        new = updates[digests.index(last) + 1 :] if last in digests else updates
+        self._offered = f"{self._server.decode(bytes(updates[-1]), _Numbered).update_id + 1} {digests[-1]}"
         return Batch(list(filter(None, map(self._incoming, new))), self._offered)
 
     async def send(self, sending: Sending) -> str:
@@ -190,9 +191,6 @@ class Telegram(ChatService):
     @property
     def _bot(self) -> str:
         return f"bot{quote(self._server.token, safe=':')}"
-
-    def _cursor_after(self, update: bytes) -> str:
-        return f"{self._server.decode(update, _Numbered).update_id + 1} {digest(update)}"
 
     def _id(self, chat: _Chat, message: int) -> str:
         """Messages are numbered in each chat, and for each bot."""
