@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from ...protocol.errors import PerdureError
 from ...protocol.paths import Home
-from ...protocol.settings import Channel, config
+from ...protocol.settings import Channel, config, toml_file
 from ...protocol.settings.channels import check_channel
 from ...protocol.store.disk import LocalDisk, write_whole
 
@@ -40,8 +40,10 @@ def write(home: Home, name: str, channel: Channel, secret: str = "") -> None:
     table = dumps({"channels": {name: {key: value for key, value in asdict(channel).items() if value}}})
     text = f"{_without(home, name).rstrip()}\n\n{table}".lstrip()
     try:
-        tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+        toml_file.parse(home.config, text.encode(), "invalid_settings")
+    except PerdureError as error:
+        if not isinstance(error.__cause__, tomllib.TOMLDecodeError):
+            raise
         message = f"{home.config} has its channels as one inline table, to which nothing can be added."
         raise PerdureError("invalid_settings", message, "Write each as [channels.NAME].") from error
     if secret:

@@ -83,7 +83,13 @@ def test_a_strangers_message_is_not_heard_when_it_is_given_again_and_they_are_al
     assert sessions(stack) == {"Hello.": 1}
 
 
-@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 1), (signal.SIGHUP, 129)])
+STOPS = {
+    "Ctrl-C": (lambda terminal: terminal.type("\x03"), 1),
+    "SIGHUP": (lambda terminal: terminal.process.send_signal(signal.SIGHUP), 129),
+}
+
+
+@pytest.mark.parametrize(("stop", "code"), STOPS.values(), ids=STOPS)
 def test_add_keeps_nothing_if_it_is_stopped_and_offers_nobody_who_is_anonymous(stack, phone, stop, code):
     stack.configure(MINE + "\n")
     (token := stack.root / "token").write_text(TOKEN)
@@ -94,7 +100,7 @@ def test_add_keeps_nothing_if_it_is_stopped_and_offers_nobody_who_is_anonymous(s
     phone.write("hi")
     with Terminal(stack, *add, str(token), columns=200) as terminal:
         terminal.see("42 'Ada' in chat 42 wrote.")
-        terminal.process.send_signal(stop)
+        stop(terminal)
         assert "Nothing was kept" in terminal.finish(code) and terminal.text.count("Is that you?") == 1
     assert stack.home.config.read_text() == MINE + "\n" and token.exists()
 
@@ -166,9 +172,16 @@ def test_the_comments_above_a_table_that_is_taken_out_stay(stack):
     assert stack.home.config.read_text() == above + below
 
 
-def test_no_table_is_added_beside_channels_that_are_written_inline(stack):
-    stack.configure(text := 'channels = { old = { kind = "apprise", url = "json://127.0.0.1:1" } }\n')
-    with pytest.raises(PerdureError, match="as one inline table"):
+NO_ROOM = {
+    "as one inline table": 'channels = { old = { kind = "apprise", url = "json://127.0.0.1:1" } }\n',
+    "over 1 MiB": "#" * config.MAX_CONFIG_BYTES,
+}
+
+
+@pytest.mark.parametrize(("words", "text"), NO_ROOM.items(), ids=NO_ROOM)
+def test_no_table_is_added_that_would_make_the_file_unreadable(stack, words, text):
+    stack.configure(text)
+    with pytest.raises(PerdureError, match=words):
         table.write(stack.home, "new", Channel(kind="apprise", url="json://127.0.0.1:1"))
     assert stack.home.config.read_text() == text
 
