@@ -18,7 +18,6 @@ from ...protocol.messages.memory import SessionUpdated
 from ...protocol.messages.vm import Release
 from ...protocol.session import records as r
 from ...protocol.store import markers
-from ...protocol.views.wording import describe_wait
 from . import changes
 from .decide import inbox, models, recovery, waiting
 from .decide.steps import early_ending, next_steps
@@ -201,8 +200,6 @@ class Scheduler:
             self._visit(parent.session)
         if isinstance(record, r.Result):
             world.vm.hint(Release(session.owner, session.id, session.call_id(record.reply, record.index)))
-        elif isinstance(record, r.Park):
-            log.info("%s", describe_wait(record), extra={"session": session.id, "turn": record.turn})
         elif isinstance(record, r.Withdrawn | r.Undone):
             session.unmark()
         elif isinstance(record, r.End):

@@ -3,10 +3,10 @@
 from aiohttp import web
 
 from ..bodies import json_response
-from . import channels, events, jobs, routines, rules, sessions, stack, workspace
+from . import channels, events, jobs, routines, rules, sessions, stack, usage, workspace
 from .endpoints import describe
 
-_PARTS = sessions, events, workspace, jobs, routines, channels, rules, stack
+_PARTS = sessions, events, workspace, jobs, routines, channels, rules, stack, usage
 ENDPOINTS = [endpoint for part in _PARTS for endpoint in part.endpoints]
 
 
