@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def list_(
     if as_json:
         emit_json(page.sessions)
     elif page.sessions:
-        rows = [text.list_row(listed) for listed in page.sessions]
+        rows = [_row(listed) for listed in page.sessions]
         print_table(("ID", "UPDATED", "TURNS", "STATE", "TITLE"), rows, numeric=["TURNS"])
     else:
         say("No sessions match." if workspace or cursor else "No sessions yet. Start one with `perdure run PROMPT`.")
@@ -146,6 +147,14 @@ def export(home: Home, session: str, form: str | None, output: Path | None, as_j
         _deliver("".join(map(_json_line, exported(log, entries))), output)
     else:
         _deliver(markdown(session, state, messages), output)
+
+
+def _row(listed: listing.Listed) -> tuple[str, ...]:
+    updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(listed.updated))
+    if listed.problem:
+        return listed.id, updated, "?", "unreadable", listed.problem.message
+    title = f"(for {listed.parent}) {listed.title}" if listed.parent else listed.title
+    return listed.id, updated, str(listed.turns), "open" if listed.open else "idle", title
 
 
 def _entries(log: Log) -> list[Entry]:

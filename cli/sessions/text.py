@@ -10,7 +10,6 @@ from ...protocol.session.tools import subject_of
 from ...protocol.session.usage import Totals
 from ...protocol.text import counted, one_line, printable
 from ...protocol.views.diffs import shown_patch
-from ...protocol.views.listing import Listed
 from ...protocol.views.report import Report, ReportedCall
 from ...protocol.views.transcript import Message
 from ...protocol.views.wording import describe_record, describe_wait, file_label
@@ -18,14 +17,6 @@ from ...protocol.views.wording import describe_record, describe_wait, file_label
 RESULT_LINES = 8
 RESULT_CHARACTERS = 1000
 _COLOURS = {"user": "cyan", "assistant": "green", "tool": "yellow", "error": "red"}
-
-
-def list_row(listed: Listed) -> tuple[str, ...]:
-    updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(listed.updated))
-    if listed.problem:
-        return listed.id, updated, "?", "unreadable", listed.problem.message
-    title = f"(for {listed.parent}) {listed.title}" if listed.parent else listed.title
-    return listed.id, updated, str(listed.turns), "open" if listed.open else "idle", title
 
 
 def transcript_lines(session: str, state: State, messages: list[Message], *, full: bool) -> Iterator[str]:
