@@ -17,6 +17,14 @@ class SessionUpdated(Message, frozen=True):
     turn: int
 
 
+class TurnEnded(Message, frozen=True):
+    """A hint to export a turn's trace, whatever its outcome. It stays open until that is sent or given up. -> Ok"""
+
+    session: str
+    turn: int
+    not_before: float = 0.0  # a turn that ended earlier has been told of already
+
+
 class Consult(Message, frozen=True):
     """Run `remember`, `forget`, `recall` or `skill`. The call's id is its key. -> Outcome"""
 

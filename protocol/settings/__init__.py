@@ -201,6 +201,11 @@ class Logs(Section, frozen=True):
     keep: Annotated[int, _positive("Rotated files to keep.")] = 5
 
 
+class Traces(Section, frozen=True):
+    endpoint: Annotated[str, _text("An OTLP/HTTP collector for the spans of turns. Needs the `traces` extra.")] = ""
+    headers: Annotated[dict[str, str], _secret("Headers to send it.")] = {}
+
+
 class Settings(Section, frozen=True):
     model: Model = Model()
     models: dict[str, Model] = {}
@@ -217,3 +222,4 @@ class Settings(Section, frozen=True):
     secrets: dict[str, Secret] = {}
     routines: Routines = Routines()
     channels: dict[str, Channel] = {}
+    traces: Traces = Traces()

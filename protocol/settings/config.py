@@ -21,6 +21,7 @@ from .environment import OF_A_TERMINAL, OF_THE_STACK
 from .overrides import body_faults, header_faults
 from .redact import conceal, key_line, secrets_in, url_secrets
 from .schema import Key, flatten, keys, nearest, sections, variable
+from .traces import trace_faults
 
 MAX_CONFIG_BYTES = toml_file.MAX_BYTES
 MAX_KEY_BYTES = 16 * 1024
@@ -58,6 +59,8 @@ def explain(home: Home, environ: Mapping[str, str]) -> tuple[Settings, dict[str,
     _check_references(settings, sources, home)
     _check_overrides(settings, sources)
     _check_secrets(settings, home)
+    for key, fault, hint in trace_faults(settings.traces):
+        raise _invalid(f"traces.{key} ({sources[f'traces.{key}']}) {fault}.", hint)
     for name, channel in settings.channels.items():
         check_channel(name, channel, f"[channels.{name[:80]}] in {home.config}")
     return settings, sources

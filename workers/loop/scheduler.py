@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from ...protocol.errors import PerdureError, Problem
 from ...protocol.messages.loop import OpenTurn
-from ...protocol.messages.memory import SessionUpdated
+from ...protocol.messages.memory import SessionUpdated, TurnEnded
 from ...protocol.messages.vm import Release
 from ...protocol.session import records as r
 from ...protocol.store import markers
@@ -32,6 +32,7 @@ from .tools.delegation import Delegation
 from .world import World
 
 AFTER_TURN_S = 0.02  # what follows a turn waits this long, so that its client hears first
+UNTOLD_S = 1.0  # a loop that went on writing for this long after a turn had told of its end
 LINGER_S = 1.0  # a shorter wait is not worth a marker of its own and a new reading of the log
 MAX_PARKED = 100_000
 VISITS = 256  # at once, so that the turns that are open get their syncs before more are opened
@@ -182,8 +183,11 @@ class Scheduler:
     # What a session tells its `Observer`.
 
     def opened(self, session: Session) -> None:
-        if session.id in self._inherited and session.was_interrupted:
-            session.marker.adopt()
+        if session.id in self._inherited:
+            state = session.state
+            self._trace(session.id, state.turns - 1 if state.open_turn else state.turns, state.updated - UNTOLD_S)
+            if session.was_interrupted:
+                session.marker.adopt()
         self._inherited.discard(session.id)
         self._reopening.opened(session)
         if session.restore:
@@ -331,7 +335,12 @@ class Scheduler:
         for session, end in ended:
             if end.outcome == "done":
                 self._world.memory.hint(SessionUpdated(session.id, end.turn))
+            self._trace(session.id, end.turn)
             session.unmark()
+
+    def _trace(self, id: str, turn: int, not_before: float = 0.0) -> None:
+        if turn and self._world.settings().traces.endpoint:
+            self._world.memory.hint(TurnEnded(id, turn, not_before))
 
 
 def _linger_s(park: r.Park | None) -> float:

@@ -16,7 +16,7 @@ from ...protocol.settings.config import secrets
 from ...protocol.settings.redact import mask
 from ...protocol.store import facts
 from ...protocol.store.disk import LocalDisk
-from ...protocol.wire.frames import Ok
+from ...protocol.wire.frames import Ok, Working
 from ..runtime import Worker
 from ..server import Caller, Handlers
 from .fact_store import FactStore
@@ -27,6 +27,7 @@ from .search.candidates import Scope
 from .search.embeddings import Embeddings, Tell
 from .search.finder import Finder
 from .tools import MemoryTools
+from .traces.exporter import Exporter
 
 PATIENCE_S = 20.0  # how long the operator's search waits for the index, and again for vectors
 
@@ -45,6 +46,7 @@ class Service:
         self.indexer = Indexer(home)
         self.embeddings = Embeddings(home, settings, self.indexer)
         self.mirror_scheduler = MirrorScheduler(home, settings)
+        self.exporter = Exporter(home, settings)
         self._finder = Finder(self.indexer, self.embeddings)
         self._fact_store = FactStore(home, disk, time.time)
         self._tools = MemoryTools(home, disk, settings, self._fact_store, self._finder)
@@ -52,6 +54,11 @@ class Service:
     async def updated(self, message: m.SessionUpdated, caller: Caller) -> Ok:
         self.indexer.hint(check_name(message.session))
         self.mirror_scheduler.hint(message.session)
+        return Ok()
+
+    async def ended(self, message: m.TurnEnded, caller: Caller) -> Ok:
+        caller.hint(Working())  # at once, or after two quick kills a `Consult` would wait behind each in turn
+        await self.exporter.export(message)
         return Ok()
 
     async def consult(self, message: m.Consult, caller: Caller) -> Outcome:
@@ -87,14 +94,19 @@ class Service:
 @asynccontextmanager
 async def serve(worker: Worker) -> AsyncIterator[Handlers]:
     service = Service(worker)
-    for part in (service.indexer, service.embeddings, service.mirror_scheduler):
+    for part in (service.indexer, service.embeddings, service.mirror_scheduler, service.exporter):
         worker.spawn(part.run())
-    worker.on_settings += service.embeddings.reconsider, service.mirror_scheduler.reconsider
+    worker.on_settings += (
+        service.embeddings.reconsider,
+        service.mirror_scheduler.reconsider,
+        service.exporter.reconsider,
+    )
     with suppress(PerdureError):
         if notice := facts.damage_notice(worker.home, facts.read(worker.home)):
             log.warning("%s", notice)
     yield {
         m.SessionUpdated: service.updated,
+        m.TurnEnded: service.ended,
         m.Consult: service.consult,
         m.SearchMemory: service.search,
         m.Reindex: service.reindex,
@@ -102,6 +114,7 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
         m.ForgetFact: service.forget,
         m.TrustFact: service.trust,
     }
+    await service.exporter.stop()
     await service.embeddings.stop()
     await service.indexer.close()
 

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home
 from ....protocol.settings import Settings, config
-from . import channels, files, routines, running, secrets, trial
+from . import channels, files, routines, running, secrets, traces, trial
 from .findings import Finding, failed
 
 __all__ = ["Finding", "examine"]
@@ -29,6 +29,7 @@ def examine(home: Home, timeout_s: float) -> Generator[Finding, None, None]:
         yield from routines.examine(home, settings)
         yield from channels.examine(home, settings)
         yield from secrets.examine(settings)
+        yield from traces.examine(settings.traces)
         yield from trial.everything(settings, timeout_s)
     else:
         yield from (Finding(check, "skipped", "The settings must be valid first.") for check in trial.CHECKS)

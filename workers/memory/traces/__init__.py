@@ -1,0 +1,1 @@
+"""Sending ended turns to an OpenTelemetry collector."""
