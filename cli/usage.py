@@ -11,6 +11,7 @@ from ..protocol.paths import Home
 from ..protocol.text import one_line
 from ..protocol.views import listing
 from ..protocol.views.spending import DIMENSIONS, Dimension, Row, spending
+from ..protocol.views.wording import UNKNOWN, describe_cost, describe_estimated, describe_reported, describe_tokens
 from .common import SESSION_ID, emit_json, json_option, pass_home, say
 from .table import print_table
 from .times import DAY
@@ -25,6 +26,7 @@ _FIGURES = {
     "cost_usd": "COST",
     "unreported_rounds": "UNREPORTED",
 }
+_ESTIMATES = ("estimated_tokens", "estimated_usd")  # in JSON and CSV; the table has them in its figures
 
 
 def _dimensions(context: click.Context, parameter: click.Parameter, typed: tuple[str, ...]) -> list[Dimension]:
@@ -54,7 +56,8 @@ def usage(
 ) -> None:
     """Show tokens and cost by day (UTC), session and model.
 
-    INPUT includes CACHED. An unreported round is a request whose usage never arrived: it is in no other figure.
+    INPUT includes CACHED. An unreported round is a request whose usage never arrived. A figure with `~` holds an
+    estimate of its input, and one with `+` leaves out a part that is unknown.
     """
     if as_json and as_csv:
         raise click.UsageError("Choose one of --json and --csv.")
@@ -65,8 +68,8 @@ def usage(
         emit_json({"rows": rows, "total": _fields(found.total, ()), "unreadable": sorted(found.unreadable)})
     elif as_csv:
         writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-        writer.writerow([*by, *_FIGURES])
-        writer.writerows([_cell(value) for value in _fields(row, by).values()] for row in found.rows)
+        writer.writerow([*by, *_FIGURES, *_ESTIMATES])
+        writer.writerows(_cells(row, by) for row in found.rows)
         click.echo(text.getvalue().encode(), nl=False)
     elif found.rows:
         table = [[*(getattr(row, name) or "?" for name in by), *_figures(row)] for row in found.rows]
@@ -79,23 +82,41 @@ def usage(
 
 
 def _fields(row: Row, by: Sequence[Dimension]) -> dict[str, Any]:
-    return {name: getattr(row if hasattr(row, name) else row.usage, name) for name in (*by, *_FIGURES)}
+    used = row.usage
+    fields = {name: getattr(row if hasattr(row, name) else used, name) for name in (*by, *_FIGURES)}
+    tokens = None if describe_tokens(used) == UNKNOWN else used.budget_tokens
+    usd = None if describe_cost(used) == UNKNOWN else used.budget_usd
+    return fields | dict(zip(_ESTIMATES, (tokens, usd), strict=True))
 
 
 def _figures(row: Row) -> list[str]:
-    return [_figure(name, number) for name, number in _fields(row, ()).items()]
+    used = row.usage
+    return [
+        f"{row.requests:,}",
+        describe_estimated(used.input_tokens, used),
+        describe_reported(used.cached_tokens, used),
+        describe_reported(used.output_tokens, used),
+        describe_estimated(used.total_tokens, used),
+        describe_cost(used),
+        f"{used.unreported_rounds:,}",
+    ]
 
 
-def _figure(name: str, number: float | None) -> str:
-    if number is None:
-        return "unknown"
-    return f"${number:,.4f}" if name == "cost_usd" else f"{number:,}"
+def _cells(row: Row, by: Sequence[Dimension]) -> list[str | int]:
+    """What was reported stays a plain number, which a spreadsheet can add. Where nothing was, there is no zero."""
+    fields = _fields(row, by)
+    for name in ("input_tokens", "cached_tokens", "output_tokens", "total_tokens"):
+        if describe_reported(fields[name], row.usage) == UNKNOWN:
+            fields[name] = None
+    if row.usage.unreported_rounds and not row.usage.cost_usd:
+        fields["cost_usd"] = None
+    return [_cell(value) for value in fields.values()]
 
 
 def _cell(value: str | float | None) -> str | int:
     """A spreadsheet runs a cell that starts like a formula. An unknown figure is a word, so that it is no zero."""
     if value is None:
-        return "unknown"
+        return UNKNOWN
     if isinstance(value, str):
         text = one_line(value)
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ...protocol.messages.events import Meter
 from ...protocol.session.records import Park
 from ...protocol.text import one_line, span
+from ...protocol.views.wording import UNKNOWN, describe_cost
 from . import waits
 from .conversation import Conversation
 from .render import hang, paint
@@ -66,12 +67,8 @@ def fit(parts: list[str], width: int) -> str:
 
 
 def _cost(meter: Meter) -> str:
-    """An unknown price is no zero, and a round that went unreported makes any sum a lower bound."""
-    usage = meter.usage
-    more = "+" if usage.unreported_rounds else ""
-    if usage.cost_usd is None:
-        return "cost unknown"
-    return f"${usage.cost_usd:,.{4 if 0 < usage.cost_usd < 0.1 else 2}f}{more}"
+    cost = describe_cost(meter.usage)
+    return f"cost {cost}" if cost == UNKNOWN else cost
 
 
 def _tokens(count: int) -> str:

@@ -13,7 +13,7 @@ from ...protocol.session.usage import Totals
 from ...protocol.text import counted, one_line, span
 from ...protocol.views.routines import RoutineInfo
 from ...protocol.views.runs import Run
-from ...protocol.views.wording import advise_on_wait, awaited, brief, describe_cost, describe_spent
+from ...protocol.views.wording import advise_on_wait, awaited, brief, describe_cost, describe_spent, describe_tokens
 from ..table import print_wide_table
 
 _FIGURES = ("TOOK", "TOKENS", "COST", "FILES")
@@ -127,7 +127,7 @@ def _run_row(run: Run, zone: str | None) -> list[str]:
     if run.started and run.session and not run.woke:
         files = "?" if run.changed is None else str(len(run.changed) + run.more_changed)
         took = span(run.ended - run.started) if run.ended else "-"
-        figures = [took, f"{run.usage.budget_tokens:,}", describe_cost(run.usage), files if run.ended else "-"]
+        figures = [took, describe_tokens(run.usage), describe_cost(run.usage), files if run.ended else "-"]
     outcome = "waiting" if run.waiting else run.outcome
     return [run.routine, _slot(run.slot, zone), outcome, *figures, run.session or "-", _note(run, zone)]
 

@@ -12,7 +12,14 @@ from ...protocol.text import counted, one_line, printable
 from ...protocol.views.diffs import shown_patch
 from ...protocol.views.report import Report, ReportedCall
 from ...protocol.views.transcript import Message
-from ...protocol.views.wording import describe_record, describe_wait, file_label
+from ...protocol.views.wording import (
+    describe_cost,
+    describe_estimated,
+    describe_record,
+    describe_reported,
+    describe_wait,
+    file_label,
+)
 
 RESULT_LINES = 8
 RESULT_CHARACTERS = 1000
@@ -36,9 +43,9 @@ def transcript_lines(session: str, state: State, messages: list[Message], *, ful
 
 
 def usage_line(usage: Totals) -> str:
-    parts = [f"{usage.input_tokens:,} tokens in", f"{usage.output_tokens:,} out"]
-    if usage.input_tokens or usage.output_tokens:
-        parts.append("cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:,.4f}")
+    read = describe_estimated(usage.input_tokens, usage)
+    written = describe_reported(usage.output_tokens, usage)
+    parts = [f"{read} tokens in", f"{written} out", f"cost {describe_cost(usage)}"]
     if usage.unreported_rounds:
         parts.append(counted(usage.unreported_rounds, "unreported round"))
     return ", ".join(parts)

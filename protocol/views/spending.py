@@ -2,19 +2,22 @@
 
 import time
 from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct
 
 from ..errors import PerdureError, Problem
 from ..paths import Home
-from ..session.billing import charge
+from ..session.billing import DAY_S, charge
 from ..session.records import Request
 from ..session.usage import Totals
 from ..store.reader import Log, session_ids
+from .listing import places
 
 Dimension = Literal["session", "model", "day"]
 DIMENSIONS: tuple[Dimension, ...] = ("day", "session", "model")
+CLOCK_SLACK_S = DAY_S  # a file may be dated by another clock than its records, or by one that was set back
 
 
 class Row(Struct, frozen=True):
@@ -43,7 +46,7 @@ def spending(
     """`since` and `until` are days, both included. A child session has rows of its own, so nothing counts twice."""
     sums: dict[tuple[str, ...], Row] = {}
     unreadable: dict[str, Problem] = {}
-    for session in session_ids(home) if sessions is None else sessions:
+    for session in _written_since(home, since) if sessions is None else sessions:
         try:
             rows = _rows_of(Log(home, session))
         except PerdureError as error:
@@ -61,6 +64,17 @@ def spending(
     for row in sums.values():
         total = _add(total, row)
     return Spending([sums[key] for key in sorted(sums)], total, unreadable)
+
+
+def _written_since(home: Home, day: str) -> list[str]:
+    """The sessions that may have asked a model on that day or later, found without reading a log.
+
+    A copy, an import or a restore can date a log after its records, so no session is ruled out for being too new.
+    """
+    if not day:
+        return session_ids(home)
+    earliest_s = datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp() - CLOCK_SLACK_S
+    return [session for written_ns, session in places(home) if not 0 < written_ns < earliest_s * 1e9]  # 0: not known
 
 
 def _rows_of(log: Log) -> list[Row]:

@@ -15,7 +15,7 @@ from ..messages.snapshots import Changes
 from ..session import records as r
 from ..session.tools import CHECK, TOOLS, arguments_of, subject_of
 from ..session.usage import Totals
-from ..text import counted, one_line, span
+from ..text import one_line, span
 
 if TYPE_CHECKING:  # every client imports this module, and few need the rules
     from ..rules.judgement import Finding
@@ -23,7 +23,9 @@ if TYPE_CHECKING:  # every client imports this module, and few need the rules
 BRIEF_CHARACTERS = 200
 NOTABLE_WAIT_S = 10.0  # a shorter wait for the model is told of by its miss alone
 RESTARTED = "The answer was interrupted, and begins again."
+UNKNOWN = "unknown"
 
+_ROUNDING_USD = 1e-8  # what may be left of an estimate that was added and taken back
 _REMEDIES: dict[r.Remedy, str] = {
     "refresh": "Reading the key again.",
     "drop_images": "Trying again without images.",
@@ -160,14 +162,41 @@ def describe_undone(undone: r.Undone) -> str:
 
 
 def describe_spent(usage: Totals) -> str:
-    return f"{counted(usage.budget_tokens, 'token')}, cost {describe_cost(usage)}"
+    tokens = describe_tokens(usage)
+    tokens = "tokens unknown" if tokens == UNKNOWN else f"{tokens} token{'s' * (tokens != '1')}"
+    return f"{tokens}, cost {describe_cost(usage)}"
+
+
+def describe_tokens(usage: Totals) -> str:
+    """Input and output together: "1,234", "~1,234" with an estimate in it, or "unknown"."""
+    return describe_estimated(usage.input_tokens + usage.output_tokens, usage)
+
+
+def describe_estimated(reported: int | None, usage: Totals) -> str:
+    """One of the counts of `usage` that include input, which is what is estimated of an unreported round."""
+    estimate = usage.budget_tokens - usage.input_tokens - usage.output_tokens
+    if reported is not None and usage.unreported_rounds and estimate > 0:
+        return f"~{reported + estimate:,}"
+    return describe_reported(reported, usage)
+
+
+def describe_reported(reported: int | None, usage: Totals) -> str:
+    """A count of `usage` that has no estimate: "1,234", "1,234+" for at least that, or "unknown"."""
+    if reported is None or (usage.unreported_rounds and not usage.input_tokens and not usage.output_tokens):
+        return UNKNOWN
+    return f"{reported:,}{'+' * bool(usage.unreported_rounds)}"
 
 
 def describe_cost(usage: Totals) -> str:
-    """A request that was cut off has cost something, and nobody knows what."""
-    if usage.cost_usd is None or (usage.unreported_rounds and not usage.budget_usd):
-        return "unknown"
-    return f"~${usage.budget_usd:.4f}" if usage.unreported_rounds else f"${usage.cost_usd:.4f}"
+    """Such as "$1.2345", after "~" if it holds an estimate and before "+" if a part has no price. Or "unknown"."""
+    if usage.cost_usd is not None and not usage.unreported_rounds:
+        return _dollars(usage.cost_usd)
+    usd = max(usage.budget_usd, usage.cost_usd or 0.0)
+    if usd < _ROUNDING_USD:
+        return UNKNOWN
+    if usage.cost_usd is None:
+        return f"{'~' * bool(usage.unreported_rounds)}{_dollars(usd)}+"
+    return f"~{_dollars(usd)}" if usd - usage.cost_usd >= _ROUNDING_USD else f"{_dollars(usd)}+"
 
 
 def describe_job(job: Job) -> str:
@@ -250,6 +279,12 @@ def file_label(name: str) -> str:
 def brief(text: str) -> str:
     line = one_line(text[: 2 * BRIEF_CHARACTERS])
     return line if len(line) <= BRIEF_CHARACTERS else f"{line[:BRIEF_CHARACTERS]}…"
+
+
+def _dollars(usd: float) -> str:
+    """With more than four decimals where those would all be zero."""
+    decimals = next((count for count in range(4, 9) if round(usd, count)), 4)
+    return f"${usd:,.{decimals}f}"
 
 
 def _what_and_which(park: r.Park) -> tuple[str, str]:

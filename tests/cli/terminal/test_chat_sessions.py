@@ -46,11 +46,11 @@ def test_the_footer_follows_the_model_a_rewind_a_summary_and_other_clients_witho
 
             wait_for(fill, f"{words!r} in the footer")
 
-        footer_shows("turn 0 · context 0% of 100k · $0.00 · scripted", [0])
+        footer_shows("turn 0 · context 0% of 100k · $0.0000 · scripted", [0])
         stack.run("one")
         footer_shows("turn 1", range(1, 5))
         terminal.type("/model small\r")
-        footer_shows("of 50k · $0.00+ · tiny", range(1, 10))
+        footer_shows("of 50k · cost unknown · tiny", range(1, 10))
         stack.run("x" * 80_000, "--model", "")
         footer_shows("scripted", range(20, 25))
         stack.cli("sessions", "rewind", "a", "--to-turn", "1")

@@ -74,3 +74,15 @@ def test_other_clients_get_the_contexts_fill_unless_they_ask_for_totals(connect,
     acp.call("initialize", V1 | {"clientCapabilities": {"_meta": {"goose": {"customNotifications": True}}}})
     acp.prompt(session)
     assert acp.usage()[-1] == (3000, 15, 3015) and not acp.updates("usage_update")
+
+
+def test_a_cost_that_leaves_out_a_round_comes_with_the_estimate(connect, stack, model):
+    stack.set(model_input_usd=1000, model_output_usd=1000)
+    model.script(says("a"), says("b", usage=None), says("c"))
+    acp = connect()
+    acp.prompt(session := acp.new())
+    assert "_meta" not in acp.updates("usage_update")[-1]
+    acp.prompt(session)
+    acp.prompt(session)
+    update = acp.updates("usage_update")[-1]
+    assert update["cost"]["amount"] == 0.03 and update["_meta"]["perdure"]["cost"].startswith("~$")

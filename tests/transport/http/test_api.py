@@ -167,8 +167,8 @@ def test_mistakes_are_named(web):
     assert web.request(path, method="PUT").refusal == (405, "method_not_allowed")
 
 
-def test_metrics_and_usage_count_a_turn_and_a_restart(web):
-    before, used = web.scrape(), web.ok("/api/usage?days=2")["total"]["usage"]
+def test_metrics_count_a_turn_and_a_restart(web):
+    before = web.scrape()
     web.model.script(says("ok", usage=(1000, 500, 1500)))
     web.ok(f"{web.session()}/prompt", {"content": "hi", "wait": True})
     web.kill("transport")
@@ -188,8 +188,5 @@ def test_metrics_and_usage_count_a_turn_and_a_restart(web):
     assert after["perdure_worker_recovery_seconds", "transport"] > 0
     declared = re.findall(r"perdure_\w+", web.request("/metrics").body.decode())
     assert set(re.findall(r"perdure_\w+", ALERTS.read_text())) <= set(declared)
-    assert (
-        sum(day["usage"]["input_tokens"] for day in web.ok("/api/usage?days=2")["days"]) == used["input_tokens"] + 1000
-    )
     assert "SIGKILL" in web.ok("/api/logs?text=sigkill&limit=1")["lines"][0]["text"]
     assert web.ok("/api/logs?worker=nobody")["lines"] == []

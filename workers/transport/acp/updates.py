@@ -7,8 +7,17 @@ from ....protocol.messages.relay import Dialect, Place
 from ....protocol.session import records as r
 from ....protocol.session.fold import title_of
 from ....protocol.session.tools import subject_of
+from ....protocol.session.usage import Totals
 from ....protocol.text import fenced, printable
-from ....protocol.views.wording import RESTARTED, clock_time, describe, describe_offer, file_label, whole_call
+from ....protocol.views.wording import (
+    RESTARTED,
+    clock_time,
+    describe,
+    describe_cost,
+    describe_offer,
+    file_label,
+    whole_call,
+)
 from ....protocol.wire import jsonrpc
 from ....protocol.wire.jsonrpc import Json
 from . import calls, content, waits
@@ -64,8 +73,7 @@ class Updates:
             return b""
         if self._dialect.goose:
             return jsonrpc.notification("_goose/unstable/session/update", {"sessionId": self._session, **_goose(meter)})
-        cost = {"cost": {"amount": meter.usage.cost_usd, "currency": "USD"}} if meter.usage.cost_usd else {}
-        return self._update("usage_update", used=meter.fill, size=meter.window, **cost)
+        return self._update("usage_update", used=meter.fill, size=meter.window, **_cost(meter.usage))
 
     def notice(self, text: str, severity: str = "warning") -> bytes:
         """For a client without notices it is a thought, which is shown but not taken for the answer."""
@@ -224,6 +232,14 @@ def message_id(record: r.User | r.Steer) -> str:
     if isinstance(record, r.User):
         return f"user_{record.seq}"
     return f"steer_{record.key or record.seq}"
+
+
+def _cost(usage: Totals) -> Json:
+    """ACP has no way to say that an amount leaves something out, so `_meta` does."""
+    if not usage.cost_usd:
+        return {}
+    estimate = {"_meta": {"perdure": {"cost": describe_cost(usage)}}} if usage.unreported_rounds else {}
+    return {"cost": {"amount": usage.cost_usd, "currency": "USD"}, **estimate}
 
 
 def _goose(meter: Meter) -> Json:
