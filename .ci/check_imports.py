@@ -14,7 +14,8 @@ SESSION = f"{SETTINGS} protocol.session protocol.rules protocol.routines protoco
 WIRE = f"{SESSION} protocol.wire protocol.messages"
 STORE = f"{WIRE} protocol.store"
 VIEWS = f"{STORE} protocol.views"
-WORKER = f"{VIEWS} workers.route workers.runtime workers.server workers.commits workers.open_log"
+SHARED = "workers.route workers.runtime workers.server workers.commits workers.open_log workers.remarks"
+WORKER = f"{VIEWS} {SHARED}"
 # What the modules under each name may import, besides each other. The longest name that fits decides.
 LAYERS = {
     "protocol": "",
@@ -30,7 +31,7 @@ LAYERS = {
     "protocol.store": WIRE,
     "protocol.views": STORE,
     "protocol.client": VIEWS,
-    **{f"workers.{name}": WORKER for name in ("__init__", "route", "runtime", "server", "commits", "open_log")},
+    **dict.fromkeys(["workers.__init__", *SHARED.split()], WORKER),
     **{f"workers.{name}": WORKER for name in ("loop", "memory", "vm", "transport")},
     "workers.vm.guest": "",
     "supervisor": f"{STORE} protocol.__init__",
@@ -50,7 +51,7 @@ PURE = """protocol.session workers.loop.decide protocol.errors protocol.text pro
     protocol.settings.redact protocol.settings.environment protocol.messages protocol.wire.frames
     workers.loop.model.interface workers.loop.model.context protocol.views.wording protocol.rules
     protocol.routines protocol.dates protocol.channels protocol.settings.channels protocol.views.diffs
-    workers.transport.channels.decide workers.transport.channels.interface"""
+    workers.transport.channels.decide workers.transport.channels.interface protocol.views.story"""
 PURE_LIBRARIES = """bisect codecs copyreg dataclasses datetime functools hashlib itertools json math
     msgpack msgspec re types typing urllib.parse webencodings zlib
     contextlib fnmatch ipaddress posixpath shlex tree_sitter tree_sitter_bash cronsim zoneinfo difflib dateutil

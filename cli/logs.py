@@ -6,19 +6,23 @@ import select
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import get_args
 
 import click
 import msgspec
 
 from ..protocol.errors import PerdureError
-from ..protocol.paths import Home
+from ..protocol.messages.remarks import LEVELS, Event, Level
+from ..protocol.paths import Home, is_name
 from ..protocol.settings.schema import nearest
 from ..protocol.store import process_log
 from ..protocol.store.process_log import Line
 from ..protocol.text import one_line, printable
 from .common import SESSION_ID, pass_home, say
 from .times import MOMENT
+
+ABOUT_CHARACTERS = 24  # a generated id with its turn. A longer one pushes its own line out
 
 _WORKERS = {
     "supervisor": "blue",
@@ -29,7 +33,7 @@ _WORKERS = {
     "transport": "yellow",
     "model": "bright_magenta",
 }
-_LEVELS = {"debug": None, "info": None, "warning": "yellow", "error": "red", "critical": "red"}  # mildest first
+_COLOURS = {"warning": "yellow", "error": "red", "critical": "red"}
 _CONTINUED = "    | "  # no line of the process log begins like this, so no text can pass for one
 
 
@@ -40,19 +44,38 @@ def _count(context: click.Context, parameter: click.Parameter, typed: str) -> in
     return None if typed == "all" else int(typed)
 
 
-class _Worker(click.Choice[str]):
+def _events(context: click.Context, parameter: click.Parameter, typed: tuple[str, ...]) -> list[str]:
+    event = _Named("event", get_args(Event))
+    return [event(name.strip().replace("-", "_"), parameter, context) for some in typed for name in some.split(",")]
+
+
+class _Named(click.Choice[str]):
+    def __init__(self, noun: str, names: Iterable[str]) -> None:
+        super().__init__(names, case_sensitive=False)
+        self._noun = noun
+
     def get_invalid_choice_message(self, value: str, ctx: click.Context | None) -> str:
-        return f"There is no worker {value!r}. Did you mean {nearest(value, _WORKERS)!r}?"
+        return f"There is no {self._noun} {value!r}. Did you mean {nearest(value, self.choices)!r}?"
 
 
 @click.command()
-@click.argument("workers", nargs=-1, type=_Worker(_WORKERS, case_sensitive=False), metavar="[WORKER]...")
+@click.argument("workers", nargs=-1, type=_Named("worker", _WORKERS), metavar="[WORKER]...")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new lines, across rotations and restarts.")
 @click.option("-n", "--lines", "--tail", default="all", callback=_count, metavar="N", help="Only the last N lines.")
 @click.option("--since", type=MOMENT, metavar="T", help="From this time on: 10m, yesterday, '2025-03-09 14:30'.")
 @click.option("--until", type=MOMENT, metavar="T", help="Up to this time.")
 @click.option("-s", "--session", type=SESSION_ID, help="Only the lines about this session.")
-@click.option("--level", type=click.Choice(_LEVELS, case_sensitive=False), help="Only this level and worse.")
+@click.option("-r", "--routine", metavar="NAME", help="Only those about this routine and its runs.")
+@click.option(
+    "-e",
+    "--event",
+    "events",
+    multiple=True,
+    callback=_events,
+    metavar="EVENT",
+    help="Only these events, such as turn_ended,retry.",
+)
+@click.option("--level", type=click.Choice(LEVELS, case_sensitive=False), help="Only this level and worse.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each line.")
 @pass_home
 def logs(
@@ -63,25 +86,28 @@ def logs(
     since: float | None,
     until: float | None,
     session: str | None,
-    level: str | None,
+    routine: str | None,
+    events: list[str],
+    level: Level | None,
     as_json: bool,
 ) -> None:
-    """Show what the workers printed and each death, also while the stack is down.
+    """Show each turn's story, each death and what the workers printed, also while the stack is down.
 
     WORKER is loop, memory, vm, transport, model, zygote or supervisor. A worker's lines include the supervisor's
     lines about it. Times are local.
     """
-    milder = list(_LEVELS)[: list(_LEVELS).index(level or "debug")]
-    first = -math.inf if since is None else since
-    last = math.inf if until is None else until
-
-    def wanted(line: Line) -> bool:
-        chosen = not workers or line.worker in workers or _subject(line) in workers
-        return chosen and first <= line.time <= last and session in (None, line.session) and line.level not in milder
-
-    if session and follow and not home.session(session).is_dir():
-        say(f"There is no session {session!r} yet.", dim=True)
+    wanted = process_log.Filter(
+        workers=workers,
+        events=events,
+        session=session or "",
+        routine=routine or "",
+        level=level or "debug",
+        since=-math.inf if since is None else since,
+        until=math.inf if until is None else until,
+    )
     if follow:
+        if unknown := _unknown(home, wanted):
+            say(str(unknown.problem), dim=True)
         threading.Thread(target=_exit_when_pipe_closes, daemon=True).start()
     line = None
     for line in _read(process_log.read(home, wanted, lines, follow=follow)):
@@ -90,7 +116,10 @@ def logs(
         else:
             show(line)
     if line is None and lines != 0:
-        _explain_silence(home, session)
+        if unknown := _unknown(home, wanted):
+            raise unknown
+        is_empty = not process_log.path(home).exists()
+        say(f"Nothing has been logged in {home.root} yet." if is_empty else "No line matches.", dim=True)
 
 
 def show(line: Line, *, err: bool = False) -> None:
@@ -98,12 +127,17 @@ def show(line: Line, *, err: bool = False) -> None:
     about = f"{line.session}#{line.turn}" if line.session and line.turn else line.session
     parts = (
         click.style(clock, dim=True),
-        click.style(f"{one_line(line.worker)}[{line.pid}]".ljust(18), fg=_WORKERS.get(line.worker)),
-        click.style(one_line(line.level).ljust(7), fg=_LEVELS.get(line.level), bold=line.level == "critical" or None),
-        about and click.style(f"{one_line(about)}:", bold=True),
+        click.style(_column(line.worker, 10), fg=_WORKERS.get(line.worker)),
+        click.style(_column(line.level, 8), fg=_COLOURS.get(line.level), bold=line.level == "critical" or None),
+        click.style(_column(about, ABOUT_CHARACTERS), bold=True),
+        _column(line.event, 15),
         printable(line.text).rstrip("\n").replace("\n", "\n" + click.style(_CONTINUED, dim=True)),
     )
-    click.echo(" ".join(filter(None, parts)), err=err)
+    click.echo(" ".join(parts), err=err)
+
+
+def _column(text: str | None, width: int) -> str:
+    return one_line(text or "-").ljust(width)
 
 
 def _show_json(line: Line) -> None:
@@ -122,11 +156,6 @@ def _exit_when_pipe_closes() -> None:
         os._exit(0)
 
 
-def _subject(line: Line) -> str:
-    """The supervisor begins what it says of a worker with the worker's name."""
-    return line.text.partition(" ")[0] if line.worker == "supervisor" else ""
-
-
 def _read(lines: Iterator[Line]) -> Iterator[Line]:
     try:
         yield from lines
@@ -135,12 +164,14 @@ def _read(lines: Iterator[Line]) -> Iterator[Line]:
         raise PerdureError("storage", message, "Check who owns it, or set PERDURE_HOME.") from error
 
 
-def _explain_silence(home: Home, session: str | None) -> None:
-    if session and not home.session(session).is_dir():
+def _unknown(home: Home, wanted: process_log.Filter) -> PerdureError | None:
+    """For a filter that names what does not exist."""
+    if wanted.session and not home.session(wanted.session).is_dir():
         from ..protocol.views.listing import not_found
 
-        raise not_found(home, session)
-    say(
-        "No line matches." if process_log.path(home).exists() else f"Nothing has been logged in {home.root} yet.",
-        dim=True,
-    )
+        return not_found(home, wanted.session)
+    if wanted.routine and not (is_name(wanted.routine) and (home.routine_logs / wanted.routine).is_dir()):
+        from ..protocol.routines.routine import no_such_routine
+
+        return no_such_routine(wanted.routine)
+    return None

@@ -57,6 +57,7 @@ class Home:
         self.staging = self.sessions / ".staging"
         self.spent = self.sessions / ".spent"
         self.untold = self.sessions / ".untold"
+        self.failures = self.sessions / ".failed"
         self.memory = root / "memory"
         self.machines = root / "machines"
         self.jobs = self.machines / "jobs"

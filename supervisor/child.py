@@ -1,11 +1,11 @@
 """One supervised process and the policy for it: when it counts as hung, and when it is started again."""
 
-import signal
 import time
 from dataclasses import dataclass
 from typing import Literal
 
 from ..protocol.wire.control import WorkerStatus
+from .endings import Ending
 
 START_S = 10.0  # to become ready, at least
 FIRST_DELAY_S = 0.02
@@ -31,7 +31,8 @@ class Child:
     heard: float = 0.0
     restarts: int = 0
     failures: int = 0
-    last_exit: str | None = None
+    killed_for: str = ""  # why the supervisor is killing it
+    ending: Ending | None = None  # the last
     died: float | None = None
     recovery_s: float | None = None
 
@@ -40,7 +41,7 @@ class Child:
         return self.state in ("starting", "running", "stopping")
 
     def start(self, now: float) -> None:
-        self.restarts += self.last_exit is not None
+        self.restarts += self.ending is not None
         self.state = "starting"
         self.due = None
         self.started = self.heard = now
@@ -61,9 +62,9 @@ class Child:
             self.state = "stopped"
             self.due = now
 
-    def exited(self, now: float, how: str) -> None:
+    def exited(self, now: float, ending: Ending) -> None:
         lived_s = now - self.started
-        steady = self.state == "running" and lived_s >= (STEADY_IF_KILLED_S if how == "SIGKILL" else STEADY_S)
+        steady = self.state == "running" and lived_s >= (STEADY_IF_KILLED_S if ending.exit == "SIGKILL" else STEADY_S)
         if self.state == "stopping":
             self.failures = 0
         else:
@@ -72,7 +73,8 @@ class Child:
         self.state = "failing" if delay_s else "stopped"
         self.due = now + delay_s
         self.pid = self.kill_at = None
-        self.last_exit = how
+        self.killed_for = ""
+        self.ending = ending
         self.died = now
 
     def hung_at(self, hang_s: float) -> float | None:
@@ -81,14 +83,18 @@ class Child:
         loading = self.state != "running" and self.pid is not None
         return self.heard + (max(hang_s, START_S) if loading else hang_s)
 
-    def status(self, now: float) -> WorkerStatus:
-        since = time.time() - (now - self.started) if self.alive else None
+    def status(self, now: float, hang_s: float) -> WorkerStatus:
+        exit, cause, words = self.ending or (None, None, "")
         return WorkerStatus(
-            self.name, self.pid, self.state, self.restarts, since, self.last_exit, self.failures, self.recovery_s
+            name=self.name,
+            pid=self.pid,
+            state=self.state,
+            restarts=self.restarts,
+            since=time.time() - (now - self.started) if self.alive else None,
+            last_exit=exit,
+            failures=self.failures,
+            recovery_s=self.recovery_s,
+            last_cause=cause,
+            last_reason=words,
+            is_silent=self.pings and self.state == "running" and now > self.heard + hang_s / 2,
         )
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exit {code}"
-    return signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"

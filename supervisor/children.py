@@ -11,10 +11,13 @@ from contextlib import suppress
 from functools import partial
 
 from ..protocol import system
+from ..protocol.messages.remarks import Fields, Remark
 from ..protocol.paths import Home
 from ..protocol.settings import Settings
 from ..protocol.wire import control
-from .child import START_S, Child, describe_exit
+from . import endings
+from .child import START_S, Child
+from .endings import NOT_STARTED
 from .log_writer import LogWriter
 from .orphans import reap_orphans
 from .pipes import Pipe, Pipes
@@ -74,6 +77,7 @@ class Children:
                 self._kill(child)
             elif (hung_at := child.hung_at(hang_s)) is not None and hung_at <= now:
                 self._log.say("error", f"{child.name} (pid {child.pid}) is silent; killing it")
+                child.killed_for = f"it hung for {now - child.heard:.0f} s"
                 self._signal(child, signal.SIGUSR1)
                 child.kill_at = now + DUMP_S
             if (due := self._due(child)) is not None and due <= now:
@@ -114,7 +118,7 @@ class Children:
                 self._run(child, child.command, their_output)
                 child.hear(time.monotonic())
         except OSError as error:
-            self._exited(child, f"not started: {error}")
+            self._exited(child, f"{NOT_STARTED}: {error}")
         finally:
             theirs.close()
             os.close(their_output)
@@ -150,7 +154,9 @@ class Children:
                 child.pid = pid
             case control.Ping():
                 if child.state == "starting" and child is not self.zygote:
-                    self._log.say("info", f"{child.name} is ready (pid {child.pid})")
+                    fields: Fields = {"worker": child.name, "pid": child.pid}
+                    text = f"{child.name} is ready (pid {child.pid})"
+                    self._log.tell(Remark("info", text, event="worker_ready", fields=fields))
                 child.hear(time.monotonic())
                 child.pings = child is not self.zygote  # a hung zygote shows as a worker that is never born
             case _:
@@ -159,7 +165,7 @@ class Children:
     def _disconnected(self, child: Child) -> None:
         """The control socket closed. For an adopted child, the exit status that follows says more."""
         if child.forked and (child.pid is None or not system.LINUX):
-            self._exited(child, "not started" if child.pid is None else "gone")
+            self._exited(child, NOT_STARTED if child.pid is None else "gone")
 
     def _kill(self, child: Child) -> None:
         child.kill_at = time.monotonic() + START_S  # in case the kernel cannot end it yet
@@ -167,8 +173,10 @@ class Children:
             self._channels[child].pump()
         # A worker with no pid is still in the zygote's hands, or in those of the process between the two.
         if child.pid is None and child.alive:
+            if self.zygote.alive:
+                self.zygote.killed_for = f"it had not started {child.name}"
             self._signal(self.zygote, signal.SIGKILL)
-            self._exited(child, "not started")
+            self._exited(child, NOT_STARTED)
         self._signal(child, signal.SIGKILL)
 
     def _signal(self, child: Child, number: int) -> None:
@@ -186,7 +194,7 @@ class Children:
                 for channel in list(self._channels.values()):
                     channel.pump()  # it may have been born and have died since the last look
                 for child in [child for child in self if child.pid == pid]:
-                    self._exited(child, describe_exit(code))
+                    self._exited(child, endings.describe_exit(code))
 
     def _exited(self, child: Child, how: str) -> None:
         self._channels.pop(child).close()
@@ -194,10 +202,13 @@ class Children:
         asked = child.state == "stopping"
         pid = child.pid
         now = time.monotonic()
-        child.exited(now, how)
+        ending = endings.explain(
+            how,
+            asked=asked,
+            killed_for=child.killed_for,
+            takes_sigterm=child.forked,
+            last_words=self._log.last_words(child.name, pid),
+        )
+        child.exited(now, ending)
         self._reap_at = now + REAP_S
-        if asked:
-            self._log.say("info", f"{child.name} (pid {pid}) stopped")
-        else:
-            when = f"in {child.due - now:.2f} s" if child.due and child.due > now else "now"
-            self._log.say("error", f"{child.name} (pid {pid}) died: {how}; starting it again {when}")
+        self._log.tell(endings.of_worker(child.name, pid, ending, None if asked else (child.due or now) - now))

@@ -11,10 +11,10 @@ from ..protocol import locks, system
 from ..protocol.errors import PerdureError, Problem, unwritable_home
 from ..protocol.paths import Home, socket_address
 from ..protocol.settings import Settings, config
-from ..protocol.store import last_start
+from ..protocol.store import last_start, supervisor_note
 from ..protocol.store.process_log import Line
 from ..protocol.wire import control
-from . import file_watch, workload
+from . import endings, file_watch, workload
 from .children import Children
 from .log_writer import LogWriter
 from .orphans import end_everything, end_stray_workers
@@ -50,7 +50,7 @@ class Supervisor:
         self._children = Children(home, self._pipes, self._log, self._settings, workload.FORKED)
         self._listener = self._listen()
         self._watching = False
-        self._follows_a_crash = last_start.load(home) is not None
+        self._predecessor = supervisor_note.begin(home)
         last_start.save(home, mode, os.environ, stands_in=stands_in)
 
     def run(self) -> None:
@@ -58,9 +58,9 @@ class Supervisor:
         system.adopt_orphans()
         self._take_signals()
         self._children.run_due()  # starts the zygote, whose imports are most of a cold start
-        self._log.say("info", f"starting in {self._home.root} ({self._mode})")
-        if self._follows_a_crash:
-            self._log.say("error", "the last supervisor died or froze, or the host went down; this one replaces it")
+        if self._predecessor:
+            self._log.tell(endings.of_supervisor(self._predecessor))
+        self._log.say("info", f"starting in {self._home.root} ({self._mode}, pid {os.getpid()})")
         end_stray_workers(self._home)
         self._apply(self._settings)
         try:
@@ -70,8 +70,10 @@ class Supervisor:
             import traceback
 
             self._log.say("critical", "".join(traceback.format_exception(error)))
+            supervisor_note.explain(self._home, os.getpid(), "crashed")
             raise
         end_everything(self._home)
+        supervisor_note.end(self._home)
         self._log.say("info", "stopped")
         self._log.flush()
 
@@ -133,7 +135,7 @@ class Supervisor:
                 return control.Refusal(Problem("unknown_message", "The supervisor does not know this request.", hint))
         children = self._children
         now = time.monotonic()
-        workers = [child.status(now) for child in children.workers.values()]
+        workers = [child.status(now, self._settings.supervisor.hang_s) for child in children.workers.values()]
         fingerprint = config.fingerprint(self._settings)
         return control.Status(
             os.getpid(), self._mode, self._since, children.leaving, children.zygote.pid, workers, fingerprint

@@ -1,6 +1,7 @@
 """Writes what the stack's processes print to the process log: bounded, with repeats collapsed and secrets masked."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
+from ..protocol.messages.remarks import Remark
 from ..protocol.paths import Home
 from ..protocol.settings import Settings
 from ..protocol.settings.config import secrets
@@ -24,13 +26,14 @@ if TYPE_CHECKING:
 
 MAX_TEXT_CHARACTERS = 16 * 1024
 REPEATS_S = 1.0  # a count of repeats is written at most this often
+LAST_WORDS_CHARACTERS = 200
 
-
-class _Structured(msgspec.Struct):
-    level: str
-    text: str
-    session: str | None = None
-    turn: int | None = None
+# How Python begins a traceback, or the dump of a process that hangs or has a fault.
+_TRACEBACK = re.compile(
+    r"Traceback \(most|During handling of|The above exception|Exception (ignored|in thread)|Fatal Python error"
+    r"|(Current t|T)hread 0x| +\+ Exception Group"
+)
+_decode = msgspec.json.Decoder(Remark).decode
 
 
 class LogWriter:
@@ -39,6 +42,7 @@ class LogWriter:
         self._echo = echo
         self._latest: dict[str, Line] = {}
         self._repeats: dict[str, int] = {}
+        self._in_traceback: dict[str, int] = {}  # the pid, by its worker
         self.flush_at: float | None = None  # monotonic
         self.configure(settings)
 
@@ -47,15 +51,27 @@ class LogWriter:
         self._secrets = secrets(settings, self._home)
 
     def say(self, level: str, text: str) -> None:
-        self._add(Line(time.time(), "supervisor", os.getpid(), level, text))
+        self.tell(Remark(level, text))
+
+    def tell(self, remark: Remark) -> None:
+        self._add("supervisor", os.getpid(), remark)
 
     def collect(self, worker: str, pid: int, printed: bytes) -> None:
-        said = _Structured("info", printed.decode(errors="replace").rstrip("\r"))
-        if said.text.startswith(STRUCTURED):
+        text = printed.decode(errors="replace").rstrip("\r")
+        if text.startswith(STRUCTURED):
             with suppress(ValueError, RecursionError):
-                said = msgspec.json.decode(said.text[1:], type=_Structured)
-        if said.text:
-            self._add(Line(time.time(), worker, pid, said.level, said.text, said.session, said.turn))
+                self._add(worker, pid, _decode(text[1:]))
+                return
+        if text:
+            self._add(worker, pid, Remark("error" if self._is_of_a_traceback(worker, pid, text) else "info", text))
+
+    def last_words(self, worker: str, pid: int | None) -> str:
+        """What a process last said, unless that was routine. Of a traceback, it is the exception."""
+        line = self._latest.get(worker)
+        if line is None or line.pid != pid or line.event or line.text.startswith(" "):
+            return ""
+        lines = mask(line.text, self._secrets).strip().split("\n")
+        return lines[-1 if any(map(_TRACEBACK.match, lines)) else 0][:LAST_WORDS_CHARACTERS]
 
     def flush(self) -> None:
         repeats = self._repeats
@@ -65,22 +81,39 @@ class LogWriter:
             text = f"(the line before, {count} more {'time' if count == 1 else 'times'})"
             self._write(replace(self._latest[worker], time=time.time(), text=text))
 
-    def _add(self, line: Line) -> None:
-        latest = self._latest.get(line.worker)
-        if latest and replace(latest, time=line.time) == line:
-            self._repeats[line.worker] = self._repeats.get(line.worker, 0) + 1
+    def _is_of_a_traceback(self, worker: str, pid: int, text: str) -> bool:
+        """After its heading come indented lines, and then the exception."""
+        if _TRACEBACK.match(text):
+            self._in_traceback[worker] = pid
+            return True
+        was_in_one = self._in_traceback.get(worker) == pid
+        if not text.startswith(" "):
+            self._in_traceback.pop(worker, None)
+        return was_in_one
+
+    def _add(self, worker: str, pid: int, remark: Remark) -> None:
+        about = remark.session, remark.turn, remark.routine, remark.event, remark.fields
+        line = Line(remark.time or time.time(), worker, pid, remark.level, remark.text, *about)
+        latest = self._latest.get(worker)
+        if latest and not line.event and replace(latest, time=line.time) == line:
+            self._repeats[worker] = self._repeats.get(worker, 0) + 1
             self.flush_at = self.flush_at or time.monotonic() + REPEATS_S
             return
-        if line.worker in self._repeats:
+        if worker in self._repeats:
             self.flush()
-        self._latest[line.worker] = line
-        self._write(replace(line, text=clip(mask(line.text, self._secrets), MAX_TEXT_CHARACTERS)))
+        self._latest[worker] = line
+        self._write(line)
 
     def _write(self, line: Line) -> None:
+        fields = {name: self._storable(one) if isinstance(one, str) else one for name, one in line.fields.items()}
+        line = replace(line, text=self._storable(line.text), fields=fields)
         if self._echo:
             with suppress(OSError):
                 self._echo(line)
         self._file.write(msgspec.json.encode(line).decode(), self._limits)
+
+    def _storable(self, text: str) -> str:
+        return clip(mask(text, self._secrets), MAX_TEXT_CHARACTERS)
 
     @cached_property
     def _file(self) -> "RotatingFile":

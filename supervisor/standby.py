@@ -16,7 +16,7 @@ from ..protocol import system
 from ..protocol.client.stack import Stack
 from ..protocol.errors import PerdureError
 from ..protocol.paths import WORKERS, Home
-from ..protocol.store import last_start
+from ..protocol.store import last_start, supervisor_note
 
 POLL_S = 0.05
 RETRY_S = 5.0  # after a start that failed, as it does while config.toml has a mistake
@@ -36,6 +36,7 @@ def main(home: Home, delay_s: float) -> None:
         except PerdureError as error:
             next_try = time.monotonic() + RETRY_S
             if error.problem.type == "stack_stuck" and pid and pid == stack.supervisor():
+                supervisor_note.explain(home, pid, "hung")
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)  # it froze before it had workers to see to that
         time.sleep(POLL_S)

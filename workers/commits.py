@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from ..protocol.messages.events import Ended, Logged
+from ..protocol.messages.remarks import Remark
 from ..protocol.session.records import Checkpoint, Record
 from ..protocol.store.writer import Writer
 
@@ -18,6 +19,7 @@ class Item(NamedTuple, Generic[R]):
     line: bytes
     event: Logged | Ended | None = None
     first: Sequence[Callable[[], None]] = ()  # each must have returned before the line is written
+    remark: Remark | None = None  # for the process log
 
 
 class Commits(Generic[R]):
@@ -85,15 +87,15 @@ class Commits(Generic[R]):
 
     def _write(self, batch: list[Item[R]]) -> None:
         run: list[bytes] = []
-        for record, line, _, first in batch:
-            for step in first:
+        for item in batch:
+            for step in item.first:
                 step()
-            if isinstance(record, Checkpoint):
+            if isinstance(item.record, Checkpoint):
                 self.writer.append(b"".join(run))
-                self.writer.roll(line)
+                self.writer.roll(item.line)
                 run.clear()
             else:
-                run.append(line)
+                run.append(item.line)
         if run:
             self.writer.append(b"".join(run))
         if not self._stay_open:  # here and now, since many batches may end before the event loop hears of any

@@ -8,7 +8,6 @@ what it must, yields its handlers, and winds down when the supervisor asks.
 import asyncio
 import faulthandler
 import importlib
-import json
 import logging
 import os
 import signal
@@ -23,10 +22,11 @@ from ..protocol import locks, system
 from ..protocol.errors import PerdureError
 from ..protocol.paths import WORKERS, Home
 from ..protocol.settings import Settings
-from ..protocol.store import last_start
+from ..protocol.store import last_start, supervisor_note
 from ..protocol.wire import control
 from ..protocol.wire.peer import Peer
 from ..protocol.wire.sockets import Router
+from .remarks import Remarks
 from .server import Server
 
 STANDBY = "perdure.supervisor.standby"
@@ -66,16 +66,6 @@ class Worker:
             _die(error)
 
 
-class _Formatter(logging.Formatter):
-    """Name the session and turn of a line with `extra={"session": ..., "turn": ...}`."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        about = {name: getattr(record, name) for name in ("session", "turn") if hasattr(record, name)}
-        return control.STRUCTURED + json.dumps(
-            {"level": record.levelname.lower(), "text": super().format(record), **about}
-        )
-
-
 def preload() -> None:
     """Import every worker, once, in the zygote."""
     # aiohttp's import spends 0.1 s reading the system's certificates into a context that no worker uses.
@@ -95,9 +85,8 @@ def _service(role: str) -> ModuleType:
 
 
 def main(role: str, home: Home, supervisor: socket.socket) -> NoReturn:
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter())
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    loop = asyncio.new_event_loop()
+    logging.basicConfig(handlers=[Remarks(loop)], format="%(message)s", level=logging.WARNING)
     logging.getLogger("perdure").setLevel(logging.INFO)
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # how the supervisor asks a hung worker where it is
@@ -105,10 +94,10 @@ def main(role: str, home: Home, supervisor: socket.socket) -> NoReturn:
     system.raise_file_limit()
     locks.take(home.lock(role), wait=True)
     try:
-        asyncio.new_event_loop().run_until_complete(_run(role, home, supervisor))
+        loop.run_until_complete(_run(role, home, supervisor))
     except Exception as error:
         _die(error)
-    os._exit(0)
+    _exit(0)
 
 
 async def _run(role: str, home: Home, supervisor: socket.socket) -> None:
@@ -140,6 +129,7 @@ async def _ping(worker: Worker, supervisor: asyncio.StreamWriter, pid: int) -> N
             if not supervisor.transport.get_write_buffer_size():
                 supervisor.write(control.encode(control.Ping()))
         elif ignored_s >= max(hang_s, MIN_FROZEN_S) and last_start.to_replace(worker.home):
+            supervisor_note.explain(worker.home, pid, "hung")
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         await asyncio.sleep(hang_s / PINGS_PER_HANG)
@@ -186,4 +176,9 @@ def _die(error: BaseException) -> NoReturn:
         log.critical("%s", error.problem)
     else:
         log.critical("Crashed: %r", error, exc_info=error)
-    os._exit(1)
+    _exit(1)
+
+
+def _exit(code: int) -> NoReturn:
+    logging.shutdown()
+    os._exit(code)

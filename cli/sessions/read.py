@@ -14,6 +14,7 @@ from ...protocol.errors import PerdureError
 from ...protocol.messages.loop import QueuedPrompt
 from ...protocol.paths import Home
 from ...protocol.session.checkpoint import fold_log
+from ...protocol.session.condition import CONDITIONS, Condition
 from ...protocol.session.records import Damage, Entry
 from ...protocol.session.state import State
 from ...protocol.store import verify as checks
@@ -22,6 +23,7 @@ from ...protocol.text import counted, escape_line_breaks, one_line, printable
 from ...protocol.views import listing
 from ...protocol.views.report import report as report_of
 from ...protocol.views.transcript import Message, transcript
+from ...protocol.views.wording import awaited_in_short
 from ..common import SESSION_ID, emit_json, json_option, pass_home, say
 from ..table import print_table
 from . import text
@@ -38,24 +40,40 @@ _output_option = click.option("-o", "--output", type=_FILE, help="Write to this 
 @click.option("--all", "everything", is_flag=True, help="List every session.")
 @click.option("--cursor", help="Go on after an earlier page.")
 @click.option("--workspace", type=click.Path(file_okay=False), help="Only the sessions of this folder.")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(CONDITIONS, case_sensitive=False),
+    metavar="STATE",
+    help=f"Only those in this state: {', '.join(CONDITIONS)}.",
+)
 @json_option
 @pass_home
 def list_(
-    home: Home, limit: int | None, everything: bool, cursor: str | None, workspace: str | None, as_json: bool
+    home: Home,
+    limit: int | None,
+    everything: bool,
+    cursor: str | None,
+    workspace: str | None,
+    states: tuple[Condition, ...],
+    as_json: bool,
 ) -> None:
     """List sessions, the most recently written first."""
     workspace = workspace and os.path.realpath(workspace)
     if limit is None and (everything or as_json):
-        page = listing.Page(list(listing.listing(home, cursor=cursor, workspace=workspace)), None)
+        page = listing.Page(list(listing.listing(home, cursor=cursor, workspace=workspace, states=states)), None)
     else:
-        page = listing.page(home, limit=limit or listing.PAGE_SESSIONS, cursor=cursor, workspace=workspace)
+        limit = limit or listing.PAGE_SESSIONS
+        page = listing.page(home, limit=limit, cursor=cursor, workspace=workspace, states=states)
     if as_json:
         emit_json(page.sessions)
     elif page.sessions:
         rows = [_row(listed) for listed in page.sessions]
         print_table(("ID", "UPDATED", "TURNS", "STATE", "TITLE"), rows, numeric=["TURNS"])
     else:
-        say("No sessions match." if workspace or cursor else "No sessions yet. Start one with `perdure run PROMPT`.")
+        is_filtered = workspace or cursor or states
+        say("No sessions match." if is_filtered else "No sessions yet. Start one with `perdure run PROMPT`.")
     if page.cursor:
         say(f"There are more: add --cursor {page.cursor} for the next page.")
 
@@ -152,9 +170,12 @@ def export(home: Home, session: str, form: str | None, output: Path | None, as_j
 def _row(listed: listing.Listed) -> tuple[str, ...]:
     updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(listed.updated))
     if listed.problem:
-        return listed.id, updated, "?", "unreadable", listed.problem.message
+        return listed.id, updated, "?", listed.state, listed.reason
     title = f"(for {listed.parent}) {listed.title}" if listed.parent else listed.title
-    return listed.id, updated, str(listed.turns), "open" if listed.open else "idle", title
+    state: str = listed.state
+    if listed.state == "waiting":
+        state += f" for {awaited_in_short(listed.waiting)}" if listed.waiting else f" {listed.reason}"
+    return listed.id, updated, str(listed.turns), state, title
 
 
 def _entries(log: Log) -> list[Entry]:

@@ -18,11 +18,14 @@ from .overview import Overview, look
 @click.option("--check", is_flag=True, help="Exit 1 unless every worker is running.")
 @pass_home
 def status(home: Home, as_json: bool, check: bool) -> None:
-    """Show the workers, open turns, routines, channels and machines. Exits 3 if the stack is down, and starts none."""
+    """Show the workers, open and failed turns, routines, channels and machines.
+
+    Exits 3 if the stack is down, and starts none.
+    """
     now = look(home)
     if as_json:
         emit_json(_fields(now))
-    elif now.status or now.open_turns:
+    elif now.status or now.open_turns or now.failed:
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
         click.echo("\n".join((board if now.status else turn_lines)(home, now, width)).lstrip("\n"))
     if now.status is None:
@@ -47,4 +50,5 @@ def _fields(now: Overview) -> dict[str, Any]:
         "machines": now.machines,
         "routines": now.routines,
         "channels": now.channels,
+        "failed": now.failed,
     }

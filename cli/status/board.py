@@ -8,12 +8,13 @@ from ...protocol import locks
 from ...protocol.messages.loop import OpenTurn
 from ...protocol.paths import Home
 from ...protocol.text import counted, one_line, span
-from ...protocol.views.wording import GIVE_KEY, awaited, awaited_in_short, clock_time, key_advice
+from ...protocol.views.wording import GIVE_KEY, awaited, awaited_in_short, brief, clock_time, key_advice
 from ...protocol.wire.control import Status, WorkerStatus
 from ..table import aligned, column_widths
 from .overview import Overview, parked_turns
 
 MAX_TURNS = 50
+MAX_FAILED = 5
 
 _MODES = {"on_demand": "started on demand", "up": "started by `perdure up`", "service": "run as a service"}
 _WAITS = {"permission": "permission", "retry": "to retry", "resume": "to resume"}
@@ -72,17 +73,34 @@ def _worker_row(worker: WorkerStatus, now: Overview, before: Overview | None) ->
             cpu = f"{load.cpu_s:.1f}s" if load.cpu_s < 60 else span(load.cpu_s)
         elif (earlier := before.loads.get(worker.pid)) and now.at > before.at:
             cpu = f"{(load.cpu_s - earlier.cpu_s) / (now.at - before.at):.0%}"
-    life = [span(now.at - worker.since) if worker.since else "-", str(worker.restarts), worker.last_exit or "-"]
+    life = [span(now.at - worker.since) if worker.since else "-", str(worker.restarts), _last_exit(worker)]
     return [worker.name, now.state_of(worker), str(worker.pid or "-"), *life, cpu, memory]
 
 
+def _last_exit(worker: WorkerStatus) -> str:
+    if worker.last_cause in ("stopped", "hung"):
+        return worker.last_cause
+    return worker.last_exit or "-"
+
+
 def turn_lines(home: Home, now: Overview, width: int) -> Iterator[str]:
+    yield from _open_turns(home, now, width)
+    if now.failed:
+        yield ""
+    for one in now.failed[:MAX_FAILED]:
+        state = click.style(one.state, fg="red")
+        yield f"{one.id}, {clock_time(one.updated, now.at)}, {state}: {brief(one.reason)}"
+    if len(now.failed) > MAX_FAILED:
+        yield "And more, which `perdure sessions list --state failed --state unfinished` lists."
+
+
+def _open_turns(home: Home, now: Overview, width: int) -> Iterator[str]:
     """Those that wait come first, and of those the ones that wait for the reader."""
     turns = parked_turns(home) if now.turns is None else now.turns
     turns = sorted(turns, key=lambda turn: (turn.doing != "permission", not _is_waiting(turn), turn.since))
     rows = [_turn_row(turn, now.at) for turn in turns[:MAX_TURNS]]
     unheard = sorted(set(now.open_turns).difference(turn.session for turn in turns))
-    on = "the loop worker" if now.turns is None else "a place"
+    on = "a place" if now.turns is not None else "the loop worker" if now.status else "the stack"
     rows += [[session, "waiting", on, "-", "-", "-", "-", "-"] for session in unheard[: MAX_TURNS - len(rows)]]
     if not rows:
         yield from ("", "No turn is open.")

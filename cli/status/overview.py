@@ -1,7 +1,9 @@
 """One look at a stack, for `status` and `top`. It starts nothing, and waits only briefly for any worker."""
 
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...protocol.errors import PerdureError
@@ -14,10 +16,12 @@ if TYPE_CHECKING:
     from ...protocol.messages.loop import OpenTurn
     from ...protocol.messages.machines import MachineInfo
     from ...protocol.messages.routines import Health
+    from ...protocol.views.listing import Listed
     from ...protocol.wire.frames import Message
 
 ANSWER_S = 0.5
 ANSWER_TURNS = 10_000  # the loop gets as long again for each so many
+MAX_FAILURES = 50
 
 
 class Load(NamedTuple):
@@ -35,6 +39,7 @@ class Overview(NamedTuple):
     machines: "list[MachineInfo] | None"  # None if the vm worker did not say
     routines: "list[Health] | None" = None  # None if the loop did not say
     channels: "list[ChannelHealth] | None" = None  # None if the transport worker did not say
+    failed: "Sequence[Listed]" = ()  # lately, newest first
 
     def state_of(self, worker: control.WorkerStatus) -> str:
         load = self.loads.get(worker.pid or 0)
@@ -45,7 +50,7 @@ def look(home: Home) -> Overview:
     status = control.ask(home, control.Inspect())
     open_turns = markers.sessions(home)
     if status is None:
-        return Overview(time.time(), None, {}, open_turns, None, None)
+        return Overview(time.time(), None, {}, open_turns, None, None, failed=_failed(home))
     pids = [status.pid, status.zygote, *(worker.pid for worker in status.workers)]
     loads = {pid: load for pid in pids if pid and (load := _load(pid))}
     found = Overview(time.time(), status, loads, open_turns, None, None)
@@ -56,12 +61,21 @@ def look(home: Home) -> Overview:
         machines=_machines(home) if "vm" in able else None,
         routines=_routines(home) if "loop" in able else None,
         channels=_channels(home, status) if "transport" in able else None,
+        failed=_failed(home),
     )
 
 
 def parked_turns(home: Home) -> "list[OpenTurn]":
     """What the markers say, for when the loop does not."""
     return [parked.as_open_turn(id) for id in markers.marked(home).parked if (parked := markers.read_parked(home, id))]
+
+
+def _failed(home: Home) -> "list[Listed]":
+    if not home.failures.exists():
+        return []
+    from ...protocol.views.listing import recent_failures
+
+    return list(islice(recent_failures(home, time.time()), MAX_FAILURES))
 
 
 def _load(pid: int) -> Load | None:

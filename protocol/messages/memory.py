@@ -64,6 +64,24 @@ class Hits(Message, frozen=True):
     complete: bool = True  # false if the index had not caught up with the logs
 
 
+class FindSessions(Message, frozen=True):
+    """Those that have every word, in their id and title or in one message. -> SessionMatches"""
+
+    text: str
+    limit: int
+
+
+class Match(Struct, frozen=True):
+    session: str
+    turn: int = 0  # of the message
+    excerpt: str = ""
+
+
+class SessionMatches(Message, frozen=True):
+    matches: list[Match]
+    complete: bool  # as in `Hits`
+
+
 class Reindex(Message, frozen=True):
     """Build the index anew from the logs. -> MemoryNotice..., Indexed"""
 

@@ -52,6 +52,7 @@ class BuiltIn(Struct, frozen=True):
     needs_skills: bool = False  # offered only to a session that has some
     bookkeeping: bool = False  # about the work and no part of it
     echoes: bool = False  # its result only repeats the model, and brings in nothing from outside
+    takes_words: bool = False  # its subject is prose, which the process log leaves out
 
     def __iter__(self) -> Iterator[object]:
         """The first release had a tuple of these three."""
@@ -149,7 +150,7 @@ class ReadOn(Arguments, frozen=True):
     offset: Annotated[int | None, "Characters to skip."] = None
 
 
-@_tool("plan", "loop", "think", "Set your list of tasks.", bookkeeping=True, echoes=True)
+@_tool("plan", "loop", "think", "Set your list of tasks.", bookkeeping=True, echoes=True, takes_words=True)
 class SetPlan(Arguments, frozen=True):
     tasks: Annotated[list[str], "All of them, in order."]
 
@@ -160,7 +161,13 @@ class SetTask(Arguments, frozen=True):
     status: Annotated[Literal["pending", "in_progress", "completed"], "The new one."]
 
 
-@_tool("delegate", "loop", "other", "Give a task to a helper on your machine. Those of one reply work side by side.")
+@_tool(
+    "delegate",
+    "loop",
+    "other",
+    "Give a task to a helper on your machine. Those of one reply work side by side.",
+    takes_words=True,
+)
 class Delegate(Arguments, frozen=True):
     task: Annotated[str, "All that it needs: it sees none of this conversation."]
 
@@ -175,7 +182,13 @@ class Wait(Arguments, frozen=True):
         return time if self.job is None else f"for job {self.job}{time and f', at most {time}'}"
 
 
-@_tool("schedule", "loop", "other", "Have this session prompted later. Give at, every or cron. The user is asked.")
+@_tool(
+    "schedule",
+    "loop",
+    "other",
+    "Have this session prompted later. Give at, every or cron. The user is asked.",
+    takes_words=True,
+)
 class AskForRoutine(Arguments, frozen=True):
     prompt: Annotated[str, "What you will then be asked."]
     at: Annotated[str | None, 'Once: "in 2h", "tomorrow 09:00" or ISO 8601.'] = None
@@ -193,6 +206,7 @@ class AskForRoutine(Arguments, frozen=True):
     "other",
     "Keep one short fact for all later sessions. Use it only for what the user wants remembered.",
     echoes=True,
+    takes_words=True,
 )
 class Remember(Arguments, frozen=True):
     text: Annotated[str, "The fact."]
@@ -203,7 +217,7 @@ class Forget(Arguments, frozen=True):
     id: Annotated[str, "As it is listed."]
 
 
-@_tool("recall", "memory", "search", "Search earlier conversations.")
+@_tool("recall", "memory", "search", "Search earlier conversations.", takes_words=True)
 class Recall(Arguments, frozen=True):
     query: Annotated[str, "Keywords or a question."]
 
@@ -251,7 +265,7 @@ class PressKeys(Arguments, frozen=True):
     keys: Annotated[str, 'Their X names, such as "Return" or "ctrl+s".']
 
 
-@_tool("type", "screen", "other", "Type into the window that has the focus.")
+@_tool("type", "screen", "other", "Type into the window that has the focus.", takes_words=True)
 class TypeText(Arguments, frozen=True):
     text: Annotated[str, "What to type."]
 

@@ -6,19 +6,32 @@ ordering costs two system calls for each session, and only the sessions on the p
 
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from .. import locks
 from ..errors import PerdureError, Problem, no_such_session
 from ..paths import Home
+from ..session import condition
+from ..session.billing import DAY_S
+from ..session.condition import SHORT_STOPS, WENT_WRONG, Condition
+from ..session.records import Park
+from ..session.state import State
+from ..store import failures, markers
 from ..store.codec import read_head
 from ..store.reader import Log, session_ids
+from .wording import awaited
 
 PAGE_SESSIONS = 50
 HEAD_BYTES = 8192  # read at a time; most `start` records are shorter
+REMEMBERED = 1024  # sessions, for readers that look again and again
+SETTLED_NS = 2 * 10**9  # a file's time moves in steps, so one that is younger may change and keep it
+NO_STACK = "for the stack to start"
 
 _CURSOR = re.compile(r"(-?[0-9]{1,20})\.([A-Za-z0-9_-]{1,64})")
 
@@ -35,6 +48,11 @@ class Listed(Struct, frozen=True):
     chat: str = ""
     parent: str = ""  # the session that delegated to it
     problem: Problem | None = None  # why no more than `id` and `updated` is known
+    state: Condition = "unreadable"
+    reason: str = ""  # what it waits for, or what went wrong
+    waiting: Park | None = None
+    queued: int = 0  # prompts
+    routine: str = ""  # that began its last turn
 
 
 class Page(Struct, frozen=True):
@@ -49,23 +67,51 @@ def page(
     cursor: str | None = None,
     workspace: str | None = None,
     children: bool = True,
+    states: Collection[Condition] = (),
+    max_read: int | None = None,
 ) -> Page:
-    """A cursor is a place in the order, not a count, so sessions that come, go or change never cause a repeat."""
-    found = list(islice(_walk(home, _place_of(cursor), workspace, children), limit + 1))
-    following = "{}.{}".format(*found[limit - 1][0]) if len(found) > limit > 0 else None
-    return Page([listed for _, listed in found[:limit]], following)
+    """A cursor is a place in the order, not a count, so sessions that come, go or change never cause a repeat.
+
+    A page that has read `max_read` logs ends there, however few of them it wanted.
+    """
+    found: list[Listed] = []
+    last = _place_of(cursor)
+    for count, (place, listed) in enumerate(_walk(home, last, workspace, states)):
+        is_wanted = (children or not listed.parent) and (not states or listed.state in states)
+        if count == max_read or (is_wanted and len(found) >= limit):
+            return Page(found, last and "{}.{}".format(*last))
+        found += [listed] * is_wanted
+        last = place
+    return Page(found, None)
 
 
 def listing(
-    home: Home, *, cursor: str | None = None, workspace: str | None = None, before: float | None = None
+    home: Home,
+    *,
+    cursor: str | None = None,
+    workspace: str | None = None,
+    before: float | None = None,
+    states: Collection[Condition] = (),
 ) -> Iterator[Listed]:
     """Every session from `cursor` on, or every one that was last written `before` a time, read as it is needed."""
     after = _place_of(cursor) if before is None else (int(before * 1e9), "")
-    return (listed for _, listed in _walk(home, after, workspace, children=True))
+    return (listed for _, listed in _walk(home, after, workspace, states) if not states or listed.state in states)
 
 
-def places(home: Home) -> list[Place]:
-    """Every session's place, newest first, without reading a log."""
+def named(home: Home, sessions: Iterable[str]) -> Iterator[Listed]:
+    """Those of these that exist, newest first."""
+    return (listed for _, listed in _described(home, places(home, sessions)))
+
+
+def recent_failures(home: Home, now: float) -> Iterator[Listed]:
+    """The sessions whose last turn went wrong in the last few days, newest first. A helper's parent deals with its."""
+    since = now - failures.RECENT_DAYS * DAY_S
+    found = named(home, failures.sessions(home, now))
+    return (listed for listed in found if listed.state in WENT_WRONG and listed.updated >= since)
+
+
+def places(home: Home, sessions: Iterable[str] | None = None) -> list[Place]:
+    """The places of these sessions or of all, newest first, without reading a log."""
     try:
         folder = os.open(home.sessions, os.O_RDONLY | os.O_DIRECTORY)
     except (FileNotFoundError, NotADirectoryError):
@@ -74,7 +120,8 @@ def places(home: Home) -> list[Place]:
         message = f"Could not read {home.sessions}: {error.strerror}."
         raise PerdureError("storage", message, "Check who owns it, or set PERDURE_HOME.") from error
     try:
-        return sorted(((_written_ns(home, folder, session), session) for session in session_ids(home)), reverse=True)
+        ids = session_ids(home) if sessions is None else sessions
+        return sorted(((_written_ns(home, folder, session), session) for session in ids), reverse=True)
     finally:
         os.close(folder)
 
@@ -115,13 +162,36 @@ def nearest(home: Home, typed: str) -> str | None:
     return known[close[0]] if close else None
 
 
-def _walk(home: Home, after: Place | None, workspace: str | None, children: bool) -> Iterator[tuple[Place, Listed]]:
-    for place in places(home):
-        if (after and place >= after) or (workspace and _is_elsewhere(home, place[1], workspace)):
-            continue
-        listed = _describe(home, place)
-        if listed and (children or not listed.parent) and (not workspace or listed.workspace == workspace):
-            yield place, listed
+def _walk(
+    home: Home, after: Place | None, workspace: str | None, states: Collection[Condition]
+) -> Iterator[tuple[Place, Listed]]:
+    """`states` only narrows down where it looks."""
+    have_work = bool(states) and {"running", "waiting"}.issuperset(states)
+    candidates = places(home, markers.sessions(home) if have_work else None)
+    ahead = (place for place in candidates if not after or place < after)
+    found = _described(home, (place for place in ahead if not (workspace and _is_elsewhere(home, place[1], workspace))))
+    return ((place, listed) for place, listed in found if not workspace or listed.workspace == workspace)
+
+
+def _described(home: Home, found: Iterable[Place]) -> Iterator[tuple[Place, Listed]]:
+    """It leaves out a folder that holds no log, as when the session was deleted a moment ago."""
+    for place in found:
+        written_ns, session = place
+        try:
+            listed = (_remembered if 0 < written_ns < time.time_ns() - SETTLED_NS else _describe)(home, place)
+        except PerdureError as error:
+            if error.problem.type == "no_such_session":
+                continue
+            listed = Listed(session, written_ns / 1e9, problem=error.problem, reason=error.problem.message)
+        if listed.state == "running" and not _has_stack(home):
+            listed = replace(listed, state="waiting", reason=NO_STACK)
+        yield place, listed
+
+
+def _has_stack(home: Home) -> bool:
+    with suppress(OSError):
+        return locks.holder(home.lock("supervisor")) is not None
+    return False
 
 
 def _place_of(cursor: str | None) -> Place | None:
@@ -156,25 +226,37 @@ def _is_elsewhere(home: Home, session: str, workspace: str) -> bool:
     return False
 
 
-def _describe(home: Home, place: Place) -> Listed | None:
-    """None for a folder that holds no log, as when the session was deleted a moment ago."""
-    updated = place[0] / 1e9
-    session = place[1]
+def _describe(home: Home, place: Place) -> Listed:
+    written_ns, session = place
     try:
         state = Log(home, session).state(any_version=True)
-    except PerdureError as error:
-        return None if error.problem.type == "no_such_session" else Listed(session, updated, problem=error.problem)
     except OSError as error:
-        problem = Problem("storage", f"Could not read {home.session(session)}: {error.strerror}.")
-        return Listed(session, updated, problem=problem)
+        raise PerdureError("storage", f"Could not read {home.session(session)}: {error.strerror}.") from error
     start = state.start
+    origin = state.turn.user.origin if state.turn else None
     return Listed(
         session,
-        updated,
+        written_ns / 1e9,
         state.turns,
         state.title,
         workspace=start.workspace if start else "",
         open=state.open_turn is not None,
         chat=start.chat if start else "",
         parent=start.parent.session if start and start.parent else "",
+        state=condition.of_session(state),
+        reason=_reason(state),
+        waiting=state.parked,
+        queued=len(state.inbox),
+        routine=origin.routine if origin else "",
     )
+
+
+_remembered = lru_cache(REMEMBERED)(_describe)
+
+
+def _reason(state: State) -> str:
+    if condition.of_session(state) == "waiting":
+        return f"for {awaited(state.parked)}" if state.parked else "for a place"
+    if condition.of_session(state) in WENT_WRONG and state.turn and (end := state.turn.end):
+        return end.problem.message if end.problem else SHORT_STOPS.get(end.stop_reason, "")
+    return ""

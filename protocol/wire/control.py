@@ -12,8 +12,10 @@ from ..settings import Settings
 
 # How a stack was started: by a client that needed it, by `perdure up`, or by a service manager.
 Mode = Literal["on_demand", "up", "service"]
+# Why a worker ended: on purpose, by a signal from outside, killed by the supervisor for its silence, or by itself.
+Cause = Literal["stopped", "killed", "hung", "crashed"]
 
-# A worker's output line that starts with this is a JSON object with `level`, `text`, `session` and `turn`.
+# A worker's output line that starts with this is a `Remark`, as JSON.
 STRUCTURED = "\x1e"
 ANSWER_S = 5.0
 DRAIN_S = 2.0  # for a worker that is to be replaced
@@ -75,6 +77,9 @@ class WorkerStatus(Struct, frozen=True):
     last_exit: str | None  # "SIGKILL", "exit 1"
     failures: int  # deaths in a row, each soon after its start
     recovery_s: float | None  # from the last death to being ready again
+    last_cause: Cause | None = None
+    last_reason: str = ""  # that cause in words
+    is_silent: bool = False  # it has missed its pings, and will be killed unless it answers soon
 
 
 class Status(Control, frozen=True):

@@ -9,7 +9,7 @@ from ...protocol import locks
 from ...protocol.client.stack import POLL_S, Confirm, Say, Stack, Terms
 from ...protocol.errors import PerdureError
 from ...protocol.paths import WORKERS
-from ...protocol.store import last_start
+from ...protocol.store import last_start, supervisor_note
 from ...protocol.wire import control
 from ...protocol.wire.control import Status
 
@@ -40,6 +40,7 @@ class ManagedStack(Stack):
                     "stack_up", f"A stack is already running in {self.home.root}.", "Run `perdure down`."
                 )
             if status and (pid := self._pid_to_signal()):
+                supervisor_note.explain(self.home, pid, "gave_way")
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)  # the one stop that leaves its clients and machines waiting
                 _wait_until_gone(pid)
@@ -65,6 +66,7 @@ class ManagedStack(Stack):
                 os.kill(pid, signal.SIGTERM)
                 os.kill(pid, signal.SIGCONT)
                 if not _wait_until_gone(pid):
+                    supervisor_note.explain(self.home, pid, "hung")
                     os.kill(pid, signal.SIGKILL)
                     _wait_until_gone(pid)
             last_start.forget(self.home)  # which one that was only just starting has written again

@@ -1,4 +1,5 @@
 from perdure.supervisor.child import MAX_DELAY_S, STEADY_S, Child
+from perdure.supervisor.endings import Ending
 
 
 def die(child, after_s=0.0, how="exit 1"):
@@ -6,7 +7,7 @@ def die(child, after_s=0.0, how="exit 1"):
     started = child.due
     child.start(started)
     child.hear(started)
-    child.exited(started + after_s, how)
+    child.exited(started + after_s, Ending(how, "crashed", how))
     return child.due - started - after_s
 
 

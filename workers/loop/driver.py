@@ -1,7 +1,6 @@
 """Drives one turn until it ends or parks: ask `decide` for the next steps, take them, and ask again."""
 
 import asyncio
-import logging
 from collections.abc import Coroutine
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -35,8 +34,6 @@ from .tools.runner import CallRunner
 from .world import World
 
 STEADY_S = 3.0  # a loop that lives this long after a resume was not killed by it
-
-log = logging.getLogger(__name__)
 
 
 class Driver:
@@ -109,8 +106,6 @@ class Driver:
                 self.session.extend(records)
             case EndTurn(end):
                 self.session.append(end)
-                if end.problem:
-                    log.warning("turn failed: %s", end.problem.message, extra=self.about)
             case _:
                 assert_never(step)
 
@@ -154,11 +149,6 @@ class Driver:
     def is_ending(self) -> bool:
         return early_ending(self.turn, self.settings.limits, self._failure) is not None
 
-    @property
-    def about(self) -> dict[str, object]:
-        """For a line of the process log."""
-        return {"session": self.session.id, "turn": self.turn.user.turn}
-
     def interrupt(self) -> None:
         """Call after logging a cancel, or when the log has failed."""
         if self._scope and not self._scope.expired():
@@ -185,7 +175,6 @@ class Driver:
             watching.add_done_callback(lambda _: self._suspects.leave(group))
         session.append(r.Resume(group=group))
         await session.synced()
-        log.info("resuming the turn", extra=self.about)
 
     async def _clear_strikes_if_steady(self) -> None:
         with suppress(PerdureError):  # `drive` meets the same failure

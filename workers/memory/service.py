@@ -23,6 +23,7 @@ from .fact_store import FactStore
 from .honcho.scheduler import MirrorScheduler
 from .index.database import Index
 from .index.indexer import Indexer
+from .search import sessions
 from .search.candidates import Scope
 from .search.embeddings import Embeddings, Tell
 from .search.finder import Finder
@@ -30,6 +31,7 @@ from .tools import MemoryTools
 from .traces.exporter import Exporter
 
 PATIENCE_S = 20.0  # how long the operator's search waits for the index, and again for vectors
+TYPING_PATIENCE_S = 0.5  # likewise for a search that a page repeats
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +70,12 @@ class Service:
         scope = Scope(message.workspace, message.session, message.speaker)
         limit = max(1, min(message.limit, m.MAX_HITS))
         return await self._finder.find(message.query, scope, limit, PATIENCE_S, _notifier(caller))
+
+    async def find_sessions(self, message: m.FindSessions, caller: Caller) -> m.SessionMatches:
+        complete = await self.indexer.catch_up(TYPING_PATIENCE_S)
+        limit = max(1, min(message.limit, m.MAX_HITS))
+        matches = await self.indexer.use(lambda index: sessions.find(index, message.text, limit))
+        return m.SessionMatches(matches, complete)
 
     async def reindex(self, message: m.Reindex, caller: Caller) -> m.Indexed:
         await self.indexer.rebuild()
@@ -109,6 +117,7 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
         m.TurnEnded: service.ended,
         m.Consult: service.consult,
         m.SearchMemory: service.search,
+        m.FindSessions: service.find_sessions,
         m.Reindex: service.reindex,
         m.AddFact: service.add,
         m.ForgetFact: service.forget,

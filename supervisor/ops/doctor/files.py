@@ -99,7 +99,7 @@ def _is_damaged(home: Home, session: str) -> bool:
 
 def _recent_errors(home: Home) -> Iterator[Finding]:
     lines = process_log.read(home, last=RECENT_LINES)
-    errors = [line for line in lines if line.level in ("error", "critical") and line.time > time.time() - RECENT_S]
+    errors = list(filter(process_log.Filter(level="error", since=time.time() - RECENT_S), lines))
     if errors:
         words = errors[-1].text.strip().rpartition("\n")[2][:200]
         message = f"Errors in the last 24 hours: {len(errors)}. The latest, from {errors[-1].worker}: {words}"

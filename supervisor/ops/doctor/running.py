@@ -20,7 +20,7 @@ def stack(home: Home, settings: Settings | None) -> Iterator[Finding]:
         return
     failing = [worker for worker in status.workers if worker.state == "failing"]
     for worker in failing:
-        message = f"The {worker.name} worker keeps dying ({worker.last_exit})."
+        message = f"The {worker.name} worker keeps dying ({worker.last_reason or worker.last_exit})."
         yield Finding("stack", "failed", message, f"`perdure logs {worker.name}` has its last words.")
     if not failing:
         states = ", ".join(f"{worker.name} {worker.state}" for worker in status.workers)

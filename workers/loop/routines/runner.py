@@ -13,14 +13,16 @@ from ....protocol.errors import PerdureError, Problem
 from ....protocol.messages.routines import Health
 from ....protocol.routines import records as r
 from ....protocol.routines.routine import Caps, Routine
-from ....protocol.routines.schedule import LATE_S, rfc3339
+from ....protocol.routines.schedule import LATE_S
 from ....protocol.routines.state import OpenRun, RoutineState
 from ....protocol.session.billing import DAY_S
 from ....protocol.settings.redact import worth_masking
 from ....protocol.store.routine_log import RoutineLog
 from ....protocol.store.untold import Mark
+from ....protocol.views import story
 from ....protocol.views.routines import health
 from ...open_log import OpenLog
+from ...remarks import tell
 from ..decide import news
 from ..decide import routines as decide
 from ..sessions.cache import on_disk, uncancellable
@@ -169,7 +171,7 @@ class Runner:
                 self.step_problem = None
             except PerdureError as error:
                 if error.problem != self.step_problem:
-                    log.error("routine %s: %s", self.name, error.problem.message)
+                    log.error("routine %s: %s", self.name, error.problem.message, extra={"routine": self.name})
                 self.step_problem = error.problem
                 break
             self._wake_waiters()
@@ -288,7 +290,7 @@ class Runner:
         self.definition = found
         self._world.secrets.update(worth_masking([found.secret]))
         if found.problem and found.problem != before.problem:
-            log.error("routine %s does not run: %s %s", self.name, found.problem.message, found.problem.hint)
+            log.error("routine %s does not run: %s", self.name, found.problem, extra={"routine": self.name})
         self._missing_since = asyncio.get_running_loop().time() if self.is_removed else None
         if (found.routine, found.problem) != (before.routine, before.problem):
             self.attend()
@@ -308,18 +310,6 @@ class Runner:
     def _logged(self, record: r.AnyRecord) -> None:
         if isinstance(record, r.Passed | r.Finished):
             self._shared.outcomes[record.outcome] += 1
-        match record:
-            case r.Triggered(trigger="webhook"):
-                self._deliveries += 1
-            case r.Assigned():
-                log.info("routine %s starts a run", self.name, extra={"session": record.session})
-            case r.Finished(outcome="failed"):
-                log.warning("routine %s: a run failed: %s", self.name, record.reason)
-            case r.Passed(outcome="missed"):
-                log.warning("routine %s missed %s: %s", self.name, rfc3339(record.slot), record.reason)
-            case r.Capped():
-                log.warning("routine %s begins no more runs today. %s", self.name, record.reason)
-            case r.Paused(by="failures" | "restore"):
-                log.warning("routine %s is paused. %s", self.name, record.reason)
-            case _:
-                pass
+        if isinstance(record, r.Triggered) and record.trigger == "webhook":
+            self._deliveries += 1
+        tell(story.of_routine(self.name, record))

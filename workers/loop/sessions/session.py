@@ -20,17 +20,20 @@ from ....protocol.messages.calls import Output
 from ....protocol.messages.events import Lane
 from ....protocol.messages.loop import Picture
 from ....protocol.messages.vm import Owner
+from ....protocol.session import condition
 from ....protocol.session import records as r
 from ....protocol.session.checkpoint import checkpoint_of
 from ....protocol.session.fold import apply
 from ....protocol.session.state import VERSION, OpenCall
-from ....protocol.store import codec
+from ....protocol.store import codec, failures
 from ....protocol.store.reader import Log
 from ....protocol.store.restore_note import last_restore
 from ....protocol.store.untold import Mark
 from ....protocol.store.writer import Writer, store_blob
+from ....protocol.views import story
 from ....protocol.views.wording import describe_wait
 from ...commits import Commits, Item
+from ...remarks import tell
 from ..decide import news
 from ..model.context import Prefix
 from ..model.interface import Fitted
@@ -127,9 +130,12 @@ class Session:
         syncs = self._mark(record) if turn or isinstance(record, _WORK) else []
         record = replace(record, seq=self.state.seq + 1, time=round(self._world.now(), 3), turn=turn)
         syncs += self._mark_as_untold(record)
+        if isinstance(record, r.End) and condition.of_ending(record) in condition.WENT_WRONG and not self.start.parent:
+            failures.note(self._world.home, self._world.disk, self.id, record.time)
         record, line = codec.sealed(record, self._world.secrets)
+        remark = story.of_session(self.id, self.state, record)
         apply(self.state, record)
-        self._commits.add(Item(record, line, event_of(self.id, self.state, record), syncs))
+        self._commits.add(Item(record, line, event_of(self.id, self.state, record), syncs, remark))
         return record
 
     def extend(self, records: Iterable[r.AnyRecord], *, in_turn: bool = True) -> None:
@@ -272,13 +278,14 @@ class Session:
 
     def _publish(self, batch: list[Item[r.AnyRecord]], seconds: float) -> None:
         self._world.metrics.synced(seconds)
-        for record, _, event, _ in batch:
-            self.durable = record.seq
-            if event:
+        for item in batch:
+            self.durable = item.record.seq
+            if item.event:
                 if len(self.recent) == RECENT:
                     self.recent_after = self.recent[0].cursor.seq
-                self.recent.append(event)
-            self._observer.durable(self, record)
+                self.recent.append(item.event)
+            tell(item.remark)
+            self._observer.durable(self, item.record)
         self.wake()
 
     def _not_written(self, error: OSError) -> None:

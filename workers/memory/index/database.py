@@ -16,10 +16,11 @@ import msgspec
 from ....protocol.errors import PerdureError
 from ....protocol.paths import Home, is_name
 from ....protocol.session import records as r
+from ....protocol.session.fold import title_of
 from ..search import words
 from . import tail
 
-VERSION = 100 * r.FORMAT + 1  # raise it with any change to the schema or to words.py
+VERSION = 100 * r.FORMAT + 2  # raise it with any change to the schema or to words.py
 SITTING_BITS = 6
 SESSION_BITS = 32
 PAUSE_S = 3 * 3600
@@ -31,7 +32,8 @@ ASKED = " §q "  # among a passage's terms, what comes before those of its quest
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE sessions (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, workspace TEXT, cursor BLOB, last_id INT, last_time REAL
+    number INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, workspace TEXT, label TEXT,
+    cursor BLOB, last_id INT, last_time REAL
 );
 CREATE TABLE passages (id INTEGER PRIMARY KEY, seq INT, turn INT, time REAL, role TEXT, speaker TEXT, terms, text);
 CREATE INDEX by_time ON passages (time);
@@ -142,13 +144,16 @@ class Index:
     def _add(self, session: str, records: list[r.AnyRecord]) -> int:
         start = records[0].workspace if records and isinstance(records[0], r.Start) else ""
         workspace = os.path.realpath(start) if os.path.isabs(start) and "\0" not in start else ""
-        self.db.execute("INSERT INTO sessions (name, workspace) VALUES (?, ?)", (session, tag("w", workspace)))
+        row = session, tag("w", workspace), session.casefold()
+        self.db.execute("INSERT INTO sessions (name, workspace, label) VALUES (?, ?, ?)", row)
         return self.value("SELECT last_insert_rowid()")
 
     def _take(self, number: int, piece: tail.Piece) -> None:
         place = "SELECT workspace, coalesce(last_id, ?), last_time FROM sessions WHERE number = ?"
         workspace, id, time = self.db.execute(place, (ids_of(number)[0] - 1, number)).fetchone()
         for record in piece.records:
+            if label := _label(record):
+                self.db.execute("UPDATE sessions SET label = label || ? WHERE number = ?", (label.casefold(), number))
             if isinstance(record, r.Rewind):
                 undone = "DELETE FROM passages WHERE id BETWEEN ? AND ? AND turn > ?"
                 self.db.execute(undone, (*ids_of(number), record.to_turn))
@@ -171,6 +176,13 @@ class Index:
         # Not by a trigger, which would make FTS5 write a segment for every row.
         self.db.execute("INSERT INTO postings (rowid, terms) VALUES (?, ?)", (id, terms))
         self.db.execute("INSERT INTO unembedded VALUES (?)", (id,))
+
+
+def _label(record: r.AnyRecord) -> str:
+    """What it adds to the words by which its session is known."""
+    if isinstance(record, r.Start):
+        return f" {record.title} {record.chat}".rstrip()
+    return f" {title_of(record.content)}" if isinstance(record, r.User) and record.turn == 1 else ""
 
 
 def _passages(text: str) -> Iterator[str]:

@@ -148,8 +148,11 @@ class ChannelRunner:
                 log.warning("channel %s ignores %s, who is not in `allow`", self.name, record.sender)
             case r.Handled() if record.skipped:
                 log.warning("channel %s skipped a message: %s", self.name, record.skipped)
-            case r.Dropped():
-                log.error("channel %s gave up a message: %s", self.name, record.reason)
+            case r.Heard():
+                asks = type(record.action).__name__.lower()
+                about = {"event": "message_heard", "fields": {"channel": self.name, "action": asks}}
+                session = getattr(record.action, "session", None)
+                log.info("from channel %s: %s", self.name, asks, extra=about | {"session": session})
             case _:
                 pass
 

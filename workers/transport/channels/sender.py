@@ -5,6 +5,7 @@ that takes keys recognises. Any other gets it with a label.
 """
 
 import asyncio
+import logging
 from collections.abc import Container
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 
 from ....protocol.channels import records as r
 from ....protocol.channels.state import Outgoing
+from ....protocol.messages.remarks import Event
 from .context import Context
 from .decide import messages
 from .interface import Sending, Service, ServiceError
@@ -19,6 +21,8 @@ from .interface import Sending, Service, ServiceError
 MAX_BACKOFF_S = 60.0  # between two tries of a chat that refuses its messages
 GIVE_UP_S = 7 * 86400  # the age at which a message that its chat refuses is dropped
 NO_CHAT = "There is no chat for reports."
+
+log = logging.getLogger(__name__)
 
 
 class Sender:
@@ -49,6 +53,7 @@ class Sender:
         if records := messages.post_anew(outgoing, chat, context.service.traits):
             context.log.extend(records)
             return
+        part = f"part {outgoing.sent + 1} of {len(outgoing.posted.parts)}"
         await context.service.connect()  # so that a service which is down leaves no try in doubt
         try:
             async with self._sending:
@@ -58,6 +63,7 @@ class Sender:
                 raise
             self._refused(outgoing, chat, error)
         else:
+            log.info("to channel %s: %s", context.name, part, extra=self._about("message_sent", outgoing))
             self._backoffs.pop(chat, None)
             context.troubles.clear(f"chat {chat}")
 
@@ -66,6 +72,11 @@ class Sender:
 
     def _chat_of(self, outgoing: Outgoing) -> str:
         return outgoing.posted.chat or self._context.config.to
+
+    def _about(self, event: Event, outgoing: Outgoing) -> dict[str, object]:
+        posted = outgoing.posted
+        fields = {"channel": self._context.name, "seconds": round(self._context.host.now() - posted.time, 3)}
+        return {"event": event, "session": posted.session or None, "fields": fields}
 
     async def _send(self, outgoing: Outgoing, chat: str) -> None:
         """With its markup, or else as plain text. An edit that cannot be made becomes a message of its own."""
@@ -107,6 +118,8 @@ class Sender:
         context = self._context
         if error.fault == "message" or context.host.now() > outgoing.posted.time + GIVE_UP_S:
             context.log.extend([r.Dropped(key=outgoing.posted.key, reason=error.problem.message)])
+            about = self._about("message_dropped", outgoing)
+            log.error("channel %s gave up a message: %s", context.name, error.problem.message, extra=about)
             context.troubles.clear(f"chat {chat}")
             return
         delay_s = min(2 * self._backoffs.get(chat, (0, 0.5))[1], MAX_BACKOFF_S)

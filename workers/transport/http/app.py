@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from importlib import resources
+from pathlib import Path
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -47,6 +47,7 @@ async def serve(worker: Worker, listener: socket.socket, token: str) -> None:
         await runner.cleanup()
         server.loop.link.close()
         server.vm.link.close()
+        server.memory.link.close()
 
 
 def _application(server: HttpServer) -> web.Application:
@@ -59,12 +60,14 @@ def _application(server: HttpServer) -> web.Application:
 
 def _console() -> list[web.RouteDef]:
     """Read once, so that no path from a request meets the disk and an upgrade never serves a mix of versions."""
-    folder = resources.files(__package__) / "static"
-    files = {file.name: file.read_bytes() for file in folder.iterdir() if file.name.rpartition(".")[2] in _TYPES}
+    folder = Path(__file__).with_name("static")
+    files = {
+        str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.suffix[1:] in _TYPES
+    }
 
     async def static(request: web.Request) -> web.Response:
         if (name := request.match_info.get("name", "index.html")) not in files:
             raise web.HTTPNotFound
         return web.Response(body=files[name], content_type=_TYPES[name.rpartition(".")[2]], charset="utf-8")
 
-    return [web.get("/", static), web.get("/static/{name}", static)]
+    return [web.get("/", static), web.get("/static/{name:.+}", static)]

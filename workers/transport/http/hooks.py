@@ -72,9 +72,8 @@ def _tell_owner(name: str, answer: str, why: str) -> None:
     """Or a wrong secret or filter would look like a sender that has nothing to send."""
     if time.monotonic() > _told.get((name, answer), -inf) + LOG_APART_S:
         _told[name, answer] = time.monotonic()
-        log.log(
-            logging.INFO if answer == "ignored" else logging.WARNING, "a delivery to %s was %s. %s", name, answer, why
-        )
+        level = logging.INFO if answer == "ignored" else logging.WARNING
+        log.log(level, "a delivery to %s was %s. %s", name, answer, why, extra={"routine": name})
 
 
 def _find(home: Home, name: str) -> tuple[Routine, str]:

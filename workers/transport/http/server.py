@@ -20,6 +20,7 @@ from ....protocol.settings import Settings
 from ....protocol.wire import control
 from ....protocol.wire.frames import Message
 from ....protocol.wire.link import M
+from ....protocol.wire.peer import Peer
 from ...runtime import Worker
 
 ASK_S = 30.0
@@ -33,6 +34,7 @@ class HttpServer:
         self.token = token
         self.loop = worker.peer("loop")
         self.vm = worker.peer("vm")
+        self.memory = worker.peer("memory")
         self.transport = worker.peer("transport")  # this very worker, whose channels answer like any other's
         self.connections = self.streams = 0
         self.waiting: Counter[str] = Counter()  # OpenAI clients that are waiting for a turn, by session
@@ -50,12 +52,10 @@ class HttpServer:
             raise loop_unavailable(timeout_s) from None
 
     async def ask_vm(self, message: Message, kind: type[M]) -> M:
-        try:
-            async with asyncio.timeout(ASK_S):
-                return await self.vm.call(message, kind)
-        except TimeoutError:
-            words = f"The vm worker did not answer within {ASK_S:g} s."
-            raise PerdureError("unavailable", words, "See `perdure status`.") from None
+        return await _ask(self.vm, "vm", message, kind)
+
+    async def ask_memory(self, message: Message, kind: type[M]) -> M:
+        return await _ask(self.memory, "memory", message, kind)
 
     async def status(self) -> control.Status:
         if (status := await asyncio.to_thread(control.ask, self.home, control.Inspect())) is None:
@@ -122,6 +122,15 @@ class HttpServer:
             return tempfile.mkdtemp(prefix=f"{session}.", dir=parent)
         except OSError as error:
             raise storage_error("create a workspace", error) from error
+
+
+async def _ask(peer: Peer, worker: str, message: Message, kind: type[M]) -> M:
+    try:
+        async with asyncio.timeout(ASK_S):
+            return await peer.call(message, kind)
+    except TimeoutError:
+        words = f"The {worker} worker did not answer within {ASK_S:g} s."
+        raise PerdureError("unavailable", words, "See `perdure status`.") from None
 
 
 def derived_id(*parts: str) -> str:

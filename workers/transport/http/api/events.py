@@ -14,7 +14,6 @@ from .....protocol.messages.events import Cursor, Ended, Event, Logged, Printed,
 from .....protocol.messages.loop import Describe, Follow, SessionInfo
 from .....protocol.paths import Home
 from .....protocol.session import records as r
-from .....protocol.session.fold import active
 from .....protocol.session.tools import subject_of
 from .....protocol.store.reader import Log
 from .....protocol.text import printable
@@ -38,6 +37,11 @@ class Span(Struct):
     until: Annotated[Literal["now", "idle", "ever"], Meta(description="`idle` ends once no work is left.")] = "ever"
     display: Annotated[bool, Meta(description="Add to each event a `display`, with what a page shows of it.")] = False
     output: Annotated[bool, Meta(description="Also send what a running command prints.")] = False
+    before: Annotated[int, Meta(ge=0, description="End before this turn, and count `turns` back from it.")] = 0
+
+
+class Asked(Struct):
+    question: Annotated[dict[str, Any] | None, Meta(description="As its `record` event has it, with a `display`.")]
 
 
 @endpoints.on("GET", "/sessions/{session}/events", media="text/event-stream", header="Last-Event-ID")
@@ -62,20 +66,33 @@ async def follow(request: web.Request, session: str, query: Span) -> web.StreamR
     if last:
         cursor = _cursor(last, info)
     elif 0 < query.turns < info.turns:
-        cursor = await asyncio.to_thread(_before_last, server.home, session, query.turns)
+        before = query.before or info.turns + 1
+        cursor = await asyncio.to_thread(_turns_back, server.home, session, query.turns, before)
     else:
         cursor = Cursor()
-    events = _events(server, Follow(session, query.until, cursor=cursor, output=query.output), query.display)
+    events = _events(server, Follow(session, query.until, cursor=cursor, output=query.output), query)
     return await sse.stream(request, events, {}, "error")
 
 
-async def _events(server: HttpServer, follow: Follow, with_display: bool) -> AsyncGenerator[bytes, None]:
+@endpoints.on("GET", "/sessions/{session}/question")
+async def read_question(request: web.Request, session: str) -> Asked:
+    """Read the question that waits for an answer, if there is one."""
+    question = (await request.app[SERVER].ask(Describe(session), SessionInfo)).question
+    if question is None:
+        return Asked(None)
+    event = Logged(Cursor(question.seq), question)
+    return Asked(_record(event) | {"display": await display_of(event)})
+
+
+async def _events(server: HttpServer, follow: Follow, span: Span) -> AsyncGenerator[bytes, None]:
     yield b"retry: %d\n\n" % RETRY_MS
     async with aclosing(server.loop.stream(follow)) as events:
         async for event in events:
+            if isinstance(event, Logged) and 0 < span.before <= event.record.turn:
+                return
             if isinstance(event, Event) and (shown := _show(event)):
                 name, data = shown
-                if with_display:
+                if span.display:
                     data["display"] = await display_of(event)
                 yield sse.event(msgspec.json.encode(data), name, _id(event.cursor))
 
@@ -87,23 +104,28 @@ def _show(event: Event) -> tuple[str, dict[str, Any]] | None:
         case Printed():
             about = {"turn": event.turn, "reply": event.reply, "index": event.index}
             return "output", about | {"text": event.text, "pending": event.pending}
-        case Logged(record=record):
-            shown = {name: value for name, value in msgspec.to_builtins(record).items() if name not in _INTERNAL}
-            if isinstance(record, r.Reply):
-                shown["calls"] = [_call(call) for call in record.calls]
-            elif isinstance(record, r.Question):
-                shown["about"] = _call(record.about)
-            elif isinstance(record, r.User | r.Steer):
-                shown |= _file_names(record)
-            elif isinstance(record, r.Queued):
-                shown["prompt"] |= _file_names(record.prompt)
-            more = {"call": event.call and _call(event.call), "meter": event.meter}
-            return "record", shown | {name: value for name, value in more.items() if value}
+        case Logged():
+            return "record", _record(event)
         case Ended(end=end):
             closing = {"turn": end.turn, "time": end.time, "census": event.census, "meter": event.meter}
             return "ended", msgspec.structs.asdict(Outcome.of(event)) | closing
         case _:
             return None
+
+
+def _record(event: Logged) -> dict[str, Any]:
+    record = event.record
+    shown = {name: value for name, value in msgspec.to_builtins(record).items() if name not in _INTERNAL}
+    if isinstance(record, r.Reply):
+        shown["calls"] = [_call(call) for call in record.calls]
+    elif isinstance(record, r.Question):
+        shown["about"] = _call(record.about)
+    elif isinstance(record, r.User | r.Steer):
+        shown |= _file_names(record)
+    elif isinstance(record, r.Queued):
+        shown["prompt"] |= _file_names(record.prompt)
+    more = {"call": event.call and _call(event.call), "meter": event.meter}
+    return shown | {name: value for name, value in more.items() if value}
 
 
 def _file_names(said: r.User | r.Steer) -> dict[str, list[str]]:
@@ -128,6 +150,14 @@ def _cursor(id: str, info: SessionInfo) -> Cursor:
     return Cursor(numbers[0], Shown(*numbers[1:3]), Shown(*numbers[3:5]), *numbers[5:])
 
 
-def _before_last(home: Home, session: str, turns: int) -> Cursor:
-    starts = [record.seq for record in active(Log(home, session).entries()) if isinstance(record, r.User)]
-    return Cursor(starts[-turns] - 1) if len(starts) > turns else Cursor()
+def _turns_back(home: Home, session: str, turns: int, before: int) -> Cursor:
+    """Just ahead of the last so many active turns that come before `before`. No earlier segment is read."""
+    log = Log(home, session)
+    kept = before - 1  # the last turn that no rewind has undone, going back
+    for segment in reversed(log.segments):
+        for entry in reversed(log.scan(segment).entries):
+            if isinstance(entry, r.Rewind):
+                kept = min(kept, entry.to_turn)
+            elif isinstance(entry, r.User) and entry.turn <= kept and not (turns := turns - 1):
+                return Cursor(entry.seq - 1)
+    return Cursor()

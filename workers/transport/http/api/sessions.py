@@ -1,4 +1,4 @@
-"""Listing, reading, creating and driving sessions."""
+"""Reading, creating and driving sessions."""
 
 import asyncio
 from contextlib import aclosing
@@ -12,11 +12,12 @@ from .....protocol.messages import loop
 from .....protocol.messages.events import Ended, Logged
 from .....protocol.messages.loop import picture_type
 from .....protocol.paths import Home, new_key, new_session_id
+from .....protocol.session import condition
 from .....protocol.session import records as r
 from .....protocol.session.checkpoint import fold_log
+from .....protocol.session.condition import Condition
 from .....protocol.session.usage import Totals
 from .....protocol.store.reader import Log
-from .....protocol.views import listing
 from .....protocol.views.transcript import Message, transcript
 from .....protocol.wire.frames import Ok
 from .. import sse
@@ -25,7 +26,6 @@ from ..server import SERVER, derived_id, derived_key
 from .endpoints import Endpoints
 
 KEY = "Idempotency-Key"
-MAX_PAGE_SESSIONS = 200
 
 Number = Annotated[int, Meta(ge=1, le=2**53)]
 Label = Annotated[str, Meta(max_length=loop.MAX_LABEL_CHARACTERS)]
@@ -35,11 +35,6 @@ endpoints = Endpoints()
 
 class Body(Struct, forbid_unknown_fields=True):
     """A misspelt `expected_revision` must not pass for none."""
-
-
-class Paging(Struct):
-    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_SESSIONS)] = listing.PAGE_SESSIONS
-    cursor: str = ""
 
 
 class Detail(Struct):
@@ -61,6 +56,8 @@ class Session(Struct, kw_only=True):
     waiting: r.Park | None  # what the open turn waits for
     queue: list[loop.QueuedPrompt]
     standing: dict[str, r.Verdict]  # the answers for always, by their rules
+    state: Condition
+    plan: list[r.Task]
 
 
 class Queue(Struct):
@@ -72,6 +69,7 @@ class NewSession(Body):
     title: Label = ""
     system: str | None = None
     workspace: Annotated[str, Meta(description="A folder under http.workspace_roots.")] = ""
+    model: Annotated[Label, Meta(description="A name under [models].")] = ""
 
 
 class TextFile(Body):
@@ -184,12 +182,6 @@ class Accepted(Struct):
     ok: bool = True
 
 
-@endpoints.on("GET", "/sessions")
-async def list_sessions(request: web.Request, query: Paging) -> listing.Page:
-    """List sessions, the last written first."""
-    return await asyncio.to_thread(listing.page, request.app[SERVER].home, limit=query.limit, cursor=query.cursor)
-
-
 @endpoints.on("POST", "/sessions", status=201, header=KEY)
 async def create_session(request: web.Request, body: NewSession) -> Session:
     """Create a session."""
@@ -200,7 +192,11 @@ async def create_session(request: web.Request, body: NewSession) -> Session:
         session = derived_id("api", key) if key else new_session_id()
     key = derived_key(key or new_key(), "open")
     workspace = body.workspace and server.workspace(body.workspace)
+    if body.model and body.model not in server.settings.models:
+        raise PerdureError("no_such_model", f"There is no [models.{body.model[:80]}].", "See /api/choices.")
     await server.open(loop.Open(session, key, workspace, exclusive=True, system=body.system, title=body.title))
+    if body.model:
+        await server.ask(loop.Configure(session, derived_key(key, "model"), model=body.model), loop.SessionInfo)
     return await asyncio.to_thread(_read, server.home, session, messages=True)
 
 
@@ -319,6 +315,8 @@ def _read(home: Home, session: str, *, messages: bool) -> Session:
         waiting=state.parked,
         queue=[loop.QueuedPrompt.of(queued) for queued in state.inbox],
         standing=state.standing,
+        state=condition.of_session(state),
+        plan=state.history.plan,
     )
 
 
