@@ -9,13 +9,15 @@ from ...protocol.paths import Home
 from ...protocol.session.records import Image
 from ...protocol.store.reader import Log
 from ...protocol.text import printable
-from ...protocol.views.diffs import shown_patch
-from ...protocol.views.report import Claim, Report, ReportedCall, Words
-from ...protocol.views.wording import file_label
+from ...protocol.views.diffs import MAX_SHOWN_LINES
+from ...protocol.views.report import LABELS, Claim, Report, ReportedCall, Words, bounded
+from ...protocol.views.wording import UNFINISHED, file_label
 from ...supervisor.ops.importing.export import data_url
 
 OPEN_RESULT_LINES = 12  # a longer result starts folded
+OPEN_CHANGE_LINES = 200
 
+_SIGNS = {"+": "ins", "-": "del", "@": "span.faint"}
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _HEAD = f"""<!doctype html>
 <html lang="en">
@@ -70,38 +72,48 @@ def _task(report: Report, task: Claim) -> Markup:
 def _steps(home: Home, report: Report, *, headings: bool = True) -> Iterator[Markup]:
     log = Log(home, report.session)
     turn = 0
-    for place, step in enumerate(report.steps):
-        if headings and step.turn != turn:
+    for place, step in report.in_order():
+        if headings and step.turn > turn:
             turn = step.turn
             began = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(step.time))
             yield _tag("h3", f"Turn {turn} ", _tag("small", began, ", rewound" if turn in report.rewound else ""))
         parts = _call(home, log, step) if isinstance(step, ReportedCall) else _words(log, step)
         kind = "call" if isinstance(step, ReportedCall) else step.role
-        yield _tag(f"article.{kind}", *parts, id=f"{report.session}.{place}")
+        anchor = {} if place is None else {"id": f"{report.session}.{place}"}
+        yield _tag(f"article.{kind}", *parts, **anchor)
 
 
 def _words(log: Log, words: Words) -> Iterator[Markup]:
-    yield _tag("span.label", {"user": "Asked", "assistant": "Said", "error": "Ended"}[words.role])
+    yield _tag("span.label", LABELS[words.role].capitalize())
     speaker = _tag("strong", f"{words.speaker}: ") if words.speaker else ""
     files = [_tag("p", file_label(name)) for name in words.files]
-    yield _tag("div", _tag("p", speaker, words.text.strip()), *files, *_images(log, words.images))
+    note = _tag("small.bad", f"[{UNFINISHED[words.stop]}] ") if words.stop in UNFINISHED else ""
+    yield _tag("div", _tag("p", speaker, note, words.text.strip()), *files, *_images(log, words.images))
 
 
 def _call(home: Home, log: Log, call: ReportedCall) -> Iterator[Markup]:
     parts = [_tag("p", *_headline(call))]
     if call.arguments.strip() not in ("", "{}"):
-        parts.append(_tag("details", _tag("summary", "Arguments"), _tag("pre", call.arguments)))
-    if call.proposed:
-        patch = _tag("pre", "\n".join(shown_patch(call.proposed)))
-        parts.append(_tag("details", _tag("summary", "The change that was not made"), patch))
+        lines = bounded(call.argument_lines, MAX_SHOWN_LINES)
+        is_needed = not call.change and call.brief != call.subject.strip()
+        parts.append(_folded("Arguments", "\n".join(lines), is_open=is_needed and len(lines) <= OPEN_RESULT_LINES))
+    if call.change:
+        lines = call.change_lines(MAX_SHOWN_LINES)
+        patch = [_tag(_SIGNS.get(line[:1], "span"), f"{line}\n") for line in lines or ["No line differs."]]
+        parts.append(_folded(call.change_heading, *patch, is_open=len(lines) <= OPEN_CHANGE_LINES))
+    elif call.change_heading:
+        parts.append(_tag("p", _tag("small", f"{call.change_heading}.")))
     if call.child:
         inside = _steps(home, call.child, headings=False)
         parts.append(_tag("details.child", _tag("summary", f"Session {call.child.session}"), *inside, open=""))
     if call.result and (text := call.result.text.strip("\n")):
-        unfolded = {"open": ""} if text.count("\n") < OPEN_RESULT_LINES else {}
-        parts.append(_tag("details", _tag("summary", "Result"), _tag("pre", text), **unfolded))
+        parts.append(_folded("Result", text, is_open=not call.result.diff and text.count("\n") < OPEN_RESULT_LINES))
     yield _tag("span.label", "Did" if call.dispatched else "Tried")
     yield _tag("div", *parts, *_images(log, call.result.images if call.result else ()))
+
+
+def _folded(heading: str, *content: str, is_open: bool) -> Markup:
+    return _tag("details", _tag("summary", heading), _tag("pre", *content), **({"open": ""} if is_open else {}))
 
 
 def _headline(call: ReportedCall) -> Iterator[str]:

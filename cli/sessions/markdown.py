@@ -32,6 +32,9 @@ def _message(message: Message) -> Iterator[str]:
     for call in () if message.result else message.calls:
         yield f"Calls {_literal(call.name)}:"
         yield _fenced(call.arguments)
+    if message.ending:
+        yield "### ended"
+        yield _literal(message.ending)
 
 
 def _quoted(text: str) -> str:

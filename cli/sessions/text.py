@@ -9,10 +9,10 @@ from ...protocol.session.state import State
 from ...protocol.session.tools import subject_of
 from ...protocol.session.usage import Totals
 from ...protocol.text import counted, one_line, printable
-from ...protocol.views.diffs import shown_patch
-from ...protocol.views.report import Report, ReportedCall
+from ...protocol.views.report import LABELS, Report, ReportedCall, bounded
 from ...protocol.views.transcript import Message
 from ...protocol.views.wording import (
+    UNFINISHED,
     describe_cost,
     describe_estimated,
     describe_record,
@@ -23,7 +23,9 @@ from ...protocol.views.wording import (
 
 RESULT_LINES = 8
 RESULT_CHARACTERS = 1000
+DETAIL_LINES = 60
 _COLOURS = {"user": "cyan", "assistant": "green", "tool": "yellow", "error": "red"}
+_SIGNS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def transcript_lines(session: str, state: State, messages: list[Message], *, full: bool) -> Iterator[str]:
@@ -53,7 +55,11 @@ def usage_line(usage: Totals) -> str:
 
 def label_of(message: Message) -> str:
     """Such as "user (Ada)" or "tool (run, error)"."""
-    notes = [message.speaker, "steer" if message.steer else "", "partial" if message.partial else ""]
+    notes = [
+        message.speaker,
+        "steer" if message.steer else "",
+        UNFINISHED.get("partial" if message.partial else message.stop),
+    ]
     notes += ["check"] * message.check
     if message.result:
         notes += [*(call.name for call in message.calls), message.result.status]
@@ -76,20 +82,32 @@ def report_lines(report: Report) -> Iterator[str]:
 
 def _steps(report: Report, indent: str = "") -> Iterator[str]:
     turn = 0
-    for step in report.steps:
-        if step.turn != turn and not indent:
+    for _, step in report.in_order():
+        if step.turn > turn and not indent:
             turn = step.turn
             yield _turn_heading(turn, step.time, ", rewound" if turn in report.rewound else "")
         if isinstance(step, ReportedCall):
             yield f"{indent}{style('did   ' if step.dispatched else 'tried ', fg='yellow')} {_call(step)}"
-            yield from (f"{indent}       {line}" for line in (shown_patch(step.proposed) if step.proposed else ()))
+            yield from (f"{indent}       {line}" for line in _details(step))
             if step.child:
                 yield from _steps(step.child, indent + "     | ")
         else:
-            label = {"user": "asked", "assistant": "said", "error": "ended"}[step.role]
             first, *rest = printable(step.text.strip()).split("\n")
-            yield f"{indent}{style(label.ljust(6), fg=_COLOURS[step.role])} {first}"
+            note = style(f"[{UNFINISHED[step.stop]}] ", fg="red") if step.stop in UNFINISHED else ""
+            yield f"{indent}{style(LABELS[step.role].ljust(6), fg=_COLOURS.get(step.role))} {note}{first}"
             yield from (f"{indent}       {line}" for line in (*rest, *map(file_label, step.files)))
+
+
+def _details(call: ReportedCall) -> Iterator[str]:
+    """What the call's own line does not tell: its change or its long arguments, and why it failed."""
+    if call.change_heading:
+        yield style(call.change_heading + (":" if call.change else "."), dim=True)
+    if call.change:
+        yield from (style(line, fg=_SIGNS.get(line[:1])) for line in call.change_lines(DETAIL_LINES))
+    elif call.brief != call.subject.strip() or any(line.startswith(" ") for line in call.argument_lines):
+        yield from bounded(call.argument_lines, DETAIL_LINES)
+    if call.result and call.result.status != "ok" and (why := call.result.text.strip()):
+        yield from (style(line, fg="red") for line in bounded(why.split("\n"), RESULT_LINES))
 
 
 def _call(call: ReportedCall) -> str:
@@ -115,6 +133,9 @@ def _message(message: Message, full: bool) -> Iterator[str]:
     for call in () if message.result else message.calls:
         about = call.arguments if full else subject_of(call)
         yield f"  {style('calls', fg='yellow')} {one_line(f'{call.name} {about}')}"
+    if message.ending:
+        yield style("ended", fg="red")
+        yield from _indented(message.ending)
 
 
 def _abridged(result: str) -> str:

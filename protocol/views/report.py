@@ -3,8 +3,11 @@
 A call counts once it has a `dispatch` record. A rewind undoes no side effect, so rewound turns count too.
 """
 
+import json
 from collections import Counter
-from typing import Literal
+from collections.abc import Iterator
+from heapq import merge
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -13,24 +16,47 @@ from ..messages.visits import by_outcome
 from ..paths import Home
 from ..session import records as r
 from ..session.fold import fold
-from ..session.tools import BOOKKEEPING, CHECK, SCREEN_TOOLS, Delegate, SetPlan, census, subject_of
+from ..session.tools import (
+    BOOKKEEPING,
+    CHECK,
+    SCREEN_TOOLS,
+    Delegate,
+    SetPlan,
+    arguments_of,
+    census,
+    is_edit,
+    subject_of,
+)
 from ..store import visits
 from ..store.reader import Log
+from ..text import counted, printable
 from .calls import CallPairing, PairedCall
-from .wording import describe_end
+from .diffs import shown_patch
+from .transcript import transcript
+from .wording import describe_end, describe_undone
 
 BRIEF_CHARACTERS = 300
+MAX_LINE_CHARACTERS = 2000
+LABELS = {"user": "asked", "assistant": "said", "error": "ended", "undo": "files", "open": "open"}
 _HOSTS = {"reached": "Hosts it reached", "refused": "Hosts it was refused", "failed": "Hosts that failed"}
 
 
 class Words(Struct, tag="words", tag_field="kind"):
     turn: int
     time: float
-    role: Literal["user", "assistant", "error"]
+    role: Literal["user", "assistant", "error", "undo", "open"]
     text: str
     speaker: str | None = None
     images: list[r.Image] = []
     files: list[str] = []  # their names
+    stop: Literal["end_turn", "max_tokens", "refusal", "partial"] = "end_turn"  # of the model's words
+
+
+class Aside(Struct):
+    """A partial, an undo, or an ending that is no error. They are kept out of `steps`, whose places are released."""
+
+    before: int  # the place in `Report.steps` of what came next
+    words: Words
 
 
 class ReportedCall(Struct, tag="call", tag_field="kind"):
@@ -42,11 +68,44 @@ class ReportedCall(Struct, tag="call", tag_field="kind"):
     dispatched: bool = False
     result: r.Result | None = None
     child: "Report | None" = None
-    proposed: r.Diff | None = None  # the change that it would have made, if it was asked about and not made
+    proposed: r.Diff | None = None  # the change that was asked about, if the result has none
 
     @property
     def brief(self) -> str:
-        return self.subject if len(self.subject) <= BRIEF_CHARACTERS else f"{self.subject[:BRIEF_CHARACTERS]}…"
+        whole = self.subject.strip()
+        start = whole[:BRIEF_CHARACTERS].partition("\n")[0]
+        return whole if start == whole else f"{start}…"
+
+    @property
+    def change(self) -> r.Diff | None:
+        return (self.result and self.result.diff) or self.proposed
+
+    def change_lines(self, limit: int) -> list[str]:
+        """One that a person was asked about, and that no file may hold, is whole. The log bounds it."""
+        lines = shown_patch(self.change) if self.change else []
+        return lines if self.proposed else bounded(lines, limit)
+
+    @property
+    def change_heading(self) -> str:
+        """What is known of the change to a file, or "" for a call that makes none."""
+        status = self.result.status if self.result else None
+        if self.change is None:
+            is_missing = status == "ok" and is_edit(r.Call("", self.name, self.arguments))
+            return "The log holds no diff of this change" if is_missing else ""
+        if status == "ok":
+            return "The change"
+        if status == "error" or (status and not self.dispatched):
+            return "The change that was not made"
+        return "The change that was asked about"
+
+    @property
+    def argument_lines(self) -> list[str]:
+        """As the model wrote them, with each text in its own lines and without JSON's escapes."""
+        try:
+            given = arguments_of(r.Call("", "", self.arguments))  # no tool is named, so none is dropped or added
+        except PerdureError:
+            return self.arguments.split("\n")
+        return [line for name, value in given.items() for line in _outline(f"{name}:", value)]
 
     @property
     def outcome(self) -> str:
@@ -93,6 +152,15 @@ class Report(Struct):
     steps: list[Words | ReportedCall]
     gaps: list[str]  # why the counts may be too low
     hosts: dict[str, list[str]] = {}  # by what came of asking the proxy for them: "reached", "refused" or "failed"
+    asides: list[Aside] = []
+    endings: list[r.End] = []  # of each turn that has one
+
+    def in_order(self) -> Iterator[tuple[int | None, Words | ReportedCall]]:
+        """The steps, each with its place, and the asides between them."""
+        asides = ((aside.before, True, aside.words) for aside in self.asides)
+        steps = ((place, False, step) for place, step in enumerate(self.steps))
+        for place, is_aside, step in merge(asides, steps, key=lambda one: one[0]):
+            yield None if is_aside else place, step
 
     @property
     def findings(self) -> list[str]:
@@ -102,6 +170,12 @@ class Report(Struct):
         found += [f"It never called {tool}." for tool in self.never_called]
         found += [f"{words}: {', '.join(self.hosts[kind])}." for kind, words in _HOSTS.items() if kind in self.hosts]
         return found + self.gaps
+
+
+def bounded(lines: list[str], limit: int) -> list[str]:
+    """The first lines, fit to show, and how much was left out."""
+    shown = [printable(_cut(line)) for line in lines[:limit]]
+    return shown + [f"[{counted(len(lines) - limit, 'more line')}; see --json]"] * (len(lines) > limit)
 
 
 def report(home: Home, session: str) -> Report:
@@ -114,7 +188,9 @@ def _report(home: Home, session: str, parent: r.Start | None) -> Report:
     start = state.start or r.Start(format=r.FORMAT, uid="", workspace="", system="", tools=[])
     if parent and not (start.parent and start.parent.uid == parent.uid):
         raise PerdureError("no_such_session", f"The id {session!r} now belongs to another session.")
-    steps = _steps(entries)
+    steps, asides = _steps(entries)
+    if turn := state.open_turn:
+        asides.append(Aside(len(steps), Words(turn.user.turn, state.updated, "open", "This turn has not ended.")))
     made = [step for step in steps if isinstance(step, ReportedCall) and step.dispatched]
     gaps = []
     if any(isinstance(entry, r.Damage) for entry in entries):
@@ -147,6 +223,8 @@ def _report(home: Home, session: str, parent: r.Start | None) -> Report:
             *(child.hosts for child in children),
             by_outcome(visits.read(home, start.uid) if start.uid else []),  # which has those of jobs between calls
         ),
+        asides=asides,
+        endings=[entry for entry in entries if isinstance(entry, r.End)],
     )
 
 
@@ -155,21 +233,53 @@ def _hosts(*found: dict[str, list[str]]) -> dict[str, list[str]]:
     return {outcome: hosts for outcome, hosts in merged.items() if hosts}
 
 
-def _steps(entries: list[r.Entry]) -> list[Words | ReportedCall]:
+def _steps(entries: list[r.Entry]) -> tuple[list[Words | ReportedCall], list[Aside]]:
     steps: list[Words | PairedCall] = []
+    asides: list[Aside] = []
     pairing = CallPairing()
+    said = transcript(entry for entry in entries if not isinstance(entry, r.Rewind))
+    partials = {message.seq: message.content for message in said if message.partial}
     for record in entries:
         pairing.take(record)
         if isinstance(record, r.User | r.Steer) and (record.content or record.images):
             files = [file.name for file in record.files]
             steps.append(Words(record.turn, record.time, "user", record.content, record.speaker, record.images, files))
         elif isinstance(record, r.Reply):
+            words = Words(record.turn, record.time, "assistant", record.text, stop=record.stop)
             if record.text.strip():
-                steps.append(Words(record.turn, record.time, "assistant", record.text))
+                steps.append(words)
+            elif record.stop != "end_turn" and record.calls:
+                asides.append(Aside(len(steps), words))
             steps += pairing.waiting.values()
-        elif isinstance(record, r.End) and (record.outcome != "done" or record.refusal):
-            steps.append(Words(record.turn, record.time, "error", describe_end(record)))
-    return [_reported(step) if isinstance(step, PairedCall) else step for step in steps]
+        elif isinstance(record, r.Partial) and record.seq in partials:
+            words = Words(record.turn, record.time, "assistant", partials[record.seq], stop="partial")
+            asides.append(Aside(len(steps), words))
+        elif isinstance(record, r.Undone):
+            asides.append(Aside(len(steps), Words(record.turn, record.time, "undo", describe_undone(record))))
+        elif isinstance(record, r.End):
+            words = Words(record.turn, record.time, "error", describe_end(record))
+            if record.outcome != "done" or record.refusal:
+                steps.append(words)
+            elif words.text:
+                asides.append(Aside(len(steps), words))
+    return [_reported(step) if isinstance(step, PairedCall) else step for step in steps], asides
+
+
+def _cut(line: str) -> str:
+    more = len(line) - MAX_LINE_CHARACTERS
+    return f"{line[:MAX_LINE_CHARACTERS]}[{counted(more, 'more character')}]" if more > 0 else line
+
+
+def _outline(label: str, value: Any) -> list[str]:
+    if isinstance(value, dict) and value:
+        inner = [line for name, part in value.items() for line in _outline(f"{name}:", part)]
+    elif isinstance(value, list) and any(isinstance(part, str | dict | list) for part in value):
+        inner = [line for part in value for line in _outline("-", part)]
+    elif isinstance(value, str) and "\n" in value:
+        inner = value.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    else:
+        return [f"{label} {value if value and isinstance(value, str) else json.dumps(value)}"]
+    return [label, *(f"  {line}" for line in inner)]
 
 
 def _reported(paired: PairedCall) -> ReportedCall:

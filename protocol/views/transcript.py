@@ -11,7 +11,7 @@ from .calls import CallPairing
 from .wording import describe_end
 
 
-class Message(Struct):
+class Message(Struct, dict=True):
     role: Literal["user", "assistant", "tool", "error"]
     content: str
     turn: int
@@ -26,6 +26,10 @@ class Message(Struct):
     result: r.Result | None = None
     check: bool = False  # the call is the turn's check, and not the model's
     files: list[str] = []  # the names of the attached text files
+
+    # For people alone. These are no fields, so they are not in JSON.
+    stop = "end_turn"  # of a reply
+    ending = ""  # on the last message of a turn that stopped early without an error: why it did
 
 
 def transcript(entries: Iterable[r.Entry]) -> list[Message]:
@@ -54,6 +58,7 @@ def transcript(entries: Iterable[r.Entry]) -> list[Message]:
                 partial = None
                 reply = Message("assistant", record.text, *at, speaker=record.speaker, thought=record.thought)
                 reply.calls = record.calls
+                reply.stop = record.stop
                 reply.check = isinstance(record, r.Check)
                 messages.append(reply)
             case r.Result():
@@ -63,6 +68,8 @@ def transcript(entries: Iterable[r.Entry]) -> list[Message]:
             case r.End():
                 if record.problem or record.refusal:
                     messages.append(Message("error", describe_end(record) or record.refusal, *at))
+                elif messages and messages[-1].turn == record.turn and (ending := describe_end(record)):
+                    messages[-1].ending = ending
             case r.Start() | r.Change() | r.Notice() | r.Request() | r.Miss() | r.Summary() | r.Question():
                 pass
             case r.Queued() | r.Withdrawn() | r.Park() | r.Wake() | r.Briefing() | r.Snapshot() | r.Undo() | r.Undone():

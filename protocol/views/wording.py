@@ -41,11 +41,13 @@ AWAITED: dict[r.Awaited, str] = {
     "child": "its helper",
     "job": "a job",
 }
+UNFINISHED = {"max_tokens": "cut off", "refusal": "refused", "partial": "partial"}  # of a reply, by how it stopped
 STANDING: dict[r.Verdict, str] = {"allow_always": "always", "deny_always": "never"}
 GIVE_KEY = "Set it in config.toml, or run `perdure down` and then `perdure up` from a shell that has it."
 _STOPS: dict[r.StopReason | None, str] = {
     "cancelled": "The turn was cancelled.",
-    "max_tokens": "The reply reached the model's limit on output. Raise model.max_output_tokens, or ask it to go on.",
+    "max_tokens": "The reply was cut off at the model's limit on output. "
+    "Raise model.max_output_tokens, or ask it to go on.",
     "max_turn_requests": "The turn reached limits.max_rounds. Ask it to go on, or raise that limit.",
 }
 
