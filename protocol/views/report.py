@@ -173,8 +173,8 @@ class Report(Struct):
 
 
 def bounded(lines: list[str], limit: int) -> list[str]:
-    """The first lines, fit to show, and how much was left out."""
-    shown = [printable(_cut(line)) for line in lines[:limit]]
+    """The first lines, fit to show, and how much was left out. None can forge another."""
+    shown = [printable(_cut(line)).replace("\n", "\\n") for line in lines[:limit]]
     return shown + [f"[{counted(len(lines) - limit, 'more line')}; see --json]"] * (len(lines) > limit)
 
 
