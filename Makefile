@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CONSOLE := .tools/console
 INSTALL := $(BIN)/python -m pip install --quiet --constraint deploy/constraints.txt --editable
 
-.PHONY: demo test test-slow simulate lint typecheck bench docs
+.PHONY: demo test test-slow simulate lint lint-console typecheck bench docs
 
 demo: .venv/installed
 	$(BIN)/perdure demo
@@ -16,10 +17,16 @@ test-slow: .venv/installed-dev
 simulate: .venv/installed-dev
 	$(BIN)/python -m tests.simulation --schedules 100000
 
-lint: .venv/installed-dev typecheck
+lint: .venv/installed-dev typecheck lint-console
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python .ci/check_imports.py
+
+# The console is served as it is written. Its types are comments, checked against declarations made from the server's.
+lint-console: .venv/installed-dev $(CONSOLE)/installed
+	$(BIN)/python .ci/console/api_types.py > $(CONSOLE)/api.d.ts
+	$(CONSOLE)/node_modules/.bin/tsc --project .ci/console
+	$(CONSOLE)/node_modules/.bin/biome check --error-on-warnings
 
 # The four folders install under `perdure`, so mypy is shown them through links of that shape.
 typecheck: .venv/installed-dev
@@ -32,6 +39,11 @@ bench: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/python -m tests.reference
+
+$(CONSOLE)/installed: .ci/console/package.json
+	@mkdir -p $(CONSOLE) && cp $< $(CONSOLE)
+	npm install --prefix $(CONSOLE) --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

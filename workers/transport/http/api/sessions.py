@@ -58,6 +58,7 @@ class Session(Struct, kw_only=True):
     standing: dict[str, r.Verdict]  # the answers for always, by their rules
     state: Condition
     plan: list[r.Task]
+    seq: int  # of the last record that all this takes into account
 
 
 class Queue(Struct):
@@ -317,6 +318,7 @@ def _read(home: Home, session: str, *, messages: bool) -> Session:
         standing=state.standing,
         state=condition.of_session(state),
         plan=state.history.plan,
+        seq=state.seq,
     )
 
 
