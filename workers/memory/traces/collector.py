@@ -29,6 +29,7 @@ class Collector:
         self.settings = settings
         self._adapter = _Adapter()
         session = requests.Session()
+        session.auth = lambda request: request  # or a ~/.netrc would replace the header of the settings
         session.mount("http://", self._adapter)
         session.mount("https://", self._adapter)
         headers = {name: value.strip() for name, value in settings.headers.items()}

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 MAX_WAITING = 1000  # turns. Twice this may be open, which leaves room among the loop's hints for the others
 MAX_BATCH = 512  # spans in a request
-GATHER_S = 0.2
+REST_S = 0.2  # between deliveries, so that a busy stack sends many turns in each
 LAST_S = 1.0  # how long a worker that is stopping waits for the collector
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,6 @@ class Exporter:
             if not self._work.is_set():
                 self._idle.set()
             await self._work.wait()
-            await asyncio.sleep(GATHER_S)
             self._work.clear()
             turns = self._waiting
             handled = self._handled
@@ -74,6 +73,7 @@ class Exporter:
             if self._settings().traces.endpoint:
                 await self._deliver(turns)
             handled.set()
+            await asyncio.sleep(REST_S)
 
     async def stop(self) -> None:
         await wait(self._idle, LAST_S)
