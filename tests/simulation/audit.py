@@ -22,6 +22,7 @@ from perdure.workers.loop.decide.retry import MAX_NUDGES
 from .audit_chats import channels_hold
 from .audit_routines import routines_hold, unfinished_runs
 from .audit_rules import IN_MACHINE, rules_hold
+from .audit_traces import ended_turns_have_traces
 from .audit_waiting import (
     checks_tell_the_truth,
     is_first_and_watched,
@@ -67,6 +68,7 @@ def audit(world, clients, owners, chatters):
                 yield f"P2: {fault}"
         for check in _CHECKS:
             yield from check(world, id, log)
+        yield from ended_turns_have_traces(world, id, log)
     yield from _facts_are_stored_once(world, logs, facts.read(world.home, disk))
     yield from _children_are_paid_for(logs)
     yield from jobs_keep_their_numbers(world, logs)

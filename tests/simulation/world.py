@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages import jobs, memory, vm
 from perdure.protocol.paths import Home
-from perdure.protocol.settings import Limits, Model, Routines, Settings, Tools
+from perdure.protocol.settings import Limits, Model, Routines, Settings, Tools, Traces
 from perdure.protocol.store import routine_file
 from perdure.protocol.store.reader import Log, session_ids
 from perdure.protocol.store.restore_note import leave_note, leave_note_in
@@ -65,6 +65,10 @@ class Schedule(NamedTuple):
     def has_channels(self):
         return self.seed % 10 == 8
 
+    @property
+    def has_traces(self):
+        return self.seed % 11 in (2, 4, 5)
+
     def __str__(self):
         return f"{self.seed}:{self.point}:{self.fault}"
 
@@ -94,11 +98,13 @@ class World:
                 parallel=self.random.choice((1, 2, 4)),
                 session_tokens=self.random.choice((0, 0, 10**5)),
             ),
+            traces=Traces("http://collector" if schedule.has_traces else ""),
         )
         self.unreliability = self.random.choice((0.0, 0.0, 0.15))
         self.quirky_session = self.random.choice(("", "", "a"))  # whose requests are refused until they are amended
         self.points, self.breaches, self.sent, self.effects = [], [], [], Counter()
         self.guests, self.workers, self.updates = {}, {}, set()
+        self.traced = set()
         self.workspaces, self.woken_by_hand = Workspaces(self), set()
         self.restored = {}  # the state of each session whose turn was open in a backup
         self.restored_routines = {}  # and of each routine in it
@@ -353,7 +359,16 @@ class World:
             self.updates.add((request.session, request.turn))
             return _ok(request, caller)
 
-        return {memory.Consult: lambda request, caller: tools.run(request.call), memory.SessionUpdated: updated}
+        async def ended(request, caller):
+            self.traced.add((request.session, request.turn))
+            await asyncio.sleep(self.random.choice((0, 0.2, 1)))  # as the collector is slow
+            return Ok()
+
+        return {
+            memory.Consult: lambda request, caller: tools.run(request.call),
+            memory.SessionUpdated: updated,
+            memory.TurnEnded: ended,
+        }
 
 
 class _NoServers:
