@@ -101,7 +101,7 @@ class Children:
         child.start(time.monotonic())
         ours, theirs = socket.socketpair()
         output, their_output = os.pipe()
-        self._outputs[child] = self._pipes.open(output, partial(self._printed, child))
+        self._outputs[child] = self._pipes.open_output(output, partial(self._printed, child))
         self._channels[child] = self._pipes.open(
             ours.detach(), partial(self._heard, child), partial(self._disconnected, child)
         )

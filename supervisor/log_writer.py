@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 MAX_TEXT_CHARACTERS = 16 * 1024
 REPEATS_S = 1.0  # a count of repeats is written at most this often
 LAST_WORDS_CHARACTERS = 200
+LATE_S = 0.5  # a line that is less out of order than this gets the time of the one before
 
 # How Python begins a traceback, or the dump of a process that hangs or has a fault.
 _TRACEBACK = re.compile(
@@ -41,6 +42,7 @@ class LogWriter:
         self._home = home
         self._echo = echo
         self._latest: dict[str, Line] = {}
+        self._time = 0.0  # of the last line
         self._repeats: dict[str, int] = {}
         self._in_traceback: dict[str, int] = {}  # the pid, by its worker
         self.flush_at: float | None = None  # monotonic
@@ -93,7 +95,9 @@ class LogWriter:
 
     def _add(self, worker: str, pid: int, remark: Remark) -> None:
         about = remark.session, remark.turn, remark.routine, remark.event, remark.fields
-        line = Line(remark.time or time.time(), worker, pid, remark.level, remark.text, *about)
+        when = remark.time or time.time()
+        self._time = self._time if 0 < self._time - when < LATE_S else when
+        line = Line(self._time, worker, pid, remark.level, remark.text, *about)
         latest = self._latest.get(worker)
         if latest and not line.event and replace(latest, time=line.time) == line:
             self._repeats[worker] = self._repeats.get(worker, 0) + 1

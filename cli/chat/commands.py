@@ -291,9 +291,8 @@ def _list_sessions(host: Host) -> None:
         facts = [
             one.id,
             counted(one.turns, "turn"),
-            f"{span(time.time() - one.updated)} ago",
+            f"{span(time.time() - one.updated)} ago" if one.state in ("done", "idle") else one.state,
         ]
-        facts += [one.state] * (one.state not in ("done", "idle"))
         facts += ["this one"] * (one.id == chat.session)
         rows.append((str(number), f"{one_line(one.title) or 'No title'} ({', '.join(facts)})"))
     host.table(rows)

@@ -26,4 +26,4 @@ class Remark(Struct, frozen=True, omit_defaults=True):
     routine: str | None = None
     event: str | None = None
     fields: Fields = {}
-    time: float = 0.0  # 0 for when the supervisor reads it
+    time: float = 0.0  # when it happened, if that is known

@@ -4,6 +4,7 @@ There is no index to keep true through a crash. The file system already knows wh
 ordering costs two system calls for each session, and only the sessions on the page are read.
 """
 
+import heapq
 import os
 import re
 import time
@@ -112,18 +113,7 @@ def recent_failures(home: Home, now: float) -> Iterator[Listed]:
 
 def places(home: Home, sessions: Iterable[str] | None = None) -> list[Place]:
     """The places of these sessions or of all, newest first, without reading a log."""
-    try:
-        folder = os.open(home.sessions, os.O_RDONLY | os.O_DIRECTORY)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except OSError as error:
-        message = f"Could not read {home.sessions}: {error.strerror}."
-        raise PerdureError("storage", message, "Check who owns it, or set PERDURE_HOME.") from error
-    try:
-        ids = session_ids(home) if sessions is None else sessions
-        return sorted(((_written_ns(home, folder, session), session) for session in ids), reverse=True)
-    finally:
-        os.close(folder)
+    return sorted(_places(home, sessions), reverse=True)
 
 
 def open_log(home: Home, session: str) -> Log:
@@ -167,10 +157,31 @@ def _walk(
 ) -> Iterator[tuple[Place, Listed]]:
     """`states` only narrows down where it looks."""
     have_work = bool(states) and {"running", "waiting"}.issuperset(states)
-    candidates = places(home, markers.sessions(home) if have_work else None)
-    ahead = (place for place in candidates if not after or place < after)
+    candidates = _places(home, markers.sessions(home) if have_work else None)
+    ahead = _newest_first([place for place in candidates if place < after] if after else candidates)
     found = _described(home, (place for place in ahead if not (workspace and _is_elsewhere(home, place[1], workspace))))
     return ((place, listed) for place, listed in found if not workspace or listed.workspace == workspace)
+
+
+def _places(home: Home, sessions: Iterable[str] | None) -> list[Place]:
+    try:
+        folder = os.open(home.sessions, os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        message = f"Could not read {home.sessions}: {error.strerror}."
+        raise PerdureError("storage", message, "Check who owns it, or set PERDURE_HOME.") from error
+    try:
+        ids = session_ids(home) if sessions is None else sessions
+        return [(_written_ns(home, folder, session), session) for session in ids]
+    finally:
+        os.close(folder)
+
+
+def _newest_first(found: list[Place]) -> Iterator[Place]:
+    """Most readers stop after a page, and are spared the sorting."""
+    yield from heapq.nlargest(2 * PAGE_SESSIONS, found)
+    yield from sorted(found, reverse=True)[2 * PAGE_SESSIONS :]
 
 
 def _described(home: Home, found: Iterable[Place]) -> Iterator[tuple[Place, Listed]]:

@@ -72,7 +72,7 @@ def _tell(state: State, record: r.AnyRecord) -> _Told | None:
             level: Level = "warning" if record.awaits in ("model", "key") else "info"
             return _Told("parked", f"waiting for {awaited_in_short(record)}{until}", fields, level)
         case r.Wake():
-            return _Told("woken", "by a person" if record.early else "to go on", {"early": record.early})
+            return _Told("woken", "early, by a person" if record.early else "its wait is over", {"early": record.early})
         case r.Steer():
             origin = _origin(state, record)
             return _Told("steered", f"by {origin}", {"origin": origin})
@@ -256,4 +256,6 @@ def _seconds(first: r.Record, last: r.Record) -> float:
 
 
 def _took(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds < 60 else span(seconds)
+    if seconds < 1:
+        return f"{1000 * seconds:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 60 else span(seconds)

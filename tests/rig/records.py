@@ -21,10 +21,12 @@ def folded(*entries, start=START):
     """A record about a request, a call or a question that names none is about the latest."""
     state = State()
     for entry in (start, *entries):
-        if not isinstance(entry, r.Damage):
-            entry = replace(entry, seq=state.seq + 1, **_references(state, entry))
-        apply(state, entry)
+        apply(state, entry if isinstance(entry, r.Damage) else numbered(state, entry))
     return state
+
+
+def numbered(state, record):
+    return replace(record, seq=state.seq + 1, **_references(state, record))
 
 
 def _references(state, record):

@@ -110,7 +110,7 @@ def test_five_runs_that_find_no_workspace_pause_it_and_say_so_once(routines, sta
     info = wait_for(lambda: (found := routines.show("job")).state == "paused" and found)
     assert "5 times in a row" in info.reason and info.needs_attention and info.next is None
     assert [(run.outcome, run.session) for run in routines.runs("job")] == [("failed", None)] * 5
-    wait_for(lambda: stack.process_log().count("routine job is paused") == 1)
+    wait_for(lambda: stack.process_log().count("job: paused after") == 1)
     assert not model.requests and stack.json("sessions", "list") == []
     folder.mkdir()
     assert routines.resume("job").failures == 0 and routines.run_now().outcome == "done"
@@ -149,7 +149,7 @@ def test_a_days_limit_stops_a_routine_and_its_owner_hears_once(routines, stack, 
     assert routines.show("job").state == "capped" and len(model.requests) == 1
     assert "day_runs is 1" in stack.cli("routine", "resume", "job").stderr
     assert "day_runs" in stack.cli("routine", "run", "job", code=1).stderr
-    assert stack.process_log().count("begins no more runs today") == 1
+    assert stack.process_log().count("job: no more runs today") == 1
     set_clock(noon + 86400)
     wait_for(lambda: len(model.requests) == 2)
     routines.write("job", f'prompt = "Go."\nevery = "1h"\nworkspace = "{stack.workspace}"')

@@ -3,8 +3,9 @@ import shutil
 
 import pytest
 
+from perdure.protocol.messages.remarks import Remark
 from perdure.protocol.paths import Home
-from perdure.protocol.settings import Logs, Settings
+from perdure.protocol.settings import Logs, Model, Settings
 from perdure.protocol.store import process_log
 from perdure.supervisor.log_writer import LogWriter
 
@@ -66,3 +67,19 @@ def test_a_write_that_runs_out_of_room_loses_only_its_own_line(home, log_writer)
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     log_writer.say("info", "after")
     assert texts(home) == ["before", "after"]
+
+
+def test_a_traceback_is_an_error_from_its_heading_to_its_exception(home, log_writer):
+    printed = ["before", "Traceback (most recent call last):", '  File "a.py"', "KeyError: 'a'"]
+    for line in printed:
+        log_writer.collect("loop", 7, line.encode())
+    assert log_writer.last_words("loop", 7) == "KeyError: 'a'" and log_writer.last_words("loop", 8) == ""
+    log_writer.collect("loop", 7, b"after")
+    assert [line.level for line in process_log.read(home)] == ["info", "error", "error", "error", "info"]
+
+
+def test_events_are_never_collapsed_and_their_fields_are_masked(home, log_writer):
+    log_writer.configure(Settings(model=Model(api_key=(key := "sk-5f3a9c0e71b2"))))
+    for _ in range(2):
+        log_writer.tell(Remark("info", "run", event="call_ended", fields={"subject": f"curl {key}"}))
+    assert [line.fields for line in process_log.read(home)] == [{"subject": "curl [secret masked by Perdure]"}] * 2

@@ -34,7 +34,7 @@ def test_any_one_worker_brings_the_stack_back_with_its_key_even_if_it_was_stoppe
             os.kill(old[name], signal.SIGKILL)
     successor(stack, old)
     assert wait_for(lambda: stack.state().turn.end).outcome == "done"
-    assert model.headers[-1]["Authorization"] == f"Bearer {API_KEY}" and "this one replaces it" in stack.process_log()
+    assert model.headers[-1]["Authorization"] == f"Bearer {API_KEY}" and "supervisor_died" in stack.process_log()
 
 
 def test_a_frozen_supervisor_is_replaced_as_the_same_kind_of_stack(stack):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from perdure.protocol.errors import PerdureError
+from perdure.protocol.errors import PerdureError, Problem
 from perdure.protocol.session import records as r
 from perdure.protocol.views import listing
 
@@ -93,3 +93,41 @@ def test_a_mistyped_id_suggests_the_nearest(home, typed, meant):
         Written(home, session)
     error = read(home, "sessions", "show", typed, code=1).stderr
     assert (f"Did you mean {meant!r}?" if meant else "perdure sessions list") in error
+
+
+def test_each_session_has_its_true_state_and_is_found_by_it(home):
+    endings = {
+        "failed": [r.End(outcome="failed", problem=Problem("model_refused", "No."))],
+        "cancelled": [r.End(outcome="cancelled", stop_reason="cancelled")],
+        "unfinished": [r.End(outcome="done", stop_reason="max_tokens")],
+        "waiting": [r.Park(awaits="permission", since=0, about="run ls")],
+        "no_stack": [],
+    }
+    for name, records in endings.items():
+        (log := Written(home, name)).ask()
+        for record in records:
+            log.add(record)
+    Written(home, "done").turn()
+    Written(home, "idle")
+    listed = json.loads(read(home, "sessions", "list", "--json").stdout)
+    assert {one["id"]: (one["state"], one["reason"], one["open"]) for one in listed} == {
+        "failed": ("failed", "No.", False),
+        "cancelled": ("cancelled", "", False),
+        "unfinished": ("unfinished", "cut off at the output limit", False),
+        "waiting": ("waiting", "for permission: run ls", True),
+        "no_stack": ("waiting", "for the stack to start", True),
+        "done": ("done", "", False),
+        "idle": ("idle", "", False),
+    }
+    assert "waiting for permission" in read(home, "sessions", "list").stdout
+    chosen = read(home, "sessions", "list", "--state", "FAILED", "--state", "idle").stdout
+    assert {line.split()[0] for line in chosen.splitlines()[1:]} == {"failed", "idle"}
+
+
+def test_a_page_that_has_read_its_fill_ends_and_the_next_goes_on_from_there(home):
+    for n in range(120):
+        (Written(home, f"s{n}") if n else Written(home, "s0").turn()).written_at(100 + n)
+    first = listing.page(home, states=["done"], max_read=110)
+    second = listing.page(home, states=["done"], max_read=110, cursor=first.cursor)
+    assert (ids(first), ids(second), second.cursor) == ([], ["s0"], None)
+    assert [one.id for one in listing.listing(home)] == [f"s{n}" for n in reversed(range(120))]

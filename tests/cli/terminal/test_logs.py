@@ -11,6 +11,7 @@ from perdure.cli.times import moment
 from perdure.protocol.paths import Home
 from perdure.protocol.store import process_log
 from perdure.protocol.store.process_log import Line
+from tests.rig import Hold, calls, fails, says, wait_for
 
 from .terminal import HOSTILE, obeyed
 
@@ -96,6 +97,8 @@ def test_a_mistake_names_what_was_probably_meant(logs):
     (logs.home.sessions / "build").mkdir()
     assert "Did you mean 'build'?" in logs("--session", "biuld", code=1).stderr
     assert "Did you mean 'memory'?" in logs("memroy", code=2).stderr
+    assert "Did you mean 'turn_ended'?" in logs("-e", "turn_end", code=2).stderr
+    assert "no routine 'nightly'" in logs("--routine", "nightly", code=1).stderr
     assert "2 days ago" in logs("--since", "soon", code=2).stderr
     assert "number of lines" in logs("-n", "-1", code=2).stderr
 
@@ -105,9 +108,9 @@ def test_no_text_forges_a_line_or_drives_the_terminal_and_each_worker_has_its_co
     line = Line(time.time(), "vm", 2, f"info\n{real}", f"Traceback\n{real}{HOSTILE}\u2028{real}", f"a\n{real}")
     process_log.path(logs.home).write_bytes(msgspec.json.encode(line) + b"\n")
     first, *rest = logs("-n1").stdout.splitlines()
-    assert "vm[2]" in first and len(rest) == 2 and all(line.startswith("    | ") for line in rest)
+    assert " vm " in first and len(rest) == 2 and all(line.startswith("    | ") for line in rest)
     coloured = logs(color=True).stdout
-    assert not obeyed(coloured) and "\x1b[32mloop[1]" in coloured and "\x1b[36mvm[2]" in coloured
+    assert not obeyed(coloured) and "\x1b[32mloop " in coloured and "\x1b[36mvm " in coloured
     as_json = logs("-n1", "--json").stdout
     assert not obeyed(as_json) and json.loads(as_json)["text"] == line.text
 
@@ -127,3 +130,23 @@ def test_following_through_a_pipe_goes_on_across_a_rotation_and_a_restart_and_en
     read_until("died: SIGKILL")
     follower.stdout.close()
     assert follower.wait() == 0 and follower.stderr.read() == b""
+
+
+def test_a_runs_story_goes_through_a_kill_in_aligned_lines_and_is_found_by_routine_and_event(stack, model):
+    stack.run("another session")
+    model.script(fails(503, "busy"), calls("run", {"command": "exit 3"}), says(hold := Hold()), says("ok"))
+    stack.cli("routine", "add", "job", "Work.", "--every", "1d")
+    stack.cli("routine", "run", "job")
+    hold.wait_until_reached()
+    stack.kill("loop")
+    text = wait_for(lambda: "run_ended" in (out := stack.cli("logs", "-r", "job").stdout) and out)
+    events = [line.split()[5] for line in text.splitlines()]
+    assert [event for event in events if event not in ("parked", "woken", "notice")] == [
+        *("triggered", "run_started", "turn_started", "retry", "request_ended", "call_started", "call_ended"),
+        *("resumed", "request_ended", "turn_ended", "run_ended"),
+    ]
+    assert len({line.index(f" {event} ") for line, event in zip(text.splitlines(), events, strict=True)}) == 1
+    chosen = stack.cli("logs", "--json", "-e", "Call-Ended, worker_died").stdout.splitlines()
+    call, death = (json.loads(line)["fields"] for line in chosen)
+    assert (call["subject"], call["exit_code"], death["worker"]) == ("exit 3", 3, "loop")
+    hold.release()

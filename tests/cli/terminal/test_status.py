@@ -1,7 +1,8 @@
 import re
 import signal
 
-from tests.rig import Hold, calls, says, text_of, wait_for
+from tests.rig import Hold, calls, fails, says, text_of, wait_for
+from tests.rig.clock import settable_clock
 
 from .terminal import Terminal
 
@@ -49,3 +50,18 @@ def test_top_follows_a_stack_as_it_comes_and_changes_fits_a_narrow_terminal_and_
         terminal.type("q")
         assert "MEMORY" not in terminal.finish()
     assert terminal.raw.endswith("\x1b[?1049l") and not re.search(r"\x1b\[[0-9;]*m", terminal.raw)
+
+
+def test_a_failure_stays_in_status_until_its_session_goes_on_or_days_have_passed_also_with_the_stack_down(stack, model):
+    set_clock = settable_clock(stack)
+    model.script(fails(400, "It is unwell"), fails(400, "It is unwell"), says("ok"), fails(400, "Again"))
+    for session in ("mended", "broken"):
+        stack.run("go", session=session, code=1)
+    stack.run("go", session="mended")
+    stack.cli("down")
+    shown = stack.cli("status", code=3).stdout
+    assert re.search("broken, .+, failed: .+It is unwell", shown) and "mended" not in shown
+    set_clock(5 * 86400)
+    assert stack.json("status", code=3)["failed"] == []
+    stack.run("go", session="later", code=1)
+    assert [path.name for path in stack.home.failures.glob("*/*")] == ["later"]

@@ -52,8 +52,8 @@ TALKS = {
         calls("run", {"command": "echo building; sleep 3000", "background": True}, usage=USED),
         calls("wait", {"job": 1, "seconds": 6 * 3600}, usage=USED),
     ],
-    "Summarise the changelog": [says("Two fixes.", usage=USED)],
     "Write the weekly report": [fails(404, "The model `large` does not exist")],
+    "Summarise the changelog": [says("Two fixes.", usage=USED)],
     "Update the dependencies": [says("Updated 3 packages. All 412 tests pass.", usage=USED)],
     "Label the new issues": [says("NOTHING TO REPORT", usage=USED)],
 }
@@ -83,7 +83,7 @@ def morning():
             web.ok("/api/routines", {"name": name, "prompt": prompt, "workspace": workspace, **when})
             web.ok(f"/api/routines/{name}/run", {})
             wait_for(lambda name=name: web.ok(f"/api/routines/{name}")["last_run"], "the run")
-        for id, prompt in zip(("flaky", "push", "release", "report"), (p for p in TALKS if "changelog" not in p), strict=False):
+        for id, prompt in zip(("flaky", "push", "release", "report"), TALKS, strict=False):
             path = web.session(id=id, workspace=workspace)
             web.ok(f"{path}/prompt", {"content": prompt, "detach": True, "wait": id in ("flaky", "report")})
         web.wait("/api/sessions/push", "permission")

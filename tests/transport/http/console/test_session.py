@@ -1,4 +1,4 @@
-"""The console, in headless Chromium."""
+"""A session's page."""
 
 import base64
 import json
@@ -8,54 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig import PATIENCE_S, Answer, Hold, Stack, calls, fails, need, says, wait_for
+from tests.rig import Answer, Hold, Stack, calls, fails, says, wait_for
 
-from .test_projects import begin, gate
-from .web import DAY_S, PNG_URL, Web
+from ..test_projects import begin, gate
+from ..web import DAY_S, PNG_URL, Web, unique
+from .browser import HOSTILE, hide, say, visit
 
 pytestmark = pytest.mark.slow
-
-HOSTILE = (
-    '<script>window.pwned = 1</script><img src="/leak" onerror="window.pwned = 1"> '
-    "[click](javascript:window.pwned=1) <iframe src=/leak></iframe>"
-)
-
-
-@pytest.fixture(scope="module")
-def playwright():
-    from playwright import sync_api
-
-    sync_api.expect.set_options(timeout=1000 * PATIENCE_S)
-    with sync_api.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=need("chromium")), sync_api.expect
-
-
-@pytest.fixture
-def expect(playwright):
-    return playwright[1]
-
-
-@pytest.fixture
-def page(playwright, web):
-    """Fails the test if a script threw, the policy had to step in, or anything but the console's own was fetched."""
-    page = playwright[0].new_page()
-    page.set_default_timeout(1000 * PATIENCE_S)
-    troubles, own = [], re.compile(rf"blob:|{re.escape(web.url)}/($|static/|api/)")
-    page.on("pageerror", lambda error: troubles.append(error))
-    page.on("console", lambda line: re.search("Security Policy|Trusted", line.text) and troubles.append(line.text))
-    page.on("request", lambda request: own.match(request.url) or troubles.append(request.url))
-    yield page
-    page.close()
-    assert not troubles
-
-
-def visit(page, web, place):
-    page.goto(f"{web.url}/#{place.removeprefix('/api')}?token={web.token}")
-
-
-def say(page, text):
-    page.get_by_label("Message").fill(text)
-    page.keyboard.press("Enter")
 
 
 def test_a_prompt_an_approval_and_a_kill_in_mid_answer_give_the_answer_once_with_markup_inert(page, web, expect):
@@ -134,23 +93,6 @@ def test_a_refusal_is_shown_with_its_reason_as_text(page, web, expect):
     expect(page.get_by_role("log")).to_contain_text(f"refused to answer: {HOSTILE}. This turn has left its context")
 
 
-def test_every_view_is_reached_by_keyboard_and_fits_a_phone(page, web, expect):
-    web.ok(f"{web.session(title='W' * 300)}/prompt", {"content": "hi", "wait": True})
-    page.set_viewport_size({"width": 360, "height": 700})
-    page.goto(web.url)
-    page.get_by_label("Token").fill("wrong")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("refused")
-    page.get_by_label("Token").fill(web.token)
-    page.keyboard.press("Enter")
-    expect(page.get_by_label("Message")).to_be_focused()
-    page.keyboard.press("Escape")
-    for key, shown in (("2", "Drives turns"), ("3", "Cost a day"), ("4", "HTTP is on"), ("1", "W" * 300)):
-        page.keyboard.press(key)
-        expect(page.get_by_role("main")).to_contain_text(shown)
-        assert page.locator(".page").evaluate("page => page.scrollWidth <= page.clientWidth")
-
-
 def test_markdown_that_is_deep_or_never_closed_is_still_shown(page, web, expect):
     odd = [
         ">" * 5000,
@@ -182,7 +124,7 @@ def test_a_reply_appears_as_it_streams_and_ends_up_rendered_with_no_request_of_i
     expect(reply.locator("ol[start='3'] > li")).to_have_text(["one", "two"])
     expect(reply.locator("th, td, pre, .thought em")).to_have_text(["Hm.", "a", "b", "<code>"])
     expect(reply.get_by_role("link", name="docs")).to_have_attribute("href", "https://example.org/docs")
-    assert [url for url in asked if not re.search(r"/api/(status|sessions\?)", url)] == []
+    assert [url for url in asked if not re.search(r"/api/(status|sessions$|.*/jobs$)", url)] == []
 
 
 def test_words_that_were_interrupted_are_rendered_and_outlast_a_shorter_retry(page, web, expect):
@@ -228,7 +170,7 @@ def test_a_wait_is_shown_with_its_times_while_prompts_are_queued_and_withdrawn_a
     wait.get_by_role("button", name="Try now").click()
     expect(page.get_by_role("log")).to_contain_text("Turn 2")
     expect(page.locator(".bubble")).to_have_text(["go", "and then this"])
-    expect(page.locator(".wait, .queue li")).to_have_count(0)
+    expect(page.locator(".wait, .panel li")).to_have_count(0)
 
     web.stack.cli("sessions", "rewind", path.rpartition("/")[2], "--to-turn", 1)
     page.reload()
@@ -246,7 +188,7 @@ def test_an_outage_shows_the_servers_words_and_only_its_last_try_and_is_stopped(
         wait_for(lambda: len(web.stack.records(path.rpartition("/")[2], "park")) == tries)  # noqa: B023
         web.ok(f"{path}/wake", {})
     wait_for(lambda: len(web.model.requests) == 4 and web.ok(path)["waiting"])
-    expect(wait).to_contain_text(re.compile("Waiting for the model since .+ until .+<script>"))
+    expect(wait).to_contain_text(re.compile("Waiting for the model since .+ The next try is at .+<script>"))
     page.get_by_role("button", name="Stop").click()
     expect(page.get_by_role("log").locator("footer")).to_contain_text("cancelled")
     expect(page.locator(".turn > .marker")).to_have_count(2)  # the quick retry, and the last lap
@@ -291,22 +233,6 @@ def test_a_check_is_shown_as_a_call_and_is_denied_with_a_reason(page, web, expec
     page.get_by_role("button", name="Deny", exact=True).click()
     expect(transcript.get_by_role("alert")).to_contain_text("nobody allowed it")
     expect(transcript.locator(".call-body").last).to_contain_text("It cannot pass.")
-
-
-def test_the_list_of_open_turns_shows_the_most_pressing_of_many_and_counts_the_rest(page, web, expect):
-    web.model.script(calls("wait", {"seconds": DAY_S}))
-    for _ in range(205):
-        web.ok(f"{web.session()}/prompt", {"content": "go"})
-    wait_for(lambda: web.scrape()["perdure_waiting_turns", "time"] == 205)
-    web.model.script(calls("run", {"command": HOSTILE}))
-    web.ok(f"{web.session()}/prompt", {"content": "go"})
-    visit(page, web, "/workers")
-    expect(page.locator(".counts > *")).to_have_text(["1 waiting for permission", "205 waiting for a set time"])
-    rows = page.locator(".open-turns tbody tr")
-    expect(rows).to_have_count(200)
-    expect(rows.first).to_contain_text(HOSTILE)
-    expect(rows.last).to_contain_text(re.compile("waiting for a set time.*since .+ until .+"))
-    expect(page.get_by_role("main")).to_contain_text("And 6 more")
 
 
 def test_output_comes_as_text_is_bounded_and_leaves_a_reader_where_they_are(page, web, expect):
@@ -356,7 +282,9 @@ def test_helpers_that_overlap_are_each_shown_running_with_a_link(page, web, expe
     visit(page, web, path)
     wait = page.get_by_role("group", name="Wait")
     expect(wait).to_contain_text("Waiting for its helpers")
-    expect(wait.get_by_role("link")).to_have_count(2)
+    helpers = page.get_by_role("group", name="Helpers")
+    expect(helpers.get_by_role("link")).to_have_count(2)
+    expect(helpers.locator(".badge")).to_have_text(["running", "running"])
     expect(page.locator(".call[data-state=running]")).to_have_count(2)
 
 
@@ -401,3 +329,147 @@ def test_an_overwrite_is_asked_whole_and_always_is_shown_listed_and_taken_back(p
     page.get_by_text("1 standing answer").click()
     page.get_by_role("button", name="Take back write_file notes").click()
     expect(page.get_by_role("group", name="Standing answers")).to_be_hidden()
+
+
+@pytest.mark.parametrize("size", [(320, 568), (740, 340)])
+def test_a_long_questions_buttons_are_in_view_on_the_smallest_screens(page, web, expect, size):
+    path = web.session()
+    web.model.script(
+        calls("plan", {"tasks": ["a"]}), calls("write_file", {"path": "n", "content": "line\n" * 300}, id="2")
+    )
+    page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
+    visit(page, web, path)
+    say(page, "go")
+    question = page.get_by_role("group", name="Permission")
+    expect(question.get_by_role("button")).to_have_count(4)
+    for button in question.get_by_role("button").all():
+        expect(button).to_be_in_viewport(ratio=1)
+    expect(question.locator(".diff ins").first).to_be_attached()
+    assert question.locator(".asked").bounding_box()["height"] > 80
+
+
+def test_a_helpers_question_is_announced_once_to_a_hidden_tab(page, web, expect):
+    page.add_init_script("""window.told = [];
+        window.Notification = class extends EventTarget {
+            static permission = "granted";
+            constructor(title, {body}) { super(); told.push(body); }
+            close() { told.push("closed"); }
+        }""")
+    visit(page, web, "/usage")
+    expect(page).to_have_title("Usage · Perdure")
+    hide(page)
+    web.model.script(calls("delegate", {"task": "work"}), calls("run", {"command": "true"}), says("ok"))
+    web.ok(f"{(path := web.session())}/prompt", {"content": "go"})
+    while (question := web.question(path))["about"]["name"] != "run":
+        web.ok(f"{path}/answer", {"question": question["seq"], "verdict": "allow"})
+    page.wait_for_function("() => told.includes('run true')")
+    expect(page).to_have_title("(1) Usage · Perdure")
+    web.ok(f"{path}/answer", {"question": question["seq"], "verdict": "deny"})
+    expect(page).to_have_title("Usage · Perdure")
+    assert page.evaluate("told.slice(told.indexOf('run true'))") == ["run true", "closed"]
+
+
+def long_session(web, turns):
+    """It is imported, which is much faster than as many turns."""
+    id = unique()
+    said = [(role, f"{role} {n}") for n in range(1, turns + 1) for role in ("user", "assistant")]
+    lines = (json.dumps({"session": id, "role": role, "content": content}) for role, content in said)
+    web.stack.cli("import", "-", input="\n".join(lines).encode())
+    return f"/api/sessions/{id}"
+
+
+def test_earlier_turns_come_without_moving_the_page_and_the_keys_scroll_it(page, web, expect):
+    visit(page, web, long_session(web, 120))
+    turns, earlier = page.locator(".turn"), page.get_by_role("button", name="Show earlier turns")
+    expect(turns.last).to_contain_text("Turn 120")
+    expect(turns.last).to_be_in_viewport()
+    expect(turns.last.locator(".user small")).to_contain_text(re.compile(r"20\d\d"))
+    expect(page.locator(".session-head .workspace")).to_contain_text(str(web.stack.workspace))
+    page.keyboard.press("PageUp")
+    expect(turns.last).not_to_be_in_viewport()
+    for first, count in ((71, 100), (21, 120)):
+        page.keyboard.press("Home")
+        expect(earlier).to_be_in_viewport()
+        before = (anchor := page.locator(f".turn[data-turn='{first}']")).bounding_box()["y"]
+        earlier.click()
+        expect(turns).to_have_count(count)
+        assert anchor.bounding_box()["y"] == pytest.approx(before, abs=2)
+    expect(earlier).to_be_hidden()
+
+
+def test_a_link_to_an_old_turn_lands_on_it_and_the_gap_after_it_closes_with_each_turn_once(page, web, expect):
+    path = long_session(web, 130)
+    visit(page, web, "/usage")
+    page.goto(f"{web.url}/#{path.removeprefix('/api')}?turn=10")
+    expect(page.locator(".wanted")).to_contain_text("user 10")
+    expect(page.locator(".wanted")).to_be_in_viewport()
+    for count in (114, 130):
+        page.get_by_role("button", name="Show earlier turns").click()
+        expect(page.locator(".turn")).to_have_count(count)
+    expect(page.locator(".bubble")).to_have_text([f"user {n}" for n in range(1, 131)])
+
+
+def test_a_plan_from_before_the_turns_that_are_shown_is_right_and_so_is_one_that_is_rewound(page, web, expect):
+    path, _ = begin(web, calls("plan", {"tasks": ["old task"]}), wait=True)
+    for _ in range(51):
+        web.ok(f"{path}/prompt", {"content": "more", "wait": True})
+    visit(page, web, path)
+    plan = page.get_by_role("group", name="Plan").locator("li")
+    expect(plan).to_have_text(["old task"])
+    begin(web, calls("plan", {"tasks": ["new task"]}), path=path, wait=True)
+    expect(plan).to_have_text(["new task"])
+    web.stack.cli("sessions", "rewind", path.rpartition("/")[2], "--to-turn", 52)
+    expect(plan).to_have_text(["old task"])
+
+
+def test_a_rate_limit_says_why_and_until_when_and_a_failed_turn_is_retried_with_a_click(page, web, expect):
+    limited = fails(429, "slow down", {"Retry-After": "900"})
+    web.model.script(calls("plan", {"tasks": []}), limited, fails(400, "no"), says("at last"))
+    visit(page, web, web.session())
+    say(page, "go")
+    wait = page.get_by_role("group", name="Wait")
+    expect(wait).to_contain_text(re.compile("The next try is at .+slow down"))
+    wait.get_by_role("button", name="Try now").click()
+    expect(page.locator(".session-head .badge")).to_have_text("failed")
+    page.get_by_role("button", name="Retry").click()
+    expect(page.get_by_role("log")).to_contain_text("at last")
+    expect(page.locator(".bubble")).to_have_text(["go", "go"])
+    expect(page.get_by_role("button", name="Retry")).to_be_hidden()
+
+
+def test_a_selection_outlasts_the_end_of_its_reply_and_code_is_copied(page, web, expect):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    web.model.script(says("Select __me__", hold := Hold(), "\n\n```\nmake test\n```"))
+    visit(page, web, web.session())
+    say(page, "go")
+    expect(reply := page.locator(".assistant")).to_contain_text("Select")
+    reply.locator("p").evaluate("p => getSelection().setBaseAndExtent(p.firstChild, 0, p.firstChild, 6)")
+    hold.release()
+    expect(page.get_by_role("log")).to_contain_text("Turn 1")
+    assert page.evaluate("getSelection().toString()") == "Select"
+    page.evaluate("getSelection().empty()")
+    expect(reply.locator("strong")).to_have_text("me")
+    reply.get_by_role("button", name="Copy").click()
+    expect(reply.get_by_role("button")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == "make test"
+
+
+def test_colours_are_dropped_from_output_and_other_control_characters_are_spelled_out(page, web, expect):
+    path = web.session(title="a\u202eb")
+    (Path(web.ok(path)["workspace"]) / "log").write_text("\x1b[1;31mred\x1b[0m\n")
+    begin(web, calls("read_file", {"path": "log"}, "bell\a"), path=path, wait=True)
+    visit(page, web, path)
+    expect(page.locator(".call-body")).to_have_text("red")
+    expect(page.locator(".assistant").first).to_contain_text("bell\\x07")
+    expect(page.get_by_role("heading", level=1)).to_have_text("a\\u202eb")
+
+
+def test_a_request_that_was_cut_off_is_shown_as_an_estimate(page, web, expect):
+    web.model.script(says("so", hold := Hold()))
+    visit(page, web, web.session())
+    say(page, "go")
+    hold.wait_until_reached()
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator(".turn > footer")).to_contain_text(re.compile(r"~[\d.K]+ tokens · ~\$0\.0*[1-9]"))
+    expect(page.locator(".figures")).to_contain_text(re.compile(r"~\$"))
+    hold.release()

@@ -28,7 +28,7 @@ export class Composer {
   #field = h("textarea", { rows: 1, "aria-label": "Message", "data-main-field": true });
   #send = h("button.primary", { type: "submit" });
   #queue = h("button", { type: "button", title: "Send when this turn has ended (Alt+Enter)" }, icon("queue"), "Queue");
-  #outgoing = h(".outgoing", { role: "status", "aria-label": "Messages being sent" });
+  #outgoing = h(".outgoing", { role: "status", "aria-label": "Outbox" });
 
   /** @param {Visit} visit @param {import("../lib/widgets.js").Trouble} trouble @param {Purpose} purpose */
   constructor({ outbox, signal }, trouble, purpose) {

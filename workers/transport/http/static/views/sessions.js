@@ -46,7 +46,7 @@ class SessionList {
   constructor(visit) {
     this.#visit = visit;
     const placeholder = "Search titles and messages";
-    this.#search = h("input", { type: "search", placeholder, "aria-label": placeholder, "data-main-field": true });
+    this.#search = h("input.wide", { type: "search", placeholder, "aria-label": "Search", "data-main-field": true });
     this.#search.value = visit.query.get("search") ?? "";
     this.#state = select("State", STATES, visit.query.get("state") ?? "");
     this.node = page("Sessions", [this.#state, this.#search], this.#trouble.node, this.#list, this.#note, this.#more);

@@ -16,7 +16,7 @@ export function withStarter(visit, page) {
   choices.addEventListener("input", () => save(sessionStorage, "choices", chosen()));
   const composer = new Composer(visit, new Trouble(), {
     session: "",
-    placeholder: "Begin a session: what should the agent do?",
+    placeholder: "Begin a session…",
     send: (words) => outbox.add({ ...words, session: "", create: chosen() }),
     choices,
   });
@@ -27,6 +27,5 @@ export function withStarter(visit, page) {
     location.hash = addressOf(`sessions/${id}`);
   };
   outbox.addEventListener("created", open, { signal });
-  requestAnimationFrame(() => composer.focus());
   return h(".with-dock", page, h(".dock", h(".column", composer.node)));
 }
