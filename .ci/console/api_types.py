@@ -34,7 +34,8 @@ class Declarations:
         parameters = "{" + ", ".join(f"{part}: string | number" for part in parts) + "}"
         if query := endpoint.types.get("query"):
             parameters += f" & {self.fields(inspect.type_info(query), is_sent=True)}"
-        body = self.fields(inspect.type_info(endpoint.types["body"]), is_sent=True) if "body" in endpoint.types else "{}"
+        takes = endpoint.types.get("body")
+        body = self.fields(inspect.type_info(takes), is_sent=True) if takes else "{}"
         answer = "never" if endpoint.media else self.of(endpoint.types["return"])
         path = json.dumps(endpoint.path.removeprefix("/api"))
         return f"{path}: {{ parameters: {parameters}, body: {body}, answer: {answer} }}"

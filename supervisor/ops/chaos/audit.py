@@ -48,6 +48,7 @@ def audit(evidence: Evidence) -> list[str]:
         _facts_are_stored_once,
         _usage,
         _retries,
+        _story_is_true,
         _processes,
     )
     return [*evidence.troubles, *(breach for check in checks for breach in check(evidence))]
@@ -150,6 +151,21 @@ def _retries(evidence: Evidence) -> Iterator[str]:
     for (conversation, turn, round, _), forms in digests.items():
         if len(forms) > 1:
             yield f"P7: round {round} of turn {turn} of {conversation} was asked for in {len(forms)} forms"
+
+
+def _story_is_true(evidence: Evidence) -> Iterator[str]:
+    """A kill may take a line from the process log. None may be wrong or come twice, nor may a prompt leak."""
+    ends = {(id, end.turn): end.outcome for id, log in evidence.logs.items() for end in of_kind(log, r.End)}
+    for line in evidence.process_log:
+        if (
+            line.event == "turn_ended"
+            and ends.pop((line.session or "", line.turn or 0), None) != line.fields["outcome"]
+        ):
+            yield f"story: turn {line.turn} of {line.session} did not end like this, or not twice: {line.text}"
+    told = "\n".join(line.text for line in evidence.process_log).encode() + b"".join(evidence.traces)
+    firsts = (next(iter(of_kind(log, r.User)), None) for log in evidence.logs.values())
+    for prompt in (user.content for user in firsts if user and user.content and user.content.encode() in told):
+        yield f"story: the process log or a trace holds the prompt {prompt[:80]!r}"
 
 
 def _processes(evidence: Evidence) -> Iterator[str]:

@@ -218,6 +218,7 @@ class Evidence:
     proxy_kills: list[float] = field(default_factory=list)  # the time just before each
     proxy_stops: list[float] = field(default_factory=list)
     downloads: list[Download] = field(default_factory=list)
+    traces: list[bytes] = field(default_factory=list)  # the bodies that the collector got
     forgotten: list[Forgotten] = field(default_factory=list)
     routines: dict[str, Owned] = field(default_factory=dict)  # by name
     chat: Chat = field(default_factory=Chat)

@@ -67,6 +67,7 @@ class TrialFolder:
             f'[channels.{CHANNEL}]\nkind = "telegram"\nurl = "{chat_url}"\ntoken = "{BOT_TOKEN}"\n'
             f'allow = ["{PERSON.id}"]\nto = "{GROUP}"\nworkspace = {workspace}\n'
             f"[supervisor]\nhang_s = {hang_s}\n"
+            f'[traces]\nendpoint = "http://{listed_host}"\n'
         )
 
     def command(self, *arguments: str) -> AbstractAsyncContextManager[asyncio.subprocess.Process]:

@@ -191,6 +191,7 @@ def _network(evidence: Evidence) -> dict[str, int]:
             one.token in whole and one.struck >= set(WORKERS) for one in evidence.downloads
         ),
         "with the proxy hit": sum("proxy" in one.struck for one in evidence.downloads),
+        "batches of traces": len(evidence.traces),
         "refused": sum("refused" in result.facts.get("network", ()) for _, result in results),
     }
 

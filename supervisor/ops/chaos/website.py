@@ -1,4 +1,7 @@
-"""Two web servers on loopback. The trial's settings list the port of one, and nothing may ever reach the other."""
+"""Two web servers on loopback. The trial's settings list the port of one, and nothing may ever reach the other.
+
+The first also stands in for a collector of traces.
+"""
 
 import asyncio
 import socket
@@ -21,8 +24,9 @@ class Website:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[Site]:
-        app = web.Application()
+        app = web.Application(client_max_size=0)
         app.router.add_get("/{token}", self._get)
+        app.router.add_post("/v1/traces", self._collect)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         with socket.create_server(("127.0.0.1", 0)) as listed, socket.create_server(("127.0.0.1", 0)) as unlisted:
@@ -52,6 +56,11 @@ class Website:
         finally:
             download.is_open = False
         return response
+
+    async def _collect(self, request: web.Request) -> web.Response:
+        with suppress(ConnectionError):
+            self._evidence.traces.append(await request.read())
+        return web.Response()
 
 
 def _address(listener: socket.socket) -> str:

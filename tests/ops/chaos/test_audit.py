@@ -65,6 +65,10 @@ def said(text, time=5.0, worker="supervisor"):
     return Line(time, worker, 1, "error", text)
 
 
+def ended(outcome):
+    return Line(15.0, "loop", 1, "info", outcome, "s", 1, None, "turn_ended", {"outcome": outcome})
+
+
 FLAWS = {
     "a lost steer": ("P1", lambda e: swap(e, 12, r.Notice(text=""))),
     "a lost prompt": ("P1", lambda e: e.seen.append(Seen("run", "s", 2, "Task [c1.2]", ending="end_turn"))),
@@ -109,6 +113,9 @@ FLAWS = {
         lambda e: setattr(e, "facts", Ledger((FACT,), (Receipt("k2", "f1", "duplicate"),))),
     ),
     "a fault in a log": ("log", lambda e: e.faults.append("0.jsonl, offset 9: bad checksum")),
+    "an ending that is told wrongly": ("story", lambda e: e.process_log.append(ended("failed"))),
+    "an ending that is told twice": ("story", lambda e: e.process_log.extend([ended("done")] * 2)),
+    "a prompt in a trace": ("story", lambda e: e.traces.append(PROMPT.encode())),
     "a traceback": ("crash", lambda e: e.process_log.append(said("Traceback (most recent call last):", worker="vm"))),
     "a worker that died by itself": ("crash", lambda e: e.process_log.append(said("vm (pid 4) died: SIGABRT; again"))),
     "a process that is left": ("leftover", lambda e: e.leftovers.append("pid 4")),

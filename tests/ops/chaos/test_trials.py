@@ -42,7 +42,7 @@ AT_LEAST = {
     "chat_prompts": {"begun at once", "begun from the queue", "joined a turn", "in a new session", "of a stranger"},
     "chat_answers": {"button", "button twice", "command"},
     "chat_sends": {"later parts", "edits"},
-    "network": {"fetched", "with the proxy hit", "refused", *["downloaded"] * HAS_CURL},
+    "network": {"fetched", "with the proxy hit", "refused", "batches of traces", *["downloaded"] * HAS_CURL},
 }
 
 

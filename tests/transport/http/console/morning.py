@@ -12,7 +12,7 @@ from tests.rig import Answer, ScriptedModel, Stack, calls, fails, need, says, te
 
 from ..web import Web
 
-SIZES = {"desktop": (1280, 860), "phone": (360, 700)}
+SIZES = {"desktop": (1280, 1080), "phone": (360, 700)}
 # The address of each view, and words that it shows once it has loaded.
 VIEWS = {
     "overview": ("", "git push origin"),
