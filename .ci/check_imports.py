@@ -8,7 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = ("protocol", "workers", "supervisor", "cli")
 
-BASE = "protocol.errors protocol.text protocol.dates protocol.paths protocol.locks protocol.system protocol.vm_images"
+BASE = """protocol.errors protocol.text protocol.dates protocol.paths protocol.locks protocol.system protocol.vm_images
+    protocol.tracebacks"""
 SETTINGS = f"{BASE} protocol.settings"
 SESSION = f"{SETTINGS} protocol.session protocol.rules protocol.routines protocol.channels"
 WIRE = f"{SESSION} protocol.wire protocol.messages"

@@ -114,7 +114,7 @@ def logs(
         if as_json:
             _show_json(line)
         else:
-            show(line)
+            _show(line)
     if line is None and lines != 0:
         if unknown := _unknown(home, wanted):
             raise unknown
@@ -122,7 +122,13 @@ def logs(
         say(f"Nothing has been logged in {home.root} yet." if is_empty else "No line matches.", dim=True)
 
 
-def show(line: Line, *, err: bool = False) -> None:
+def echo(line: Line) -> None:
+    """For a supervisor, which must not wait for a reader. What that has no room for is only in the file."""
+    if select.select([], [sys.stderr], [], 0)[1]:
+        _show(line, err=True)
+
+
+def _show(line: Line, *, err: bool = False) -> None:
     clock = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(line.time)) + f".{int(line.time % 1 * 1000):03}"
     about = f"{line.session}#{line.turn}" if line.session and line.turn else line.session
     parts = (

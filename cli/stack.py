@@ -27,14 +27,14 @@ def up(home: Home, foreground: bool, reload: bool, yes: bool) -> None:
         say(f"The stack is up in {home.root} (supervisor {status.pid}).")
         return
     from ..supervisor.core import Supervisor
-    from .logs import show
+    from .logs import echo
 
     environ = stack.take_over(say, confirmer(yes))
     os.environ.clear()
     os.environ.update(environ)
     os.chdir(home.run)
     managed = "NOTIFY_SOCKET" in environ or os.getpid() == 1
-    Supervisor(home, "service" if managed else "up", reload=reload, echo=lambda line: show(line, err=True)).run()
+    Supervisor(home, "service" if managed else "up", reload=reload, echo=echo).run()
     sys.stderr.flush()
     os._exit(0)  # without waiting for the thread that watches files
 

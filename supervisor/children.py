@@ -74,6 +74,8 @@ class Children:
         self.workers = {name: one for name, one in self.workers.items() if one.forked or one.command or one.alive}
         for child in self:
             if child.kill_at is not None and child.kill_at <= now:
+                if child.state == "stopping" and child.forked:
+                    child.killed_for = child.killed_for or "it did not stop in time"
                 self._kill(child)
             elif (hung_at := child.hung_at(hang_s)) is not None and hung_at <= now:
                 self._log.say("error", f"{child.name} (pid {child.pid}) is silent; killing it")

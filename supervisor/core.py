@@ -51,6 +51,8 @@ class Supervisor:
         self._listener = self._listen()
         self._watching = False
         self._predecessor = supervisor_note.begin(home)
+        if self._predecessor is None and last_start.load(home):  # it was of a release that left no note
+            self._predecessor = supervisor_note.Ending(None, "killed")
         last_start.save(home, mode, os.environ, stands_in=stands_in)
 
     def run(self) -> None:
@@ -61,9 +63,9 @@ class Supervisor:
         if self._predecessor:
             self._log.tell(endings.of_supervisor(self._predecessor))
         self._log.say("info", f"starting in {self._home.root} ({self._mode}, pid {os.getpid()})")
-        end_stray_workers(self._home)
-        self._apply(self._settings)
         try:
+            end_stray_workers(self._home)
+            self._apply(self._settings)
             while self._run_once():
                 pass
         except Exception as error:

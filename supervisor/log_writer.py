@@ -1,7 +1,6 @@
 """Writes what the stack's processes print to the process log: bounded, with repeats collapsed and secrets masked."""
 
 import os
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +18,7 @@ from ..protocol.settings.redact import mask
 from ..protocol.store import process_log
 from ..protocol.store.process_log import Line
 from ..protocol.text import clip
+from ..protocol.tracebacks import Tracebacks
 from ..protocol.wire.control import STRUCTURED
 
 if TYPE_CHECKING:
@@ -29,11 +29,6 @@ REPEATS_S = 1.0  # a count of repeats is written at most this often
 LAST_WORDS_CHARACTERS = 200
 LATE_S = 0.5  # a line that is less out of order than this gets the time of the one before
 
-# How Python begins a traceback, or the dump of a process that hangs or has a fault.
-_TRACEBACK = re.compile(
-    r"Traceback \(most|During handling of|The above exception|Exception (ignored|in thread)|Fatal Python error"
-    r"|(Current t|T)hread 0x| +\+ Exception Group"
-)
 _decode = msgspec.json.Decoder(Remark).decode
 
 
@@ -44,7 +39,7 @@ class LogWriter:
         self._latest: dict[str, Line] = {}
         self._time = 0.0  # of the last line
         self._repeats: dict[str, int] = {}
-        self._in_traceback: dict[str, int] = {}  # the pid, by its worker
+        self._tracebacks: dict[str, Tracebacks] = {}
         self.flush_at: float | None = None  # monotonic
         self.configure(settings)
 
@@ -65,15 +60,17 @@ class LogWriter:
                 self._add(worker, pid, _decode(text[1:]))
                 return
         if text:
-            self._add(worker, pid, Remark("error" if self._is_of_a_traceback(worker, pid, text) else "info", text))
+            is_error = self._tracebacks.setdefault(worker, Tracebacks()).have(text)
+            self._add(worker, pid, Remark("error" if is_error else "info", text))
 
     def last_words(self, worker: str, pid: int | None) -> str:
-        """What a process last said, unless that was routine. Of a traceback, it is the exception."""
+        """What a process that has ended last said, unless that was routine. Of a traceback, it is the exception."""
+        self._tracebacks.pop(worker, None)
         line = self._latest.get(worker)
         if line is None or line.pid != pid or line.event or line.text.startswith(" "):
             return ""
         lines = mask(line.text, self._secrets).strip().split("\n")
-        return lines[-1 if any(map(_TRACEBACK.match, lines)) else 0][:LAST_WORDS_CHARACTERS]
+        return lines[-1 if any(map(Tracebacks().have, lines)) else 0][:LAST_WORDS_CHARACTERS]
 
     def flush(self) -> None:
         repeats = self._repeats
@@ -82,16 +79,6 @@ class LogWriter:
         for worker, count in repeats.items():
             text = f"(the line before, {count} more {'time' if count == 1 else 'times'})"
             self._write(replace(self._latest[worker], time=time.time(), text=text))
-
-    def _is_of_a_traceback(self, worker: str, pid: int, text: str) -> bool:
-        """After its heading come indented lines, and then the exception."""
-        if _TRACEBACK.match(text):
-            self._in_traceback[worker] = pid
-            return True
-        was_in_one = self._in_traceback.get(worker) == pid
-        if not text.startswith(" "):
-            self._in_traceback.pop(worker, None)
-        return was_in_one
 
     def _add(self, worker: str, pid: int, remark: Remark) -> None:
         about = remark.session, remark.turn, remark.routine, remark.event, remark.fields
@@ -111,10 +98,10 @@ class LogWriter:
     def _write(self, line: Line) -> None:
         fields = {name: self._storable(one) if isinstance(one, str) else one for name, one in line.fields.items()}
         line = replace(line, text=self._storable(line.text), fields=fields)
+        self._file.write(msgspec.json.encode(line).decode(), self._limits)
         if self._echo:
             with suppress(OSError):
                 self._echo(line)
-        self._file.write(msgspec.json.encode(line).decode(), self._limits)
 
     def _storable(self, text: str) -> str:
         return clip(mask(text, self._secrets), MAX_TEXT_CHARACTERS)

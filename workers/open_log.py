@@ -10,6 +10,7 @@ from typing import Generic, cast
 from msgspec.structs import replace
 
 from ..protocol.errors import PerdureError, Problem, storage_error
+from ..protocol.messages.remarks import Remark
 from ..protocol.session.records import Checkpoint
 from ..protocol.store import codec
 from ..protocol.store.disk import write_whole
@@ -17,6 +18,7 @@ from ..protocol.store.restore_note import last_restore
 from ..protocol.store.state_log import R, S, StateLog
 from ..protocol.store.writer import Writer
 from .commits import Commits, Item
+from .remarks import tell
 
 SEGMENT_BYTES = 256 * 1024  # after its checkpoint, unless that is larger still
 
@@ -29,10 +31,12 @@ class OpenLog(Generic[S, R]):
         secrets: set[str],
         on_durable: Callable[[R], None],
         before: Callable[[R], Sequence[Callable[[], None]]] = lambda record: (),
+        remark_on: Callable[[S, R], Remark | None] = lambda state, record: None,
     ) -> None:
         """Reads the log and takes it over, or begins it. It blocks.
 
         `before` is told of each record that is appended, and returns what must be done before that is written.
+        `remark_on` gives its line for the process log, from the state that it meets.
         """
         _begin(stored)
         self.stored = stored
@@ -43,6 +47,7 @@ class OpenLog(Generic[S, R]):
         self._secrets = secrets
         self._on_durable = on_durable
         self._before = before
+        self._remark_on = remark_on
         self._durable = self.state.seq
         self._changed = asyncio.Event()
         self._bytes_left = _bytes_left(scans[-1])
@@ -94,8 +99,9 @@ class OpenLog(Generic[S, R]):
         except OSError as error:
             self._not_written(error)
             raise PerdureError.of(cast(Problem, self.problem)) from error
+        remark = self._remark_on(self.state, record)
         self.stored.kind.apply(self.state, record)
-        self._commits.add(Item(record, line, first=first))
+        self._commits.add(Item(record, line, first=first, remark=remark))
         return len(line)
 
     def _check(self) -> None:
@@ -105,6 +111,7 @@ class OpenLog(Generic[S, R]):
     def _publish(self, batch: list[Item[R]], seconds: float) -> None:
         for item in batch:
             self._durable = item.record.seq
+            tell(item.remark)
             self._on_durable(item.record)
         self._wake()
 

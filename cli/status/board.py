@@ -7,6 +7,7 @@ import click
 from ...protocol import locks
 from ...protocol.messages.loop import OpenTurn
 from ...protocol.paths import Home
+from ...protocol.store import last_start
 from ...protocol.text import counted, one_line, span
 from ...protocol.views.wording import GIVE_KEY, awaited, awaited_in_short, brief, clock_time, key_advice
 from ...protocol.wire.control import Status, WorkerStatus
@@ -23,7 +24,15 @@ _HINTS = {
     "permission": "`perdure answer ID allow` or `deny` answers, and `perdure attach ID` shows the whole call.",
     "model": "`perdure wake ID` tries the model now, and `perdure cancel ID` gives up.",
 }
-_COLOURS = {"running": "green", "busy": "green", "failing": "red", "frozen": "red", "stopped": "red", "up": "green"}
+_COLOURS = {
+    "running": "green",
+    "busy": "green",
+    "failing": "red",
+    "frozen": "red",
+    "silent": "red",
+    "stopped": "red",
+    "up": "green",
+}
 _COLOURS |= dict.fromkeys(("starting", "stopping", "waiting"), "yellow")
 
 
@@ -54,7 +63,8 @@ def down_line(home: Home, now: Overview) -> str:
     if locks.holder(home.lock("standby")) is not None:
         root = one_line(str(home.root))
         return f"The supervisor in {root} has died, and is being replaced. If this lasts, `perdure up` says why."
-    return f"The stack is down in {one_line(str(home.root))}. `perdure up` starts it.{later}"
+    died = ": it died, and was not stopped" if last_start.load(home) else ""
+    return f"The stack is down in {one_line(str(home.root))}{died}. `perdure up` starts it.{later}"
 
 
 def is_healthy(now: Overview) -> bool:

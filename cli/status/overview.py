@@ -43,7 +43,9 @@ class Overview(NamedTuple):
 
     def state_of(self, worker: control.WorkerStatus) -> str:
         load = self.loads.get(worker.pid or 0)
-        return "frozen" if load and load.frozen else worker.state
+        if load and load.frozen:
+            return "frozen"
+        return "silent" if worker.is_silent else worker.state
 
 
 def look(home: Home) -> Overview:

@@ -14,6 +14,7 @@ RECENT_DAYS = 3  # a weekend
 
 
 def note(home: Home, disk: Disk, session: str, now: float) -> None:
+    """It blocks."""
     today = home.failures / str(day_of(now))
     with suppress(OSError):
         try:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from itertools import count, islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Annotated, BinaryIO, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ..messages.remarks import LEVELS, Fields, Level
 from ..paths import Home
@@ -23,7 +23,7 @@ _STORED_AS_IT_IS = re.compile(r"[ !#-\[\]-~]+")
 
 
 class Line(Struct, frozen=True):
-    time: float
+    time: Annotated[float, Meta(ge=0, le=1e11)]
     worker: str
     pid: int
     level: str
@@ -214,7 +214,7 @@ def _parse(block: bytes, offset: int, wanted: Wanted) -> list[tuple[int, Line]]:
         offset += len(text) + 1
         try:
             line = _decode(text)
-        except ValueError:  # cut short by a full disk or a kill
+        except (ValueError, RecursionError):  # cut short by a full disk or a kill
             continue
         if wanted(line):
             found.append((offset, line))

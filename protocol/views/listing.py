@@ -33,6 +33,7 @@ HEAD_BYTES = 8192  # read at a time; most `start` records are shorter
 REMEMBERED = 1024  # sessions, for readers that look again and again
 SETTLED_NS = 2 * 10**9  # a file's time moves in steps, so one that is younger may change and keep it
 NO_STACK = "for the stack to start"
+NO_END = "its log has no ending, and nothing is going on with it; see `perdure sessions verify`"
 
 _CURSOR = re.compile(r"(-?[0-9]{1,20})\.([A-Za-z0-9_-]{1,64})")
 
@@ -194,9 +195,15 @@ def _described(home: Home, found: Iterable[Place]) -> Iterator[tuple[Place, List
             if error.problem.type == "no_such_session":
                 continue
             listed = Listed(session, written_ns / 1e9, problem=error.problem, reason=error.problem.message)
-        if listed.state == "running" and not _has_stack(home):
-            listed = replace(listed, state="waiting", reason=NO_STACK)
-        yield place, listed
+        yield place, _if_driven(home, place, listed) if listed.state == "running" else listed
+
+
+def _if_driven(home: Home, place: Place, listed: Listed) -> Listed:
+    """A turn that is open in its log runs only if there is a stack, and that has a marker to find it by."""
+    marks = home.open_turns / listed.id, markers.parked_path(home, listed.id)
+    if not any(map(os.path.exists, marks)) and _places(home, [listed.id]) == [place]:
+        return replace(listed, state="unfinished", reason=NO_END)
+    return listed if _has_stack(home) else replace(listed, state="waiting", reason=NO_STACK)
 
 
 def _has_stack(home: Home) -> bool:

@@ -9,14 +9,18 @@ from ..errors import PerdureError, Problem
 from ..messages.remarks import Event, Fields, Level, Remark
 from ..routines import records as routine_records
 from ..routines.schedule import rfc3339
+from ..routines.state import RoutineState
 from ..session import records as r
 from ..session.condition import SHORT_STOPS
 from ..session.state import State, Turn
 from ..session.tools import CHECK, TOOLS, arguments_of, subject_of
 from ..session.usage import Usage
 from ..settings.channels import Address
+from ..settings.redact import conceal
 from ..text import counted, span
 from .wording import awaited_in_short, brief, clock_time, describe_spent
+
+CONCEALED_CHARACTERS = 1000  # of a subject, which is cut much shorter afterwards
 
 _FACTS: tuple[str, ...] = ("exit_code", "job", "session")  # of a result
 _REMEDIES: dict[r.Remedy, str] = {
@@ -47,10 +51,12 @@ def of_session(session: str, state: State, record: r.AnyRecord) -> Remark | None
     return Remark(told.level, told.text, session, record.turn or None, routine, told.event, told.fields, record.time)
 
 
-def of_routine(name: str, record: routine_records.AnyRecord) -> Remark | None:
+def of_routine(name: str, state: RoutineState, record: routine_records.AnyRecord) -> Remark | None:
+    """Likewise."""
     if (told := _tell_of_routine(record)) is None:
         return None
-    session = record.session if isinstance(record, routine_records.Assigned) else None
+    run = state.open.get(record.key) if isinstance(record, routine_records.Finished) else None
+    session = getattr(run.assigned if run else record, "session", None)
     return Remark(told.level, f"{name}: {told.text}", session, None, name, told.event, told.fields, record.time)
 
 
@@ -65,19 +71,16 @@ def _tell(state: State, record: r.AnyRecord) -> _Told | None:
             request = state.unsettled.get(record.request)
             return _request_ended(request, record) if request else None
         case r.Dispatch() | r.Result() | r.Question() | r.Answer():
-            return _about_call(turn, record) if turn else None
+            return _about_call(state, turn, record) if turn else None
         case r.Park():
-            until = f" until {clock_time(record.until, record.time)}" if record.until else ""
-            fields: Fields = {"awaits": record.awaits, "until": record.until or None}
-            level: Level = "warning" if record.awaits in ("model", "key") else "info"
-            return _Told("parked", f"waiting for {awaited_in_short(record)}{until}", fields, level)
+            return _parked(record)
         case r.Wake():
             return _Told("woken", "early, by a person" if record.early else "its wait is over", {"early": record.early})
         case r.Steer():
             origin = _origin(state, record)
             return _Told("steered", f"by {origin}", {"origin": origin})
         case r.Resume():
-            return _Told("resumed", "by a new loop worker, from the log")
+            return _Told("resumed", f"by a new loop worker, from the log{_cut_off(state)}")
         case r.Notice():
             return _Told("notice", brief(record.text))
         case r.End():
@@ -109,6 +112,21 @@ def _origin(state: State, said: r.User | r.Steer) -> str:
     return "a client, detached" if isinstance(said, r.User) and said.unattended else "a client"
 
 
+def _parked(park: r.Park) -> _Told:
+    helpers = f" {', '.join([park.child, *park.others])}" if park.awaits == "child" else ""
+    until = f" until {clock_time(park.until, park.time)}" if park.until else ""
+    fields: Fields = {"awaits": park.awaits, "until": park.until or None}
+    level: Level = "warning" if park.awaits == "key" else "info"  # a question and a retry have warned already
+    return _Told("parked", f"waiting for {awaited_in_short(park)}{helpers}{until}", fields, level)
+
+
+def _cut_off(state: State) -> str:
+    """A request that a kill has cut off has no record of its end."""
+    request = state.request
+    is_open = request and request.seq in state.unsettled and request.turn == state.turns
+    return f"; its last request to {request.model} was cut off" if request and is_open else ""
+
+
 def _request_ended(request: r.Request, record: r.Reply | r.Summary | r.Miss) -> _Told:
     seconds = _seconds(request, record)
     fields: Fields = {"model": request.model, "purpose": request.purpose, "seconds": seconds, **_used(record.usage)}
@@ -132,12 +150,13 @@ def _used(usage: Usage | None) -> Fields:
     return {"input_tokens": usage.input, "output_tokens": usage.output, "cost_usd": usage.usd}
 
 
-def _about_call(turn: Turn, record: r.Dispatch | r.Result | r.Question | r.Answer) -> _Told | None:
+def _about_call(state: State, turn: Turn, record: r.Dispatch | r.Result | r.Question | r.Answer) -> _Told | None:
     if (open_call := turn.open_call(record)) is None:
         return None
     question = record if isinstance(record, r.Question) else open_call.question
     call = question.about if question and isinstance(record, r.Question | r.Answer) else open_call.call
-    tool = CHECK if turn.check else brief(call.name)
+    is_offered = call.name in TOOLS or any(tool.name == call.name for tool in state.tools)  # or it could be any words
+    tool = CHECK if turn.check else brief(call.name) if is_offered else "unknown_tool"
     subject = _subject(call)
     fields: Fields = {"tool": tool, "subject": subject}
     what = f"{tool} {subject}".strip()
@@ -151,8 +170,8 @@ def _about_call(turn: Turn, record: r.Dispatch | r.Result | r.Question | r.Answe
         case r.Result():
             seconds = _seconds(open_call.dispatch, record) if open_call.dispatch else None
             facts: Fields = {name: record.facts[name] for name in _FACTS if name in record.facts}
-            exited = record.status == "ok" and facts.get("exit_code") is not None
-            outcome = f"exit {facts['exit_code']}" if exited else record.status
+            outcome = record.status if facts.get("exit_code") is None else f"exit {facts['exit_code']}"
+            outcome += "".join(f", {name} {facts[name]}" for name in ("job", "session") if name in facts)
             text = f"{what}: {outcome}, {'not run' if seconds is None else _took(seconds)}"
             fields |= {"status": record.status, "seconds": seconds, **facts}
             return _Told("call_ended", text, fields, "warning" if record.status == "unknown" else "info")
@@ -164,7 +183,7 @@ def _subject(call: r.Call) -> str:
     if tool is None or tool.takes_words or not _is_valid(call):
         return ""
     first, more, _ = subject_of(call).strip().partition("\n")
-    return brief(first) + " …" * bool(more)
+    return brief(conceal(first[:CONCEALED_CHARACTERS])) + " …" * bool(more)
 
 
 def _is_valid(call: r.Call) -> bool:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from perdure.protocol.errors import Problem
 from perdure.protocol.messages.remarks import Event
 from perdure.protocol.routines import records as routine
+from perdure.protocol.routines.state import RoutineState
 from perdure.protocol.session import records as r
 from perdure.protocol.session.usage import Usage
 from perdure.protocol.views import story
@@ -47,9 +48,10 @@ def failed(type, message):
         ([USER, REQUEST, miss("fall_back")], "retry", "m, 0 ms: It is busy; on to the next model"),
         ([USER, REQUEST, miss("give_up")], "request_ended", "m, 0 ms: It is busy"),
         ([USER, *calling(call()), DISPATCH], "call_started", "run ls"),
-        ([USER, *calling(call()), DISPATCH, result(exit_code=3)], "call_ended", "run ls: exit 3, 2.5 s"),
+        ([USER, *calling(call()), DISPATCH, result("error", exit_code=3)], "call_ended", "run ls: exit 3, 2.5 s"),
         ([USER, *calling(call()), result("denied")], "call_ended", "run ls: denied, not run"),
         ([USER, *calling(call(command="a\x1b[2J\nb")), DISPATCH], "call_started", "run a\\x1b[2J …"),
+        ([USER, REQUEST, r.Resume()], "resumed", "by a new loop worker, from the log; its last request to m was cut"),
         ([USER, r.Park(awaits="job", since=0, job=2)], "parked", "waiting for job 2"),
         ([USER, *saying(usage=USED), DONE], "turn_ended", "done after 0 ms, 1,234 tokens, cost $0.5000"),
         (
@@ -81,13 +83,16 @@ def test_every_line_of_a_routines_turn_names_the_routine():
 @pytest.mark.parametrize(
     "records",
     [
-        [r.User(content="private", speaker="private", check="")],
+        [r.User(content="private", speaker="private")],
         [USER, r.Steer(content="private")],
         [USER, r.Queued(prompt=r.User(content="private"))],
         [USER, *saying("private", thought="private")],
         [USER, *calling(call()), DISPATCH, result(text="private", path="private")],
         [USER, *calling(call("write_file", path="a", content="private")), DISPATCH],
         [USER, *calling(call(command="cat > a <<E\nprivate\nE")), DISPATCH],
+        [USER, *calling(call(command="psql postgres://me:private@db/x")), DISPATCH],
+        [USER, *calling(call("fetch", url="https://example.com/?token=private")), DISPATCH],
+        [USER, *calling(call("the private answer")), result("error")],
         [USER, *calling(call("delegate", task="private")), DISPATCH],
         [USER, *calling(call("remember", text="private")), DISPATCH],
         [USER, *calling(call("schedule", prompt="private", at="in 2h")), DISPATCH],
@@ -113,7 +118,7 @@ def test_no_prompt_answer_or_output_is_told(records):
     ],
 )
 def test_nor_is_a_runs(record):
-    remark = story.of_routine("nightly", record)
+    remark = story.of_routine("nightly", RoutineState(), record)
     assert remark.routine == "nightly" and b"private" not in msgspec.json.encode(remark)
 
 

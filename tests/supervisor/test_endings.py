@@ -29,6 +29,13 @@ def causes(stack):
         ("SIGKILL", {"killed_for": "it hung"}, "hung", "it hung, so the supervisor sent SIGKILL"),
         ("SIGKILL", {"asked": True}, "stopped", "as asked"),
         ("exit 0", {"takes_sigterm": True}, "stopped", "on SIGTERM"),
+        ("SIGSEGV", {"asked": True}, "crashed", "SIGSEGV"),
+        (
+            "SIGKILL",
+            {"asked": True, "killed_for": "it was late"},
+            "hung",
+            "it was late, so the supervisor sent SIGKILL",
+        ),
         ("exit 0", {}, "crashed", "exit 0"),
         ("exit 1", {"last_words": "KeyError: 'a'"}, "crashed", "exit 1, after: KeyError: 'a'"),
     ],
@@ -69,6 +76,7 @@ def test_the_death_of_a_whole_stack_is_logged_by_the_next_however_that_starts(st
     stack.run("go")
     pid = stack.pids()["supervisor"]
     stack.kill("all")
+    assert "it died" in stack.cli("status", code=3).stderr
     for command in then:
         stack.cli(*command)
     assert [line.fields for line in lines(stack, "supervisor_died")] == [{"pid": pid, "cause": "killed"}]
@@ -85,6 +93,16 @@ def test_a_frozen_supervisor_and_a_reboot_are_named_as_causes(stack):
     assert causes(stack)[-1] == (None, "host_down")
 
 
+def test_a_supervisor_in_the_foreground_goes_on_while_nobody_reads_its_terminal(stack):
+    supervisor = stack.spawn("up", "--foreground")
+    stack.pids()
+    talk = Talk(stack)
+    for _ in range(300):
+        talk.turn()
+    wait_for(lambda: len(lines(stack, "turn_ended")) == 300)
+    assert stack.pids()["supervisor"] == supervisor.pid
+
+
 def test_turns_go_on_past_a_full_pipe_while_the_supervisor_is_frozen_and_their_story_comes_later(stack):
     stack.set(supervisor_hang_s=600)
     stack.cli("up")
@@ -92,7 +110,7 @@ def test_turns_go_on_past_a_full_pipe_while_the_supervisor_is_frozen_and_their_s
     os.kill(supervisor := stack.pids()["supervisor"], signal.SIGSTOP)
     try:
         for _ in range(200):
-            talk.start().finish()
+            talk.turn()
     finally:
         os.kill(supervisor, signal.SIGCONT)
     wait_for(lambda: len(lines(stack, "turn_ended")) == 200)

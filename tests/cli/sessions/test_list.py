@@ -102,11 +102,14 @@ def test_each_session_has_its_true_state_and_is_found_by_it(home):
         "unfinished": [r.End(outcome="done", stop_reason="max_tokens")],
         "waiting": [r.Park(awaits="permission", since=0, about="run ls")],
         "no_stack": [],
+        "no_marker": [],
     }
     for name, records in endings.items():
         (log := Written(home, name)).ask()
         for record in records:
             log.add(record)
+    home.open_turns.mkdir()
+    (home.open_turns / "no_stack").touch()
     Written(home, "done").turn()
     Written(home, "idle")
     listed = json.loads(read(home, "sessions", "list", "--json").stdout)
@@ -116,6 +119,7 @@ def test_each_session_has_its_true_state_and_is_found_by_it(home):
         "unfinished": ("unfinished", "cut off at the output limit", False),
         "waiting": ("waiting", "for permission: run ls", True),
         "no_stack": ("waiting", "for the stack to start", True),
+        "no_marker": ("unfinished", listing.NO_END, True),
         "done": ("done", "", False),
         "idle": ("idle", "", False),
     }

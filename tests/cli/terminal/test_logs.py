@@ -148,5 +148,6 @@ def test_a_runs_story_goes_through_a_kill_in_aligned_lines_and_is_found_by_routi
     assert len({line.index(f" {event} ") for line, event in zip(text.splitlines(), events, strict=True)}) == 1
     chosen = stack.cli("logs", "--json", "-e", "Call-Ended, worker_died").stdout.splitlines()
     call, death = (json.loads(line)["fields"] for line in chosen)
+    assert "run exit 3: exit 3" in text and " - " not in text.splitlines()[-1]
     assert (call["subject"], call["exit_code"], death["worker"]) == ("exit 3", 3, "loop")
     hold.release()

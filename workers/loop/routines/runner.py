@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf
 from typing import TypeVar
 
@@ -22,7 +23,6 @@ from ....protocol.store.untold import Mark
 from ....protocol.views import story
 from ....protocol.views.routines import health
 from ...open_log import OpenLog
-from ...remarks import tell
 from ..decide import news
 from ..decide import routines as decide
 from ..sessions.cache import on_disk, uncancellable
@@ -274,7 +274,8 @@ class Runner:
 
         def take_over() -> OpenRoutine:
             stored = RoutineLog(world.home, self.name, world.disk)
-            return OpenLog(stored, world.now, world.secrets, self._logged, self._mark_as_untold)
+            remark_on = partial(story.of_routine, self.name)
+            return OpenLog(stored, world.now, world.secrets, self._logged, self._mark_as_untold, remark_on)
 
         if self.log:
             await self.log.abandon()
@@ -312,4 +313,3 @@ class Runner:
             self._shared.outcomes[record.outcome] += 1
         if isinstance(record, r.Triggered) and record.trigger == "webhook":
             self._deliveries += 1
-        tell(story.of_routine(self.name, record))

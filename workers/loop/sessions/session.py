@@ -10,6 +10,7 @@ import re
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -131,7 +132,7 @@ class Session:
         record = replace(record, seq=self.state.seq + 1, time=round(self._world.now(), 3), turn=turn)
         syncs += self._mark_as_untold(record)
         if isinstance(record, r.End) and condition.of_ending(record) in condition.WENT_WRONG and not self.start.parent:
-            failures.note(self._world.home, self._world.disk, self.id, record.time)
+            syncs.append(partial(failures.note, self._world.home, self._world.disk, self.id, record.time))
         record, line = codec.sealed(record, self._world.secrets)
         remark = story.of_session(self.id, self.state, record)
         apply(self.state, record)

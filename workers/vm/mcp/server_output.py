@@ -6,6 +6,7 @@ import time
 from collections import deque
 
 from ....protocol.text import one_line
+from ....protocol.tracebacks import Tracebacks
 from .masking import Mask
 
 MAX_LINE = 1000
@@ -23,6 +24,7 @@ class ServerOutput:
         self._server = server
         self._mask = mask
         self._last: deque[bytes] = deque(maxlen=LAST_LINES)
+        self._tracebacks = Tracebacks()
         self._window_ends = 0.0
         self._lines = 0
 
@@ -39,7 +41,8 @@ class ServerOutput:
             self._lines = 0
         self._lines += 1
         if self._lines <= LINES_PER_WINDOW:
-            log.info("MCP server %r: %s", self._server, self._shown(self._last[-1]))
+            level = logging.ERROR if self._tracebacks.have(line[:MAX_LINE].decode(errors="replace")) else logging.INFO
+            log.log(level, "MCP server %r: %s", self._server, self._shown(self._last[-1]))
         elif self._lines == LINES_PER_WINDOW + 1:
             log.warning("MCP server %r prints too much: the rest of this minute's lines are dropped.", self._server)
 

@@ -50,6 +50,25 @@ def test_a_message_that_a_frozen_loop_has_been_given_is_not_run_again_after_a_re
     assert [record["kind"] for record in web.stack.records("a") if {"content", "prompt"} & record.keys()] == ["user"]
 
 
+def test_messages_that_wait_go_to_one_new_session_and_one_whose_session_has_gone_is_kept(page, own_web, expect):
+    web = own_web.start()
+    visit(page, web, web.session(id="gone"))
+    expect(page.get_by_label("Message")).to_be_focused()
+    page.route("**/prompt", lambda route: route.abort())
+    say(page, "orphan")
+    go_to(page, "Overview")
+    web.stack.cli("sessions", "delete", "gone", "--yes")
+    page.unroute("**/prompt")
+    expect(page.get_by_label("Outbox")).to_contain_text("refusedorphan")
+    expect(page.locator(".verdict")).to_have_text("1 thing needs you.")
+    web.stack.cli("down")
+    page.get_by_role("button", name="Edit").click()
+    page.keyboard.press("Enter")
+    say(page, "and this")
+    web.stack.cli("up")
+    expect(page.locator(".bubble")).to_have_text(["orphan", "and this"])
+
+
 def test_a_new_session_takes_its_workspace_model_and_image_and_a_refused_one_can_be_corrected(page, own_web, expect):
     web, stack = own_web, own_web.stack
     other = f'[models.other]\nprovider = "openai"\nbase_url = "{web.model.url}"\nname = "second"\nprobe = false'

@@ -10,7 +10,7 @@ import pytest
 
 from tests.rig import Answer, Hold, Stack, calls, fails, says, wait_for
 
-from ..test_projects import begin, gate
+from ..test_projects import begin, gate, write
 from ..web import DAY_S, PNG_URL, Web, unique
 from .browser import HOSTILE, hide, say, visit
 
@@ -311,6 +311,17 @@ def test_changes_are_shown_as_text_and_undone_after_a_question(page, web, expect
     expect(page.locator(".changes")).to_contain_text("No file was changed.")
 
 
+def test_an_undo_takes_back_no_turn_that_came_after_the_page_was_drawn(page, web, expect):
+    path, workspace = begin(web, write("one"), wait=True)
+    visit(page, web, f"{path}?changes=1")
+    page.get_by_role("button", name="Undo…").click()
+    begin(web, write("two"), path=path, wait=True)
+    page.get_by_role("button", name="Undo", exact=True).click()
+    expect(page.locator(".changes")).to_contain_text("nothing was undone")
+    expect(page.locator(".changes summary code")).to_have_text(["one", "two"])
+    assert (workspace / "two").exists()
+
+
 def test_an_overwrite_is_asked_whole_and_always_is_shown_listed_and_taken_back(page, web, expect):
     path = web.session()
     (Path(web.ok(path)["workspace"]) / "notes").write_text("".join(f"line {n}\n" for n in range(2500)))
@@ -345,7 +356,11 @@ def test_a_long_questions_buttons_are_in_view_on_the_smallest_screens(page, web,
     for button in question.get_by_role("button").all():
         expect(button).to_be_in_viewport(ratio=1)
     expect(question.locator(".diff ins").first).to_be_attached()
-    assert question.locator(".asked").bounding_box()["height"] > 80
+    expect(question).to_contain_text("There is more below", use_inner_text=True)
+    assert question.locator(".asked").bounding_box()["height"] > 60
+    diff, after = (question.locator(part).bounding_box() for part in (".diff ins >> nth=-1", ".diff + p"))
+    assert diff["y"] + diff["height"] <= after["y"]
+    expect(page.get_by_role("button", name="Attach an image")).to_be_in_viewport(ratio=1)
 
 
 def test_a_helpers_question_is_announced_once_to_a_hidden_tab(page, web, expect):

@@ -30,6 +30,7 @@ def test_every_view_fits_and_says_so_when_the_stack_is_killed_under_it_and_comes
             expect(banner).to_contain_text("perdure up starts it")
             expect(page.locator(".health")).to_have_text("No answer")
             expect(page.locator(".stale")).to_contain_text(words)
+            expect(page.locator(".badge").filter(has_text=re.compile("^running$"))).to_have_count(0)
             web.stack.cli("up")
             expect(banner).to_be_hidden()
             expect(main).to_contain_text(words)
@@ -52,7 +53,7 @@ def test_the_first_page_takes_an_answer_and_a_dismissal_and_then_says_that_nothi
     web.ok(f"{web.session(id='asks', title=HOSTILE)}/prompt", {"content": "go", "detach": True})
     visit(page, web, "/")
     expect(verdict := page.locator(".verdict")).to_have_text("2 things need you.")
-    expect(page.get_by_role("region", name="Failed or stopped").locator("b")).to_have_text(HOSTILE)
+    expect(page.get_by_role("region", name="Failed or stuck").locator("b")).to_have_text(HOSTILE)
     page.get_by_label("Reason for a denial").fill("Not now.")
     with page.expect_response("**/attention"):
         pass  # what is typed outlasts the next look
@@ -64,6 +65,27 @@ def test_the_first_page_takes_an_answer_and_a_dismissal_and_then_says_that_nothi
     expect(verdict).to_have_text("Nothing needs you.")
     web.stack.cli("down")
     expect(verdict).to_have_text("It is not known whether anything needs you.")
+
+
+def test_a_question_that_has_just_moved_under_the_pointer_takes_no_click_and_a_long_outage_needs_you(
+    page, own_web, expect
+):
+    web = own_web.start(tools_approval="ask")
+    web.model.script(*[calls("run", {"command": "true"})] * 2, fails(429, "slow down", {"Retry-After": "900"}))
+    for id in "ab":
+        web.ok(f"{web.session(id=id)}/prompt", {"content": "go", "detach": True})
+        web.wait(f"/api/sessions/{id}", "permission")
+    visit(page, web, "/")
+    expect(allow := page.get_by_role("button", name="Allow", exact=True)).to_have_count(2)
+    expect(allow.last).to_be_enabled()
+    # In the same instant, since a test could not otherwise be sure to be as quick as a hand.
+    page.evaluate("""() => new MutationObserver(() => document.querySelector(".question .primary")
+        .dispatchEvent(new MouseEvent("click", {detail: 1, bubbles: true})))
+        .observe(document.querySelector(".asker").parentNode, {childList: true})""")
+    web.stack.cli("answer", "a", "deny")
+    expect(page.get_by_role("region", name="Failed or stuck")).to_contain_text("slow down")
+    expect(allow).to_be_enabled()
+    assert web.stack.records("b", "answer") == []
 
 
 def test_a_frozen_supervisor_or_worker_is_not_shown_as_healthy_and_a_hang_is_told_from_a_kill(page, own_web, expect):
@@ -91,8 +113,10 @@ def test_an_old_title_and_a_word_of_a_message_are_found_and_back_keeps_the_searc
         web.session()
     visit(page, web, "/sessions")
     expect(rows := page.locator(".row")).to_have_count(50)
-    page.get_by_role("button", name="Show older sessions").click()
+    page.get_by_role("link", name="Older sessions").click()
     expect(rows.filter(has_text=title)).to_have_count(1)
+    page.go_back()
+    expect(rows.last).to_be_in_viewport()
     page.get_by_label("Search").fill(title[2:9].upper())
     expect(rows.locator("b")).to_have_text([f"Old {title} {HOSTILE}"])
     page.get_by_label("Search").fill(word)

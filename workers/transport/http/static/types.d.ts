@@ -29,8 +29,9 @@ interface Outgoing {
   images: string[];
   run?: string; // of the turn that it steers
   until?: string;
-  create?: { workspace: string; model: string };
+  create?: { key: string; workspace: string; model: string };
   trouble?: string; // why it is no longer being tried
+  isRefused?: boolean; // and so has certainly had no effect
 }
 
 // The events of a session, which differ a little from its records.

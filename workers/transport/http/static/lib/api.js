@@ -5,6 +5,7 @@ import { token } from "./storage.js";
 
 const PATIENCE_MS = 60_000; // for a request to get through a restart
 const MAX_PAUSE_MS = 3000;
+const SETTLED_TIMES = 10; // as long between two polls, at most
 const POLL_SHARE = 0.05; // of the time, at most, is spent on one poll's answers
 
 /** Dispatches "unauthorized". */
@@ -19,7 +20,7 @@ export class Refusal extends Error {
   }
 }
 
-/** Whether asking again would be of no use. @param {unknown} error @returns {error is Refusal} */
+/** Whether asking again would be of no use. @param {unknown} error */
 export const isFinal = (error) =>
   error instanceof Refusal && !["overloaded", "unavailable", "stack_stuck"].includes(error.type);
 
@@ -53,7 +54,10 @@ export async function send(path, { headers, ...options } = {}, used = token.get(
   const response = await fetch(path, { ...options, headers: { Authorization: `Bearer ${used}`, ...headers } });
   if (response.ok) return response;
   if (response.status === 401 && used === token.get()) connection.dispatchEvent(new Event("unauthorized"));
-  throw new Refusal((await response.json()).error);
+  // A proxy in between has errors of its own, in a form of its own.
+  const type = response.status > 500 ? "unavailable" : "internal";
+  const otherwise = { error: { type, message: `The server answered ${response.status}.` } };
+  throw new Refusal((await response.json().catch(() => otherwise)).error);
 }
 
 /** @template T @param {() => Promise<T>} attempt @returns {Promise<T>} */
@@ -107,13 +111,15 @@ export const remove = (route, parameters, key = newKey()) =>
   persist(() => send(pathOf(route, parameters), { method: "DELETE", headers: { "Idempotency-Key": key } }));
 
 /**
- * Shows each answer until `signal` aborts, and asks less often where answers are slow. The frame tells of a server that
- * does not answer, so `refused` hears only of refusals. Returns the means to ask again at once.
+ * Shows each answer until `signal` aborts, and asks less often where answers are slow or have settled. The frame tells
+ * of a server that does not answer, so `refused` hears only of refusals. Returns the means to ask again at once.
  * @template T
  * @param {() => Promise<T>} ask
- * @param {{everyMs: number, signal: AbortSignal, show: (answer: T) => void, refused?: (why: Refusal) => void}} options
+ * @param {object} options
+ * @param {number} options.everyMs @param {AbortSignal} options.signal @param {(answer: T) => void} options.show
+ * @param {(why: Refusal) => void} [options.refused] @param {(answer: T) => boolean} [options.isSettled]
  */
-export function poll(ask, { everyMs, signal, show, refused }) {
+export function poll(ask, { everyMs, signal, show, refused, isSettled }) {
   let hurry = () => {};
   const run = async () => {
     while (!signal.aborted) {
@@ -124,7 +130,8 @@ export function poll(ask, { everyMs, signal, show, refused }) {
       let waitMs = 1000;
       try {
         const answer = await ask();
-        waitMs = Math.max(everyMs, Math.min((performance.now() - began) / POLL_SHARE, 10 * everyMs));
+        const fairMs = isSettled?.(answer) ? Infinity : (performance.now() - began) / POLL_SHARE;
+        waitMs = Math.min(Math.max(everyMs, fairMs), SETTLED_TIMES * everyMs);
         if (!signal.aborted) queueMicrotask(() => show(answer)); // so that a bug in it does not pass for no answer
       } catch (error) {
         if (error instanceof Refusal && !signal.aborted) refused?.(error);

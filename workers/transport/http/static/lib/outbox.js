@@ -4,7 +4,7 @@
 import { isFinal, newKey, pause, postOnce, Refusal } from "./api.js";
 import { load, save } from "./storage.js";
 
-const GIVEN_UP = "It is no longer being sent, but may have arrived. Sending it again is safe.";
+const GIVEN_UP = "It is no longer being sent, but may have arrived. With “Try again” it still runs only once.";
 const IMAGES_LOST = "Its images were too large to keep through a reload. It may have arrived with them.";
 
 /** Dispatches "change", and "created" with the id of a session that a message has begun. */
@@ -19,6 +19,7 @@ export class Outbox extends EventTarget {
   constructor(signal) {
     super();
     this.#signal = signal;
+    addEventListener("beforeunload", (event) => this.messages.length && event.preventDefault(), { signal });
     this.#changed();
   }
 
@@ -36,7 +37,7 @@ export class Outbox extends EventTarget {
 
   /** @param {Outgoing} message */
   tryAgain(message) {
-    message.trouble = "";
+    Object.assign(message, { trouble: "", isRefused: false });
     this.#changed();
   }
 
@@ -69,8 +70,8 @@ export class Outbox extends EventTarget {
         break;
       } catch (error) {
         // A full queue may stay so for days.
-        if (isFinal(error) || (error instanceof Refusal && error.type === "overloaded"))
-          message.trouble = error.message;
+        const mustStop = error instanceof Refusal && (isFinal(error) || error.type === "overloaded");
+        if (mustStop) Object.assign(message, { trouble: error.message, isRefused: isFinal(error) });
         else await pause(failures);
       }
     }
@@ -80,16 +81,19 @@ export class Outbox extends EventTarget {
 }
 
 /** Returns the id of its session. @param {Outgoing} message */
-async function deliver({ key, session: known, content, images, run, until, create = { workspace: "", model: "" } }) {
-  const session = known || (await postOnce("/sessions", {}, create, `new-${key}`)).id;
-  try {
-    if (run)
-      return await postOnce("/sessions/{session}/steer", { session }, { content, images, run }, key).then(
-        () => session,
-      );
-  } catch (error) {
-    // The turn has just ended, so these words begin the next.
-    if (!(error instanceof Refusal && error.type === "no_such_run")) throw error;
+async function deliver({ key, session, content, images, run, until, create }) {
+  if (create) {
+    const { workspace, model } = create;
+    session = (await postOnce("/sessions", {}, { workspace, model }, create.key)).id;
+  }
+  if (run) {
+    try {
+      await postOnce("/sessions/{session}/steer", { session }, { content, images, run }, key);
+      return session;
+    } catch (error) {
+      // The turn has just ended, so these words begin the next.
+      if (!(error instanceof Refusal && error.type === "no_such_run")) throw error;
+    }
   }
   await postOnce("/sessions/{session}/prompt", { session }, { content, images, until, queue: true }, key);
   return session;

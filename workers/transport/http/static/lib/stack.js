@@ -70,9 +70,11 @@ export class Stack extends EventTarget {
     return asking.filter(({ session }) => !asking.some(({ waiting }) => waiting?.child === session));
   }
 
-  /** By its open turn if it has one, since that is asked about more often. @param {api.Listed} session */
-  stateOf({ id, state, waiting }) {
-    const turn = this.status?.turns?.find(({ session }) => session === id);
+  /** By its open turn if it has one, since that is asked about more often. @param {api.Listed} session @returns {State} */
+  stateOf({ id, state, waiting, open, updated }) {
+    const { turns, open_turns, time = 0 } = this.status ?? {};
+    const turn = turns?.find(({ session }) => session === id);
+    if (open && !turn && turns && turns.length === open_turns && updated < time - 1) return ["idle", "ended"];
     return this.asKnown(turn ? stateOf("running", turn.waiting) : stateOf(state, waiting));
   }
 

@@ -3,10 +3,8 @@
 import { fill, h, relist } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
 import { load, save } from "../lib/storage.js";
-import { badge } from "../lib/widgets.js";
+import { badge, sessionLink } from "../lib/widgets.js";
 import { Images } from "./images.js";
-
-const SHOWN_CHARACTERS = 300;
 
 /** @param {string} session */
 const draftOf = (session) => `draft.${session}`;
@@ -91,8 +89,10 @@ export class Composer {
     this.focus();
   }
 
+  /** Outside a session, those to every session, since theirs may be gone. */
   #drawOutgoing() {
-    const messages = this.#outbox.messages.filter(({ session }) => session === this.#purpose.session);
+    const here = this.#purpose.session;
+    const messages = this.#outbox.messages.filter(({ session }) => !here || session === here);
     const rows = messages.map(({ key, trouble }) => ({ key, trouble }));
     relist(this.#outgoing, rows, (row) => this.#outgoingRow(messages[rows.indexOf(row)]));
   }
@@ -108,15 +108,18 @@ export class Composer {
       outbox.remove(message);
       this.#field.focus();
     };
-    const { content, trouble } = message;
+    const { session, content, trouble, isRefused } = message;
+    // Edited, it would be a new message, so that is offered only where this one cannot have arrived.
+    const otherwise = isRefused ? button("Edit", edit) : button("Discard", () => outbox.remove(message));
     return h(
       trouble ? ".unsent" : ".unsent.sending",
       h(
         ".entry",
-        trouble ? badge("bad", "not sent") : badge("idle", "sending"),
-        h("span.what", content.slice(0, SHOWN_CHARACTERS).trim() || "An image"),
+        trouble ? badge("bad", isRefused ? "refused" : "not confirmed") : badge("idle", "sending"),
+        h("span.what", content.trim() || "An image"),
+        session !== this.#purpose.session && h("small", "to ", sessionLink(session, session)),
         trouble
-          ? [button("Try again", () => outbox.tryAgain(message)), button("Edit", edit)]
+          ? [button("Try again", () => outbox.tryAgain(message)), otherwise]
           : button("Give up", () => outbox.giveUp(message)),
       ),
       trouble && h("p", trouble),

@@ -3,7 +3,6 @@
 import { getOnce, poll } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
-import { stateOf } from "../lib/states.js";
 import { badge, sessionLink } from "../lib/widgets.js";
 import { Panel } from "./panel.js";
 
@@ -13,6 +12,8 @@ export class Helpers extends Panel {
   /** @type {Set<string>} */
   #ids = new Set();
   #visit;
+  /** @type {api.Listed[]} */
+  #sessions = [];
   /** @type {(() => void) | null} */
   #refresh = null;
 
@@ -20,6 +21,7 @@ export class Helpers extends Panel {
   constructor(visit) {
     super("Helpers");
     this.#visit = visit;
+    visit.stack.watch(visit.signal, () => this.#show());
   }
 
   /** @param {Shown<api.AnyRecord>} record */
@@ -35,20 +37,28 @@ export class Helpers extends Panel {
   }
 
   #poll() {
-    const { signal, stack } = this.#visit;
-    const ask = () => getOnce("/sessions", { ids: [...this.#ids].slice(-MAX_HELPERS).join() }, signal);
-    /** @param {api.Page} page */
-    const show = ({ sessions }) => {
-      const working = sessions.filter(({ open }) => open).length;
-      const rows = sessions.map(({ id, title, state, waiting }) => ({
-        id,
-        title,
-        state: stack.asKnown(stateOf(state, waiting)),
-      }));
-      this.draw({ title: plural(rows.length, "helper"), note: `${working} at work`, open: working > 0 }, rows, (row) =>
-        h("li.entry", h("span.what", sessionLink(row.id, row.title || row.id)), badge(...row.state)),
-      );
+    const { signal } = this.#visit;
+    return poll(() => getOnce("/sessions", { ids: [...this.#ids].slice(-MAX_HELPERS).join() }, signal), {
+      everyMs: 2000,
+      signal,
+      show: ({ sessions }) => {
+        this.#sessions = sessions;
+        this.#show();
+      },
+      isSettled: ({ sessions }) => sessions.every(({ open }) => !open),
+    });
+  }
+
+  #show() {
+    const working = this.#sessions.filter(({ open }) => open).length;
+    const rows = this.#sessions.map((one) => ({ id: one.id, title: one.title, state: this.#visit.stack.stateOf(one) }));
+    const summary = {
+      title: plural(rows.length, "helper"),
+      note: working ? `${working} not finished` : "",
+      open: working > 0,
     };
-    return poll(ask, { everyMs: 2000, signal, show });
+    this.draw(summary, rows, ({ id, title, state }) =>
+      h("li.entry", h("span.what", sessionLink(id, title || id)), badge(...state)),
+    );
   }
 }

@@ -8,21 +8,23 @@ import { withoutColours } from "../lib/text.js";
 import { badge, output, problem } from "../lib/widgets.js";
 import { Panel } from "./panel.js";
 
-/** @param {api.Job} job */
-function jobBadge({ state, ending, exit_code }) {
-  if (state === "ended") return badge(exit_code === 0 ? "good" : "bad", ending);
-  return badge(state === "running" ? "live" : state === "lost" ? "warn" : "idle", state);
+/** @param {api.Job} job @returns {State} */
+function jobState({ state, ending, exit_code }) {
+  if (state === "ended") return [exit_code === 0 ? "good" : "bad", ending];
+  return [state === "running" ? "live" : state === "lost" ? "warn" : "idle", state];
 }
 
 export class Jobs extends Panel {
   #session;
   #trouble;
   #refresh;
+  /** @type {api.Job[]} */
+  #jobs = [];
   /** @type {Set<number>} */
   #shown = new Set(); // the jobs whose output is open
 
-  /** @param {string} session @param {AbortSignal} signal @param {import("../lib/widgets.js").Trouble} trouble */
-  constructor(session, signal, trouble) {
+  /** @param {Visit} visit @param {import("../lib/widgets.js").Trouble} trouble */
+  constructor({ id: session, signal, stack }, trouble) {
     super("Jobs");
     this.#session = session;
     this.#trouble = trouble;
@@ -30,15 +32,29 @@ export class Jobs extends Panel {
       everyMs: 2000,
       signal,
       show: ({ jobs }) => {
-        const running = jobs.filter(({ state }) => state === "running").length;
-        const summary = { title: plural(jobs.length, "job"), note: `${running} running`, open: running > 0 };
-        this.draw(summary, jobs.toReversed(), (job) => this.#row(job));
+        this.#jobs = jobs.toReversed();
+        this.#show(stack);
       },
+      isSettled: ({ jobs }) => jobs.every(({ state }) => state !== "running"),
     });
+    stack.watch(signal, () => this.#show(stack));
   }
 
-  /** @param {api.Job} job */
-  #row(job) {
+  /** @param {Shown<api.AnyRecord>} record */
+  record(record) {
+    if (record.kind === "result" && (record.facts?.job || record.facts?.session)) this.#refresh();
+  }
+
+  /** @param {Visit["stack"]} stack */
+  #show(stack) {
+    const rows = this.#jobs.map((job) => ({ job, state: stack.asKnown(jobState(job)) }));
+    const running = rows.filter(({ state }) => state[0] === "live").length;
+    const summary = { title: plural(rows.length, "job"), note: running ? `${running} running` : "", open: running > 0 };
+    this.draw(summary, rows, ({ job, state }) => this.#row(job, state));
+  }
+
+  /** @param {api.Job} job @param {State} state */
+  #row(job, state) {
     const { number, command, started } = job;
     const which = { session: this.#session, number };
     const printed = h("");
@@ -62,6 +78,6 @@ export class Jobs extends Panel {
     const attributes = { class: "quiet", "aria-label": `Stop job ${number}` };
     const stopButton = job.state === "running" && this.#trouble.button([icon("stop"), "Stop"], stop, attributes);
     const what = h("code.what", { title: `Started at ${moment(started)}: ${command}` }, command);
-    return h("li", h(".entry", h("b", number), what, jobBadge(job), stopButton, show), printed);
+    return h("li", h(".entry", h("b", number), what, badge(...state), stopButton, show), printed);
   }
 }

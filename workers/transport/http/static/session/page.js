@@ -66,8 +66,14 @@ class SessionPage {
       stop: () => post("/sessions/{session}/cancel", { session: id }, { turn: this.#prompt?.turn }),
     });
     const trouble = this.#trouble;
-    this.#panels = [new Plan(session), new Standing(session, trouble), new Helpers(visit), new Queue(session, trouble)];
-    const panels = [new Jobs(id, signal, trouble), ...this.#panels].map((panel) => panel.node);
+    this.#panels = [
+      new Plan(session),
+      new Standing(session, trouble),
+      new Helpers(visit),
+      new Jobs(visit, trouble),
+      new Queue(session, trouble),
+    ];
+    const panels = this.#panels.map((panel) => panel.node);
     const dock = h(".column", h(".panels", panels, this.#wait), this.#question, this.#composer.node);
     fill(node, this.#head, this.#scroller.node, h(".dock", dock));
     stack.watch(signal, () => this.#drawHead());
@@ -113,7 +119,7 @@ class SessionPage {
         this.#ask(null);
         return this.#doing(this.#overlapping());
       case "rewind":
-        this.#state = stateOf("idle");
+        if (record.to_turn < (this.#prompt?.turn ?? Infinity)) this.#setOpen(false, stateOf("idle"));
     }
   }
 
@@ -123,10 +129,11 @@ class SessionPage {
     this.#session.usage = usage;
     this.#park(null);
     this.#setOpen(false, stateOf(outcome === "done" && stop_reason !== "end_turn" ? "unfinished" : outcome));
-    const { content, check: until } = this.#prompt ?? {};
-    if (outcome !== "failed" || !content) return;
+    const { content, check: until, origin } = this.#prompt ?? {};
+    // A routine's run and a helper's task have limits that a message from here would lack.
+    if (outcome !== "failed" || !content || origin || this.#session.parent) return;
     const { id, outbox } = this.#visit;
-    const retry = h("button", { title: "Send the same message again" }, icon("again"), "Retry");
+    const retry = h("button", { title: "Send the same words again, as a message from here" }, icon("again"), "Retry");
     retry.addEventListener("click", () => {
       fill(this.#wait);
       outbox.add({ session: id, content, images: [], until });

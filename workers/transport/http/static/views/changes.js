@@ -19,17 +19,29 @@ export function changesView({ id: session, query }) {
   const [notice, diff] = [h("", { "aria-live": "polite" }), h(".stack")];
   const title = `Undo ${turn ? `turn ${turn}` : "the last turn that changed files"}?`;
   const question = { title, words: UNDOING, verb: "Undo", otherwise: "Keep the changes" };
-  const ask = () => confirmation(notice, question, trouble, () => undo({ turn }));
+  const ask = () => confirmation(notice, question, trouble, undoAsShown);
   const undoButton = h("button", { hidden: true, onclick: ask }, icon("again"), "Undo…");
 
-  const load = () =>
-    get("/sessions/{session}/diff", { session, turn }).then(
-      (changes) => {
-        undoButton.hidden = !changes.files.length;
-        fill(diff, drawChanges(changes, session));
-      },
-      (error) => fill(diff, problem(error)),
-    );
+  const lastRecord = async () => (await get("/sessions/{session}", { session, messages: false })).seq;
+  let shownAt = 0;
+
+  async function load() {
+    try {
+      shownAt = await lastRecord();
+      const changes = await get("/sessions/{session}/diff", { session, turn });
+      undoButton.hidden = !changes.files.length;
+      fill(diff, drawChanges(changes, session));
+    } catch (error) {
+      fill(diff, problem(error));
+    }
+  }
+
+  /** Another turn may have become the last since the page was drawn. */
+  async function undoAsShown() {
+    if (turn || shownAt === (await lastRecord())) return undo({ turn });
+    await load();
+    fill(notice, marker("The session has gone on meanwhile, so nothing was undone. These are its changes now."));
+  }
 
   /** @param {api.POST["/sessions/{session}/undo"]["body"]} what */
   async function undo(what) {
@@ -48,7 +60,11 @@ export function changesView({ id: session, query }) {
   load();
   const all = turn && h("a.button", { href: addressOf(`sessions/${session}`, { changes: 1 }) }, "All turns");
   const back = h("a.button", { href: addressOf(`sessions/${session}`) }, "Back to the session");
-  return page(turn ? `Changes of turn ${turn}` : "Changes", [undoButton, all, back], h(".changes", notice, diff));
+  return page(
+    turn ? `Changes of turn ${turn}` : "Changes",
+    [undoButton, all, back],
+    h(".changes", notice, trouble.node, diff),
+  );
 }
 
 /** @param {string} heading @param {string[]} names */

@@ -100,6 +100,7 @@ class Lines {
   #append(found) {
     const lines = this.#lines;
     const follows = this.#follows;
+    fill(this.#trouble.node);
     fill(this.#nothing, "No line matches.");
     if (found.lines.length) this.#nothing.remove();
     const rows = this.#rows(found, this.#end);

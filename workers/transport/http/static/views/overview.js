@@ -14,7 +14,8 @@ import { runsTable } from "./runs.js";
 import { withStarter } from "./starter.js";
 
 const MAX_CARDS = 5; // further questions get a row each
-const MAX_DISMISSED = 500;
+const LONG_OUTAGE_S = 300;
+const STALE_MS = 30_000; // longer than a slow poll waits
 const MAX_RUNS = 20;
 const LISTED = 50; // in each of the server's lists
 const DAY_S = 86_400;
@@ -26,6 +27,8 @@ export function overviewView(visit) {
 
 class Overview {
   #stack;
+  #outbox;
+  #heard = 0;
   #refresh;
   /** @type {api.Attention | null} */
   #attention = null;
@@ -33,14 +36,16 @@ class Overview {
   #trouble = h("");
   #lists = { questions: h(".stack"), wrong: h(".card.list"), open: h(".card.list") };
   #more = h("small");
+  #dismiss = h("button.quiet", { onclick: () => this.#dismissFailures() }, "Dismiss the failures");
   #sections = [
     section("Questions", this.#lists.questions),
-    section("Failed or stopped", this.#lists.wrong),
+    section("Failed or stuck", this.#lists.wrong, this.#dismiss),
     section("Running and waiting", this.#lists.open, this.#more),
   ];
 
   /** @param {Visit} visit */
-  constructor({ stack, signal }) {
+  constructor({ stack, outbox, signal }) {
+    this.#outbox = outbox;
     this.#stack = stack;
     this.node = page("Overview", notifyButton(), this.#verdict, this.#trouble, this.#sections, lastRuns(signal));
     this.#refresh = poll(() => getOnce("/attention", {}, signal), {
@@ -48,6 +53,7 @@ class Overview {
       signal,
       show: (attention) => {
         this.#attention = attention;
+        this.#heard = Date.now();
         fill(this.#trouble);
         this.#draw();
       },
@@ -61,52 +67,44 @@ class Overview {
   }
 
   #draw() {
+    const stack = this.#stack;
     const { open = [], failed = [], routines, channels = [] } = this.#attention ?? {};
-    const dismissed = new Set(load(localStorage, "dismissed", /** @type {string[]} */ ([])));
     const asking = open.filter(({ waiting }) => waiting?.awaits === "permission");
-    const keyless = open.filter(
-      ({ waiting, parent }) => waiting?.awaits === "key" && !open.some(({ id }) => id === parent),
-    );
-    const failures = failed.filter((one) => !dismissed.has(turnOf(one)));
-    const others = open.filter((one) => !asking.includes(one) && !keyless.includes(one));
+    const stuck = open.filter(isStuck);
+    const failures = failed.filter(({ updated }) => updated > load(localStorage, "dismissed", 0));
+    const others = open.filter((one) => !asking.includes(one) && !stuck.includes(one));
+    /** @param {api.Listed[]} sessions */
+    const rows = (sessions) => sessions.map((one) => sessionSummary(one, stack));
 
-    const questions = asking.map((one, n) => ({
-      id: one.id,
-      title: one.title,
-      wait: one.waiting,
-      isCard: n < MAX_CARDS,
-    }));
+    const questions = asking.map(({ id, title, waiting }, n) => ({ id, title, wait: waiting, isCard: n < MAX_CARDS }));
     relist(this.#lists.questions, questions, (one) => this.#question(one));
-    /** @type {(import("./rows.js").Row & {dismisses?: string})[]} */
     const wrong = [
-      ...keyless.map((one) => sessionSummary(one, this.#stack)),
+      ...rows(stuck),
       ...(routines ?? []).map((one) => stoppedRow(`Routine ${one.name}`, `routines/${one.name}`, one)),
       ...channels.map((one) => stoppedRow(`Channel ${one.name}`, "workers", one)),
-      ...failures.map((one) => ({ ...sessionSummary(one, this.#stack), dismisses: turnOf(one) })),
+      ...rows(failures),
     ];
-    relist(this.#lists.wrong, wrong, (row) => listRow(row, row.dismisses && this.#dismissButton(row.dismisses)));
-    relist(
-      this.#lists.open,
-      others.map((one) => sessionSummary(one, this.#stack)),
-      (row) => listRow(row),
-    );
-    const total = this.#stack.status?.open_turns ?? 0;
+    relist(this.#lists.wrong, wrong, (row) => listRow(row));
+    relist(this.#lists.open, rows(others), (row) => listRow(row));
+    this.#dismiss.hidden = !failures.length;
+    const total = stack.status?.open_turns ?? 0;
     const href = addressOf("sessions", { state: "running,waiting" });
     refill(this.#more, total, () => total > LISTED && h("a", { href }, `All ${plural(total, "open turn")}`));
     for (const one of this.#sections) one.hidden = !one.lastElementChild?.hasChildNodes();
-    this.#drawVerdict(asking.length + wrong.length, asking.length === LISTED || failed.length === LISTED);
+
+    const unsent = this.#outbox.messages.filter(({ trouble }) => trouble);
+    const isCut = [asking.length + stuck.length, failures.length, routines?.length].includes(LISTED);
+    const [tone, words] = this.#verdictOn(asking.length + wrong.length + unsent.length, isCut);
+    refill(this.#verdict, words, () => [h(`i.dot.${tone}`), words]);
   }
 
-  /** @param {number} count of what needs the reader @param {boolean} mayBeMore */
-  #drawVerdict(count, mayBeMore) {
-    const isKnown = this.#attention?.routines && !this.#stack.health.advice;
-    /** @type {State} */
-    let verdict = ["good", "Nothing needs you."];
+  /** @param {number} count of what needs the reader @param {boolean} mayBeMore @returns {State} */
+  #verdictOn(count, mayBeMore) {
     if (count)
-      verdict = ["warn", `${mayBeMore ? "At least " : ""}${plural(count, "thing")} need${count > 1 ? "" : "s"} you.`];
-    else if (mayBeMore) verdict = ["idle", "More has failed than is listed here. See Sessions."];
-    else if (!isKnown) verdict = ["idle", this.#attention ? "It is not known whether anything needs you." : "Looking…"];
-    refill(this.#verdict, verdict, () => [h(`i.dot.${verdict[0]}`), verdict[1]]);
+      return ["warn", `${mayBeMore ? "At least " : ""}${plural(count, "thing")} need${count > 1 ? "" : "s"} you.`];
+    if (!this.#heard && !this.#stack.silence) return ["idle", "Looking…"];
+    const isKnown = this.#attention?.routines && !this.#stack.health.advice && Date.now() < this.#heard + STALE_MS;
+    return isKnown ? ["good", "Nothing needs you."] : ["idle", "It is not known whether anything needs you."];
   }
 
   /** @param {{id: string, title: string, wait: api.Park | null, isCard: boolean}} asking */
@@ -123,18 +121,18 @@ class Overview {
     return h(".asker", sessionLink(id, title || id), card, trouble.node);
   }
 
-  /** In this browser only. @param {string} turn */
-  #dismissButton(turn) {
-    const onclick = () => {
-      save(localStorage, "dismissed", [turn, ...load(localStorage, "dismissed", [])].slice(0, MAX_DISMISSED));
-      this.#draw();
-    };
-    return h("button.quiet", { onclick }, "Dismiss");
+  /** All up to the newest, in this browser only. The list of sessions still has them. */
+  #dismissFailures() {
+    save(localStorage, "dismissed", this.#attention?.failed[0]?.updated ?? 0);
+    this.#draw();
   }
 }
 
-/** @param {api.Listed} session */
-const turnOf = ({ id, turns }) => `${id}#${turns}`;
+/** Whether its turn lacks a key, or has been or will be without its model for long. @param {api.Listed} session */
+function isStuck({ waiting }) {
+  if (waiting?.awaits !== "model") return waiting?.awaits === "key";
+  return Math.max(waiting.until ?? 0, Date.now() / 1000) - waiting.since > LONG_OUTAGE_S;
+}
 
 /** @param {string} title @param {string} path @param {api.Health | api.ChannelHealth} health */
 function stoppedRow(title, path, { state, reason }) {

@@ -35,6 +35,8 @@ export function routineView({ id: name, signal }) {
   const refresh = poll(ask, {
     everyMs: 2000,
     signal,
+    isSettled: ({ info }) =>
+      !info.running && !info.queued && !info.routine?.webhook && (info.due ?? Infinity) > Date.now() / 1000 + 20,
     show: ({ info, found, coming }) => {
       refill(buttons, info.state, () => [
         routineButtons(name, info.state, trouble, refresh),

@@ -3,6 +3,7 @@
 import { addressOf } from "../lib/address.js";
 import { newKey, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { load, save } from "../lib/storage.js";
 import { offer, page, select, Trouble } from "../lib/widgets.js";
 import { choiceFields } from "./choices.js";
 
@@ -55,8 +56,10 @@ export function routineFormView() {
     h(".wide", trouble.node, h("button.primary", "Add the routine")),
   );
   let key = newKey(); // the same form has the same key, so sending it twice adds one routine
+  prompt.value = load(sessionStorage, "routine", "");
   form.addEventListener("input", () => {
     key = newKey();
+    save(sessionStorage, "routine", prompt.value);
   });
   form.addEventListener("submit", (event) => {
     event.preventDefault();
@@ -74,6 +77,7 @@ export function routineFormView() {
     };
     trouble.attempt(async () => {
       const added = await post("/routines", {}, routine, key);
+      save(sessionStorage, "routine", "");
       if (form.isConnected) location.hash = addressOf(`routines/${added.name}`);
     });
   });

@@ -1,9 +1,9 @@
 // Every session, by age, by state or by its words. The server does the looking, and the address keeps the filter.
 
 import { addressOf, keepInAddress } from "../lib/address.js";
-import { get, getOnce, poll } from "../lib/api.js";
+import { getOnce, poll } from "../lib/api.js";
 import { fill, h, relist } from "../lib/dom.js";
-import { page, problem, select, Trouble, whenTyped } from "../lib/widgets.js";
+import { page, problem, select, whenTyped } from "../lib/widgets.js";
 import { listRow, sessionSummary } from "./rows.js";
 import { withStarter } from "./starter.js";
 
@@ -29,60 +29,57 @@ class SessionList {
   #visit;
   #search;
   #state;
-  #trouble = new Trouble();
   #list = h(".card.list");
   #note = h("p.empty");
-  #more = this.#trouble.button("Show older sessions", () => this.#showOlder(), { class: "more" });
+  #older = h("a.button.more", "Older sessions");
   #looking = new AbortController();
   /** @type {Entry[]} */
-  #newest = [];
-  /** @type {Entry[]} */
-  #older = [];
-  /** @type {string | null} */
-  #cursor = null;
-  #isPaged = false; // whether `#cursor` is that of an older page
+  #entries = [];
+  #returnTo = Number(history.state?.top) || 0; // where the reader was before Back
 
   /** @param {Visit} visit */
   constructor(visit) {
+    const { query, signal, stack } = visit;
     this.#visit = visit;
-    const placeholder = "Search titles and messages";
-    this.#search = h("input.wide", { type: "search", placeholder, "aria-label": "Search", "data-main-field": true });
-    this.#search.value = visit.query.get("search") ?? "";
-    this.#state = select("State", STATES, visit.query.get("state") ?? "");
-    this.node = page("Sessions", [this.#state, this.#search], this.#trouble.node, this.#list, this.#note, this.#more);
+    const attributes = { type: "search", placeholder: "Search titles and messages", value: query.get("search") };
+    this.#search = h("input.wide", { "aria-label": "Search", "data-main-field": true, ...attributes });
+    this.#state = select("State", STATES, query.get("state") ?? "");
+    this.node = page("Sessions", [this.#state, this.#search], this.#list, this.#note, this.#older);
+    this.node.addEventListener("click", () => history.replaceState({ top: this.node.scrollTop }, ""));
     const keep = () => keepInAddress({ search: this.#search.value, state: this.#state.value });
     for (const field of [this.#search, this.#state]) field.addEventListener("input", keep);
-    whenTyped([this.#search, this.#state], visit.signal, () => this.#look());
-    this.#look();
+    whenTyped([this.#search, this.#state], signal, () => this.#look(""));
+    this.#look(query.get("cursor") ?? "");
+    stack.watch(signal, () => this.#drawRows());
   }
 
-  #look() {
+  /** @param {string} cursor */
+  #look(cursor) {
     this.#looking.abort();
     this.#looking = new AbortController();
     const signal = AbortSignal.any([this.#visit.signal, this.#looking.signal]);
     const { stack } = this.#visit;
     const text = this.#search.value.trim();
     const state = this.#state.value;
-    this.#older = [];
-    this.#isPaged = false;
-    this.#show([], null, "Looking…");
+    this.#show([], "Looking…");
     /** @param {unknown} why */
     const refused = (why) => fill(this.#note, problem(why));
+    /** @param {api.Page} found */
+    const show = (found) => this.#showPage(found);
     if (text) {
       const ask = () => getOnce("/search", { text, limit: MAX_FOUND }, signal);
-      poll(ask, { everyMs: 2000, signal, refused, show: (findings) => this.#showFound(findings) });
-    } else if (state) {
-      poll(() => getOnce("/sessions", { state }, signal), {
-        everyMs: 3000,
+      poll(ask, {
+        everyMs: 1000,
         signal,
         refused,
-        show: (found) => this.#showPage(found),
+        show: (all) => this.#showFound(all),
+        isSettled: (all) => all.complete,
       });
+    } else if (state || cursor) {
+      poll(() => getOnce("/sessions", { state, cursor }, signal), { everyMs: 3000, signal, refused, show });
     } else {
       stack.refresh();
-      stack.watch(signal, () =>
-        stack.unlisted ? refused(stack.unlisted) : stack.recent && this.#showPage(stack.recent),
-      );
+      stack.watch(signal, () => (stack.unlisted ? refused(stack.unlisted) : stack.recent && show(stack.recent)));
     }
   }
 
@@ -92,45 +89,37 @@ class SessionList {
     const fitting = found.filter(({ session }) => !states.length || states.includes(session.state));
     let note = fitting.length ? "" : "No session has all of these words in its title or in one message.";
     if (found.length === MAX_FOUND) note = `More than these fit. The search stops at ${MAX_FOUND}, so add a word.`;
-    this.#show(fitting, null, complete ? note : "The index is catching up with the logs, so there may be more.");
+    this.#show(fitting, complete ? note : "The index is catching up with the logs, so there may be more.");
   }
 
   /** @param {api.Page} page */
   #showPage({ sessions, cursor }) {
-    const isEmpty = !sessions.length && !this.#older.length;
-    const next = this.#isPaged ? this.#cursor : cursor;
-    let note = "No sessions yet. Those from an editor, a terminal or a routine appear here too.";
-    if (this.#state.value)
-      note = next ? "None of the newest sessions is in that state." : "No session is in that state.";
-    this.#show(
-      sessions.map((session) => ({ session })),
-      next,
-      isEmpty ? note : "",
-    );
+    const state = this.#state.value;
+    const nothing = state
+      ? `No session ${cursor ? "of the thousand that were looked at " : ""}is in that state.`
+      : "No sessions yet. Those from an editor, a terminal or a routine appear here too.";
+    const entries = sessions.map((session) => ({ session }));
+    this.#show(entries, entries.length ? "" : nothing, cursor);
+    this.#older.href = addressOf("sessions", { state, cursor });
   }
 
-  async #showOlder() {
-    const looking = this.#looking;
-    const { sessions, cursor } = await get("/sessions", { state: this.#state.value, cursor: this.#cursor ?? "" });
-    if (looking !== this.#looking) return;
-    this.#older = [...(this.#isPaged ? this.#older : this.#newest), ...sessions.map((session) => ({ session }))];
-    this.#isPaged = true;
-    this.#show(this.#newest, cursor, "");
-  }
-
-  /** @param {Entry[]} newest @param {string | null} cursor @param {string} note */
-  #show(newest, cursor, note) {
-    this.#newest = newest;
-    this.#cursor = cursor;
-    const ids = new Set(newest.map(({ session }) => session.id));
-    const rows = [...newest, ...this.#older.filter(({ session }) => !ids.has(session.id))].map(
-      ({ session, turn, excerpt }) => {
-        const row = sessionSummary(session, this.#visit.stack);
-        return excerpt ? { ...row, note: excerpt, href: addressOf(`sessions/${session.id}`, { turn }) } : row;
-      },
-    );
-    relist(this.#list, rows, (row) => listRow(row));
+  /** @param {Entry[]} entries @param {string} note @param {string | null} [cursor] of the next page */
+  #show(entries, note, cursor) {
+    this.#entries = entries;
+    this.#older.hidden = !cursor;
     fill(this.#note, note);
-    this.#more.hidden = !cursor;
+    this.#drawRows();
+    const top = entries.length && this.#returnTo;
+    if (!top) return;
+    this.#returnTo = 0;
+    requestAnimationFrame(() => this.node.scrollTo(0, top));
+  }
+
+  #drawRows() {
+    const rows = this.#entries.map(({ session, turn, excerpt }) => {
+      const row = sessionSummary(session, this.#visit.stack);
+      return excerpt ? { ...row, note: excerpt, href: addressOf(`sessions/${session.id}`, { turn }) } : row;
+    });
+    relist(this.#list, rows, (row) => listRow(row));
   }
 }

@@ -1,6 +1,7 @@
 // Beginning a session, from the foot of a page.
 
 import { addressOf } from "../lib/address.js";
+import { newKey } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { load, save } from "../lib/storage.js";
 import { Trouble } from "../lib/widgets.js";
@@ -17,7 +18,10 @@ export function withStarter(visit, page) {
   const composer = new Composer(visit, new Trouble(), {
     session: "",
     placeholder: "Begin a session…",
-    send: (words) => outbox.add({ ...words, session: "", create: chosen() }),
+    send: (words) => {
+      const begun = outbox.messages.find(({ create, trouble }) => create && !trouble); // which this one follows up
+      outbox.add({ ...words, session: "", create: begun?.create ?? { key: newKey(), ...chosen() } });
+    },
     choices,
   });
   /** @param {Event} event */
