@@ -26,7 +26,7 @@ lint: .venv/installed-dev typecheck lint-console
 lint-console: .venv/installed-dev $(CONSOLE)/installed
 	$(BIN)/python .ci/console/api_types.py > $(CONSOLE)/api.d.ts
 	$(CONSOLE)/node_modules/.bin/tsc --project .ci/console
-	$(CONSOLE)/node_modules/.bin/biome check --error-on-warnings
+	cd workers/transport/http/static && "$(CURDIR)/$(CONSOLE)/node_modules/.bin/biome" check --error-on-warnings
 
 # The four folders install under `perdure`, so mypy is shown them through links of that shape.
 typecheck: .venv/installed-dev

@@ -11,7 +11,7 @@ from .calls import CallPairing
 from .wording import describe_end
 
 
-class Message(Struct, dict=True):
+class Message(Struct):
     role: Literal["user", "assistant", "tool", "error"]
     content: str
     turn: int
@@ -26,10 +26,8 @@ class Message(Struct, dict=True):
     result: r.Result | None = None
     check: bool = False  # the call is the turn's check, and not the model's
     files: list[str] = []  # the names of the attached text files
-
-    # For people alone. These are no fields, so they are not in JSON.
-    stop = "end_turn"  # of a reply
-    ending = ""  # on the last message of a turn that stopped early without an error: why it did
+    stop: r.StopReason = "end_turn"  # of a reply
+    ending: str = ""  # on the last message of a turn that stopped early without an error: why it did
 
 
 def transcript(entries: Iterable[r.Entry]) -> list[Message]:

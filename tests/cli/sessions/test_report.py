@@ -192,7 +192,7 @@ def test_an_answer_that_is_not_whole_is_told_from_one_that_is_in_every_view(home
     found = json.loads(read(home, "sessions", "report", "a", "--json").stdout)
     assert [one.get("stop_reason") for one in found["endings"]] == [end.stop_reason, "end_turn"]
     messages = json.loads(read(home, "sessions", "show", "a", "--json").stdout)["messages"]
-    assert len(messages) == 4 + bool(end.problem or end.refusal) and "ending" not in messages[1]
+    assert len(messages) == 4 + bool(end.problem or end.refusal)
 
 
 def test_a_round_shows_its_longest_partial_unless_the_reply_repeats_it_even_when_rewound(home, shown):

@@ -26,7 +26,7 @@ VIEWS = {
     "routines": ("routines", "triage"),
     "routine": ("routines/deps", "Open its session"),
     "new-routine": ("routines?add=1", "Time zone"),
-    "workers": ("workers", "phone"),
+    "workers": ("workers", "1 sent"),
     "usage": ("usage", "By session"),
     "logs": ("logs", "turn_ended"),
 }

@@ -30,7 +30,7 @@ def test_every_view_fits_and_says_so_when_the_stack_is_killed_under_it_and_comes
             expect(banner).to_contain_text("perdure up starts it")
             expect(page.locator(".health")).to_have_text("No answer")
             expect(page.locator(".stale")).to_contain_text(words)
-            expect(page.locator(".badge").filter(has_text=re.compile("^running$"))).to_have_count(0)
+            expect(page.locator(".badge").filter(has_text=re.compile("^(running|up)$"))).to_have_count(0)
             web.stack.cli("up")
             expect(banner).to_be_hidden()
             expect(main).to_contain_text(words)

@@ -16,7 +16,8 @@ const JOBS = {
 };
 
 /** @param {Visit} visit */
-export function workersView({ signal, stack }) {
+export function workersView(visit) {
+  const { signal, stack } = visit;
   const [summary, cards, turns] = [h("small"), h(".grid"), h(".open-turns")];
   stack.watch(signal, () => {
     const { status } = stack;
@@ -29,9 +30,9 @@ export function workersView({ signal, stack }) {
       shown: stack.workerState(one),
     }));
     relist(cards, workers, (worker) => card(worker, worker.shown));
-    refill(turns, [status.turns, status.waits, status.running], () => openTurns(status, stack));
+    refill(turns, [status.turns, status.waits, status.running, stack.silence], () => openTurns(status, stack));
   });
-  return page("Workers", summary, cards, channelsSection(signal), section("Open turns", turns));
+  return page("Workers", summary, cards, channelsSection(visit), section("Open turns", turns));
 }
 
 /** @param {api.WorkerStatus} worker @param {State} state */
@@ -55,6 +56,7 @@ function card({ name, pid, since, restarts, last_cause, last_reason, recovery_s 
 
 /** @param {api.Overview} status @param {import("../lib/stack.js").Stack} stack */
 function openTurns({ turns, open_turns: open, waits, running }, stack) {
+  if (stack.silence) return h("p.empty.card", "It is not known what they are doing. Open turns are kept.");
   if (!turns) return problem("The loop does not answer. Open turns are kept, and go on when it is back.");
   if (!turns.length) return h("p.empty.card", "No turn is open.");
   const awaited = new Map(waits.map(({ awaits, words }) => [awaits, `waiting for ${words}`]));
