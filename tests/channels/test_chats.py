@@ -1,5 +1,6 @@
 """A person talks to the agent in a chat."""
 
+import json
 import re
 
 import pytest
@@ -220,3 +221,15 @@ def test_a_routine_that_the_model_asks_for_reports_to_the_chat(stack, model, pho
     stack.cli("routine", "run", routine["name"])
     report = phone.sees("Drink water.")
     assert (report.chat, report.topic) == (-500, 3)
+
+
+def test_the_process_log_follows_a_message_from_its_chat_to_its_answer_without_their_words(stack, model, phone):
+    model.script(says("private answer"))
+    stack.cli("up")
+    phone.write("private prompt")
+    phone.sees("private answer")
+    wait_for(lambda: "message_sent" in stack.process_log())
+    lines = [json.loads(line) for line in stack.cli("logs", "--json").stdout.splitlines()]
+    story = {line["event"]: line for line in lines if line["session"]}
+    assert story["turn_started"]["fields"]["origin"] == "channel phone" and "private" not in stack.process_log()
+    assert story["message_heard"]["session"] == story["turn_ended"]["session"] == story["message_sent"]["session"]
