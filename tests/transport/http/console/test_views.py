@@ -38,7 +38,7 @@ def test_every_view_fits_and_says_so_when_the_stack_is_killed_under_it_and_comes
 
 def test_every_view_is_reached_by_its_key(page, web, expect):
     visit(page, web, "/logs")
-    expect(page.get_by_role("main")).to_contain_text("HTTP is on")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Logs")
     for key, title in enumerate(("Overview", "Sessions", "Routines", "Workers", "Usage", "Logs"), 1):
         page.keyboard.press(str(key))
         expect(page.get_by_role("heading", level=1)).to_have_text(title)

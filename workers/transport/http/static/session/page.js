@@ -119,7 +119,7 @@ class SessionPage {
         this.#ask(null);
         return this.#doing(this.#overlapping());
       case "rewind":
-        if (record.to_turn < (this.#prompt?.turn ?? Infinity)) this.#setOpen(false, stateOf("idle"));
+        return this.#setOpen(false, stateOf("idle"));
     }
   }
 
