@@ -13,8 +13,8 @@ import msgspec
 from ...protocol.errors import PerdureError
 from ...protocol.messages.loop import QueuedPrompt
 from ...protocol.paths import Home
+from ...protocol.session import condition
 from ...protocol.session.checkpoint import fold_log
-from ...protocol.session.condition import CONDITIONS, Condition
 from ...protocol.session.records import Damage, Entry
 from ...protocol.session.state import State
 from ...protocol.store import verify as checks
@@ -42,11 +42,10 @@ _output_option = click.option("-o", "--output", type=_FILE, help="Write to this 
 @click.option("--workspace", type=click.Path(file_okay=False), help="Only the sessions of this folder.")
 @click.option(
     "--state",
-    "states",
+    "typed_states",
     multiple=True,
-    type=click.Choice(CONDITIONS, case_sensitive=False),
     metavar="STATE",
-    help=f"Only those in this state: {', '.join(CONDITIONS)}.",
+    help=f"Only those in these states, with commas between: {', '.join(condition.CONDITIONS)}.",
 )
 @json_option
 @pass_home
@@ -56,10 +55,11 @@ def list_(
     everything: bool,
     cursor: str | None,
     workspace: str | None,
-    states: tuple[Condition, ...],
+    typed_states: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """List sessions, the most recently written first."""
+    states = condition.named(",".join(typed_states))
     workspace = workspace and os.path.realpath(workspace)
     if limit is None and (everything or as_json):
         page = listing.Page(list(listing.listing(home, cursor=cursor, workspace=workspace, states=states)), None)

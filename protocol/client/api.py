@@ -18,6 +18,7 @@ from ..messages.jobs import Job, JobList, JobReport, ListJobs, LookAtJob
 from ..messages.memory import Hit, Hits, SearchMemory
 from ..messages.snapshots import Changes, DiffSession, UndoReport, UndoTurn
 from ..paths import Home, check_name, current_folder, new_key, new_session_id
+from ..session import condition
 from ..session.records import Attachment, Park, Question, Queued, Undone, User, Verdict
 from ..settings import Approval
 from ..settings.environment import of_terminal
@@ -156,9 +157,10 @@ class AsyncPerdure:
             listing.open_log(self.home, id)
         return AsyncSession(self, id)
 
-    async def sessions(self, limit: int = listing.PAGE_SESSIONS) -> list[listing.Listed]:
-        """The newest sessions. Like `status`, it starts no stack."""
-        return await self._wire.run_blocking(lambda: listing.page(self.home, limit=limit).sessions)
+    async def sessions(self, limit: int = listing.PAGE_SESSIONS, *, state: str = "") -> list[listing.Listed]:
+        """The newest sessions, or those in such a `state` as "running,waiting". Like `status`, it starts no stack."""
+        states = condition.named(state)
+        return await self._wire.run_blocking(lambda: listing.page(self.home, limit=limit, states=states).sessions)
 
     async def status(self) -> Status | None:
         """The supervisor and its workers, or None if the stack is down."""

@@ -2,6 +2,7 @@
 
 from typing import Literal, get_args
 
+from ..errors import PerdureError
 from .records import End, StopReason
 from .state import State
 
@@ -15,6 +16,16 @@ SHORT_STOPS: dict[StopReason | None, str] = {
     "max_turn_requests": "stopped at limits.max_rounds",
     "refusal": "refused by the model",
 }
+
+
+def named(typed: str) -> list[Condition]:
+    """From such as "running,waiting"."""
+    known = {str(one): one for one in CONDITIONS}
+    try:
+        return [known[name.strip().lower()] for name in typed.split(",") if name.strip()]
+    except KeyError as error:
+        message = f"{error.args[0][:80]!r} is not a state."
+        raise PerdureError("invalid_request", message, f"Use {', '.join(CONDITIONS)}.") from None
 
 
 def of_ending(end: End) -> Condition:

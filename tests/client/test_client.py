@@ -202,6 +202,19 @@ def test_sessions_are_listed_searched_forked_rewound_and_deleted(connect, model)
     assert [(listed.id, listed.title) for listed in perdure.sessions()] == [("b", "Animals")]
 
 
+def test_sessions_are_listed_by_their_state(connect, model):
+    perdure = connect()
+    perdure.session("new")
+    perdure.session("good").run("one")
+    model.script(fails(400, "no"))
+    with pytest.raises(TurnFailed):
+        perdure.session("bad").run("two")
+    assert [(one.id, one.state) for one in perdure.sessions(state="failed")] == [("bad", "failed")]
+    assert {one.id for one in perdure.sessions(state="Done, idle")} == {"new", "good"}
+    with pytest.raises(PerdureError, match="'faild' is not a state"):
+        perdure.sessions(state="done,faild")
+
+
 def test_the_stack_counts_a_process_as_a_client_until_its_last_one_closes(connect, stack):
     def is_in_use():
         code = (

@@ -124,7 +124,7 @@ def test_each_session_has_its_true_state_and_is_found_by_it(home):
         "idle": ("idle", "", False),
     }
     assert "waiting for permission" in read(home, "sessions", "list").stdout
-    chosen = read(home, "sessions", "list", "--state", "FAILED", "--state", "idle").stdout
+    chosen = read(home, "sessions", "list", "--state", "FAILED,unreadable", "--state", "idle").stdout
     assert {line.split()[0] for line in chosen.splitlines()[1:]} == {"failed", "idle"}
 
 

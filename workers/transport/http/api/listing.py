@@ -5,7 +5,6 @@ import time
 from itertools import islice
 from typing import Annotated
 
-import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
@@ -13,10 +12,9 @@ from .....protocol.messages.channels import ChannelHealth
 from .....protocol.messages.memory import FindSessions, SessionMatches
 from .....protocol.messages.routines import Health
 from .....protocol.paths import check_name
-from .....protocol.session.condition import CONDITIONS, Condition
+from .....protocol.session import condition
 from .....protocol.views import listing
 from .....protocol.views.listing import Listed
-from ..bodies import invalid
 from ..server import SERVER
 from .endpoints import Endpoints
 from .stack import counted_once, most_pressing
@@ -35,12 +33,6 @@ class Paging(Struct):
     cursor: str = ""
     state: Annotated[str, Meta(description="Only those in these states, with commas between.")] = ""
     ids: Annotated[str, Meta(description="Only these sessions, likewise, on one page.")] = ""
-
-    def states(self) -> list[Condition]:
-        try:
-            return msgspec.convert(self.state.split(",") if self.state else [], list[Condition])
-        except msgspec.ValidationError:
-            raise invalid(f"{self.state[:80]!r} is not a state.", f"Use {', '.join(CONDITIONS)}.") from None
 
 
 class Search(Struct):
@@ -76,7 +68,7 @@ async def list_sessions(request: web.Request, query: Paging) -> listing.Page:
     if query.ids:
         ids = {check_name(id) for id in query.ids.split(",")}
         return listing.Page(await asyncio.to_thread(lambda: list(islice(listing.named(home, ids), query.limit))), None)
-    states = query.states()
+    states = condition.named(query.state)
     return await asyncio.to_thread(
         listing.page, home, limit=query.limit, cursor=query.cursor, states=states, max_read=MAX_READ
     )
