@@ -6,14 +6,13 @@ import select
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from typing import get_args
+from collections.abc import Iterator
 
 import click
 import msgspec
 
 from ..protocol.errors import PerdureError
-from ..protocol.messages.remarks import LEVELS, Event, Level
+from ..protocol.messages.remarks import LEVELS, Level
 from ..protocol.paths import Home, is_name
 from ..protocol.settings.schema import nearest
 from ..protocol.store import process_log
@@ -45,21 +44,19 @@ def _count(context: click.Context, parameter: click.Parameter, typed: str) -> in
 
 
 def _events(context: click.Context, parameter: click.Parameter, typed: tuple[str, ...]) -> list[str]:
-    event = _Named("event", get_args(Event))
-    return [event(name.strip().replace("-", "_"), parameter, context) for some in typed for name in some.split(",")]
+    try:
+        return process_log.events_named(",".join(typed))
+    except PerdureError as error:
+        raise click.BadParameter(f"{error.problem.message} {error.problem.hint}") from None
 
 
-class _Named(click.Choice[str]):
-    def __init__(self, noun: str, names: Iterable[str]) -> None:
-        super().__init__(names, case_sensitive=False)
-        self._noun = noun
-
+class _Worker(click.Choice[str]):
     def get_invalid_choice_message(self, value: str, ctx: click.Context | None) -> str:
-        return f"There is no {self._noun} {value!r}. Did you mean {nearest(value, self.choices)!r}?"
+        return f"There is no worker {value!r}. Did you mean {nearest(value, self.choices)!r}?"
 
 
 @click.command()
-@click.argument("workers", nargs=-1, type=_Named("worker", _WORKERS), metavar="[WORKER]...")
+@click.argument("workers", nargs=-1, type=_Worker(_WORKERS, case_sensitive=False), metavar="[WORKER]...")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new lines, across rotations and restarts.")
 @click.option("-n", "--lines", "--tail", default="all", callback=_count, metavar="N", help="Only the last N lines.")
 @click.option("--since", type=MOMENT, metavar="T", help="From this time on: 10m, yesterday, '2025-03-09 14:30'.")

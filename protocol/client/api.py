@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
+from datetime import date
 from pathlib import Path
 from types import UnionType
 from typing import TYPE_CHECKING, Protocol, Self, TypedDict, TypeVar, Unpack
@@ -16,6 +17,7 @@ from ..messages import loop as m
 from ..messages.events import Cursor
 from ..messages.jobs import Job, JobList, JobReport, ListJobs, LookAtJob
 from ..messages.memory import Hit, Hits, SearchMemory
+from ..messages.remarks import LEVELS, Level
 from ..messages.snapshots import Changes, DiffSession, UndoReport, UndoTurn
 from ..paths import Home, check_name, current_folder, new_key, new_session_id
 from ..session import condition
@@ -32,7 +34,9 @@ from .events import Event, Submitted, TurnFailed, TurnResult, events_of
 from .stack import Confirm, Stack, Terms
 
 if TYPE_CHECKING:
+    from ..store.process_log import Line
     from ..views.rules import Explanation
+    from ..views.spending import Spending
     from .channels import AsyncChannels
     from .routines import AsyncRoutines
 
@@ -165,6 +169,27 @@ class AsyncPerdure:
     async def status(self) -> Status | None:
         """The supervisor and its workers, or None if the stack is down."""
         return await self._wire.run_blocking(self.stack.status)
+
+    async def logs(
+        self, limit: int = 200, *, session: str = "", routine: str = "", event: str = "", level: Level = "debug"
+    ) -> "list[Line]":
+        """The last lines of the process log, oldest first. `event` is such as "retry,parked". It starts no stack."""
+        from ..store import process_log
+
+        check_types(str, session=session, routine=routine, event=event)
+        if level not in LEVELS:
+            raise PerdureError("invalid_request", f"{level!r} is not a level.", f"Use {', '.join(LEVELS)}.")
+        events = process_log.events_named(event)
+        wanted = process_log.Filter(events=events, session=session, routine=routine, level=level)
+        return await self._wire.run_blocking(lambda: list(process_log.read(self.home, wanted, limit)))
+
+    async def usage(self, *, since: date | None = None, until: date | None = None) -> "Spending":
+        """Tokens and cost by day, session and model. The days are UTC, and both are included. It starts no stack."""
+        from ..views.spending import spending
+
+        check_types(date | None, since=since, until=until)
+        first, last = (f"{day:%Y-%m-%d}" if day else "" for day in (since, until))
+        return await self._wire.run_blocking(lambda: spending(self.home, since=first, until=last))
 
     async def open_turns(self) -> list[m.OpenTurn]:
         """Every turn that has not ended, with what it is doing or waiting for."""

@@ -120,6 +120,8 @@ class Perdure:
     start = blocking(AsyncPerdure.start)
     sessions = blocking(AsyncPerdure.sessions)
     status = blocking(AsyncPerdure.status)
+    logs = blocking(AsyncPerdure.logs)
+    usage = blocking(AsyncPerdure.usage)
     open_turns = blocking(AsyncPerdure.open_turns)
     running_jobs = blocking(AsyncPerdure.running_jobs)
     search = blocking(AsyncPerdure.search)

@@ -11,7 +11,7 @@ def day_limit(state: RoutineState, caps: Caps, now: float) -> str:
     if caps.day_runs is not None and today.runs >= caps.day_runs:
         return f"It has had its runs for today (UTC): day_runs is {caps.day_runs}."
     left = left_of_day(state, caps, now, with_open_runs=False)
-    too_little = "Too little is left for today (UTC): it has used"
+    too_little = "Too little is left for today (UTC): it has used" + (" about" if today.usage.unreported_rounds else "")
     if caps.day.usd is not None and (left.usd == 0 or today.spent.get("usd") == caps.day.usd):
         return f"{too_little} ${today.usage.budget_usd:.4f}, and day_usd is {caps.day.usd:g}."
     if caps.day.tokens is not None and (left.tokens == 0 or today.spent.get("tokens") == caps.day.tokens):

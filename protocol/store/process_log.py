@@ -8,12 +8,13 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from itertools import count, islice
 from pathlib import Path
-from typing import Annotated, BinaryIO, NamedTuple
+from typing import Annotated, BinaryIO, NamedTuple, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
-from ..messages.remarks import LEVELS, Fields, Level
+from ..errors import PerdureError
+from ..messages.remarks import LEVELS, Event, Fields, Level
 from ..paths import Home
 
 FOLLOW_S = 0.1
@@ -93,6 +94,18 @@ _decode = msgspec.json.Decoder(Line).decode
 
 def path(home: Home, age: int = 0) -> Path:
     return home.logs / (f"perdure.jsonl.{age}" if age else "perdure.jsonl")
+
+
+def events_named(typed: str) -> list[str]:
+    """From such as "turn_ended,retry"."""
+    names = [name.strip().lower().replace("-", "_") for name in typed.split(",") if name.strip()]
+    for name in names:
+        if name not in get_args(Event):
+            from ..settings.schema import nearest
+
+            hint = f"Did you mean {nearest(name[:80], get_args(Event))!r}?"
+            raise PerdureError("invalid_request", f"There is no event {name[:80]!r}.", hint)
+    return names
 
 
 def read(

@@ -5,6 +5,7 @@ import inspect
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -213,6 +214,36 @@ def test_sessions_are_listed_by_their_state(connect, model):
     assert {one.id for one in perdure.sessions(state="Done, idle")} == {"new", "good"}
     with pytest.raises(PerdureError, match="'faild' is not a state"):
         perdure.sessions(state="done,faild")
+
+
+def test_the_process_log_is_read_by_session_event_and_level(connect, model):
+    perdure = connect()
+    assert perdure.logs() == [] and perdure.status() is None
+    perdure.session("good").run("one")
+    model.script(fails(400, "no"))
+    with pytest.raises(TurnFailed):
+        perdure.session("bad").run("two")
+    wait_for(lambda: len(perdure.logs(event="turn_ended")) == 2)
+    ends = perdure.logs(event="Turn-Ended, parked")
+    assert [(line.session, line.fields["outcome"]) for line in ends] == [("good", "done"), ("bad", "failed")]
+    assert perdure.logs(1, event="turn_ended") == perdure.logs(event="turn_ended", level="warning") == ends[1:]
+    assert [line.event for line in perdure.logs(session="good")] == ["turn_started", "request_ended", "turn_ended"]
+    assert perdure.logs(routine="nightly") == []
+    assert refusal(perdure.logs, event="turn_end") == refusal(perdure.logs, level="loud") == "invalid_request"
+
+
+def test_usage_is_added_up_between_two_days(connect):
+    perdure = connect()
+    for id in "aab":
+        perdure.session(id).run("one")
+    spent = perdure.usage()
+    assert {row.session for row in spent.rows} == {"a", "b"}
+    assert (spent.total.requests, spent.total.usage.total_tokens) == (3, 45)
+    first, last = (date.fromisoformat(row.day) for row in (spent.rows[0], spent.rows[-1]))
+    assert perdure.usage(since=first, until=last) == spent
+    assert perdure.usage(since=last + timedelta(1)).rows == perdure.usage(until=first - timedelta(1)).rows == []
+    with pytest.raises(TypeError, match="since must be"):
+        perdure.usage(since="yesterday")
 
 
 def test_the_stack_counts_a_process_as_a_client_until_its_last_one_closes(connect, stack):

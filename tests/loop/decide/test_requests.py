@@ -95,6 +95,12 @@ def test_a_request_must_fit_every_budget(records, limits, options, expected):
     assert outcome(records, limits, **options) == expected
 
 
+@pytest.mark.parametrize(("unreported", "words"), [(0, "has used 995 of"), (1, "has used about 995 of")])
+def test_a_spent_budget_says_when_its_figure_holds_an_estimate(unreported, words):
+    with pytest.raises(PerdureError, match=words):
+        requested([USER], Limits(day_tokens=1000), day=Day(Totals(budget_tokens=995, unreported_rounds=unreported)))
+
+
 def tokens(count):
     return Totals(budget_tokens=count)
 

@@ -190,3 +190,5 @@ def test_metrics_count_a_turn_and_a_restart(web):
     assert set(re.findall(r"perdure_\w+", ALERTS.read_text())) <= set(declared)
     assert "SIGKILL" in web.ok("/api/logs?text=sigkill&limit=1")["lines"][0]["text"]
     assert web.ok("/api/logs?worker=nobody")["lines"] == []
+    assert {line["event"] for line in web.ok("/api/logs?event=worker_died,retry")["lines"]} == {"worker_died"}
+    assert web.request("/api/logs?event=worker_dead").status == 400

@@ -122,15 +122,16 @@ def _cap(left: float, held_by_others: float, longest: int) -> int:
 
 def _check(scope: str, limit: Allowance, used: Totals, request: Request) -> None:
     """The request's input must fit."""
+    about = "about " if used.unreported_rounds else ""
     if limit.tokens is not None and used.budget_tokens + request.estimate > limit.tokens:
         message = (
-            f"The {scope} has used {used.budget_tokens} of its {limit.tokens} tokens, "
+            f"The {scope} has used {about}{used.budget_tokens} of its {limit.tokens} tokens, "
             f"and the next request needs about {request.estimate}."
         )
         raise PerdureError("budget_exceeded", message, _hint(scope, "tokens"))
     if limit.usd is not None and used.budget_usd + request.estimate_usd > limit.usd:
         message = (
-            f"The {scope} has used ${used.budget_usd:.4f} of its ${limit.usd:.4f}, "
+            f"The {scope} has used {about}${used.budget_usd:.4f} of its ${limit.usd:.4f}, "
             f"and the next request needs about ${request.estimate_usd:.4f}."
         )
         raise PerdureError("budget_exceeded", message, _hint(scope, "usd"))

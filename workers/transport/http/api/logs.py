@@ -39,7 +39,7 @@ async def read_logs(request: web.Request, query: LogFilter) -> Lines:
     """The last lines of the process log, oldest first."""
     wanted = Filter(
         workers=[query.worker] if query.worker else (),
-        events=query.event.split(",") if query.event else (),
+        events=process_log.events_named(query.event),
         session=query.session,
         routine=query.routine,
         level="warning" if query.problems else "debug",
