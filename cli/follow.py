@@ -12,7 +12,7 @@ from typing import Unpack
 from msgspec.structs import asdict
 
 from ..protocol.client import Client, Cursor, Event, Perdure, Session, TurnFailed
-from ..protocol.client.api import TurnOptions
+from ..protocol.client.session import TurnOptions
 from ..protocol.errors import PerdureError
 from ..protocol.paths import new_key
 from ..protocol.session.records import Question, Result

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import click
 
 from ..protocol.client import Submitted, TurnFailed
-from ..protocol.client.api import PromptOptions
+from ..protocol.client.session import PromptOptions
 from ..protocol.errors import PerdureError
 from ..protocol.messages import loop as m
 from ..protocol.messages.events import Cursor

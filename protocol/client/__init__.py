@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from ..views.routines import RoutineInfo
     from ..views.runs import Run
     from ..wire.blocking import Client
-    from .api import AsyncPerdure, AsyncSession
+    from .api import AsyncPerdure
     from .events import Event, Submitted, TurnFailed, TurnResult
+    from .session import AsyncSession
     from .sync import Perdure, Session
 
 __all__ = [
@@ -41,8 +42,9 @@ _MODULES = {
     "..views.routines": ["RoutineInfo"],
     "..views.runs": ["Run"],
     "..wire.blocking": ["Client", "TEND_S"],
-    ".api": ["AsyncPerdure", "AsyncSession"],
+    ".api": ["AsyncPerdure"],
     ".events": ["Event", "Submitted", "TurnFailed", "TurnResult"],
+    ".session": ["AsyncSession"],
     ".sync": ["Perdure", "Session"],
 }
 

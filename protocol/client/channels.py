@@ -6,7 +6,8 @@ from ..messages.channels import ChannelHealth, ChannelSurvey, ChannelTried, Surv
 from ..paths import new_key
 from ..settings.channels import find_channel
 from ..views.channels import read_health
-from .api import AsyncPerdure, check_types
+from .api import AsyncPerdure
+from .arguments import check_types
 from .sync import blocking
 
 

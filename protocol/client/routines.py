@@ -23,7 +23,8 @@ from ..views import routines as views
 from ..views.routines import RoutineInfo
 from ..views.runs import Run
 from ..wire.frames import Ok
-from .api import AsyncPerdure, check_types, refuse_unknown
+from .api import AsyncPerdure
+from .arguments import check_types, refuse_unknown
 from .sync import blocking
 
 T = TypeVar("T")

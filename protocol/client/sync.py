@@ -15,7 +15,8 @@ from weakref import WeakSet
 from ..wire.blocking import Client
 from ..wire.frames import Message
 from ..wire.link import M
-from .api import CLOSED, AsyncPerdure, AsyncSession, ClientOptions
+from .api import CLOSED, AsyncPerdure, ClientOptions
+from .session import AsyncSession
 from .stack import Stack
 
 if TYPE_CHECKING:
