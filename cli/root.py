@@ -52,6 +52,7 @@ COMMANDS = {
     "Set up and check": {
         "init": ("init", "Write a config.toml and try the model."),
         "config": ("config", "Show the settings and their sources."),
+        "mcp": ("mcp", "Add, list and test MCP servers, and log in to them."),
         "rules": ("rules", "Explain and list the rules for calls."),
         "doctor": ("doctor", "Check the set-up and name each remedy."),
         "completion": ("completion", "Print the script for shell completion."),

@@ -111,6 +111,8 @@ class Server(Section, frozen=True):
     headers: Annotated[dict[str, str], _secret("Headers to send it.")] = {}
     start_s: Annotated[float, _positive("How long it may take to start and list its tools.")] = 15.0
     call_s: Annotated[float, _positive("How long a call may take.")] = 600.0
+    cwd: Annotated[str, _path("The folder that its program starts in. If empty, the home.")] = ""
+    disabled: Annotated[bool, _text("Keep these settings, and offer none of its tools.")] = False
 
 
 class Tools(Section, frozen=True):
