@@ -56,7 +56,7 @@ PURE = """protocol.session workers.loop.decide protocol.errors protocol.text pro
 PURE_LIBRARIES = """bisect codecs copyreg dataclasses datetime functools hashlib itertools json math
     msgpack msgspec re types typing urllib.parse webencodings zlib
     contextlib fnmatch ipaddress posixpath shlex tree_sitter tree_sitter_bash cronsim zoneinfo difflib dateutil
-    abc collections io operator"""
+    abc collections io operator jsonschema referencing"""
 IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "today", "utcnow"}
 
 

@@ -51,10 +51,15 @@ def client_of(home: Home) -> "Perdure":
 
 
 def emit_json(value: object) -> None:
-    """Indented for a person, one line for a program. The C1 controls that JSON allows are escaped for both."""
+    """Indented for a person, one line for a program."""
+    sys.stdout.buffer.write(json_text(value, indented=sys.stdout.isatty()).encode() + b"\n")
+
+
+def json_text(value: object, *, indented: bool = False) -> str:
+    """The C1 controls that JSON allows are escaped."""
     data = msgspec.json.encode(value)
-    text = (msgspec.json.format(data) if sys.stdout.isatty() else data).decode()
-    sys.stdout.buffer.write(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode() + b"\n")
+    text = (msgspec.json.format(data) if indented else data).decode()
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def say(text: str, *, dim: bool = False) -> None:

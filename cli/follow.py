@@ -5,36 +5,39 @@ import signal
 import sys
 import termios
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Unpack
+from typing import Literal, Unpack
 
 from msgspec.structs import asdict
 
-from ..protocol.client import Client, Cursor, Event, Perdure, Session, TurnFailed
+from ..protocol.client import Client, Cursor, Event, Perdure, Session, TurnFailed, TurnResult
 from ..protocol.client.session import TurnOptions
 from ..protocol.errors import PerdureError
 from ..protocol.paths import new_key
-from ..protocol.session.records import Question, Result
+from ..protocol.session.records import Question, Result, User
 from ..protocol.session.tools import CHECK
 from ..protocol.text import one_line, printable
 from ..protocol.views.diffs import proposal
 from ..protocol.views.wording import brief, clock_time, describe_call
 from . import answers
-from .common import emit_json, has_terminal, say
+from .common import emit_json, has_terminal, json_text, say
 
 MATCHED_CHARACTERS = 200  # of the output that was shown, to find its end in the result
 _MARKS = {"dispatch": "> ", "result": "  "}
 
+Form = Literal["text", "json", "events"]
+
 
 class Follower:
-    """`yes` allows each call that the mode asks about. `as_json` prints the result in place of the words."""
+    """`yes` allows each call that the mode asks about. `form` is what stdout gets."""
 
-    def __init__(self, perdure: Perdure, session: Session, *, yes: bool, as_json: bool = False) -> None:
+    def __init__(self, perdure: Perdure, session: Session, *, yes: bool, form: Form = "text") -> None:
         self._connection = perdure.connection()
         self._session = session
         self._yes = yes
-        self._as_json = as_json
+        self._form = form
+        self._has_schema = False  # then the words are not printed, but only the JSON that was accepted
         self._mid_line = False
         self._printed: str | None = None  # the end of the running command's output, if any was shown
         self._has_pending = False  # its unfinished line is on the screen
@@ -71,11 +74,10 @@ class Follower:
     def conclude(self, end: Event | None, *, interrupted: bool = False) -> None:
         if end is None or (result := end.result) is None:
             return
-        if self._as_json:
-            left_out = {"text", "stop_reason"} if result.error else {"error"}
-            if not result.refusal:
-                left_out.add("refusal")
-            emit_json({name: value for name, value in asdict(result).items() if name not in left_out})
+        if self._form == "json":
+            emit_json(self._fields(result))
+        elif self._form == "text" and self._has_schema and result.stop_reason == "end_turn":
+            emit_json(result.output)
         if result.stop_reason == "end_turn" and CHECK in result.call_counts:
             say("The check passed.", dim=True)
         if result.calls:
@@ -88,6 +90,14 @@ class Follower:
             raise TurnFailed(result.error, result)
         if result.stop_reason != "end_turn":
             raise SystemExit(1)
+
+    def _fields(self, result: TurnResult) -> dict[str, object]:
+        left_out = {"text", "stop_reason"} if result.error else {"error"}
+        if not result.refusal:
+            left_out.add("refusal")
+        if not (self._has_schema and result.stop_reason == "end_turn"):
+            left_out.add("output")
+        return {name: value for name, value in asdict(result).items() if name not in left_out}
 
     def _show(self, events: Iterable[Event]) -> Event | None:
         end = None
@@ -108,8 +118,13 @@ class Follower:
         if event.kind in ("answer", "result"):
             self._stop_asking()
         self._erase_pending()
+        if isinstance(event.record, User):
+            self._has_schema = bool(event.record.schema)
+        if self._form == "events":
+            self._emit(event)
+            return
         match event.kind:
-            case "text" | "restart" if self._as_json:
+            case "text" | "restart" if self._form == "json" or self._has_schema:
                 pass
             case "text":
                 # A pipe gets the text as it is; a terminal must not be driven by it.
@@ -134,6 +149,17 @@ class Follower:
             case kind:
                 if event.text:
                     self._say(_MARKS.get(kind, "") + event.text, break_line=sys.stdout.isatty())
+
+    def _emit(self, event: Event) -> None:
+        more: dict[str, object] = {
+            "record": event.record,
+            "call": event.call,
+            "meter": event.meter,
+            "pending": event.pending,
+        }
+        more["result"] = event.result and self._fields(event.result)
+        fields = {"kind": event.kind, "turn": event.turn, "text": event.text}
+        emit_event(self._session.id, fields | {name: value for name, value in more.items() if value})
 
     def _show_output(self, event: Event) -> None:
         """An unfinished line is shown only where it can be drawn again."""
@@ -220,6 +246,10 @@ class Follower:
         if self._mid_line:
             self._mid_line = False
             _write("\n")
+
+
+def emit_event(session: str, fields: Mapping[str, object]) -> None:
+    _write(json_text({"session": session, **fields}) + "\n")
 
 
 def _write(text: str) -> None:

@@ -1,6 +1,7 @@
-"""A message as a command line gives it: an argument or stdin, and the files of `--file`."""
+"""A message as a command line gives it: an argument or stdin, the files of `--file`, and the schema of `--schema`."""
 
 import fcntl
+import json
 import os
 import select
 import stat
@@ -8,15 +9,19 @@ import sys
 import termios
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import click
 
 from ..protocol.client.attachments import File, read_files, read_stream
+from ..protocol.errors import PerdureError
 from ..protocol.messages import loop as m
 from ..protocol.messages.attached import Attached
-from ..protocol.text import decode_saved, well_formed
+from ..protocol.session.output import schema_text
+from ..protocol.text import decode_saved, one_line, well_formed
 from .common import say
 
+MAX_SCHEMA_FILE_BYTES = 4 * 1024 * 1024  # far more than any schema that is accepted, however it is indented
 STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0")
 
 file_option = click.option(
@@ -44,6 +49,26 @@ def read_prompt(argument: str, paths: Sequence[str], *, attaches: bool = True) -
     pictures, texts = read_files(map(_file, paths))
     m.check_prompt(content, pictures, texts)
     return content, [*pictures, *texts]
+
+
+def read_schema(argument: str) -> dict[str, Any]:
+    """From a file, or from the argument itself if that is JSON."""
+    try:
+        if argument.lstrip().startswith("{"):
+            text = argument
+        else:
+            with open(os.path.expanduser(argument), "rb") as file:
+                text = decode_saved(file.read(MAX_SCHEMA_FILE_BYTES))
+        schema: dict[str, Any] = json.loads(text)
+    except OSError as error:
+        message = f"Could not read the schema {argument}: {error.strerror}."
+        raise PerdureError("invalid_schema", message, "Name a file that holds a JSON Schema.") from None
+    except (ValueError, RecursionError) as error:
+        message = f"The schema {one_line(argument)[:200]} is not JSON: {error}."
+        hint = "JSON has straight double quotes, no comments, and no comma before a closing bracket."
+        raise PerdureError("invalid_schema", message, hint) from None
+    schema_text(schema)
+    return schema
 
 
 def _file(path: str) -> File:

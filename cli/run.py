@@ -16,10 +16,12 @@ from ..protocol.text import counted
 from ..protocol.views import listing
 from ..protocol.views.wording import awaited, describe_end, describe_offer, whole_call
 from .common import SESSION_ID, client_of, confirmer, emit_json, notify_option, pass_home, say
-from .follow import Follower
-from .prompt import file_option, read_prompt
+from .follow import Follower, Form, emit_event
+from .prompt import file_option, read_prompt, read_schema
 
 VERDICTS: dict[str, Verdict] = {"allow": "allow", "deny": "deny", "always": "allow_always", "never": "deny_always"}
+
+events_option = click.option("--events", is_flag=True, help="Print each event as a line of JSON, the result last.")
 
 
 @click.command()
@@ -33,9 +35,11 @@ VERDICTS: dict[str, Verdict] = {"allow": "allow", "deny": "deny", "always": "all
 @click.option("--detach", is_flag=True, help="Return once the prompt is on disk. Its questions stay open for days.")
 @click.option("--queue", is_flag=True, help="If the session is busy, wait for the turns before this one.")
 @click.option("--until", metavar="COMMAND", help="Go on until this command succeeds in the machine.")
+@click.option("--schema", metavar="FILE", help="Hold the answer to this JSON Schema, and print only that JSON.")
 @notify_option
 @click.option("--yes", is_flag=True, help="Allow what the mode asks about, and the download of a local model.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and no text before it.")
+@events_option
 @pass_home
 def run(
     home: Home,
@@ -49,9 +53,11 @@ def run(
     detach: bool,
     queue: bool,
     until: str | None,
+    schema: str | None,
     notify: tuple[str, ...],
     yes: bool,
     as_json: bool,
+    events: bool,
 ) -> None:
     """Run one turn and print the answer as it streams. A PROMPT of - is read from stdin.
 
@@ -62,12 +68,15 @@ def run(
         raise click.UsageError("--resume and --expected-revision need a session: add -s ID.")
     if queue and expected_revision:
         raise click.UsageError("--queue and --expected-revision exclude each other: earlier turns change the history.")
+    if detach and events:
+        raise click.UsageError("--detach prints no events. Use --json, and then `perdure attach ID --events`.")
     id = session or new_session_id()
     try:
         content, files = read_prompt(prompt, paths)
         m.check_labels(id, speaker=speaker)
         if until is not None:
             m.check_command(until)
+        wanted = None if schema is None else read_schema(schema)
         if resume or expected_revision:
             listing.open_log(home, id)
         perdure = client_of(home)
@@ -77,14 +86,18 @@ def run(
         if model is not None:
             opened.configure(model=model)
         options = PromptOptions(speaker=speaker, expected_revision=expected_revision, queue=queue, until=until)
-        options |= PromptOptions(files=files, notify=notify)
+        options |= PromptOptions(files=files, notify=notify, schema=wanted)
         if detach:
             _show_submitted(opened.submit(content, allow_all=yes, **options), as_json=as_json)
         else:
             say(f"session {id}", dim=True)
-            Follower(perdure, opened, yes=yes, as_json=as_json).take_turn(content, **options)
+            Follower(perdure, opened, yes=yes, form=_form(as_json, events)).take_turn(content, **options)
+    except TurnFailed:  # its result has been printed
+        raise
     except PerdureError as error:
-        if as_json and not isinstance(error, TurnFailed):  # that one has printed its result
+        if events:
+            emit_event(id, {"kind": "error", "error": error.problem})
+        elif as_json:
             emit_json({"session": id, "error": error.problem})
         raise
 
@@ -93,8 +106,9 @@ def run(
 @click.argument("session", type=SESSION_ID)
 @click.option("--yes", is_flag=True, help="Allow what the mode asks about. An ask rule or a host still needs you.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and no text before it.")
+@events_option
 @pass_home
-def attach(home: Home, session: str, yes: bool, as_json: bool) -> None:
+def attach(home: Home, session: str, yes: bool, as_json: bool, events: bool) -> None:
     """Follow a session's running turn from its start, or show its last. Ctrl-C leaves it running.
 
     It goes on with the queued prompts. The exit code is that of the last turn.
@@ -105,7 +119,7 @@ def attach(home: Home, session: str, yes: bool, as_json: bool) -> None:
     if latest.user.queued:
         _warn_of_earlier_turns(log.entries(), latest.user.turn)
     perdure = client_of(home)
-    follower = Follower(perdure, perdure.session(session, create=False), yes=yes, as_json=as_json)
+    follower = Follower(perdure, perdure.session(session, create=False), yes=yes, form=_form(as_json, events))
     follower.conclude(follower.watch(Cursor(latest.user.seq - 1)))
 
 
@@ -192,6 +206,12 @@ def cancel(home: Home, session: str) -> None:
             if state.inbox:
                 say(f"{counted(len(state.inbox), 'queued prompt')} will follow. See `perdure queue list {session}`.")
             return
+
+
+def _form(as_json: bool, events: bool) -> Form:
+    if events:
+        return "events"
+    return "json" if as_json else "text"
 
 
 def _warn_of_earlier_turns(entries: Iterable[Entry], latest: int) -> None:

@@ -1,6 +1,8 @@
 """What the client gives its user: the events of a turn, and its result."""
 
+import json
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,6 +29,7 @@ class TurnResult(Struct, frozen=True, kw_only=True):
     revision: str
     refusal: str  # why the provider refused the turn, if it did
     error: Problem | None
+    output: Any = None  # with a schema, the answer as a value that fits it, if the model finished
 
 
 class Submitted(Struct, frozen=True, kw_only=True):
@@ -95,4 +98,5 @@ def _result_of(ended: Ended) -> TurnResult:
         revision=ended.revision,
         refusal=ended.end.refusal,
         error=ended.end.problem,
+        output=json.loads(ended.output or "null"),
     )

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
@@ -14,6 +14,7 @@ from ..messages.events import Cursor
 from ..messages.jobs import Job, JobList, JobReport, ListJobs, LookAtJob
 from ..messages.snapshots import Changes, DiffSession, UndoReport, UndoTurn
 from ..paths import new_key, new_session_id
+from ..session.output import schema_text
 from ..session.records import Attachment, Park, Question, Queued, Undone, User, Verdict
 from ..settings import Approval
 from ..text import well_formed
@@ -42,6 +43,7 @@ class PromptOptions(TypedDict, total=False):
     queue: bool  # if the session is busy, wait in its inbox
     until: str | None  # a command that must succeed before the turn is done
     notify: Sequence[str]  # the channels that get its questions, and a report when it ends
+    schema: dict[str, Any] | None  # a JSON Schema that the answer must fit. The result has the value as `output`
 
 
 class TurnOptions(PromptOptions, total=False):
@@ -221,10 +223,11 @@ class AsyncSession:
         notify = [wanted] if isinstance(wanted := options.get("notify", ()), str) else list(wanted)
         for address in notify:
             check_types(str, **{"each of notify": address})
+        schema = "" if options.get("schema") is None else schema_text(options["schema"])
         terms = await self._perdure.start()
         turn = m.Turn(self.id, key, content, pictures, speaker, options.get("expected_revision"))
         turn = replace(turn, approval=terms.approval, backend=terms.backend, deny=list(terms.deny), ask=list(terms.ask))
-        turn = replace(turn, output=True, environment=self._perdure._environment(), notify=notify)
+        turn = replace(turn, output=True, environment=self._perdure._environment(), notify=notify, schema=schema)
         return replace(turn, queue=bool(options.get("queue")), check=well_formed(check or ""), files=texts)
 
     async def _read(self, files: Sequence[File], images: Sequence[bytes]) -> tuple[list[m.Picture], list[Attachment]]:
@@ -247,6 +250,7 @@ class AsyncSession:
                 for event in events_of(answer):
                     if isinstance(request, m.Turn) and isinstance(event.record, User):
                         m.require_check(request.check, event.record)
+                        m.require_schema(request.schema, event.record)
                         if request.files and not event.record.files:
                             self._perdure._notify(NO_FILES)
                         if request.notify and not event.record.notify:

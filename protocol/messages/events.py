@@ -77,3 +77,4 @@ class Ended(Event, frozen=True):
     census: str  # "Calls it made: ...", if the turn used a machine
     revision: str
     meter: Meter | None = None
+    output: str = ""  # the answer's JSON, if the turn has a schema and the model finished

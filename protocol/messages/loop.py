@@ -144,6 +144,7 @@ class Turn(Following, frozen=True):
     ask: list[str] = []
     notify: list[str] = []  # these two are the `user` record's too
     reply_to: str = ""  # such a prompt wakes the open turn, and leaves the inbox to join one that calls `wait`
+    schema: str = ""  # as `session.output.schema_text` gives it
 
 
 class Follow(Following, frozen=True):
@@ -334,6 +335,13 @@ def require_check(wanted: str | None, logged: User) -> None:
     if wanted and not logged.check:
         message = "The turn has no check: its key was first used without one, or the running stack is too old."
         raise PerdureError("check_failed", message, "Send a new key. After an upgrade, run `perdure restart`.")
+
+
+def require_schema(wanted: str, logged: User) -> None:
+    """Or an answer would pass for one that had been held to it."""
+    if wanted and not logged.schema:
+        message = "The turn has no schema: its key was first used without one, or the running stack is too old."
+        raise PerdureError("invalid_request", message, "Send a new key. After an upgrade, run `perdure restart`.")
 
 
 def check_prompt_size(size_bytes: int) -> None:

@@ -188,6 +188,7 @@ class User(Record, frozen=True, kw_only=True):
     budget: Allowance | None = None  # for this turn alone, beside the limits of the session and the day
     reply_to: str = ""  # the address of the chat that it came from, which gets the answer
     notify: list[str] = []  # the addresses that get its questions and a report
+    schema: str = ""  # a JSON Schema that the answer must fit
 
 
 class Queued(Record, frozen=True, kw_only=True):

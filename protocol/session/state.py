@@ -30,7 +30,7 @@ from .records import (
 from .usage import Totals
 
 # Raise it when a field here or in `History` changes, or the same records come to fold into another state.
-VERSION = 6
+VERSION = 7
 MAX_KEYS = 1000  # a key is recognised until this many newer ones follow it in its session
 MAX_CALL_IDS = 1000
 MAX_QUIRKS = 64

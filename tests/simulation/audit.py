@@ -150,6 +150,10 @@ def _every_turn_ended(world, id, log):
     if log.state.open_turn:
         yield f"P2: the last turn of {id} never ended"
     for end in _of(log, r.End):
+        if end.stop_reason == "end_turn" and any(one.schema for one in _of(log, r.User) if one.turn == end.turn):
+            answers = [one for one in _of(log, r.Reply) if one.turn == end.turn and not isinstance(one, r.Check)]
+            if not answers[-1].text.startswith('"'):
+                yield f"turn {end.turn} of {id} is done, with an answer that does not fit its schema"
         told = (id, end.turn) in world.updates
         if told != (end.outcome == "done") and (
             told or (world.schedule.fault == "none" and not log.is_copy and log.state.request)
@@ -161,6 +165,7 @@ def _every_turn_ended(world, id, log):
             "invalid_reply",
             "context_overflow",
             "check_failed",
+            "invalid_output",
             *["outage", "no key"] * is_first_and_watched(log, end),
             *["storage"] * excused,
             *["budget_exceeded"] * end.problem.message.startswith("The run has used"),

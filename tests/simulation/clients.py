@@ -98,6 +98,8 @@ class Client:
         key, after = prompt.split()[0], self._random.randrange(1, 6)
         pictures = [m.Picture("image/png", self._random.choice((b"png", b"damaged")))] * (self._random.random() < 0.1)
         turn = m.Turn(self.session, key, prompt, pictures, check="test" * (whim == "check"), notify=self._notify)
+        if self._random.random() < 0.15:
+            turn = replace(turn, schema='{"type":"string"}')
         if self._world.has_rules:
             turn = replace(turn, allow_all=self._random.random() < 0.25, **self._world.client_rules)
         if whim == "detach":

@@ -92,6 +92,11 @@ async def fit_image(data):
     return left_out("it is damaged") if data == b"damaged" else Fitted(Picture("image/png", data))
 
 
+async def answer_faults(schema, answer):
+    await asyncio.sleep(0.002)
+    return [] if answer.startswith('"') else ["It is not a string"]
+
+
 class Model:
     secrets = ()
     longest_reply = 0
@@ -199,7 +204,8 @@ class Model:
             for index, tool in enumerate(tools)
         ]
         more = WORDY * ("wordy" in name and not calls)
-        return f"{wording} {turn.rounds} to {name}{more}", calls
+        text = f"{wording} {turn.rounds} to {name}{more}"
+        return json.dumps(text) if turn.user.schema and random.random() < 0.5 else text, calls
 
 
 def _quirks_in(log):

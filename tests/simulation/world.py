@@ -36,7 +36,7 @@ from . import proxy
 from .clock import Loop, Process
 from .disk import Disk, Medium
 from .machines import Guest, Machines, Workspaces
-from .model import ASK_RULE, DENY_RULE, LISTED_HOST, Models, fit_image
+from .model import ASK_RULE, DENY_RULE, LISTED_HOST, Models, answer_faults, fit_image
 from .network import Network
 from .transport import Transport
 
@@ -308,6 +308,7 @@ class World:
             day=DailySpending(HOME, disk, self.now),
             marks=Marks(HOME, disk),
             fit_image=fit_image,
+            answer_faults=answer_faults,
             boot=str(self.boots),
             file_limit=lambda: 1024,
             surroundings=lambda home, settings, place, now: Surroundings(

@@ -14,6 +14,7 @@ from ...protocol.messages.snapshots import Changes, DiffSession, UndoReport, Und
 from ...protocol.messages.vm import KeepServers
 from ...protocol.session import records as r
 from ...protocol.session.fold import active, fold
+from ...protocol.session.output import check_schema
 from ...protocol.session.state import VERSION
 from ...protocol.settings.channels import check_addresses, check_reachable
 from ...protocol.store.reader import Log
@@ -78,6 +79,8 @@ class LoopHandlers:
         m.check_prompt(request.content, request.pictures, request.files)
         if request.check:
             m.check_command(request.check)
+        if request.schema:
+            await asyncio.to_thread(check_schema, request.schema)
         check_addresses([request.reply_to] if request.reply_to else [])
         check_reachable(self._world.settings(), request.notify)
         if not request.queue:
@@ -104,6 +107,7 @@ class LoopHandlers:
             ask=request.ask,
             reply_to=request.reply_to,
             notify=request.notify,
+            schema=request.schema,
         )
         if request.reply_to and (turn := session.state.open_turn) and inbox.tries_again(session.state):
             session.extend(waiting.end(turn, world.now(), early=True))

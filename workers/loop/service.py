@@ -16,7 +16,7 @@ from ..server import Handlers
 from . import heap
 from .handlers import LoopHandlers
 from .marks import Marks
-from .model import images
+from .model import answers, images
 from .model.daily_spending import DailySpending
 from .model.providers import Providers
 from .outbox import Outbox
@@ -50,6 +50,7 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
         day=DailySpending(worker.home, disk, time.time),
         marks=Marks(worker.home, disk),
         fit_image=images.fit,
+        answer_faults=answers.faults,
         boot=system.boot_id(),
         file_limit=system.file_limit,
         surroundings=surroundings.look,

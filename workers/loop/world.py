@@ -25,7 +25,7 @@ from .sessions.baseline import Baseline
 from .sessions.surroundings import Place
 
 SLOW_THREADS = 2  # of the pool that syncs need too
-SCALERS = 2  # images being decoded at once; sessions take turns, an image at a time
+SCRIPTS = 2  # processes that decode an image or check an answer; sessions take turns
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class World:
     day: DailySpending
     marks: Marks
     fit_image: Callable[[bytes], Awaitable[Fitted]]
+    answer_faults: Callable[[str, str], Awaitable[list[str]]]  # given a schema and an answer
     boot: str  # names this run of the kernel, within which every process has the same monotonic clock
     file_limit: Callable[[], int]  # descriptors
     surroundings: Callable[[Home, Settings, Place, float], Surroundings]
@@ -52,7 +53,7 @@ class World:
     secrets: set[str] = field(default_factory=set)  # every one that this process has known
     metrics: Metrics = field(default_factory=Metrics)
     slow_work: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SLOW_THREADS))
-    scalers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SCALERS))
+    scripts: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SCRIPTS))
 
     def start_record(self, workspace: str, system: str | None = None, appended: str = "") -> Start:
         """Of a new session. It blocks."""

@@ -22,6 +22,10 @@ UNWATCHED = (
     "Nobody is watching this turn, and no question will be answered soon. Decide sensibly, finish what you can, and "
     "say in your answer what you assumed and what is left."
 )
+SHAPE = (
+    "A program reads the answer that ends this turn. Make any calls that you need first. Then answer with one JSON "
+    "value and nothing else. It must fit this JSON Schema:\n{schema}"
+)
 _KEPT = "Only what is in the workspace reaches the user."
 _MACHINES = {
     "host": "Commands run directly on the user's computer, as the user, with no sandbox.",
@@ -71,6 +75,8 @@ def records(state: State, turn: Turn, found: Surroundings, *, lean: bool) -> lis
     topics = {name: text for name, text in found.topics.items() if name in known or text not in start.system}
     if not lean and not start.parent:
         topics = {"watching": UNWATCHED if turn.user.unattended else WATCHED} | topics
+    if turn.user.schema:
+        topics["answering in JSON"] = SHAPE.format(schema=turn.user.schema)
     changed = {name: text for name, text in topics.items() if known.get(name) != text}
     changed |= {name: "" for name in known if name not in topics and name not in AT_START}
     notices = [] if start.parent else found.notices

@@ -10,10 +10,12 @@ from ....protocol.session import records as r
 from ....protocol.session.history import IMAGE_TOKENS
 from ....protocol.session.state import State, Turn
 from ....protocol.session.usage import estimate_tokens
+from ....protocol.text import clip, fenced, one_line
 from ..model.context import unique_id
 from ..model.interface import Completion, ModelError
 
 SEARCHED_CHARACTERS = 32 * 1024  # at each end of a reply
+QUOTED_CHARACTERS = 16 * 1024  # of an answer that did not fit
 SLACK_TOKENS = 128  # a difference below this says nothing
 SMALLEST_WINDOW = 256
 SMALLEST_COUNT = 32  # a server that reports less is not counting
@@ -46,7 +48,8 @@ def reply_of(completion: Completion, state: State, turn: Turn, request: r.Reques
     if silent and misses and misses[-1].remedy == "refresh":
         raise ModelError("auth", misses[-1].problem, "finished")  # a new key that gets no answer is no better
     if completion.stop == "end_turn":  # one that was cut off or refused says so itself
-        _check_finished(completion, state.tools, turn.user.content)
+        # A schema refuses a call that is written as text, unless that is the very answer that it asks for.
+        _check_finished(completion, () if turn.user.schema else state.tools, turn.user.content)
     calls: dict[str, r.Call] = {}
     for index, call in enumerate(completion.calls):
         id = unique_id(call.id, lambda id: id in state.call_ids or id in calls, state.seq + 1, index)
@@ -62,6 +65,23 @@ def reply_of(completion: Completion, state: State, turn: Turn, request: r.Reques
         opaque=completion.opaque,
         refusal=completion.refusal,
     )
+
+
+def must_fit(reply: r.Reply, turn: Turn) -> bool:
+    """Whether it is an answer that the turn's schema has yet to accept."""
+    return bool(turn.user.schema) and reply.stop == "end_turn" and not reply.calls
+
+
+def misfit(reply: r.Reply, faults: list[str]) -> ModelError:
+    """The answer never becomes a reply, so the model is shown it again beside its faults."""
+    nudge = (
+        f"[Your answer was not accepted:\n{fenced(clip(reply.text, QUOTED_CHARACTERS))}\n"
+        + "".join(f"- {fault}\n" for fault in faults)
+        + "Answer again, with one JSON value that fits the schema and nothing else.]"
+    )
+    message = f"The model's answer does not fit the schema. {one_line(faults[0]).rstrip('.')}."
+    hint = "Say more in the prompt or in the schema's descriptions, or choose another model."
+    return ModelError("permanent", Problem("invalid_output", message, hint), "finished", nudge=nudge)
 
 
 def _check_finished(completion: Completion, tools: Sequence[r.Tool], prompt: str) -> None:

@@ -13,7 +13,7 @@ from ....protocol.session.history import MAX_SHOWN_IMAGES
 from ....protocol.session.state import Turn
 from ....protocol.session.usage import Usage
 from ....protocol.settings import Limits, Settings
-from ....protocol.settings.redact import StreamMask, worth_masking
+from ....protocol.settings.redact import StreamMask, mask, worth_masking
 from ..decide import budget, compaction, models, replies, requests, retry, waiting
 from ..decide.requests import ForReply, ForSummary, Observed
 from ..sessions.session import Session
@@ -85,6 +85,8 @@ class ModelCaller:
             completion = await attempt.send(await self._body(model))
             cut = replies.cut_prompt(session.state, model.name, completion.usage.input if completion.usage else 0)
             reply = replies.reply_of(completion, session.state, self._turn, attempt.request)
+            if replies.must_fit(reply, self._turn):
+                await self._hold_to_schema(reply)
         except ModelError as error:
             attempt.missed(error, retry.decide_retry(error, self._situation(attempt)))
         else:
@@ -93,6 +95,12 @@ class ModelCaller:
         if cut:
             model.forget_window()
             self._notice(cut, unless=replies.CUT_NOTICE)
+
+    async def _hold_to_schema(self, reply: r.Reply) -> None:
+        async with self._world.scripts:
+            faults = await self._world.answer_faults(self._turn.user.schema, mask(reply.text, self._world.secrets))
+        if faults:
+            raise replies.misfit(reply, faults)
 
     async def _get_summary(self, attempt: "Attempt", asked: ForSummary) -> None:
         try:
@@ -129,7 +137,7 @@ class ModelCaller:
                 self._notice(session.fitted[blob].note)
 
     async def _fit(self, blob: str) -> Fitted:
-        async with self._world.scalers:
+        async with self._world.scripts:
             try:
                 data = await asyncio.to_thread(self._session.log.blob, blob)
             except PerdureError:
@@ -223,7 +231,11 @@ class Attempt:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is asyncio.CancelledError:
+            self._say_the_rest()
+            if self._usage and not self._session.problem:
+                self.missed(ModelError("permanent", _CANCELLED, "cut"), retry.Decision("none", _CANCELLED))
         self._world.day.note(self._session.state)
         self._world.day.release(self)
 
@@ -236,11 +248,6 @@ class Attempt:
             self._session.begin_stream(self.request.seq)
         try:
             completion = await self._model.send(body, self, quirks)
-        except asyncio.CancelledError:
-            self._say_the_rest()
-            if self._usage and not self._session.problem:
-                self.missed(ModelError("permanent", _CANCELLED, "cut"), retry.Decision("none", _CANCELLED))
-            raise
         finally:
             self._world.secrets.update(worth_masking(self._model.secrets))
         self._usage = completion.usage
@@ -267,8 +274,8 @@ class Attempt:
 
     def _say_the_rest(self) -> None:
         """For a partial. A whole reply brings its own end."""
-        for lane, mask in self._masks.items():
-            if (text := mask.rest()) and self._session.stream and not self._session.problem:
+        for lane, held in self._masks.items():
+            if (text := held.rest()) and self._session.stream and not self._session.problem:
                 self._session.say(lane, text)
 
     def counted(self, usage: Usage) -> None:

@@ -1,13 +1,15 @@
 """What followers are told of each record. It is pure, so a replay from the log says what was said live."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from ....protocol.messages.events import Cursor, Ended, Logged, Meter
 from ....protocol.session import records as r
 from ....protocol.session.fold import apply
-from ....protocol.session.state import State
+from ....protocol.session.output import json_in
+from ....protocol.session.state import State, Turn
 from ....protocol.session.tools import census
 
 RecordEvent = Logged | Ended
@@ -44,6 +46,7 @@ def event_of(session: str, state: State, record: r.AnyRecord) -> RecordEvent | N
                 census=census(turn.calls, turn.screen) if turn.backend else "",
                 revision=state.revision(session),
                 meter=meter(state) if turn.reported else None,
+                output=_output(turn, record),
             )
         case r.CallRecord() if turn and turn.caller and turn.caller.seq == record.reply:
             call = turn.caller.calls[record.index] if 0 <= record.index < len(turn.caller.calls) else None
@@ -64,3 +67,10 @@ def replay(session: str, state: State, entries: Iterable[r.Entry], after: int) -
         if not isinstance(entry, r.Damage) and entry.seq > after and (event := event_of(session, state, entry)):
             events.append(event)
     return events
+
+
+def _output(turn: Turn, end: r.End) -> str:
+    if turn.user.schema and turn.reply and end.stop_reason == "end_turn":
+        with suppress(ValueError):  # damage has taken the reply that was checked
+            return json_in(turn.reply.text)
+    return ""

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 # An error of any other type came from the model's server, or from a turn that could not go on: 502.
 _STATUSES = {
-    400: "invalid_request invalid_routine context_overflow image_unsupported",
+    400: "invalid_request invalid_routine invalid_schema context_overflow image_unsupported",
     401: "unauthorized",
     402: "budget_exceeded",
     403: "forbidden",

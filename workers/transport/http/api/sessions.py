@@ -1,8 +1,9 @@
 """Reading, creating and driving sessions."""
 
 import asyncio
+import json
 from contextlib import aclosing
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from aiohttp import web
 from msgspec import Meta, Struct
@@ -16,6 +17,7 @@ from .....protocol.session import condition
 from .....protocol.session import records as r
 from .....protocol.session.checkpoint import fold_log
 from .....protocol.session.condition import Condition
+from .....protocol.session.output import schema_text
 from .....protocol.session.usage import Totals
 from .....protocol.store.reader import Log
 from .....protocol.views.transcript import Message, transcript
@@ -103,8 +105,10 @@ class Prompt(Words):
     )
     allow_all: Annotated[bool, Meta(description="Allow each call that the mode would ask about.")] = False
     notify: Annotated[list[str], Meta(description="The channels that get its questions and its report.")] = []
+    schema: Annotated[dict[str, Any] | None, Meta(description="A JSON Schema that the answer must fit.")] = None
 
     def turn(self, session: str, key: str) -> loop.Turn:
+        """With a schema, it blocks."""
         if self.queue and self.expected_revision is not None:
             raise invalid("`queue` and `expected_revision` exclude each other: earlier turns change the history.")
         if self.until is not None:
@@ -122,6 +126,7 @@ class Prompt(Words):
             allow_all=self.allow_all,
             check=self.until or "",
             notify=self.notify,
+            schema="" if self.schema is None else schema_text(self.schema),
         )
 
 
@@ -159,11 +164,13 @@ class Outcome(Struct):
     calls: dict[str, int]
     revision: str
     refusal: str  # why the provider refused the turn, which has then left the model's context
+    output: Annotated[Any, Meta(description="With a `schema`, the answer as a value that fits it.")]
 
     @classmethod
     def of(cls, ended: Ended) -> "Outcome":
         how = ended.end.outcome, ended.end.stop_reason, ended.end.problem
-        return cls(*how, ended.text, ended.usage, ended.turn_usage, ended.calls, ended.revision, ended.end.refusal)
+        counts = ended.usage, ended.turn_usage, ended.calls
+        return cls(*how, ended.text, *counts, ended.revision, ended.end.refusal, json.loads(ended.output or "null"))
 
 
 class Started(Struct):
@@ -215,7 +222,8 @@ async def prompt(request: web.Request, session: str, body: Prompt) -> Started:
     has become of the prompt by then; if it was withdrawn, that is the error `withdrawn`.
     """
     key = read_label(request, KEY) or new_key()
-    event, events = await sse.begin(request.app[SERVER], body.turn(session, key))
+    turn = await asyncio.to_thread(body.turn, session, key) if body.schema else body.turn(session, key)
+    event, events = await sse.begin(request.app[SERVER], turn)
     async with aclosing(events):
         if isinstance(event, Logged) and isinstance(event.record, r.Queued):
             loop.require_check(body.until, event.record.prompt)
@@ -224,6 +232,7 @@ async def prompt(request: web.Request, session: str, body: Prompt) -> Started:
             event = await anext(events)
         user = event.record if isinstance(event, Logged) and isinstance(event.record, r.User) else r.User(content="")
         loop.require_check(body.until, user)
+        loop.require_schema(turn.schema, user)
         while body.wait and not isinstance(event, Ended):
             event = await anext(events)
     if isinstance(event, Ended):
