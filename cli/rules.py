@@ -44,10 +44,12 @@ def check(home: Home, command: tuple[str, ...], tool: str, session: str | None, 
 @json_option
 @pass_home
 def list_(home: Home, session: str | None, as_json: bool) -> None:
-    """List the rules and hosts of the settings, and a session's standing answers."""
+    """List the rules and hosts of the settings, and a session's own rules and standing answers."""
     found = views.rules_of(home, config.load(home, os.environ), session)
     lists = {"deny": found.deny, "ask": found.ask, "allow": found.allow, "hosts": found.allow_hosts}
     rows = [(name, rule) for name, some in lists.items() for rule in some]
+    own = {"deny": found.session.deny, "ask": found.session.ask, "allow": found.session.allow}
+    rows += [(name, f"{rule}  (of this session)") for name, some in own.items() for rule in some]
     rows += [(STANDING[verdict], rule) for rule, verdict in found.standing.items()]
     if as_json:
         emit_json(found)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ..errors import PerdureError
     from ..messages.events import Cursor
-    from ..session.records import Question
+    from ..session.records import Question, Rules
+    from ..settings import Server
     from ..views.routines import RoutineInfo
     from ..views.runs import Run
     from ..wire.blocking import Client
@@ -28,7 +29,9 @@ __all__ = [
     "PerdureError",
     "Question",
     "RoutineInfo",
+    "Rules",
     "Run",
+    "Server",
     "Session",
     "Submitted",
     "TurnFailed",
@@ -38,7 +41,8 @@ __all__ = [
 _MODULES = {
     "..errors": ["PerdureError"],
     "..messages.events": ["Cursor"],
-    "..session.records": ["Question"],
+    "..session.records": ["Question", "Rules"],
+    "..settings": ["Server"],
     "..views.routines": ["RoutineInfo"],
     "..views.runs": ["Run"],
     "..wire.blocking": ["Client", "TEND_S"],

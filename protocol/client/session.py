@@ -1,7 +1,7 @@
 """What the client does with one session: its turns, questions, jobs, changes and history."""
 
 import os
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -15,12 +15,12 @@ from ..messages.jobs import Job, JobList, JobReport, ListJobs, LookAtJob
 from ..messages.snapshots import Changes, DiffSession, UndoReport, UndoTurn
 from ..paths import new_key, new_session_id
 from ..session.output import schema_text
-from ..session.records import Attachment, Park, Question, Queued, Undone, User, Verdict
-from ..settings import Approval
+from ..session.records import Attachment, Park, Question, Queued, Rules, Undone, User, Verdict
+from ..settings import Approval, Server
 from ..text import well_formed
 from ..views import listing, transcript
 from ..wire.frames import Message, Ok
-from .arguments import check_types, refuse_unknown
+from .arguments import check_types, refuse_unknown, rules_of, servers_of
 from .attachments import File, read_files
 from .events import Event, Submitted, TurnFailed, TurnResult, events_of
 
@@ -159,9 +159,26 @@ class AsyncSession:
             lambda: transcript.transcript(listing.open_log(home, self.id).entries())
         )
 
-    async def configure(self, *, model: str | None = None, approval: Approval | None = None) -> m.SessionInfo:
-        """Choose `[models.<model>]` ("" is `[model]`), or when calls ask. None leaves a choice as it is."""
-        return await self._perdure.request(m.Configure(self.id, new_key(), model, approval), m.SessionInfo)
+    async def configure(
+        self,
+        *,
+        model: str | None = None,
+        approval: Approval | None = None,
+        servers: Mapping[str, Server | Mapping[str, Any]] | None = None,
+        rules: Rules | Mapping[str, Sequence[str]] | None = None,
+    ) -> m.SessionInfo:
+        """Choose `[models.<model>]` ("" is `[model]`), or when calls ask. None leaves a choice as it is.
+
+        `servers` and `rules` replace all of the session's own: MCP servers by name, with the keys of `[mcp.NAME]`, and
+        lists under "deny", "ask" and "allow".
+        """
+        own = None if rules is None else rules_of(rules)
+        wanted = None if servers is None else servers_of(servers, self._perdure.stack.environ)
+        request = m.Configure(self.id, new_key(), model, approval, wanted, rules=own)
+        info = await self._perdure.request(request, m.SessionInfo)
+        if own and own != Rules() == info.rules:
+            raise PerdureError("invalid_request", "The running stack is too old for rules.", "Run `perdure restart`.")
+        return info
 
     async def compact(self) -> m.SessionInfo:
         """Summarise the model's context now. The transcript stays whole."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..errors import PerdureError
-from ..session.records import AnyRecord, Attachment, Park, Question, Queued, Task, User, Verdict
+from ..session.records import AnyRecord, Attachment, Park, Question, Queued, Rules, Task, User, Verdict
 from ..settings import Approval, Backend, Server
 from ..wire.frames import Message
 from .events import Cursor, Event, Meter
@@ -69,6 +69,7 @@ class SessionInfo(Message, frozen=True):
     model_name: str = ""  # that the next turn will ask for, whereas `meter` tells of the latest request
     context_tokens: int = 0  # that model's window, if the settings name it
     standing: dict[str, Verdict] = {}  # the answers for always, by their rules
+    rules: Rules = Rules()
 
 
 class Describe(Message, frozen=True):
@@ -107,6 +108,7 @@ class Configure(Message, frozen=True):
     approval: Approval | None = None
     servers: dict[str, Server] | None = None  # the session's own MCP servers; {} stops them
     workspace: str | None = None  # for a session whose folder has moved
+    rules: Rules | None = None  # all of the session's own
 
 
 class Following(Message, frozen=True, kw_only=True):

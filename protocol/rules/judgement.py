@@ -1,7 +1,8 @@
 """The one function that decides a call: a deny rule, else an ask rule, else an allow rule, else the mode.
 
-A standing answer is a rule like those of the settings. One part is enough for a rule to deny or ask, and a call is
-allowed only if every part is. A host that is not listed is a matter apart: only a person can allow it.
+A session's own rules and its standing answers are like those of the settings. One part is enough for a rule to deny or
+ask, and a call is allowed only if every part is. A host that is not listed is a matter apart: only a person can allow
+it.
 """
 
 from collections.abc import Iterable, Mapping
@@ -11,16 +12,20 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from ..errors import PerdureError
-from ..session.records import Call, Verdict
+from ..session.records import Call, Rules, Verdict
 from ..session.tools import Fetch, Run, arguments_of
 from ..settings import Settings
 from . import offers
 from .hosts import Access, Host
 from .parts import Part, Place, parts_of
-from .patterns import Rule, parse
+from .patterns import Rule, check, parse
 
 HOST = "host "  # begins a standing answer about a host
 ANSWER = "answer"
+SESSION = "the session's rules"
+NO_RULES = Rules()
+MAX_RULES = 256  # of a session
+MAX_RULE_CHARACTERS = 1024
 MAX_HOSTS = 16  # that one call may ask for
 MAX_OFFERED = 8  # rules
 
@@ -35,7 +40,7 @@ class Finding(Struct, frozen=True):
     part: str
     action: Action
     rule: str = ""
-    source: str = ""  # the setting that has the rule, or ANSWER
+    source: str = ""  # the setting that has the rule, SESSION or ANSWER
     doubt: str = ""  # why the part cannot be judged. A deny or ask rule then holds in case, and no allow rule does
 
     @property
@@ -61,9 +66,9 @@ class _Listed(NamedTuple):
     rule: Rule
 
 
-def judge(call: Call, place: Place, settings: Settings, standing: Standing) -> Judgement:
+def judge(call: Call, place: Place, settings: Settings, standing: Standing, own: Rules = NO_RULES) -> Judgement:
     """Raises PerdureError if the call's arguments cannot be used."""
-    rules = _in_order(settings, standing)
+    rules = _in_order(settings, standing, own)
     judged = {part: found for part in parts_of(call, place) if (found := _judge_part(part, place, rules))}
     if any(part.is_whole_command and found.action == "allow" for part, found in judged.items()):
         judged = {part: found for part, found in judged.items() if found.action != "mode" or part.unclear}
@@ -79,10 +84,23 @@ def judge(call: Call, place: Place, settings: Settings, standing: Standing) -> J
     )
 
 
-def is_left_to_mode(call: Call, settings: Settings, standing: Standing) -> bool:
+def is_left_to_mode(call: Call, settings: Settings, standing: Standing, own: Rules) -> bool:
     """Known without parsing anything, so that a stack with no rules never loads the parser."""
     tools = settings.tools
-    return not (standing or tools.deny or tools.ask or tools.allow or hosts_of(call))
+    return own == NO_RULES and not (standing or tools.deny or tools.ask or tools.allow or hosts_of(call))
+
+
+def check_rules(own: Rules) -> None:
+    rules = (*own.deny, *own.ask, *own.allow)
+    if len(rules) > MAX_RULES or any(len(rule) > MAX_RULE_CHARACTERS for rule in rules):
+        message = f"A session may have {MAX_RULES} rules of {MAX_RULE_CHARACTERS} characters each."
+        raise PerdureError("too_large", message, "Let one rule cover more, with *.")
+    for rule in rules:
+        try:
+            check(rule)
+        except ValueError as error:
+            hint = 'Write it like "run git push *" or "write_file *.env".'
+            raise PerdureError("invalid_request", f"The rule {rule[:200]!r} {error}.", hint) from None
 
 
 def hosts_of(call: Call) -> list[Host]:
@@ -110,12 +128,15 @@ def answered(standing: Standing, verdict: Verdict) -> list[str]:
     return [rule for rule, given in standing.items() if given == verdict]
 
 
-def _in_order(settings: Settings, standing: Standing) -> list[_Listed]:
+def _in_order(settings: Settings, standing: Standing, own: Rules) -> list[_Listed]:
     return [
         *_listed("deny", "tools.deny", settings.tools.deny),
+        *_listed("deny", SESSION, own.deny),
         *_listed("deny", ANSWER, answered(standing, "deny_always")),
         *_listed("ask", "tools.ask", settings.tools.ask),
+        *_listed("ask", SESSION, own.ask),
         *_listed("allow", "tools.allow", settings.tools.allow),
+        *_listed("allow", SESSION, own.allow),
         *_listed("allow", ANSWER, answered(standing, "allow_always")),
     ]
 

@@ -420,6 +420,8 @@ def _change(state: State, change: r.Change) -> None:
         state.servers = change.servers
     if change.standing is not None:
         state.standing = change.standing
+    if change.rules is not None:
+        state.rules = change.rules
     if change.workspace and state.start:
         state.start = msgspec.structs.replace(state.start, workspace=change.workspace)
 

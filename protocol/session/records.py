@@ -81,6 +81,14 @@ class Allowance(Value, frozen=True):
     usd: float | None = None
 
 
+class Rules(Value, frozen=True, forbid_unknown_fields=True):
+    """A session's own, which hold beside those of the settings."""
+
+    deny: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+
+
 class Origin(Value, frozen=True):
     """The routine that sent a message."""
 
@@ -145,6 +153,7 @@ class Change(Record, frozen=True, kw_only=True):
     servers: bool | None = None  # whether the vm worker keeps MCP servers for this session
     workspace: str | None = None
     standing: dict[str, Verdict] | None = None  # all the standing answers
+    rules: Rules | None = None
 
 
 class Briefing(Record, frozen=True, kw_only=True):

@@ -19,6 +19,7 @@ from .records import (
     Reply,
     Request,
     Result,
+    Rules,
     Snapshot,
     Start,
     Steer,
@@ -216,6 +217,7 @@ class State(Struct, omit_defaults=True):
     epoch: str = ""  # of the machine that the model counts on
     backend: Backend | None = None  # of the latest machine
     undo: Undo | None = None  # that has not finished
+    rules: Rules = Rules()
 
     @property
     def system(self) -> str:

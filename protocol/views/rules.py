@@ -9,7 +9,8 @@ from ..errors import PerdureError
 from ..paths import Home
 from ..rules.judgement import Action, Finding, judge
 from ..rules.parts import Place, kind_of
-from ..session.records import Call, Verdict
+from ..session import records as r
+from ..session.state import State
 from ..session.tools import TOOLS
 from ..settings import Approval, Settings
 from ..text import well_formed
@@ -51,28 +52,34 @@ class Rules(Struct, frozen=True):
     ask: list[str]
     allow: list[str]
     allow_hosts: list[str]
-    standing: dict[str, Verdict]  # of a session
+    standing: dict[str, r.Verdict]  # of a session
+    session: r.Rules  # its own rules
 
 
 def rules_of(home: Home, settings: Settings, session: str | None) -> Rules:
     lists = settings.tools.deny, settings.tools.ask, settings.tools.allow, settings.machine.allow_hosts
     deny, ask, allow, hosts = map(list, lists)
-    return Rules(deny, ask, allow, hosts, listing.open_log(home, session).state().standing if session else {})
+    state = _state(home, session)
+    return Rules(deny, ask, allow, hosts, state.standing, state.rules)
 
 
 def explain(
     home: Home, settings: Settings, tool: str, subject: str, workspace: str, session: str | None
 ) -> Explanation:
     """`subject` is a command, a path or a URL, or another tool's arguments as JSON. A session has its workspace."""
-    state = listing.open_log(home, session).state() if session else None
-    place = Place(state.start.workspace if state and state.start else workspace, os.path.expanduser("~"))
-    judgement = judge(_call(tool, well_formed(subject)), place, settings, state.standing if state else {})
-    approval = (state and state.approval) or settings.tools.approval
+    state = _state(home, session)
+    place = Place(state.start.workspace if state.start else workspace, os.path.expanduser("~"))
+    judgement = judge(_call(tool, well_formed(subject)), place, settings, state.standing, state.rules)
+    approval = state.approval or settings.tools.approval
     always = judgement.offered if judgement.action == "mode" else []
     return Explanation(judgement.action, approval, judgement.findings, judgement.hosts, always)
 
 
-def _call(tool: str, subject: str) -> Call:
+def _state(home: Home, session: str | None) -> State:
+    return listing.open_log(home, session).state() if session else State()
+
+
+def _call(tool: str, subject: str) -> r.Call:
     if tool not in TOOLS and "__" not in tool:
         raise PerdureError(
             "invalid_request", f"There is no tool {tool[:80]!r}.", f"Name {', '.join(TOOLS)} or SERVER__TOOL."
@@ -82,5 +89,5 @@ def _call(tool: str, subject: str) -> Call:
     parameters = TOOLS[tool].tool.parameters if tool in TOOLS else {}
     required = parameters.get("required", [])
     if required and all(parameters["properties"][name]["type"] == "string" for name in required):
-        return Call("", tool, json.dumps(dict.fromkeys(required, "") | {required[0]: subject}))
-    return Call("", tool, subject)
+        return r.Call("", tool, json.dumps(dict.fromkeys(required, "") | {required[0]: subject}))
+    return r.Call("", tool, subject)

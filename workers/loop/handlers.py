@@ -12,6 +12,7 @@ from ...protocol.messages.events import Cursor, Ended
 from ...protocol.messages.memory import SessionUpdated
 from ...protocol.messages.snapshots import Changes, DiffSession, UndoReport, UndoTurn
 from ...protocol.messages.vm import KeepServers
+from ...protocol.rules.judgement import check_rules
 from ...protocol.session import records as r
 from ...protocol.session.fold import active, fold
 from ...protocol.session.output import check_schema
@@ -257,12 +258,14 @@ class LoopHandlers:
                 if request.workspace is not None:
                     await asyncio.to_thread(self._world.check_workspace, request.workspace)
                     refuse_if_busy(session)
+                if request.rules is not None:
+                    check_rules(request.rules)
                 servers = request.servers
                 if servers is not None and (servers or session.state.servers):
                     await self._world.vm.call(KeepServers(session.owner, servers), Ok)
                 has_servers = None if servers is None else bool(servers)
                 change = r.Change(key=request.key, model=request.model, approval=request.approval, servers=has_servers)
-                session.append(replace(change, workspace=request.workspace), in_turn=False)
+                session.append(replace(change, workspace=request.workspace, rules=request.rules), in_turn=False)
                 if request.workspace:
                     session.roll()
             return await self._info(session)
@@ -298,7 +301,7 @@ class LoopHandlers:
                 source=f"fork:{source.id}",
                 parent=None,
             )
-            chosen = r.Change(model=state.model, approval=state.approval)
+            chosen = r.Change(model=state.model, approval=state.approval, rules=state.rules)
             await source.synced()
 
             def first() -> tuple[list[r.AnyRecord], list[bytes]]:
@@ -379,6 +382,7 @@ class LoopHandlers:
             model_name=(config.name or config.provider) if config else state.model,
             context_tokens=config.context_tokens if config else 0,
             standing=state.standing,
+            rules=state.rules,
         )
         await session.synced()
         return info

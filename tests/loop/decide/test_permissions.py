@@ -32,7 +32,7 @@ PLACE = Place("/work", "/home/ada")
 
 
 def policy(state, settings):
-    return permissions.Policy.of(state.turn, PLACE, settings, settings, state.standing)
+    return permissions.Policy.of(state.turn, PLACE, settings, settings, state)
 
 
 def admitted(records, mode, prepared, client=None):

@@ -50,18 +50,20 @@ class Policy(NamedTuple):
 
     place: Place
     settings: Settings
-    standing: Standing  # for a child session, its parent's
+    standing: Standing  # for a child session, these two are its parent's
+    rules: r.Rules
 
     @classmethod
-    def of(cls, turn: Turn, place: Place, settings: Settings, latest: Settings, standing: Standing) -> "Policy":
+    def of(cls, turn: Turn, place: Place, settings: Settings, latest: Settings, owner: State) -> "Policy":
         """A turn keeps its settings, but a rule or a host holds as soon as it is saved. A client's rules are added."""
         deny, ask = (*latest.tools.deny, *turn.user.deny), (*latest.tools.ask, *turn.user.ask)
         tools = replace(settings.tools, deny=deny, ask=ask, allow=latest.tools.allow)
         machine = replace(settings.machine, allow_hosts=latest.machine.allow_hosts)
-        return cls(place, replace(settings, tools=tools, machine=machine), standing)
+        return cls(place, replace(settings, tools=tools, machine=machine), owner.standing, owner.rules)
 
     def judge(self, call: OpenCall) -> Judgement:
-        return Judgement() if is_left_to_mode(call.call, self.settings, self.standing) else judge(call.call, *self)
+        is_left = is_left_to_mode(call.call, self.settings, self.standing, self.rules)
+        return Judgement() if is_left else judge(call.call, *self)
 
 
 def denied(call: OpenCall) -> r.Result | None:
@@ -109,7 +111,7 @@ def with_grants(invocation: Invocation, call: OpenCall, policy: Policy) -> Invoc
     """For a call that has its dispatch: the hosts that a person has allowed it, and the rules that end a redirect."""
     standing = standing_hosts(policy.standing)
     own = call.question.hosts if call.question and call.answer else []
-    refused = answered(policy.standing, "deny_always")
+    refused = *answered(policy.standing, "deny_always"), *policy.rules.deny, *policy.rules.ask
     rules = [*policy.settings.tools.deny, *policy.settings.tools.ask, *refused] if uses(call.call, Fetch) else []
     return replace(invocation, hosts=standing + own, standing_hosts=standing, rules=rules)
 

@@ -11,7 +11,7 @@ from typing import Protocol
 from ....protocol.errors import PerdureError
 from ....protocol.messages.loop import check_prompt
 from ....protocol.session import records as r
-from ....protocol.session.state import OpenCall, Turn
+from ....protocol.session.state import OpenCall, State, Turn
 from ....protocol.session.tools import AskForRoutine, Delegate, arguments_of, uses
 from ....protocol.session.usage import Totals
 from ....protocol.settings import Settings
@@ -86,13 +86,13 @@ class Delegation:
         if has_news and parent.state.parked is park:
             parent.append(r.Wake())
 
-    async def standing(self, session: Session) -> dict[str, r.Verdict]:
-        """A child has no answers of its own. Its questions are its parent's too, and the parent keeps the answers."""
+    async def owner_state(self, session: Session) -> State:
+        """A child goes by its parent's rules. Its questions are its parent's too, and the parent keeps the answers."""
         if session.start.parent is None:
-            return session.state.standing
+            return session.state
         async with self._sessions.use(session.start.parent.session) as parent:
             await parent.settled()
-            return parent.state.standing
+            return parent.state
 
     async def shared_budget(self, child: Session, settings: Settings) -> budget.Budgets | None:
         """The parent's, with what its children have spent so far. None if it has no limit, or this is no child."""

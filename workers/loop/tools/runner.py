@@ -154,9 +154,9 @@ class CallRunner:
         return [permissions.showing(one, seen) if isinstance(one, r.Question) else one for one in await admit()]
 
     async def _policy(self) -> permissions.Policy:
-        standing = await self._delegation.standing(self._session)
+        owner = await self._delegation.owner_state(self._session)
         place = Place(self._session.start.workspace, self._world.environ.get("HOME", "~"))
-        return permissions.Policy.of(self._turn, place, self._settings, self._world.settings(), standing)
+        return permissions.Policy.of(self._turn, place, self._settings, self._world.settings(), owner)
 
     async def _prepare(self, call: OpenCall) -> Prepared:
         if uses(call.call, AskForRoutine):

@@ -13,6 +13,7 @@ from .....protocol.messages import loop
 from .....protocol.messages.events import Ended, Logged
 from .....protocol.messages.loop import picture_type
 from .....protocol.paths import Home, new_key, new_session_id
+from .....protocol.rules.judgement import check_rules
 from .....protocol.session import condition
 from .....protocol.session import records as r
 from .....protocol.session.checkpoint import fold_log
@@ -61,6 +62,7 @@ class Session(Struct, kw_only=True):
     state: Condition
     plan: list[r.Task]
     seq: int  # of the last record that all this takes into account
+    rules: r.Rules  # its own
 
 
 class Queue(Struct):
@@ -73,6 +75,7 @@ class NewSession(Body):
     system: str | None = None
     workspace: Annotated[str, Meta(description="A folder under http.workspace_roots.")] = ""
     model: Annotated[Label, Meta(description="A name under [models].")] = ""
+    rules: Annotated[r.Rules | None, Meta(description="They hold beside those of the settings.")] = None
 
 
 class TextFile(Body):
@@ -202,9 +205,12 @@ async def create_session(request: web.Request, body: NewSession) -> Session:
     workspace = body.workspace and server.workspace(body.workspace)
     if body.model and body.model not in server.settings.models:
         raise PerdureError("no_such_model", f"There is no [models.{body.model[:80]}].", "See /api/choices.")
+    if body.rules:
+        check_rules(body.rules)
     await server.open(loop.Open(session, key, workspace, exclusive=True, system=body.system, title=body.title))
-    if body.model:
-        await server.ask(loop.Configure(session, derived_key(key, "model"), model=body.model), loop.SessionInfo)
+    if body.model or body.rules:
+        choices = loop.Configure(session, derived_key(key, "model"), model=body.model or None, rules=body.rules)
+        await server.ask(choices, loop.SessionInfo)
     return await asyncio.to_thread(_read, server.home, session, messages=True)
 
 
@@ -328,6 +334,7 @@ def _read(home: Home, session: str, *, messages: bool) -> Session:
         state=condition.of_session(state),
         plan=state.history.plan,
         seq=state.seq,
+        rules=state.rules,
     )
 
 
