@@ -67,6 +67,7 @@ class Home:
         self.routines_due = self.routines / ".due"  # there while any routine needs a stack
         self.channels = root / "channels"
         self.channel_logs = self.channels / ".logs"
+        self.logins = root / "logins"
         self.logs = root / "logs"
         self.run = root / "run"
 

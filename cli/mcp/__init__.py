@@ -2,7 +2,13 @@
 
 import click
 
+from .login import login, logout
+
 
 @click.group()
 def mcp() -> None:
     """Add MCP servers, log in to them, and see what they offer."""
+
+
+mcp.add_command(login)
+mcp.add_command(logout)

@@ -113,6 +113,12 @@ class Server(Section, frozen=True):
     call_s: Annotated[float, _positive("How long a call may take.")] = 600.0
     cwd: Annotated[str, _path("The folder that its program starts in. If empty, the home.")] = ""
     disabled: Annotated[bool, _text("Keep these settings, and offer none of its tools.")] = False
+    client_id: Annotated[str, _text("For `mcp login`, where a client has to be registered by hand.")] = ""
+    client_secret: Annotated[str, _secret("That client's secret, if it has one.")] = ""
+    scopes: Annotated[tuple[str, ...], _text("What a login asks for. If empty, what the server suggests.")] = ()
+    login_port: Annotated[
+        int, Meta(description="The port on 127.0.0.1 that a login returns to. 0 picks one.", extra={"most": 65535})
+    ] = 0
 
 
 class Tools(Section, frozen=True):
