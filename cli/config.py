@@ -37,8 +37,11 @@ def show(home: Home, changed: bool, as_json: bool) -> None:
     settings, sources = explain(home, os.environ)
     different = _stack_differences(home, settings)
     secrets = written_secrets(settings)
+    written = {f"mcp.{name}.{key}": it for name, one in settings.mcp.items() for key, it in one.filled.written.items()}
+    for problem in filter(None, (server.filled.problem for server in settings.mcp.values())):
+        say(str(problem))
     shown = {
-        name: {"value": _masked(key, value, secrets), "source": sources.get(name, "default")}
+        name: {"value": _masked(key, written.get(name, value), secrets), "source": sources.get(name, "default")}
         for name, key, value in flatten(settings)
         if not changed or name in sources or name in (different or ())
     }

@@ -68,6 +68,11 @@ def _check_settings(home: Home) -> None:
     settings = config.load(home, {})
     if names := sorted(config.variables(os.environ)):
         say(f"The service will not see this shell's {', '.join(names)}. Put what it needs in {home.config}.")
+    for problem in filter(None, (server.filled.problem for server in settings.mcp.values())):
+        say(f"The service has none of this shell's variables, and will not start while {problem.message}")
+        say(
+            f"Give it an EnvironmentFile with `systemctl --user edit {label_of(home, os.environ)}`, or write the value."
+        )
     if settings.model.provider == "local":
         from ..supervisor.ops import local
 

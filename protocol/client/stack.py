@@ -146,12 +146,20 @@ class Stack:
     def _make_way(self, say: Say, confirm: Confirm) -> None:
         """Stop an unused on-demand stack whose settings are not this client's, and see to a local model."""
         status = self.status()
+        self._require_variables(status)
         if status and self._differences(status):
-            if status.mode == "on_demand":
+            if status.mode == "on_demand" and not any(one.filled.problem for one in self.settings.mcp.values()):
                 self._prepare_model(say, confirm)
                 control.ask(self.home, control.Down(if_unused=True))
         else:
             self._prepare_model(say, confirm)
+
+    def _require_variables(self, status: Status | None) -> None:
+        """Those that MCP servers name. The open turns of a crashed stack go on without them, if they have to."""
+        if status and not status.leaving:
+            config.require_variables(self.settings, status.fingerprint)
+        elif not self._in_use():
+            config.require_variables(self.settings)
 
     def _prepare_model(self, say: Say, confirm: Confirm) -> None:
         """Only the command line downloads a local model, since it can ask first."""

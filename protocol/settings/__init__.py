@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from ..errors import Problem
+
 Approval = Literal["allow", "auto", "ask"]
 Backend = Literal["host", "auto", "sandbox", "qemu"]
 Provider = Literal["openai", "anthropic", "local"]
@@ -103,6 +105,14 @@ class Secret(Section, frozen=True):
     hosts: Annotated[tuple[str, ...], _checked("The only hosts that are sent it, and only over HTTPS.", "host")] = ()
 
 
+class Filled(Struct, frozen=True):
+    """What came of each `${VAR}` in a server's settings."""
+
+    written: dict[str, Any] = {}  # the settings that have one, as they were written, which is how they are shown
+    secrets: dict[str, str] = {}  # the variables that must be masked, with their values
+    problem: Problem | None = None  # one could not be filled in, and that alone is why the server is `disabled`
+
+
 class Server(Section, frozen=True):
     command: Annotated[str, _path("The program of an MCP server on stdio.")] = ""
     args: Annotated[tuple[str, ...], _text("Its arguments.")] = ()
@@ -119,6 +129,7 @@ class Server(Section, frozen=True):
     login_port: Annotated[
         int, Meta(description="The port on 127.0.0.1 that a login returns to. 0 picks one.", extra={"most": 65535})
     ] = 0
+    filled: Filled = Filled()  # no setting, and so it has no description
 
 
 class Tools(Section, frozen=True):

@@ -3,24 +3,24 @@
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from ..errors import PerdureError
 from ..paths import Home
 from ..text import decode_saved
-from . import Channel, Settings, toml_file
+from . import Channel, Server, Settings, toml_file
 from .channels import check_channel
 from .endpoints import FAMILY_VARIABLES, choose_endpoints
 from .environment import OF_A_TERMINAL, OF_THE_STACK
 from .overrides import body_faults, header_faults
 from .redact import conceal, key_line, secrets_in, url_secrets
-from .schema import Key, flatten, keys, nearest, sections, variable
+from .schema import Given, Key, flatten, keys, nearest, sections, variable
 from .traces import trace_faults
 
 MAX_CONFIG_BYTES = toml_file.MAX_BYTES
@@ -29,14 +29,6 @@ MISSPELT = 0.9  # how like a setting's variable another must be to count as a sl
 
 _NOT_SETTINGS = ("PERDURE_HOME", "PERDURE_MCP_SERVER")  # the second marks an MCP server, which may run `perdure`
 _BODY_FIELDS = ("temperature", "top_p", "top_k", "seed", "service_tier")  # other programs have these as settings
-
-
-class _Given(NamedTuple):
-    path: tuple[str, ...]
-    key: Key
-    value: Any
-    source: str
-    line_of: Callable[[str], str] | None = None  # the source of one item of its list
 
 
 def load(home: Home, environ: Mapping[str, str]) -> Settings:
@@ -52,8 +44,12 @@ def explain(home: Home, environ: Mapping[str, str]) -> tuple[Settings, dict[str,
         table = tree
         for part in given.path[:-1]:
             table = table.setdefault(part, {})
-        table[given.path[-1]] = given.value
+        table[given.path[-1]] = given if given.path[0] == "mcp" else _parse(given)
         sources[".".join(given.path)] = given.source
+    if "mcp" in tree:
+        from .mcp.variables import read_server
+
+        tree["mcp"] = {name: read_server(table.values(), environ) for name, table in tree["mcp"].items()}
     choose_endpoints(tree, sources, environ)
     settings = msgspec.convert(tree, Settings)
     _check_references(settings, sources, home)
@@ -70,9 +66,16 @@ def variables(environ: Mapping[str, str]) -> dict[str, tuple[str, bool]]:
     """The variables that are settings, each with a value that means the same in any folder, and if it is secret."""
     found = {name: (environ[name], name.endswith(("_KEY", "_TOKEN"))) for name in FAMILY_VARIABLES if name in environ}
     for given in _from_environment(environ):
-        text = given.value if isinstance(given.value, str) else msgspec.json.encode(given.value).decode()
-        found[given.source] = text, given.key.secret
+        value = given.value if given.path[0] == "mcp" and "${" in given.value else _parse(given)
+        found[given.source] = value if isinstance(value, str) else msgspec.json.encode(value).decode(), given.key.secret
     return found
+
+
+def require_variables(settings: Settings, running: Mapping[str, str] | None = None) -> None:
+    """Raises for an MCP server that lacks a variable, unless the stack with the `running` fingerprint has it."""
+    for name, server in settings.mcp.items():
+        if server.filled.problem and (running is None or running.get(f"mcp.{name}.disabled") == _digest(True)):
+            raise PerdureError.of(server.filled.problem)
 
 
 def secrets(settings: Settings, home: Home) -> list[str]:
@@ -98,20 +101,26 @@ def written_secrets(settings: Settings) -> list[str]:
             found.append(value)
         elif key.name.endswith("url"):
             found += url_secrets(value)
-    return found
+    found += [secret for server in settings.mcp.values() for secret in server.filled.secrets.values()]
+    return [secret for secret in found if not secret.startswith("${")]  # which only names a variable that is unset
 
 
 def fingerprint(settings: Settings) -> dict[str, str]:
     """Enough to tell which settings differ, without giving a secret away."""
-    return {name: f"{zlib.crc32(repr(value).encode()):08x}" for name, _, value in flatten(settings)}
+    return {name: _digest(value) for name, _, value in flatten(settings)}
+
+
+def _digest(value: object) -> str:
+    return f"{zlib.crc32(repr(value).encode()):08x}"
 
 
 def differences(settings: Settings, other: Mapping[str, str]) -> list[str]:
     """The names at which these settings differ from those with the `other` fingerprint."""
     own = fingerprint(settings)
     if own.keys() - other.keys():  # a supervisor of an earlier release, whose workers have the newer ones' defaults
-        other = {**fingerprint(Settings()), **other}
-    return [name for name in {**own, **other} if own.get(name) != other.get(name)]
+        other = {**fingerprint(Settings(mcp=dict.fromkeys(settings.mcp, Server()))), **other}
+    unknown = tuple(f"mcp.{name}." for name, server in settings.mcp.items() if server.filled.problem)
+    return [name for name in {**own, **other} if own.get(name) != other.get(name) and not name.startswith(unknown)]
 
 
 def key_in(text: str) -> str:
@@ -154,44 +163,55 @@ def _kept_in(path: Path) -> str:
     return ""
 
 
-def _from_file(home: Home) -> Iterator[_Given]:
+def _from_file(home: Home) -> Iterator[Given]:
     text, tables = read(home.config)
     known = {name: (keys(kind), named) for name, kind, named in sections()}
     lines = toml_file.lines_of(text)
 
-    def line_of(first: int, item: str) -> str:
+    def source_of(place: tuple[str, ...]) -> str:
+        line = next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), 1)
+        return f"{home.config}, line {line}"
+
+    def line_of(source: str, item: str) -> str:
+        first = int(source.rpartition(" ")[2])
         rest = enumerate(text.split("\n")[first - 1 :], first)
         spellings = f"'{item}'", msgspec.json.encode(item).decode()
         line = next((number for number, line in rest if any(one in line for one in spellings)), first)
         return f"{home.config}, line {line}"
 
-    def walk(table: dict[str, Any], path: tuple[str, ...]) -> Iterator[_Given]:
+    def walk(table: dict[str, Any], path: tuple[str, ...]) -> Iterator[Given]:
         for name, value in table.items():
             here = (*path, name)
-            line = next((lines[here[:end]] for end in range(len(here), 0, -1) if here[:end] in lines), 1)
-            source = f"{home.config}, line {line}"
+            source = source_of(here)
             fields, named = known.get(here[0], ({}, False))
             if fields and len(here) < 2 + named and isinstance(value, dict):
                 yield from walk(value, here)
             elif len(here) == 2 + named and name in fields:
-                yield _parse(_Given(here, fields[name], value, source, partial(line_of, line)), home.root)
+                yield Given(here, fields[name], value, source, home.root, partial(line_of, source))
             elif value == {} and not path:
                 raise _unknown(f"[{name}]", source, f"[{nearest(name, known)}]")
             else:
                 dotted = ".".join(here if not isinstance(value, dict) else (*here, *list(value)[:1]))
                 raise _unknown(dotted, source, _suggestion(dotted))
 
-    return walk(tables, ())
+    if "mcp" in tables or tables.keys() - known.keys():
+        from .mcp import forms
+
+        for place, table in forms.servers_in(tables, source_of).values():
+            for given in forms.translate(place, table, source_of, home.root):
+                yield given._replace(line_of=partial(line_of, given.source))
+        tables = {name: table for name, table in tables.items() if forms.plain(name) not in forms.HEADINGS}
+    yield from walk(tables, ())
 
 
-def _from_environment(environ: Mapping[str, str], written: Iterable[tuple[str, ...]] = ()) -> Iterator[_Given]:
+def _from_environment(environ: Mapping[str, str], written: Iterable[tuple[str, ...]] = ()) -> Iterator[Given]:
     """A variable cannot spell `[mcp.My-Server]`, so it means a table that was `written` wherever it can."""
     tables = {variable(".".join(path[:-1])): path[:-1] for path in written}
     for name in sorted(name for name in environ if name.startswith("PERDURE_") and environ[name].strip()):
         if found := _setting_of(name):
             table, key = found
             table = tables.get(variable(".".join(table)), table)
-            yield _parse(_Given((*table, key.name), key, environ[name], name), Path())
+            yield Given((*table, key.name), key, environ[name], name, Path())
 
 
 def _setting_of(name: str) -> tuple[tuple[str, ...], Key] | None:
@@ -230,23 +250,14 @@ def read(path: Path) -> tuple[str, dict[str, Any]]:
     return toml_file.parse(path, data, "invalid_settings")
 
 
-def _parse(given: _Given, folder: Path) -> _Given:
-    try:
-        value = given.key.parse(given.value, folder)
-        msgspec.json.encode(value)  # refuses text that is not Unicode
-    except OSError as error:
-        message = f"{given.source} is a relative path, and the current folder no longer exists."
-        raise _invalid(message, "Change to another folder.") from error
-    except (ValueError, TypeError, RecursionError) as error:
-        shown = "its value" if given.key.secret or given.key.name == "url" else toml_file.shown(given.value)
-        message = f"{'.'.join(given.path)} ({given.source}) must be {given.key.expected()}, and {shown} is not."
-        raise _invalid(message, "Correct it, or remove it for the default.") from error
+def _parse(given: Given) -> Any:
+    value = given.parsed()
     if "each" in given.key.traits:
         _check_items(given, value)
-    return given._replace(value=value)
+    return value
 
 
-def _check_items(given: _Given, items: Iterable[str]) -> None:
+def _check_items(given: Given, items: Iterable[str]) -> None:
     from ..rules import hosts, patterns
 
     is_rule = given.key.traits["each"] == "rule"

@@ -3,13 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import msgspec
 
-from . import Section, Settings
+from ..errors import PerdureError
+from . import Section, Settings, toml_file
 
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
@@ -89,6 +90,31 @@ class Key(NamedTuple):
         return 0 <= value <= self.traits.get("most", 10**15) and (value > 0 or "above" not in self.traits)
 
 
+class Given(NamedTuple):
+    """A value as a person wrote it, and where."""
+
+    path: tuple[str, ...]
+    key: Key
+    value: Any
+    source: str
+    folder: Path  # at which a relative path starts
+    line_of: Callable[[str], str] | None = None  # the source of one item of its list
+
+    def parsed(self, filled: Any = None) -> Any:
+        """Its value, or else `filled`, which has the variables in it. An error shows only what was written."""
+        try:
+            value = self.key.parse(self.value if filled is None else filled, self.folder)
+            msgspec.json.encode(value)  # refuses text that is not Unicode
+        except OSError as error:
+            message = f"{self.source} is a relative path, and the current folder no longer exists."
+            raise PerdureError("invalid_settings", message, "Change to another folder.") from error
+        except (ValueError, TypeError, RecursionError) as error:
+            shown = "its value" if self.key.secret or self.key.name == "url" else toml_file.shown(self.value)
+            message = f"{'.'.join(self.path)} ({self.source}) must be {self.key.expected()}, and {shown} is not."
+            raise PerdureError("invalid_settings", message, "Correct it, or remove it for the default.") from error
+        return value
+
+
 def sections() -> Iterator[tuple[str, type[Section], bool]]:
     """Each section's name and type, and whether it holds named tables of that type, as `[mcp.NAME]` does."""
     for name, kind in Settings.__annotations__.items():
@@ -96,7 +122,8 @@ def sections() -> Iterator[tuple[str, type[Section], bool]]:
 
 
 def keys(section: type[Section]) -> dict[str, Key]:
-    return {name: Key(name, *get_args(kind)) for name, kind in section.__annotations__.items()}
+    fields = section.__annotations__.items()
+    return {name: Key(name, *get_args(kind)) for name, kind in fields if hasattr(kind, "__metadata__")}
 
 
 def flatten(settings: Settings) -> Iterator[tuple[str, Key, Any]]:

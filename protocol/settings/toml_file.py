@@ -12,6 +12,8 @@ MAX_BYTES = 1024 * 1024
 
 _PART = r"""[\w-]+|"[^"]*"|'[^']*'"""
 _STATEMENT = re.compile(rf"\s*(\[*)\s*((?:{_PART})(?:\s*\.\s*(?:{_PART}))*)\s*[=\]]")
+_JSON = re.compile(r'^\s*\{|"\s*:')
+_JSON_SERVER = re.compile(r'"(mcpServers|command|url)"\s*:')
 
 
 def parse(path: Path, data: bytes, error_type: str) -> tuple[str, dict[str, Any]]:
@@ -62,8 +64,13 @@ def _not_toml(path: Path, text: str, reason: str) -> tuple[str, str]:
     if reason.startswith(("Cannot overwrite", "Cannot declare")):
         hint = "A key or a [section] may stand only once. Remove one of the two."
     elif place := re.search(r"line (\d+), column (\d+)\)$", reason):
-        character = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-        if not character.isascii() or character == "`":  # pasted from a web page, and hard to see
+        line = lines[int(place[1]) - 1]
+        character = line[int(place[2]) - 1 :][:1]
+        if _JSON.search(line) and character in "{:":
+            hint = "That line is JSON. TOML has = in place of :, and a [heading] in place of the outer braces."
+            if _JSON_SERVER.search(text):
+                hint = "That line is JSON. Take the MCP server's block out, and give it to `perdure mcp add --file -`."
+        elif not character.isascii() or character == "`":  # pasted from a web page, and hard to see
             hint = f"It has a {unicodedata.name(character, 'stray character').lower()} there. {hint}"
     reason = reason.replace("end of document", f"line {len(text.rstrip().splitlines())}, the end")
     return f"{path} is not valid TOML: {reason}.", hint

@@ -31,6 +31,7 @@ class ManagedStack(Stack):
     def take_over(self, say: Say, confirm: Confirm) -> dict[str, str]:
         """Make this process the supervisor's, and return the environment that it is to run in."""
         self.home.create()
+        self._require_variables(None)
         self._prepare_model(say, confirm)
         deadline = time.monotonic() + STOP_S
         while locks.take(self.home.lock("supervisor")) is None:  # again, where a standby has been quicker

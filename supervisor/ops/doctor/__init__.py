@@ -17,6 +17,7 @@ def examine(home: Home, timeout_s: float) -> Generator[Finding, None, None]:
     settings: Settings | None = None
     try:
         settings, sources = config.explain(home, os.environ)
+        config.require_variables(settings)
     except PerdureError as error:
         yield failed("settings", error.problem)
     else:
