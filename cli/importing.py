@@ -22,6 +22,7 @@ from ..protocol.text import counted, one_line, well_formed
 from ..protocol.wire.frames import MAX_FRAME_BYTES
 from ..supervisor.ops.importing.conversation import Conversation, conversations
 from ..supervisor.ops.importing.export import exported
+from ..supervisor.ops.importing.messages import is_compacted
 from ..supervisor.ops.importing.sources import Row, bad_source, rows_of
 from .common import client_of, emit_json, json_option, pass_home, say
 
@@ -34,6 +35,9 @@ NAMED_CONFLICTS = 10
 @click.option("--prefix", default="", help="Put this before every session id.")
 @click.option("--skip-conflicts", is_flag=True, help="Leave out a session whose id is taken or that is too large.")
 @click.option(
+    "--keep-compacted", is_flag=True, help="Keep what Hermes has compacted away, for the transcript and the search."
+)
+@click.option(
     "--workspace",
     type=click.Path(exists=True, file_okay=False),
     default=".",
@@ -43,7 +47,14 @@ NAMED_CONFLICTS = 10
 @json_option
 @pass_home
 def import_(
-    home: Home, path: Path, prefix: str, skip_conflicts: bool, workspace: str, dry_run: bool, as_json: bool
+    home: Home,
+    path: Path,
+    prefix: str,
+    skip_conflicts: bool,
+    keep_compacted: bool,
+    workspace: str,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     """Import conversations from a Hermes state.db or from message JSON Lines, and print their ids.
 
@@ -51,8 +62,10 @@ def import_(
     """
     if prefix:
         check_name(prefix, "prefix")
-    if not (found := conversations(rows_of(path))):
-        raise bad_source(str(path), "it holds no messages")
+    rows = list(rows_of(path))
+    left_out = 0 if keep_compacted else sum(is_compacted(row.fields) for row in rows)
+    if not (found := conversations(rows, keep_compacted=keep_compacted)):
+        raise bad_source(str(path), "it holds no messages", _compacted_notice(left_out) if left_out else "")
     ids = {name: _usable_id(prefix + name) for name in found}
     source = f"import:{well_formed(path.name)}"
     workspace = os.path.realpath(workspace)
@@ -65,17 +78,25 @@ def import_(
     imported = [request.session for request in new]
     renamed = {name: id for name, id in ids.items() if id != prefix + name}
     if as_json:
-        emit_json(
-            {"dry_run": dry_run, "imported": imported, "unchanged": unchanged, "skipped": conflicts, "renamed": renamed}
-        )
+        sessions = {"imported": imported, "unchanged": unchanged, "skipped": conflicts, "renamed": renamed}
+        emit_json({"dry_run": dry_run, **sessions, "compacted_left_out": left_out})
     else:
         click.echo("".join(f"{session}\n" for session in imported), nl=False)
     for name, id in renamed.items():
         say(f"{one_line(name[:200])} is not a valid id here, so that session is called {id}.")
     for session, reason in conflicts.items():
         say(f"Skipped {session}: {reason}.")
+    if left_out:
+        say(_compacted_notice(left_out))
     already = f"; {len(unchanged):,} already here" if unchanged else ""
     say(f"{'Would import' if dry_run else 'Imported'} {counted(len(new), 'session')}{already}.")
+
+
+def _compacted_notice(count: int) -> str:
+    return (
+        f"This leaves out {counted(count, 'early message')} that Hermes had compacted away. With --keep-compacted they "
+        "are kept for the transcript and the search; a session that is here already must be deleted first."
+    )
 
 
 def _usable_id(name: str) -> str:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from ....protocol.errors import Problem
 from ....protocol.session import records as r
-from .messages import Line, lines_of
+from .compacted import early_history
+from .messages import Line, is_compacted, lines_of
 from .sources import Row, bad_source
 
 # A turn starts with a user message, so one stands in where the assistant spoke first. Only the model is shown it.
@@ -48,6 +49,15 @@ class Conversation:
             if not self._in_turn:
                 self.add(Line(line.session, "user", line.time, sent_as=OPENING))
             self._add_answer(line)
+
+    def leave_context(self) -> None:
+        """All so far stays in the transcript, and the model is sent only what follows. That has its own summary."""
+        covers = [record.seq for record in self.past if isinstance(record, r.User | r.Steer | r.Reply)]
+        if self._in_turn:
+            self._append(r.End(outcome="done", stop_reason="end_turn"))
+        self._append(r.Summary(text="", covers=covers))
+        self._in_turn = False
+        self._waiting = {}
 
     def _add_answer(self, line: Line) -> None:
         if line.role == "tool":
@@ -102,16 +112,29 @@ class Conversation:
         return images
 
 
-def conversations(rows: Iterable[Row]) -> dict[str, Conversation]:
+def conversations(rows: Iterable[Row], *, keep_compacted: bool = False) -> dict[str, Conversation]:
     """By the source's own session ids. The rows of different sessions may be interleaved."""
-    found: dict[str, Conversation] = {}
+    found: dict[str, tuple[list[Line], list[Line]]] = {}
     for where, fields in rows:
+        is_early = keep_compacted and is_compacted(fields)
         try:
-            lines = lines_of(fields)
+            lines = lines_of(fields | {"active": 1} if is_early else fields)
         except ValueError as error:
             raise bad_source(where, str(error)) from None
         except RecursionError:
             raise bad_source(where, "it is nested too deeply") from None
         for line in lines:
-            found.setdefault(line.session, Conversation()).add(line)
-    return found
+            compacted, active = found.setdefault(line.session, ([], []))
+            (compacted if is_early else active).append(line)
+    return {session: _conversation(*lines) for session, lines in found.items()}
+
+
+def _conversation(compacted: list[Line], active: list[Line]) -> Conversation:
+    conversation = Conversation()
+    if compacted and (early := early_history(compacted, active)):
+        for line in early:
+            conversation.add(line)
+        conversation.leave_context()
+    for line in active:
+        conversation.add(line)
+    return conversation

@@ -40,6 +40,12 @@ class Line(Struct):
     refusal: str = ""  # on an error line: why the provider refused the turn
 
 
+def is_compacted(fields: dict[str, Any]) -> bool:
+    """Whether Hermes took this message out of the context to make room. Other inactive rows were undone or replaced."""
+    is_message = fields.get("role") != _HERMES_BOOKKEEPING
+    return is_message and fields.get("active") in (0, "0") and fields.get("compacted") in (1, "1")
+
+
 def lines_of(fields: dict[str, Any]) -> list[Line]:
     """None for a row that is inactive; several for one that holds tool results among its parts."""
     role = _text(fields, "role").strip().lower()

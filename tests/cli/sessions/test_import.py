@@ -2,7 +2,9 @@
 
 import json
 import signal
+import sqlite3
 from base64 import b64encode
+from contextlib import closing
 
 from perdure.protocol.store.reader import session_ids
 from perdure.protocol.store.verify import verify_all
@@ -84,3 +86,46 @@ def test_a_session_too_large_for_a_frame_is_refused_before_any_is_created(home):
     lines = [line("user", "fine", session="small"), *[line("user", "x" * (MAX_FRAME_BYTES // 8))] * 8]
     assert "a: it is over the limit of 64 MiB" in read(home, "import", "-", input=jsonl(lines), code=1).stderr
     assert not home.root.exists()
+
+
+def compacted_twice(path):
+    """As Hermes leaves it: each compaction copies the opening and the latest messages around a summary."""
+    opening = ("user", "the opening", 1)
+    early = [opening, ("assistant", "an otter", 2), ("user", "go on", 3), ("system", "an old prompt", 3)]
+    early += [opening, ("assistant", "summary one", 4), ("user", "go on", 3), ("assistant", "a heron", 5)]
+    early += [("user", "go on", 6), ("assistant", "the latest", 7)]
+    active = [opening, ("assistant", "summary two", 8), ("user", "go on", 6), ("assistant", "the latest", 7)]
+    rows = [(*row, 0, 1) for row in early] + [("user", "undone", 7, 0, 0)] + [(*row, 1, 0) for row in active]
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("create table messages (session_id, role, content, timestamp, active, compacted)")
+        db.executemany(f"insert into messages values ('a', ?, ?, {AT} + ?, ?, ?)", rows)
+
+
+def test_what_hermes_compacted_is_counted_or_kept_and_the_model_is_sent_the_same_either_way(stack, model):
+    compacted_twice(stack.workspace / "state.db")
+    assert "leaves out 10 early messages" in stack.cli("import", "state.db").stderr
+    assert stack.json("import", "state.db", "-n")["compacted_left_out"] == 10
+    assert stack.json("memory", "search", "otter") == []
+
+    keeping = "import", "state.db", "--prefix", "whole-", "--keep-compacted"
+    assert "leaves out" not in stack.cli(*keeping).stderr
+    assert stack.json(*keeping)["unchanged"] == ["whole-a"]
+    assert [hit["session"] for hit in stack.json("memory", "search", "otter")] == ["whole-a"]
+    export = read(stack.home, "sessions", "export", "whole-a", "--format", "jsonl").stdout
+    assert [json.loads(one)["content"] for one in export.splitlines()] == [
+        *("the opening", "an otter", "go on", "summary one", "a heron"),
+        *("the opening", "summary two", "go on", "the latest"),
+    ]
+    for session in ("a", "whole-a"):
+        stack.run("more", "--resume", session=session)
+    assert model.bodies[0] == model.bodies[1] and b"summary two" in model.bodies[1]
+    assert verify_all(stack.home) == {"a": [], "whole-a": []}
+
+
+def test_active_rows_that_begin_with_a_result_are_not_taken_for_part_of_the_compacted_turn(stack, model):
+    early = [line("user", "go"), line("assistant", "", tool_calls=[call("")]), line("user", "hurry", steer=True)]
+    lines = [one | {"active": 0, "compacted": 1} for one in early] + [line("tool", "late", tool_call_id="y")]
+    for prefix, flags in (("part-", []), ("whole-", ["--keep-compacted"])):
+        stack.cli("import", "-", "--prefix", prefix, *flags, input=jsonl(lines).encode())
+        stack.run("more", "--resume", session=f"{prefix}a")
+    assert model.bodies[0] == model.bodies[1] and b"late" in model.bodies[1]
