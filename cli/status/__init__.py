@@ -51,4 +51,5 @@ def _fields(now: Overview) -> dict[str, Any]:
         "routines": now.routines,
         "channels": now.channels,
         "failed": now.failed,
+        "honcho": now.honcho and asdict(now.honcho),
     }

@@ -20,6 +20,7 @@ MAX_FAILED = 5
 _MODES = {"on_demand": "started on demand", "up": "started by `perdure up`", "service": "run as a service"}
 _WAITS = {"permission": "permission", "retry": "to retry", "resume": "to resume"}
 _WAITS |= {"budget": "other turns' replies", "place": "a place"}
+_MIRRORING = {"level": "Honcho is up to date.", "sending": "Honcho is being brought up to date."}
 _HINTS = {
     "permission": "`perdure answer ID allow` or `deny` answers, and `perdure attach ID` shows the whole call.",
     "model": "`perdure wake ID` tries the model now, and `perdure cancel ID` gives up.",
@@ -54,6 +55,7 @@ def board(home: Home, now: Overview, width: int, before: Overview | None = None)
     yield from turn_lines(home, now, width)
     yield from _routines(now)
     yield from _channels(home, now, width)
+    yield from _honcho(now)
     yield from _machines(now, width)
 
 
@@ -175,6 +177,21 @@ def _channels(home: Home, now: Overview, width: int) -> Iterator[str]:
         yield from channels.ignored_edit(home)
     elif now.channels is None and now.status and now.status.has_channels:
         yield from ("", "The transport worker has not said how the channels are doing.")
+
+
+def _honcho(now: Overview) -> Iterator[str]:
+    if not (health := now.honcho) or health.state == "off":
+        return
+    yield ""
+    if health.state == "failing":
+        which = f" for {counted(health.failing_sessions, 'session')}" if health.failing_sessions else ""
+        yield one_line(f"Mirroring to Honcho is failing{which}, and will catch up: {health.problem}")
+    else:
+        yield _MIRRORING[health.state]
+    if health.refused:
+        yield f"It lacks {counted(health.refused, 'message')} that it refused. The latest:"
+    for one in health.latest_refused[:MAX_FAILED]:
+        yield one_line(f"{one.session}, turn {one.turn}: {one.reason}")
 
 
 def _machines(now: Overview, width: int) -> Iterator[str]:

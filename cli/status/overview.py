@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ...protocol.messages.channels import ChannelHealth
     from ...protocol.messages.loop import OpenTurn
     from ...protocol.messages.machines import MachineInfo
+    from ...protocol.messages.memory import MirrorHealth
     from ...protocol.messages.routines import Health
     from ...protocol.views.listing import Listed
     from ...protocol.wire.frames import Message
@@ -40,6 +41,7 @@ class Overview(NamedTuple):
     routines: "list[Health] | None" = None  # None if the loop did not say
     channels: "list[ChannelHealth] | None" = None  # None if the transport worker did not say
     failed: "Sequence[Listed]" = ()  # lately, newest first
+    honcho: "MirrorHealth | None" = None  # None if the memory worker did not say
 
     def state_of(self, worker: control.WorkerStatus) -> str:
         load = self.loads.get(worker.pid or 0)
@@ -64,6 +66,7 @@ def look(home: Home) -> Overview:
         routines=_routines(home) if "loop" in able else None,
         channels=_channels(home, status) if "transport" in able else None,
         failed=_failed(home),
+        honcho=_honcho(home) if "memory" in able else None,
     )
 
 
@@ -122,6 +125,13 @@ def _machines(home: Home) -> "list[MachineInfo] | None":
 
     answer = _ask(home, "vm", ListMachines())
     return answer.machines if isinstance(answer, MachineList) else None
+
+
+def _honcho(home: Home) -> "MirrorHealth | None":
+    from ...protocol.messages.memory import MirrorHealth, SurveyMirror
+
+    answer = _ask(home, "memory", SurveyMirror())
+    return answer if isinstance(answer, MirrorHealth) else None
 
 
 def _ask(home: Home, worker: str, request: "Message", timeout_s: float = ANSWER_S) -> "Message | None":

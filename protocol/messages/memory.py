@@ -91,6 +91,26 @@ class Indexed(Message, frozen=True):
     passages: int
 
 
+class SurveyMirror(Message, frozen=True):
+    """How the mirroring to Honcho is doing. -> MirrorHealth"""
+
+
+class Refused(Struct, frozen=True):
+    """A message that Honcho would not take, or not all of."""
+
+    session: str
+    turn: int
+    reason: str
+
+
+class MirrorHealth(Message, frozen=True):
+    state: Literal["off", "level", "sending", "failing"]
+    problem: str = ""  # why it is failing
+    failing_sessions: int = 0  # whose last try failed
+    refused: int = 0
+    latest_refused: list[Refused] = []  # newest first
+
+
 class AddFact(Message, frozen=True):
     """-> FactChanged"""
 

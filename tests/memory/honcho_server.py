@@ -14,12 +14,16 @@ ID = re.compile(r"[a-zA-Z0-9_-]{1,512}")
 
 
 class HonchoServer(ThreadingHTTPServer):
-    """`faults` are for the next sends, in order: "refuse" stores nothing, "lose" stores and does not answer."""
+    """`faults` are for the next sends, in order: "refuse" stores nothing, "lose" stores and does not answer.
+
+    `objects` gives the status with which to turn away a message, and so its batch, if there is one.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.down = False
+        self.objects = lambda message: None
         self.faults = deque()
         self.requests = 0
         self.sessions = defaultdict(list)
@@ -61,6 +65,9 @@ class Handler(BaseHTTPRequestHandler):
         fault = server.faults.popleft() if server.faults and url.path.endswith("/messages") else None
         if server.down or fault == "refuse":
             return self.send(503, {"detail": "unavailable"})
+        for message in body.get("messages", []):
+            if status := server.objects(message):
+                return self.send(status, {"detail": [{"msg": "Not this\nAdvice", "input": message["content"]}]})
         try:
             answer = server.answer(url.path.split("/")[3:], parse_qs(url.query), body)
         except ValueError as error:
@@ -85,6 +92,8 @@ def checked(id):
 def stored_form(message, workspace, session):
     if len(message.content) > 25_000:
         raise ValueError("the message is too long")
+    if re.search(r"<\|endof(text|prompt)\|>|\0", message.content):
+        raise ValueError("disallowed special token")
     checked(message.peer_id)
     fields = message.model_dump(exclude={"configuration"})
     return api.MessageResponse(id="m", workspace_id=workspace, session_id=session, token_count=0, **fields)

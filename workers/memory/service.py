@@ -84,6 +84,9 @@ class Service:
             await self.embeddings.prepare(None, _notifier(caller))
         return await self.indexer.use(_size)
 
+    async def survey_mirror(self, message: m.SurveyMirror, caller: Caller) -> m.MirrorHealth:
+        return self.mirror_scheduler.health()
+
     async def add(self, message: m.AddFact, caller: Caller) -> m.FactChanged:
         text = mask(message.text, secrets(self._settings(), self._home))
         workspace = message.workspace and os.path.realpath(message.workspace)
@@ -119,6 +122,7 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
         m.SearchMemory: service.search,
         m.FindSessions: service.find_sessions,
         m.Reindex: service.reindex,
+        m.SurveyMirror: service.survey_mirror,
         m.AddFact: service.add,
         m.ForgetFact: service.forget,
         m.TrustFact: service.trust,

@@ -2,36 +2,45 @@
 
 Honcho takes no idempotency key. So a doubt is recorded before each send and cleared after it, every message carries
 its record's `seq`, and whoever finds a doubt, or no cursor at all, first asks the server what it has.
+
+A message that the server refuses is replaced by a stand-in with the same id. That the server takes the stand-in shows
+that the message was at fault, and also marks it as dealt with. If it refuses that too, nothing is skipped.
 """
 
+import logging
 import re
 import sqlite3
 import time
 from datetime import UTC, datetime
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
-from honcho import Honcho, Session  # type: ignore[import-untyped]
+from honcho import Honcho, HonchoError, Session  # type: ignore[import-untyped]
 from honcho.api_types import MessageCreateParams  # type: ignore[import-untyped]
 
 from ....protocol import settings
 from ....protocol.errors import PerdureError
+from ....protocol.messages.memory import Refused
 from ....protocol.paths import Home
 from ....protocol.session import records as r
 from ....protocol.session.fold import active
 from ..index import tail
 from ..search.words import words
+from .refusals import BATCH, MESSAGE_CHARACTERS, STAND_IN, escaped, is_refusal, reason_of
 
-BATCH, MESSAGE_CHARACTERS = 100, 25_000  # Honcho's limits
+LATEST_REFUSED = 20
 TIMEOUT_S = 30.0
 SETTLE_S = 10.0  # how long a send that got no answer is given to show up before it is made again
 AGENT = "perdure"
 USER = "user"
 
 _SCHEMA = """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-CREATE TABLE IF NOT EXISTS cursors (target TEXT, session TEXT, progress BLOB, PRIMARY KEY (target, session));"""
+CREATE TABLE IF NOT EXISTS cursors (target TEXT, session TEXT, progress BLOB, PRIMARY KEY (target, session));
+CREATE TABLE IF NOT EXISTS refused (target, session, seq, turn, reason, PRIMARY KEY (target, session, seq));"""
 _NEEDED = r.Start | r.User | r.Steer | r.Reply | r.End | r.Rewind
+
+log = logging.getLogger(__name__)
 
 
 class Progress(msgspec.Struct):
@@ -71,6 +80,7 @@ class Mirror:
             server.api_key, base_url=server.base_url, workspace_id=server.workspace, timeout=TIMEOUT_S, max_retries=0
         )
         self._db = self._open()
+        self.refused = self._read_refused()  # how many messages and the latest of them, for any thread
 
     def push(self, session: str) -> None:
         """Bring the server level with one session's log."""
@@ -81,6 +91,7 @@ class Mirror:
             news = self._news(session, progress)
         except (PerdureError, FileNotFoundError):
             self._db.execute("DELETE FROM cursors WHERE target = ? AND session = ?", (self._target, session))
+            self._forget_refused(session)
             return
         if news.messages and not progress.delegated:  # in a child session the "user" is a model
             self._send(session, news, progress)
@@ -99,6 +110,7 @@ class Mirror:
                 records = []
                 progress.cursor = None
                 progress.sent = 0
+                self._forget_refused(session)
                 progress.doubt = progress.doubt or 0.0
             records += (record for record in piece.records if isinstance(record, _NEEDED))
             cursor = piece.cursor
@@ -118,25 +130,67 @@ class Mirror:
         remote = self._honcho.session(f"{session}-{re.sub('[^A-Za-z0-9]', '', news.uid)}", peers=list(speakers))
         parts = [part for message in news.messages for part in _parts(message)]
         if progress.doubt is not None:
-            parts = self._absent(remote, parts, progress.doubt)
+            parts = self._absent(session, remote, parts, progress.doubt)
         progress.cursor = progress.cursor or tail.Cursor(news.uid)
         for start in range(0, len(parts), BATCH):
+            self._send_batch(session, remote, parts[start : start + BATCH], progress)
+
+    def _send_batch(self, session: str, remote: Session, batch: list[MessageCreateParams], progress: Progress) -> None:
+        """One that is refused is halved until the message at fault stands alone."""
+        try:
+            self._add(session, remote, batch, progress)
+        except HonchoError as error:
+            if not is_refusal(error):
+                raise
+            if half := len(batch) // 2:
+                self._send_batch(session, remote, batch[:half], progress)
+                self._send_batch(session, remote, batch[half:], progress)
+            else:
+                metadata = batch[0].metadata | {"perdure_refused": error.status}
+                stand_in = batch[0].model_copy(update={"content": STAND_IN, "metadata": metadata})
+                self._add(session, remote, [stand_in], progress)
+                self._note_refused(session, metadata, reason_of(error))
+
+    def _add(self, session: str, remote: Session, batch: list[MessageCreateParams], progress: Progress) -> None:
+        progress.doubt = time.time()
+        self._save(session, progress)
+        try:
+            remote.add_messages(batch)
+        except Exception:
             progress.doubt = time.time()
             self._save(session, progress)
-            try:
-                remote.add_messages(parts[start : start + BATCH])
-            except Exception:
-                progress.doubt = time.time()
-                self._save(session, progress)
-                raise
+            raise
 
-    def _absent(self, remote: Session, parts: list[MessageCreateParams], doubt: float) -> list[MessageCreateParams]:
+    def _absent(
+        self, session: str, remote: Session, parts: list[MessageCreateParams], doubt: float
+    ) -> list[MessageCreateParams]:
         too_soon = 0 <= time.time() - doubt < self._settle_s
-        there = {str(message.metadata.get("perdure_id")) for message in remote.messages(size=BATCH)}
+        there = set()
+        for message in remote.messages(size=BATCH):
+            there.add(str(message.metadata.get("perdure_id")))
+            if status := message.metadata.get("perdure_refused"):  # a kill may have come before it was noted
+                self._note_refused(session, message.metadata, f"HTTP {status}")
         absent = [part for part in parts if (part.metadata or {})["perdure_id"] not in there]
         if absent and too_soon:
             raise Unsettled("the outcome of the last send is not known yet")
         return absent
+
+    def _note_refused(self, session: str, metadata: dict[str, Any], reason: str) -> None:
+        seq = metadata["perdure_id"].partition(".")[0]
+        row = self._target, session, seq, metadata["turn"], reason
+        if self._db.execute("INSERT OR IGNORE INTO refused VALUES (?, ?, ?, ?, ?)", row).rowcount:
+            where = {"session": session, "turn": metadata["turn"]}
+            log.warning("Honcho refused a message, so it is left out there: %s", reason, extra=where)
+            self.refused = self._read_refused()
+
+    def _forget_refused(self, session: str) -> None:
+        if self._db.execute("DELETE FROM refused WHERE target = ? AND session = ?", (self._target, session)).rowcount:
+            self.refused = self._read_refused()
+
+    def _read_refused(self) -> tuple[int, list[Refused]]:
+        (count,) = self._db.execute("SELECT count(*) FROM refused WHERE target = ?", (self._target,)).fetchone()
+        latest = "SELECT session, turn, reason FROM refused WHERE target = ? ORDER BY rowid DESC LIMIT ?"
+        return count, [Refused(*row) for row in self._db.execute(latest, (self._target, LATEST_REFUSED))]
 
     def _load(self, session: str) -> Progress:
         select = "SELECT progress FROM cursors WHERE target = ? AND session = ?"
@@ -168,7 +222,7 @@ class Mirror:
 
 
 def _parts(message: tail.Said) -> list[MessageCreateParams]:
-    text = message.text.replace("\0", "")  # which PostgreSQL cannot store
+    text = escaped(message.text)
     return [
         MessageCreateParams(
             content=content,
