@@ -97,6 +97,7 @@ class Open(Message, frozen=True):
     # so `seq` only has to tie a result to its reply; `time` is kept where it is set.
     past: list[AnyRecord] = []
     blobs: list[bytes] = []  # that `past` refers to
+    subject: str = ""  # to make the title from, in place of the first prompt. It is cut once its secrets are masked
 
 
 class Configure(Message, frozen=True):

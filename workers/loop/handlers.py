@@ -14,10 +14,11 @@ from ...protocol.messages.snapshots import Changes, DiffSession, UndoReport, Und
 from ...protocol.messages.vm import KeepServers
 from ...protocol.rules.judgement import check_rules
 from ...protocol.session import records as r
-from ...protocol.session.fold import active, fold
+from ...protocol.session.fold import active, fold, title_of
 from ...protocol.session.output import check_schema
 from ...protocol.session.state import VERSION
 from ...protocol.settings.channels import check_addresses, check_reachable
+from ...protocol.settings.redact import mask
 from ...protocol.store.reader import Log
 from ...protocol.wire.frames import Ok
 from ..server import Caller, Handlers
@@ -231,7 +232,8 @@ class LoopHandlers:
 
         def first() -> tuple[list[r.AnyRecord], list[bytes]]:
             start = self._world.start_record(request.workspace, request.system, request.appended)
-            start = replace(start, key=request.key, title=request.title, chat=request.chat, source=request.source)
+            title = request.title or title_of(mask(request.subject, set(self._world.secrets)))
+            start = replace(start, key=request.key, title=title, chat=request.chat, source=request.source)
             return first_records(start, request.past), request.blobs
 
         return await self._create(request.session, request.key if request.exclusive else None, first)

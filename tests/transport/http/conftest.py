@@ -2,8 +2,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.rig import ScriptedModel, Stack, says
+from tests.rig import PATIENCE_S, ScriptedModel, Stack, says
 
+from .chats import Chat
 from .web import Web
 
 
@@ -27,3 +28,16 @@ def web(shared):
     shared.stop_all()
     assert not shared.model.objections
     assert "Traceback" not in shared.stack.process_log(), shared.stack.process_log()[-4000:]
+
+
+@pytest.fixture(scope="module")
+def client(shared):
+    import openai
+
+    with openai.OpenAI(base_url=f"{shared.url}/v1", api_key=shared.token, timeout=PATIENCE_S, max_retries=8) as client:
+        yield client
+
+
+@pytest.fixture
+def chat(web, client):
+    return Chat(web, client)

@@ -9,65 +9,11 @@ import pytest
 
 from perdure.protocol.store.reader import session_ids
 from perdure.workers.transport.http.openai.request import MAX_MESSAGES
-from tests.rig import PATIENCE_S, Hold, calls, fails, says, text_of, wait_for
+from tests.rig import Hold, calls, fails, says, wait_for
 from tests.rig.stack import API_KEY
 
+from .chats import PATH, content, messages, read_until, sent
 from .web import DAY_S, PNG_URL, unique
-
-PATH = "/v1/chat/completions"
-
-
-@pytest.fixture(scope="module")
-def client(shared):
-    with openai.OpenAI(base_url=f"{shared.url}/v1", api_key=shared.token, timeout=PATIENCE_S, max_retries=8) as client:
-        yield client
-
-
-def messages(*texts):
-    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
-
-
-def sent(web):
-    """What the model was last shown, less its system prompt."""
-    return [text_of(message) for message in web.model.requests[-1]["messages"][1:]]
-
-
-class Chat:
-    """Sends its whole history each time, as Open WebUI does."""
-
-    def __init__(self, web, client):
-        self.web, self.client, self.id = web, client, unique()
-
-    def create(self, *texts, headers=None, model="perdure", **more):
-        headers = {"X-OpenWebUI-Chat-Id": self.id, **(headers or {})}
-        create = self.client.chat.completions.with_raw_response.create
-        response = create(model=model, messages=messages(*texts), extra_headers=headers, **more)
-        self.session = response.headers.get("X-Perdure-Session")
-        return response.parse()
-
-    def ask(self, *texts, answer=None, **more):
-        if answer:
-            self.web.model.script(says(answer))
-        return self.create(*texts, **more).choices[0].message.content
-
-    def records(self, kind):
-        return self.web.stack.records(self.session, kind)
-
-
-@pytest.fixture
-def chat(web, client):
-    return Chat(web, client)
-
-
-def content(chunks):
-    return "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
-
-
-def read_until(stream, text):
-    chunks = []
-    while text not in content(chunks):
-        chunks.append(next(stream))
-    return chunks
 
 
 def test_the_official_client_holds_a_streamed_conversation_in_one_session(web, chat):
@@ -342,34 +288,6 @@ def test_the_longest_run_of_answers_is_read_without_hanging_the_worker(web):
     history = [{"role": "assistant", "content": "x" * 1500}] * (MAX_MESSAGES - 1)
     body = {"messages": [*history, *messages("hi")], "model": "perdure/missing"}
     assert web.request(PATH, body).refusal == (404, "no_such_model")
-
-
-def template(opening):
-    return (
-        f"### Task:\n{opening}\n### Chat History:\n<chat_history>\nUSER: Plan my trip\nASSISTANT: Sure\n</chat_history>"
-    )
-
-
-@pytest.mark.parametrize(
-    ("task", "prompt", "expected"),
-    [
-        ("title_generation", template("Name this."), {"title": "Plan my trip"}),
-        ("tags_generation", "a template of the operator's own", {"tags": []}),
-        ("something_new", "anything", {}),
-        ("{{TASK}}", template("Generate a concise title for it."), {"title": "Plan my trip"}),
-        ("", template("Suggest 3 follow-up questions."), {"follow_ups": []}),
-        ("", template("Analyze it and write search queries."), {"queries": ["Plan my trip"]}),
-    ],
-)
-def test_background_requests_become_no_turn(web, chat, task, prompt, expected):
-    before = set(session_ids(web.stack.home))
-    assert json.loads(chat.ask(prompt, headers={"X-OpenWebUI-Task": task})) == expected
-    assert (set(session_ids(web.stack.home)), web.model.requests) == (before, [])
-
-
-@pytest.mark.parametrize("prompt", ["### Task:\nFix the title of the page.", template("Respond to the user query.")])
-def test_a_message_that_only_looks_like_a_background_request_is_a_turn(chat, prompt):
-    assert chat.ask(prompt, headers={"X-OpenWebUI-Task": "{{TASK}}"}) == "ok"
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from . import api, guards, hooks, metrics
 from .connections import ConnectionLimiter
 from .listener import BACKLOG
 from .openai import routes as chat
+from .openai.chats import CHATS, Chats
 from .server import SERVER, HttpServer
 
 IDLE_S = 30.0  # a connection that sends no complete request for this long is closed
@@ -53,6 +54,7 @@ async def serve(worker: Worker, listener: socket.socket, token: str) -> None:
 def _application(server: HttpServer) -> web.Application:
     app = web.Application(middlewares=[guards.guard])
     app[SERVER] = server
+    app[CHATS] = Chats(server)
     app.on_response_prepare.append(guards.harden)
     app.add_routes([*chat.routes, *api.routes(), *hooks.routes, *metrics.routes, *_console()])
     return app

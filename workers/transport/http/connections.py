@@ -33,7 +33,7 @@ class ConnectionLimiter:
     def drop_all(self) -> None:
         """Abruptly, so that no client takes a stream that was cut for one that ended."""
         for transport in self.admitted | self.refused:
-            transport.abort()
+            Connection.of(transport).drop()
 
 
 class Connection(asyncio.Protocol):
@@ -41,6 +41,21 @@ class Connection(asyncio.Protocol):
         self._limiter = limiter
         self._inner = asyncio.Protocol()  # ignores everything, which is what a refused connection gets
         self._timer: asyncio.TimerHandle | None = None
+        self._was_dropped = False
+
+    @staticmethod
+    def of(transport: asyncio.Transport | None) -> "Connection":
+        """Only while it is open."""
+        assert transport
+        return cast(Connection, transport.get_protocol())
+
+    @property
+    def was_closed_by_client(self) -> bool:
+        return self._transport.is_closing() and not self._was_dropped
+
+    def drop(self) -> None:
+        self._was_dropped = not self.was_closed_by_client
+        self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         limiter = self._limiter
@@ -82,7 +97,7 @@ class Connection(asyncio.Protocol):
             self._timer = asyncio.get_running_loop().call_later(STALL_S, self._watch, unsent)
         else:
             log.warning("Dropped an HTTP client that had stopped reading for %g s.", STALL_S)
-            self._transport.abort()
+            self.drop()
 
     def _refuse(self, limit: int) -> None:
         """Closing with the request unread would reset the connection, and the client would never see why."""

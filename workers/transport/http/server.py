@@ -3,7 +3,6 @@
 import asyncio
 import os
 import tempfile
-from collections import Counter
 from hashlib import blake2b
 from pathlib import Path
 
@@ -37,7 +36,6 @@ class HttpServer:
         self.memory = worker.peer("memory")
         self.transport = worker.peer("transport")  # this very worker, whose channels answer like any other's
         self.connections = self.streams = 0
-        self.waiting: Counter[str] = Counter()  # OpenAI clients that are waiting for a turn, by session
 
     @property
     def settings(self) -> Settings:

@@ -1,4 +1,8 @@
-"""Open WebUI asks the chat's model for titles, tags and the like. They are answered here, and no model is asked."""
+"""Open WebUI asks the chat's model for titles, tags and the like. None of these becomes a turn or reaches a model.
+
+A task is answered where the user's own words, or "none", is a true answer. Any other is refused, and Open WebUI then
+does without: it searches for the message itself, makes its own excerpts, or changes no memory.
+"""
 
 import json
 import re
@@ -6,48 +10,64 @@ import textwrap
 
 from ..bodies import invalid
 from .request import Chat
+from .wrappers import unwrap
 
 TITLE_CHARACTERS = 48
+QUERY_CHARACTERS = 400
 
-# What the first line of each of its templates asks for, and the name that its task header gives it.
+# What the first line after `### Task:` asks for in each of its templates, and the name that its task header gives it.
 _TEMPLATES = {
     "title_generation": r"\btitle\b",
     "tags_generation": r"\btags\b",
-    "follow_up_generation": r"\bfollow-up\b",
+    "follow_up_generation": r"\bfollow-up\b|\bsend next\b",
     "query_generation": r"\bsearch queries\b",
     "image_prompt_generation": r"\bimage generation\b",
     "autocomplete_generation": r"\bautocompletion\b",
 }
-_NOTHING = {
+# How the templates that quote no `<chat_history>` begin, in the system message if they have one.
+_OPENINGS = {
+    "context_compaction": "### Task:\nSummarize the conversation history that will be compacted",
+    "memory_review": "You are Open WebUI's private memory reviewer.",
+    "function_calling": "Available Tools: [",
+    "emoji_generation": "Your task is to reflect the speaker's likely facial expression",
+    "moa_response_generation": "You have been provided with a set of responses from various models",
+}
+_NONE = {
     "tags_generation": '{"tags": []}',
     "follow_up_generation": '{"follow_ups": []}',
     "autocomplete_generation": '{"text": ""}',
-    "function_calling": '{"tool_calls": []}',
+    "function_calling": '{"tool_calls": []}',  # Perdure calls none of a client's tools
     "emoji_generation": "",
 }
+_SPEAKER = re.compile(r"^(USER|ASSISTANT|SYSTEM|TOOL): ", re.MULTILINE)
 
 
 def background_answer(chat: Chat) -> str | None:
     """None for a real turn."""
-    task = chat.task or _recognise(chat)
-    match task:
-        case "":
-            return None
-        case "title_generation":
-            return json.dumps({"title": _shorten(_asked(chat, 0), TITLE_CHARACTERS) or "New chat"})
-        case "query_generation":
-            return json.dumps({"queries": [query] if (query := _shorten(_asked(chat, -1), 400)) else []})
-        case "image_prompt_generation":
-            return json.dumps({"prompt": _asked(chat, -1)})
-        case "moa_response_generation":
-            raise invalid("Perdure does not merge the answers of other models.", "Choose another model for that.")
+    if not (task := chat.task or _recognise(chat)):
+        return None
+    if task in _NONE:
+        return _NONE[task]
+    match task, _quoted_prompts(chat):
+        case "title_generation", [first, *_]:
+            return json.dumps({"title": _shorten(first, TITLE_CHARACTERS)})
+        case "query_generation", [*_, last]:
+            return json.dumps({"queries": [_shorten(last, QUERY_CHARACTERS)]})
+        case "image_prompt_generation", [*_, last]:
+            return json.dumps({"prompt": last})
         case _:
-            return _NOTHING.get(task, "{}")
+            message = f"Perdure has no answer to Open WebUI's background task {task[:80]!r}."
+            raise invalid(message, "Choose another model for that task in Open WebUI's settings.")
 
 
 def _recognise(chat: Chat) -> str:
     """For a client that sends no task header. A real turn with retrieved text begins with `### Task:` too."""
-    if chat.stream or chat.history or not chat.prompt.startswith("### Task:"):
+    if chat.history:
+        return ""
+    for task, start in _OPENINGS.items():
+        if chat.id and (chat.prompt.startswith(start) or (chat.system or "").startswith(start)):
+            return task
+    if chat.stream or not chat.prompt.startswith("### Task:"):
         return ""
     opening = chat.prompt.removeprefix("### Task:").lstrip().partition("\n")[0][:1000]
     if opening.startswith("Respond to the user query"):
@@ -60,10 +80,12 @@ def _recognise(chat: Chat) -> str:
     return "unknown" if chat.prompt.rstrip().endswith("</chat_history>") else ""
 
 
-def _asked(chat: Chat, which: int) -> str:
-    """The first line of one of the user's messages, which the template quotes."""
-    lines: list[str] = re.findall(r"^USER: (.*)", chat.prompt.rpartition("<chat_history>")[2], re.MULTILINE)
-    return lines[which] if lines else ""
+def _quoted_prompts(chat: Chat) -> list[str]:
+    """The user's messages among those that the template quotes."""
+    quoted = chat.prompt.rpartition("<chat_history>")[2].partition("</chat_history>")[0]
+    parts = _SPEAKER.split(quoted)[1:]
+    subjects = (unwrap(text).subject for role, text in zip(parts[::2], parts[1::2], strict=True) if role == "USER")
+    return list(filter(None, subjects))
 
 
 def _shorten(text: str, characters: int) -> str:

@@ -8,25 +8,29 @@ from msgspec.structs import replace
 from .....protocol.errors import PerdureError
 from .....protocol.messages.loop import check_prompt
 from .....protocol.session import records as r
+from .....protocol.session.fold import active
 from .....protocol.store.reader import Log
 from ..bodies import read_picture
-from .history import LoggedTurn, model_words
+from .history import model_words
 from .request import Exchange
 
 MAX_BLOB_BYTES = 24 * 1024 * 1024  # they travel in one frame, so the oldest beyond this are left behind
 NO_PROMPT = "(The conversation begins.)"
 NO_IMAGE = "\n[An image that came with this message is not available.]"
 
+_COPIED = r.User | r.Steer | r.Reply | r.Result | r.Partial | r.End
+
 
 class EarlierTurns:
-    """Blocks: it reads and decodes images."""
+    """Blocks: it reads the whole log, and decodes images."""
 
-    def __init__(self, log: Log | None, turns: list[LoggedTurn], rest: list[Exchange]) -> None:
+    def __init__(self, log: Log | None, turns: set[int], rest: list[Exchange]) -> None:
         self._log = log
         self._blobs: dict[str, bytes] = {}
         self._room = MAX_BLOB_BYTES
         told = [self._told(exchange) for exchange in reversed(rest)]
-        logged = [self._logged(record) for turn in reversed(turns) for record in reversed(turn.records)]
+        kept = [record for record in active(log.entries()) if record.turn in turns] if log and turns else []
+        logged = [self._logged(record) for record in reversed(kept) if isinstance(record, _COPIED)]
         self.records = [*reversed(logged), *(record for records in reversed(told) for record in records)]
         self.blobs = list(self._blobs.values())
 
@@ -37,7 +41,7 @@ class EarlierTurns:
                 check_prompt("", [picture := read_picture(url)])
                 if self._keep(name := sha256(picture.data).hexdigest(), picture.data):
                     images.append(r.Image(name, picture.mime))
-        user = r.User(content=exchange.prompt, speaker=exchange.speaker, images=images)
+        user = r.User(content=exchange.prompt or "", speaker=exchange.speaker, images=images)
         if len(images) < len(exchange.images):
             user = replace(user, sent_as=user.content + NO_IMAGE)
         elif not images and not user.content.strip():

@@ -1,4 +1,4 @@
-"""Which session a request belongs in, worked out from the logs alone.
+"""Which session a request belongs in, worked out from what is on disk.
 
 The model must see the history that the client shows. If the session holds more, it is rewound. If the client has
 turns that the session lacks, the chat goes on in a branch: a new session in the same workspace. The sessions of a chat
@@ -16,47 +16,47 @@ from msgspec.structs import replace
 from .....protocol.errors import PerdureError
 from .....protocol.messages.loop import CancelTurn, Configure, Follow, Open, RewindSession, SessionInfo, Turn
 from .....protocol.paths import Home, new_key
-from .....protocol.session.fold import fold
-from .....protocol.session.state import State
 from .....protocol.store.reader import Log
 from .....protocol.wire.frames import Ok
 from ..server import HttpServer, derived_id, derived_key
+from .chats import UNKEYED, Chats
 from .earlier_turns import EarlierTurns
-from .history import LoggedTurn, agreement, same_prompt, turns_of
+from .history import Agreement, agreement, same_prompt
+from .outline import Outline
 from .request import Chat
+from .wrappers import unwrap
 
 MAX_BRANCHES_READ = 4  # the newest; going back to an older one starts another
 RETRY_S = 30.0  # how long after its end a turn can be what a retry without a key is after
-UNKEYED = "unkeyed:"  # begins the key of a turn whose client gave none
+MAX_SUBJECT_CHARACTERS = 64 * 1024  # far more than a title takes, so that no secret in it is cut before it is masked
 
 
 class Branch(Struct):
-    log: Log
-    state: State
-    turns: list[LoggedTurn]
-    agreed: int
+    """One of a chat's sessions, as it stands to the request."""
 
-    @property
-    def session(self) -> str:
-        return self.log.session
+    outline: Outline
+    agreed: Agreement
+    begun: str  # the key of the turn that the request has already started here, if it has
 
 
-async def place(server: HttpServer, chat: Chat, model: str | None) -> Turn:
+async def place(chats: Chats, chat: Chat, model: str | None) -> Turn:
     """The turn to start or join, once its session is as it should be."""
+    server = chats.server
     key = chat.key or UNKEYED + new_key()
     family = _family(chat)
-    size, branches = await asyncio.to_thread(_read, server.home, family, chat)
+    await chats.settled(chat)
+    size, branches = await asyncio.to_thread(_read, chats, family, chat, model)
     for branch in branches:
-        if known := _known_key(chat, model, branch):
-            return _turn(chat, branch.session, known)
+        if branch.begun:
+            return _turn(chat, branch.outline.session, branch.begun)
     if not chat.id:
         info = await _open_alone(server, chat, key, family, size)
         session = info.session
         revision = info.revision
         chosen = info.model
     else:
-        if any([await _clear(server, branch) for branch in branches]):
-            size, branches = await asyncio.to_thread(_read, server.home, family, chat)
+        if any([await _clear(chats, branch.outline) for branch in branches]):
+            size, branches = await asyncio.to_thread(_read, chats, family, chat, model)
         session, revision, chosen = await _align(server, chat, key, _member(family, size + 1), branches)
     if model not in (None, chosen):
         await server.ask(Configure(session, new_key(), model=model), SessionInfo)
@@ -75,8 +75,9 @@ def _member(family: str, number: int) -> str:
     return family if number == 1 else f"{family}-{number}"
 
 
-def _read(home: Home, family: str, chat: Chat) -> tuple[int, list[Branch]]:
+def _read(chats: Chats, family: str, chat: Chat, model: str | None) -> tuple[int, list[Branch]]:
     """How many sessions the family has, and those that the request could belong in, newest first."""
+    home = chats.server.home
     size = _size(home, family)
     branches = []
     wanted = 1 if chat.key or chat.retry else 0
@@ -84,9 +85,8 @@ def _read(home: Home, family: str, chat: Chat) -> tuple[int, list[Branch]]:
         wanted = MAX_BRANCHES_READ
     for number in range(size, max(size - wanted, 0), -1):
         if home.session(session := _member(family, number)).exists():
-            entries = list((log := Log(home, session)).entries())
-            turns = turns_of(entries)
-            branches.append(Branch(log, fold(entries), turns, agreement(chat.history, turns)))
+            outline = chats.outline(chat, session)
+            branches.append(Branch(outline, agreement(chat, outline.turns), _begun(chats, chat, model, outline)))
     return size, branches
 
 
@@ -103,37 +103,64 @@ def _size(home: Home, family: str) -> int:
     return taken
 
 
-def _known_key(chat: Chat, model: str | None, branch: Branch) -> str:
-    """The key of the turn that this request has already started here, if it has."""
+def _begun(chats: Chats, chat: Chat, model: str | None, outline: Outline) -> str:
+    """Without a key, the same request again may want the last turn's answer, or a new one."""
     if chat.key:
-        return chat.key if chat.key in branch.state.keys else ""
-    if model not in (None, branch.state.model) or not len(branch.turns) - 1 == branch.agreed == len(chat.history):
+        return chat.key if chat.key in outline.keys else ""
+    if model not in (None, outline.model) or not _repeats_last_turn(chat, outline):
         return ""
-    last = branch.turns[-1]
-    images = [sha256(picture.data).hexdigest() for picture in chat.pictures]
-    same = same_prompt(chat.prompt, last.user.content) and images == [image.blob for image in last.user.images]
-    wanted = last.end is None or (chat.retry and time.time() - last.end.time < RETRY_S)
-    return last.user.key if same and wanted else ""
+    last = outline.turns[-1]
+    if chat.retry and (last.end is None or time.time() - last.end.time < RETRY_S):
+        return last.key
+    if last.end is None:
+        is_owed = not outline.is_stopping
+    else:
+        is_owed = bool(chat.id) and last.key.startswith(UNKEYED) and last.end.outcome == "done"
+    return last.key if is_owed and not chats.has_receipt(outline.session, last.key) else ""
 
 
-async def _opening(chat: Chat, key: str, session: str, origin: Branch | None = None) -> Open:
-    kept = origin.turns[: origin.agreed] if origin else []
-    past = await asyncio.to_thread(EarlierTurns, origin.log if origin else None, kept, chat.history[len(kept) :])
-    return Open(
-        session=session,
-        key=derived_key(key, "open"),
-        workspace=origin.state.start.workspace if origin and origin.state.start else "",
-        exclusive=True,
-        system=chat.system,
-        chat=chat.id,
-        source=f"fork:{origin.session}" if origin else "",
-        past=past.records,
-        blobs=past.blobs,
+def _repeats_last_turn(chat: Chat, outline: Outline) -> bool:
+    if not outline.turns:
+        return False
+    *earlier, last = outline.turns
+    return (
+        same_prompt(chat.prompt, last)
+        and [sha256(picture.data).hexdigest() for picture in chat.pictures] == last.images
+        and agreement(chat, earlier) == Agreement(len(chat.history), len(earlier))
     )
 
 
+async def _opening(home: Home, chat: Chat, key: str, session: str, origin: Branch | None = None) -> Open:
+    def earlier_turns() -> EarlierTurns:
+        if origin is None:
+            return EarlierTurns(None, set(), chat.history)
+        kept = {turn.number for turn in origin.outline.turns[: origin.agreed.turns]}
+        return EarlierTurns(Log(home, origin.outline.session), kept, chat.history[origin.agreed.exchanges :])
+
+    past = await asyncio.to_thread(earlier_turns)
+    return Open(
+        session=session,
+        key=derived_key(key, "open"),
+        workspace=origin.outline.workspace if origin else "",
+        exclusive=True,
+        system=chat.system,
+        chat=chat.id,
+        source=f"fork:{origin.outline.session}" if origin else "",
+        past=past.records,
+        blobs=past.blobs,
+        subject=_subject(chat),
+    )
+
+
+def _subject(chat: Chat) -> str:
+    """Only where the first prompt would not make a true title."""
+    first = next((exchange.prompt for exchange in chat.history if exchange.prompt), chat.prompt)
+    subject = unwrap(first).subject
+    return "" if subject == first.strip() else subject[:MAX_SUBJECT_CHARACTERS]
+
+
 async def _open_alone(server: HttpServer, chat: Chat, key: str, family: str, size: int) -> SessionInfo:
-    request = await _opening(chat, key, family)
+    request = await _opening(server.home, chat, key, family)
     if chat.key:
         return await server.open(request)
     while True:  # each miss is the same request on another connection, and those are bounded
@@ -144,33 +171,35 @@ async def _open_alone(server: HttpServer, chat: Chat, key: str, family: str, siz
                 raise
 
 
-async def _clear(server: HttpServer, branch: Branch) -> bool:
-    """Cancel a turn that its client left and has now moved on from. A client's Stop button only disconnects."""
-    if branch.state.inbox:
-        hint = f"Wait for them, or see `perdure queue list {branch.session}`."
+async def _clear(chats: Chats, outline: Outline) -> bool:
+    """Wait for a turn that is stopping, and stop one that lost its client, since the chat has now moved on."""
+    session = outline.session
+    if outline.has_queue:
+        hint = f"Wait for them, or see `perdure queue list {session}`."
         raise PerdureError("session_busy", "This chat's session has queued prompts.", hint)
-    if (turn := branch.state.open_turn) is None:
+    if (turn := outline.open_turn) is None:
         return False
-    if server.waiting[branch.session] or not turn.user.key.startswith(UNKEYED):
-        hint = f"Wait for it, or stop it with `perdure cancel {branch.session}`."
+    if not outline.is_stopping and (chats.is_awaited(session) or not turn.key.startswith(UNKEYED)):
+        hint = f"Wait for it, or stop it with `perdure cancel {session}`."
         raise PerdureError("session_busy", "This chat's last turn is still running.", hint)
-    await server.ask(CancelTurn(branch.session, turn.user.turn), Ok)
-    await server.ask(Follow(branch.session, until="idle"), Ok)
+    await chats.server.ask(CancelTurn(session, turn.turn), Ok)
+    await chats.server.ask(Follow(session, until="idle"), Ok)
     return True
 
 
 async def _align(server: HttpServer, chat: Chat, key: str, unused: str, branches: list[Branch]) -> tuple[str, str, str]:
     """A session whose history is the client's, with its revision and its model."""
-    best = max(branches, key=lambda branch: (branch.agreed, branch.state.updated), default=None)
-    if best is None or best.agreed < len(chat.history):
-        info = await server.open(await _opening(chat, key, unused, best))
+    best = max(branches, key=lambda branch: (branch.agreed.exchanges, branch.outline.updated), default=None)
+    if best is None or best.agreed.exchanges < len(chat.history):
+        info = await server.open(await _opening(server.home, chat, key, unused, best))
         return info.session, info.revision, info.model
-    revision = best.state.revision(best.session)
-    if best.agreed < len(best.turns):
-        to_turn = best.turns[best.agreed - 1].user.turn if best.agreed else 0
-        rewind = RewindSession(best.session, derived_key(key, revision), to_turn, revision)
+    outline = best.outline
+    revision = outline.revision
+    if (kept := best.agreed.turns) < len(outline.turns):
+        to_turn = outline.turns[kept - 1].number if kept else 0
+        rewind = RewindSession(outline.session, derived_key(key, revision), to_turn, revision)
         revision = (await server.ask(rewind, SessionInfo)).revision
-    return best.session, revision, best.state.model
+    return outline.session, revision, outline.model
 
 
 def _turn(chat: Chat, session: str, key: str, revision: str | None = None) -> Turn:

@@ -1,74 +1,103 @@
 """A client's history set beside a session's, to find how far they agree."""
 
 import re
-from collections.abc import Iterable
-from itertools import groupby
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 
 from .....protocol.session import records as r
-from .....protocol.session.fold import active
 from .....protocol.settings.redact import PLACEHOLDER
 from .....protocol.views.transcript import transcript
-from .request import Exchange
+from .request import Chat, Exchange
+from .wrappers import Unwrapped, unwrap
 
 ASIDE = "> **Perdure:** "  # begins a line of an answer that is ours and not the model's
+MAX_SHIFT_TURNS = 16  # how far from a session's end the last turn of a summarised history is looked for
 
 _ASIDES = re.compile(f"^{re.escape(ASIDE)}.*", re.MULTILINE)
 _FOLDED_THOUGHT = re.compile(r'<details type="reasoning"(?:(?!<details).)*?</details>', re.DOTALL)  # Open WebUI's
-_KEPT = r.User | r.Steer | r.Reply | r.Result | r.Partial | r.End
+_SQUASHED_PLACEHOLDER = "".join(PLACEHOLDER.split())
 
 
-class LoggedTurn(Struct):
-    user: r.User
-    records: list[r.AnyRecord]
+class Gist(Struct, frozen=True, kw_only=True):
+    """As much of a logged turn as it takes to recognise it in a request."""
 
-    @property
-    def end(self) -> r.End | None:
-        return next((record for record in reversed(self.records) if isinstance(record, r.End)), None)
+    number: int
+    key: str
+    prompt: Unwrapped
+    was_wrapped: bool
+    images: list[str]  # the names of their blobs
+    streamed: str  # every round's words, less white space
+    answers: set[str]  # each form in which a client may have got the whole answer, likewise
+    made_calls: bool
+    end: r.End | None
+
+    @classmethod
+    def of(cls, user: r.User, records: list[r.AnyRecord]) -> Self:
+        """A stream shows every round and a plain response the last."""
+        spoken = (record for record in records if not isinstance(record, r.Check))
+        said = [message for message in transcript(spoken) if message.role == "assistant"]
+        streamed = _squash("\n".join(message.content for message in said))
+        replies = [_squash(message.content) for message in said if not message.partial]
+        prompt = unwrap(user.content)
+        return cls(
+            number=user.turn,
+            key=user.key,
+            prompt=prompt,
+            was_wrapped=prompt.words != user.content.strip(),
+            images=[image.blob for image in user.images],
+            streamed=streamed,
+            answers={streamed, "".join(replies), *replies[-1:]},
+            made_calls=any(message.calls for message in said),
+            end=next((record for record in records if isinstance(record, r.End)), None),
+        )
 
 
-def turns_of(entries: Iterable[r.Entry]) -> list[LoggedTurn]:
-    """The active turns, less the runs of routines, which no client has. A damaged `user` record agrees with none."""
-    kept = (record for record in active(entries) if isinstance(record, _KEPT))
-    turns = []
-    for number, group in groupby(kept, lambda record: record.turn):
-        records: list[r.AnyRecord] = list(group)
-        user = records[0] if isinstance(records[0], r.User) else r.User(turn=number, content="\0")
-        turns.append(LoggedTurn(user, records))
-    return [turn for turn in turns if turn.user.origin is None]
+class Agreement(NamedTuple):
+    exchanges: int  # how many of the client's, from its first, the session has
+    turns: int  # how many of the session's lead up to the last of those
 
 
-def agreement(history: list[Exchange], turns: list[LoggedTurn]) -> int:
-    """How many turns, from the first, the client and the session have in common."""
+def agreement(chat: Chat, turns: list[Gist]) -> Agreement:
+    """A client that has summarised its first messages sends only the later ones. The session still has them all."""
+    starts = [0]
+    if chat.is_summarised:
+        likely = len(turns) - len(chat.history)
+        starts += range(max(likely - MAX_SHIFT_TURNS, 1), min(likely + MAX_SHIFT_TURNS, len(turns)) + 1)
+    count, start = max((_count_in_common(chat.history, turns[start:]), start) for start in starts)
+    if chat.history and not count:
+        return Agreement(0, 0)
+    return Agreement(count, start + count)
+
+
+def same_prompt(given: str, turn: Gist) -> bool:
+    prompt = unwrap(given)
+    return prompt.files == turn.prompt.files and _unmasks(prompt.words, turn.prompt.words)
+
+
+def _count_in_common(history: list[Exchange], turns: list[Gist]) -> int:
     for count, (exchange, turn) in enumerate(zip(history, turns, strict=False)):
-        if not (same_prompt(exchange.prompt, turn.user.content) and _same_answer(exchange.answer, turn)):
+        if not (_recalls_prompt(exchange.prompt, turn) and _recalls_answer(exchange.answer, turn)):
             return count
     return min(len(history), len(turns))
 
 
-def same_prompt(given: str, logged: str) -> bool:
-    """Open WebUI wraps retrieved text around a prompt when it is new, and sends it bare from then on."""
-    given = given.strip()
-    logged = logged.strip()
-    return _unmasks(given, logged) or ("</context>" in logged and given in logged.rpartition("</context>")[2])
+def _recalls_prompt(given: str | None, turn: Gist) -> bool:
+    """An old message comes without its retrieved text, and an operator's template may have had more after that."""
+    return given is None or same_prompt(given, turn) or (turn.was_wrapped and unwrap(given).words in turn.prompt.words)
 
 
-def _same_answer(given: str, turn: LoggedTurn) -> bool:
-    """A stream shows every round and a plain response the last.
+def _recalls_answer(given: str, turn: Gist) -> bool:
+    """A client whose stream broke has only the beginning.
 
-    A client whose stream broke has only the beginning. That counts where the turn ran tools or did not finish: what
-    happened then matters more than what was seen. Otherwise it cannot be told from an edit, and is taken for one.
+    That counts where the turn ran tools or did not finish: what happened then matters more than what was seen.
+    Otherwise it cannot be told from an edit, and is taken for one.
     """
-    spoken = (record for record in turn.records if not isinstance(record, r.Check))
-    said = [message for message in transcript(spoken) if message.role == "assistant"]
     seen = _squash(given)
-    whole = _squash("\n".join(message.content for message in said))
-    replies = [_squash(message.content) for message in said if not message.partial]
-    if any(_unmasks(seen, form, _squash(PLACEHOLDER)) for form in (whole, "".join(replies), *replies[-1:])):
+    if any(_unmasks(seen, answer, _SQUASHED_PLACEHOLDER) for answer in turn.answers):
         return True
-    eventful = any(message.calls for message in said) or not turn.end or turn.end.outcome != "done"
-    return eventful and whole.startswith(seen)
+    eventful = turn.made_calls or not turn.end or turn.end.outcome != "done"
+    return eventful and turn.streamed.startswith(seen)
 
 
 def _unmasks(given: str, logged: str, placeholder: str = PLACEHOLDER) -> bool:

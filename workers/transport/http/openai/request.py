@@ -10,6 +10,7 @@ from .....protocol.messages.loop import MAX_LABEL_CHARACTERS, Picture, check_pro
 from ..bodies import invalid, read_body, read_label, read_picture
 
 MAX_MESSAGES = 20_000
+SUMMARY_HEADING = "[CONVERSATION SUMMARY]"  # in the system message, once Open WebUI has compacted a chat
 
 
 class ImageUrl(Struct):
@@ -57,7 +58,7 @@ class Completion(Struct):
 class Exchange(Struct):
     """An earlier turn, as the client remembers it."""
 
-    prompt: str
+    prompt: str | None  # None if the history begins with an answer
     answer: str = ""
     speaker: str | None = None
     images: list[str] = []  # as addresses, decoded only if a session has to start from them
@@ -67,6 +68,7 @@ class Chat(Struct, kw_only=True):
     id: str  # "" if the client sent none; likewise `key` and `task`
     key: str
     task: str
+    from_sdk: bool  # one of OpenAI's own
     retry: bool  # the SDK says that it is sending this again
     model: str
     stream: bool
@@ -76,6 +78,16 @@ class Chat(Struct, kw_only=True):
     prompt: str
     pictures: list[Picture]
     speaker: str | None
+
+    @property
+    def is_summarised(self) -> bool:
+        """Whether the client has left out its first messages."""
+        return SUMMARY_HEADING in (self.system or "").splitlines()
+
+    @property
+    def stops_by_leaving(self) -> bool:
+        """Open WebUI's Stop only closes the connection. An SDK that does so retries, and a key is for coming back."""
+        return bool(self.id) and not (self.key or self.from_sdk)
 
 
 async def read_chat(request: web.Request) -> Chat:
@@ -97,6 +109,7 @@ async def read_chat(request: web.Request) -> Chat:
         id=_header(request, "X-OpenWebUI-Chat-Id"),
         key=read_label(request, "Idempotency-Key"),
         task=_header(request, "X-OpenWebUI-Task"),
+        from_sdk="X-Stainless-Lang" in request.headers or "X-Stainless-Retry-Count" in request.headers,
         retry=request.headers.get("X-Stainless-Retry-Count", "0") != "0",
         model=body.model or "",
         stream=bool(body.stream),
@@ -127,12 +140,16 @@ def _pictures(message: ChatMessage) -> list[Picture]:
 
 
 def _history(messages: list[ChatMessage]) -> list[Exchange]:
-    turns: list[tuple[ChatMessage, list[str]]] = []
+    turns: list[tuple[ChatMessage | None, list[str]]] = []
     for message in messages:
         if message.role == "user":
             turns.append((message, []))
         elif text := message.text:
-            if not turns:  # a greeting: the client had the assistant speak first
-                turns.append((ChatMessage("user"), []))
+            if not turns:  # a greeting, or the first message after a summary
+                turns.append((None, []))
             turns[-1][1].append(text if message.role == "assistant" else f"[A tool returned]\n{text}")
-    return [Exchange(user.text, "\n\n".join(said), _speaker(user.name), user.images) for user, said in turns]
+    return [_exchange(user, "\n\n".join(said)) for user, said in turns]
+
+
+def _exchange(user: ChatMessage | None, answer: str) -> Exchange:
+    return Exchange(user.text, answer, _speaker(user.name), user.images) if user else Exchange(None, answer)

@@ -2,12 +2,10 @@
 
 import logging
 import time
-from collections import Counter
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
-import msgspec
 from aiohttp import web
 
 from .....protocol.errors import PerdureError
@@ -18,16 +16,14 @@ from .....protocol.session.usage import Totals
 from .....protocol.wire.frames import Message
 from .. import sse
 from ..bodies import error_response, json_response
+from ..connections import Connection
 from ..server import SERVER, HttpServer
+from .answer import MODEL, Answer, outcome
 from .background import background_answer
-from .deltas import Delta, Deltas, whole_text
+from .chats import CHATS, Delivery
+from .deltas import Deltas, whole_text
 from .find_session import place
 from .request import Chat, read_chat
-
-MODEL = "perdure"  # and "perdure/NAME" for each name under [models]
-DONE = b"data: [DONE]\n\n"
-
-_FINISH_REASONS = {"max_tokens": "length", "max_turn_requests": "length", "refusal": "content_filter"}
 
 log = logging.getLogger(__name__)
 routes = web.RouteTableDef()
@@ -48,59 +44,55 @@ async def read_model(request: web.Request) -> web.Response:
 @routes.post("/v1/chat/completions")
 async def complete(request: web.Request) -> web.StreamResponse:
     server = request.app[SERVER]
+    chats = request.app[CHATS]
+    connection = Connection.of(request.transport)
     chat = await read_chat(request)
     if (text := background_answer(chat)) is not None:
-        answer = Answer(chat, new_key(), time.time())
-        if chat.stream:
-            body = answer.chunk({"role": "assistant", "content": text}) + answer.closing("stop", None)
-            return web.Response(body=body, content_type="text/event-stream")
-        return json_response(answer.whole(text, "stop", Totals()))
-    turn = await place(server, chat, _chosen_model(server, chat.model))
-    server.waiting[turn.session] += 1
-    try:
+        return _respond_at_once(chat, text)
+    turn = await place(chats, chat, _chosen_model(server, chat.model))
+    with chats.delivery(chat, turn, connection) as delivery:
         first, events = await sse.begin(server, turn)
         async with aclosing(events):
-            return await _respond(request, chat, turn.session, first, events)
-    finally:
-        server.waiting -= Counter([turn.session])
+            return await _respond(request, delivery, first, events)
 
 
-class Answer:
-    """OpenAI's shapes for one completion."""
-
-    def __init__(self, chat: Chat, id: str, created: float) -> None:
-        self._chat = chat
-        self._head = {"id": f"chatcmpl-{id}", "created": int(created), "model": chat.model or MODEL}
-
-    def whole(self, text: str, finish: str, usage: Totals | None, notices: str = "") -> dict[str, Any]:
-        message = {"role": "assistant", "content": text} | ({"reasoning_content": notices} if notices else {})
-        choice = {"index": 0, "message": message, "finish_reason": finish}
-        return {**self._head, "object": "chat.completion", "choices": [choice], **_usage(usage)}
-
-    def chunk(self, delta: Delta, finish: str | None = None, usage: Totals | None = None) -> bytes:
-        return self._event([{"index": 0, "delta": delta, "finish_reason": finish}], usage)
-
-    def closing(self, finish: str, usage: Totals | None) -> bytes:
-        """A client that did not ask for a chunk without choices may trip over one."""
-        if usage and self._chat.usage_chunk:
-            return self.chunk({}, finish) + self._event([], usage) + DONE
-        return self.chunk({}, finish, usage) + DONE
-
-    def _event(self, choices: list[Any], usage: Totals | None) -> bytes:
-        chunk = {**self._head, "object": "chat.completion.chunk", "choices": choices, **_usage(usage)}
-        return sse.event(msgspec.json.encode(chunk))
+def _respond_at_once(chat: Chat, text: str) -> web.Response:
+    answer = Answer(chat, new_key(), time.time())
+    if chat.stream:
+        body = answer.chunk({"role": "assistant", "content": text}) + answer.closing("stop", None)
+        return web.Response(body=body, content_type="text/event-stream")
+    return json_response(answer.whole(text, "stop", Totals()))
 
 
 async def _respond(
-    request: web.Request, chat: Chat, session: str, first: Message, rest: AsyncGenerator[Message, None]
+    request: web.Request, delivery: Delivery, first: Message, rest: AsyncGenerator[Message, None]
 ) -> web.StreamResponse:
+    chat = delivery.chat
+    session = delivery.turn.session
     opening = first.record if isinstance(first, Logged) else None
     answer = Answer(chat, f"{session}-{opening.turn if opening else 0}", opening.time if opening else time.time())
     headers = {"X-Perdure-Session": session}
     console = f"http://127.0.0.1:{request.get_extra_info('sockname', ('', 0))[1]}/#/sessions/{session}"
     if chat.stream:
-        return await sse.stream(request, _chunks(answer, Deltas(console), first, rest), headers)
-    event = first
+        return await sse.stream(request, _chunks(answer, Deltas(console), delivery, first, rest), headers)
+    ended, notices = await _await_ending(session, console, first, rest)
+    await delivery.prepare()
+    if ended.end.problem:
+        response = error_response(ended.end.problem, final=True)
+    else:
+        response = json_response(answer.whole(whole_text(ended), *outcome(ended), notices))
+    response.headers.update(headers)
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        await response.write_eof()
+        await delivery.confirm()
+    return response
+
+
+async def _await_ending(
+    session: str, console: str, event: Message, rest: AsyncGenerator[Message, None]
+) -> tuple[Ended, str]:
+    """With the turn's notices, for a request that is not streamed."""
     deltas = Deltas(console)
     notices = ""
     while not isinstance(event, Ended):
@@ -110,16 +102,11 @@ async def _respond(
             about = {"session": session, "turn": event.record.turn}
             log.warning("A request that is not streamed waits for a permission at %s", console, extra=about)
         event = await anext(rest)
-    if event.end.problem:
-        response = error_response(event.end.problem, final=True)
-    else:
-        response = json_response(answer.whole(whole_text(event), *_outcome(event), notices))
-    response.headers.update(headers)
-    return response
+    return event, notices
 
 
 async def _chunks(
-    answer: Answer, deltas: Deltas, event: Message, rest: AsyncGenerator[Message, None]
+    answer: Answer, deltas: Deltas, delivery: Delivery, event: Message, rest: AsyncGenerator[Message, None]
 ) -> AsyncGenerator[bytes, None]:
     yield answer.chunk({"role": "assistant", "content": ""})
     while True:
@@ -128,25 +115,11 @@ async def _chunks(
         if isinstance(event, Ended):
             break
         event = await anext(rest)
+    await delivery.prepare()
     if event.end.problem:
         raise PerdureError.of(event.end.problem)
-    yield answer.closing(*_outcome(event))
-
-
-def _outcome(ended: Ended) -> tuple[str, Totals | None]:
-    """Usage that nobody reported is left out, since zero would be a claim."""
-    usage = ended.turn_usage
-    reported = usage.input_tokens or usage.output_tokens
-    return _FINISH_REASONS.get(ended.end.stop_reason or "", "stop"), usage if reported else None
-
-
-def _usage(usage: Totals | None) -> dict[str, Any]:
-    if usage is None:
-        return {}
-    # The format requires a total, so the sum stands in where the provider gave none.
-    total = usage.input_tokens + usage.output_tokens if usage.total_tokens is None else usage.total_tokens
-    counts = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens, "total_tokens": total}
-    return {"usage": {**counts, "prompt_tokens_details": {"cached_tokens": usage.cached_tokens}}}
+    yield answer.closing(*outcome(event))
+    await delivery.confirm()  # reached only once that has been written
 
 
 def _models(server: HttpServer) -> dict[str, dict[str, Any]]:
