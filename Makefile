@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CONSOLE := .tools/console
+OPEN_WEBUI := .tools/open-webui
 INSTALL := $(BIN)/python -m pip install --quiet --constraint deploy/constraints.txt --editable
 
-.PHONY: demo test test-slow simulate lint lint-console typecheck bench docs
+.PHONY: demo test test-slow test-neighbours simulate lint lint-console typecheck bench docs
 
 demo: .venv/installed
 	$(BIN)/perdure demo
@@ -13,6 +14,9 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -m slow --timeout 1800
+
+test-neighbours: .venv/installed-dev $(OPEN_WEBUI)/installed
+	$(BIN)/python -m pytest -m neighbours --timeout 900 tests/neighbours
 
 simulate: .venv/installed-dev
 	$(BIN)/python -m tests.simulation --schedules 100000
@@ -43,6 +47,14 @@ docs: .venv/installed-dev
 $(CONSOLE)/installed: .ci/console/package.json
 	@mkdir -p $(CONSOLE) && cp $< $(CONSOLE)
 	npm install --prefix $(CONSOLE) --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error
+	@touch $@
+
+# pip cannot leave out a dependency, and uv can.
+$(OPEN_WEBUI)/installed: tests/neighbours/requirements.txt tests/neighbours/excludes.txt
+	$(PYTHON) -m venv --clear $(OPEN_WEBUI)
+	$(OPEN_WEBUI)/bin/python -m pip install --quiet 'uv>=0.14'
+	$(OPEN_WEBUI)/bin/uv pip install --quiet --system-certs --python $(OPEN_WEBUI)/bin/python \
+		--requirements tests/neighbours/requirements.txt --excludes tests/neighbours/excludes.txt
 	@touch $@
 
 $(BIN)/python:
