@@ -78,6 +78,8 @@ def logout(home: Home, name: str, as_json: bool) -> None:
 def _server(home: Home, name: str) -> Server:
     servers = config.load(home, os.environ).mcp
     if name in servers:
+        if problem := servers[name].filled.problem:
+            raise PerdureError.of(problem)
         if not servers[name].url:
             message = f"The MCP server {name!r} is a program, and only one on HTTP has a login."
             raise PerdureError("invalid_request", message, f"Give it its credentials in the env of [mcp.{name}].")

@@ -14,10 +14,11 @@ from typing import Any
 
 from ...errors import PerdureError
 from .. import Server
-from ..schema import Given, keys, nearest
+from ..schema import Given, keys
 
 Place = tuple[str, ...]  # the keys that lead to a value in a file
 Table = dict[str, Any]
+Servers = dict[str, tuple[Place, Table]]  # by name
 
 KEYS = keys(Server)
 HEADINGS = ("mcp", "mcp_servers", "context_servers", "servers")  # as `plain` spells them
@@ -51,9 +52,8 @@ def is_server(value: object) -> bool:
     )
 
 
-def servers_in(document: Table, source_of: Callable[[Place], str]) -> dict[str, tuple[Place, Table]]:
-    """Each server's table by its name, with where it stands."""
-    found: dict[str, tuple[Place, Table]] = {}
+def servers_in(document: Table, source_of: Callable[[Place], str]) -> Servers:
+    found: Servers = {}
     for heading, servers in document.items():
         for place, table in _tables(servers, (heading,), source_of) if plain(heading) in HEADINGS else ():
             if (name := place[-1]) in found:
@@ -119,7 +119,8 @@ def _entries(place: Place, table: Table) -> Iterator[tuple[Place, Any]]:
     """The command comes first, so that the arguments on its line come before the others."""
     for key, value in sorted(table.items(), key=lambda entry: plain(entry[0]) != "command"):
         if plain(key) in _NESTED and isinstance(value, dict):
-            yield from (((*place, key, inner), item) for inner, item in value.items() if item is not None)
+            inside = {inner: item for inner, item in value.items() if inner != "enabled"}  # the login, not the server
+            yield from _entries((*place, key), inside)
         elif value is not None:
             yield (*place, key), value
 
@@ -133,8 +134,11 @@ def _own_keys(key: str, value: Any, folder: Path) -> Table:
         return _FORMS[key](value)
     if isinstance(value, dict) and is_server(value):
         raise _Refused("is a server inside another", 'A name with a dot needs quotes, as in [mcp."example.com"].')
-    meant = nearest(key, [*KEYS, *_FORMS])
-    raise _Refused("is not a setting", f"Did you mean mcp.NAME.{meant}?" if meant in KEYS else "Take it out.")
+    from difflib import get_close_matches
+
+    if meant := get_close_matches(key, KEYS, n=1):
+        raise _Refused("is not a setting", f"Did you mean mcp.NAME.{meant[0]}?")
+    raise _Refused("is not a setting", f"Take it out. A server has {', '.join(KEYS)}.")
 
 
 def _joined(key: str, first: Any, second: Any) -> Any:
@@ -152,6 +156,8 @@ def _command(value: Any, folder: Path) -> Table:
     words = _words(value, folder) if isinstance(value, str) else value
     if not isinstance(words, list) or not words:
         return {"command": value}
+    if re.match(r"\w+=", str(words[0])):
+        raise _Refused("begins by setting a variable", 'Write that as env = { NAME = "value" }, or give it as --env.')
     return {"command": words[0], "args": words[1:]} if words[1:] else {"command": words[0]}
 
 
@@ -167,8 +173,6 @@ def _words(line: str, folder: Path) -> list[str]:
         raise _Refused(
             "has a quote that is not closed", "Write the program as command, and the rest as args."
         ) from None
-    if re.match(r"\w+=", words[0]):
-        raise _Refused("begins by setting a variable", 'Write that as env = { NAME = "value" }.')
     if _SHELL_OPERATORS.intersection(words):
         raise _Refused("needs a shell, and none is used", 'Write command = "sh" and args = ["-c", "THE LINE"].')
     is_one_path = "/" in words[0] and line.lstrip().startswith(words[0]) and not words[1].startswith("-")
@@ -194,9 +198,10 @@ def _enabled(value: Any) -> Table:
 
 
 def _number(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 10**15:
-        raise _Refused("is not a number above 0", "Write call_s or start_s, in seconds.")
-    return value
+    try:
+        return float(KEYS["call_s"].parse(value, Path()))
+    except ValueError:
+        raise _Refused("is not a number above 0", "Write call_s or start_s, in seconds.") from None
 
 
 def _timeout(value: Any) -> Table:
@@ -271,6 +276,9 @@ _ROWS: dict[str, Callable[[Any], Table]] = {
     "tool_timeout_sec": lambda seconds: {"call_s": seconds},
     "startup_timeout_sec": lambda seconds: {"start_s": seconds},
     "startup_timeout_ms": lambda milliseconds: {"start_s": _number(milliseconds) / 1000},
+    "scope": lambda text: {"scopes": text.split() if isinstance(text, str) else text},
+    "callback_port": lambda port: {"login_port": port},
+    "redirect_uri": _refused("names where a login returns, and only the port is free", "Write that as login_port."),
     "auto_approve always_allow trust": _unasked,
     "disabled_tools exclude_tools": _denied,
     "enabled_tools include_tools tools": _only,
@@ -285,6 +293,6 @@ _ROWS: dict[str, Callable[[Any], Table]] = {
         "names a program for headers, which is not run", 'Write headers = { NAME = "${VAR}" }, or `perdure mcp login`.'
     ),
     "required": _refused("stops a turn if the server fails, and here it goes on with a notice", "Take it out."),
-    "name description version gallery source dev remote supports_parallel_tool_calls": lambda _: {},
+    "oauth name description version gallery source dev remote supports_parallel_tool_calls": lambda _: {},
 }
 _FORMS = {key: form for row, form in _ROWS.items() for key in row.split()}

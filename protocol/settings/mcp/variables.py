@@ -17,6 +17,8 @@ from .. import Filled, Server
 from ..redact import conceal, conceal_arguments, is_secret
 from ..schema import Given
 
+UNSET = "unset_variable"
+
 # The last form is opencode's.
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}|\$\{|\{(env:\w+)\}")
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?", re.ASCII | re.DOTALL)
@@ -34,7 +36,7 @@ def read_server(settings: Iterable[Given], environ: Mapping[str, str]) -> Server
         key = given.key
         if key.name == "command" and values.get("cwd"):
             given = given._replace(folder=given.folder / values["cwd"])
-        if not has_reference(given.value):
+        if not _has_reference(given.value):
             values[key.name] = _with_home(key.name, given.parsed())
             continue
         is_text = key.type not in (float, int, bool)
@@ -56,7 +58,7 @@ def read_server(settings: Iterable[Given], environ: Mapping[str, str]) -> Server
     return replace(server, disabled=server.disabled or bool(problems), filled=filled)
 
 
-def has_reference(value: Any) -> bool:
+def _has_reference(value: Any) -> bool:
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
     return any(isinstance(item, str) and _REFERENCE.search(item) for item in items)
 
@@ -92,13 +94,13 @@ class _Filler:
         if default is None:
             hint = f"Export {name} where Perdure is started. To do without the server, give it disabled = true."
             state = "empty" if name in self._environ else "not set"
-            raise self._error(reference, f"needs the variable {name}, which is {state}", hint)
+            raise self._error(reference, f"needs the variable {name}, which is {state}", hint, UNSET)
         return default
 
-    def _error(self, reference: re.Match[str], fault: str, hint: str) -> PerdureError:
+    def _error(self, reference: re.Match[str], fault: str, hint: str, kind: str = "invalid_settings") -> PerdureError:
         given = self._given
         source = given.line_of(reference.string) if given.line_of else given.source
-        return PerdureError("invalid_settings", f"{'.'.join(given.path)} ({source}) {fault}.", hint)
+        return PerdureError(kind, f"{'.'.join(given.path)} ({source}) {fault}.", hint)
 
 
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:

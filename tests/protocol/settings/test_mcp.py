@@ -51,8 +51,16 @@ def test_a_server_may_still_be_called_servers(read):
             Server("x", env={"A": "/home/me/a", "T": "t"}),
         ),
         (f'type = "streamable-http"\nhttpUrl = "{URL}"\nenabled = false', Server(url=URL, disabled=True)),
-        (f'type = "streamableHttp"\nserverUrl = "{URL}"\ntimeout = 60', Server(url=URL, call_s=60)),
+        (f'type = "streamableHttp"\nserverUrl = "{URL}"\ntimeout = "60"', Server(url=URL, call_s=60)),
         (f'transport = {{ type = "http", url = "{URL}" }}\ntimeout = 30000', Server(url=URL, call_s=30)),
+        (
+            f'{AT_URL}auth = {{ CLIENT_ID = "c", CLIENT_SECRET = "${{T}}" }}',
+            Server(url=URL, client_id="c", client_secret="t"),
+        ),
+        (
+            f'{AT_URL}oauth = {{ enabled = false, scope = "a b", callbackPort = 80 }}',
+            Server(url=URL, scopes=("a", "b"), login_port=80),
+        ),
         (f"{AT_URL}startup_timeout_ms = 2500\ntool_timeout_sec = 9", Server(url=URL, start_s=2.5, call_s=9)),
         (
             f'{AT_URL}bearer_token_env_var = "T"\nhttp_headers.A = "a"\nenv_http_headers.B = "T"',
@@ -82,6 +90,7 @@ def test_a_program_with_a_space_in_its_path_is_not_split(read):
         ("sandboxEnabled = true", "runs on the host"),
         ('envFile = ".env"', "${VAR}"),
         ("timeout = 3000", "call_s = 3000 or call_s = 3."),
+        ('colour = "red"', "A server has command, args"),
         ('enabled = "maybe"', "neither true nor false"),
         ('httpUrl = "https://example.com/other"', "contradicts"),
         ('command = "cd desk && npm start"', 'command = "sh"'),
