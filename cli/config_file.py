@@ -47,7 +47,7 @@ def with_tables(home: Home, text: str, section: str, tables: dict[str, dict[str,
 def without_table(home: Home, text: str, place: tuple[str, ...]) -> str:
     """Only a parser can tell where a table ends, so lines are cut only if all else then reads as it did."""
     wanted = _without(tomllib.loads(text), place)
-    for rest in _cuts(text.splitlines(keepends=True), place[0]):
+    for rest in _cuts(text.splitlines(keepends=True), place):
         with suppress(tomllib.TOMLDecodeError):
             if _without(tables := tomllib.loads(rest), place) == wanted and not _has(tables, place):
                 return rest
@@ -61,20 +61,30 @@ def _has(tables: dict[str, Any], place: tuple[str, ...]) -> bool:
 def _without(tables: dict[str, Any], place: tuple[str, ...]) -> dict[str, Any]:
     """Also without the tables above it that are left empty."""
     rest = {name: value for name, value in tables.items() if name != place[0]}
-    inner = _without(tables.get(place[0], {}), place[1:]) if place[1:] else {}
+    inner = tables.get(place[0], {}) if place[1:] else {}
+    inner = _without(inner, place[1:]) if inner and isinstance(inner, dict) else inner
     return rest | {place[0]: inner} if inner else rest
 
 
-def _cuts(lines: list[str], section: str) -> Iterator[str]:
-    """The text without each stretch from a heading of the section to a later one or its comments, shortest first."""
+def _cuts(lines: list[str], place: tuple[str, ...]) -> Iterator[str]:
+    """The text without each stretch from a heading of the table to a later one or its comments, shortest first."""
     headings = [number for number, line in enumerate(lines) if line.lstrip().startswith("[")]
+    own = {number for number in headings if _leads_to(lines[number], place)}
     for first, end in sorted(combinations([*headings, len(lines)], 2), key=lambda pair: pair[1] - pair[0]):
-        if section in lines[first]:
+        if first in own:
             while lines[end - 1].strip()[:1] in ("", "#"):
                 end -= 1
             if end < len(lines) and not lines[end].strip() and not "".join(lines[first - 1 : first]).strip():
                 end += 1  # one of the two blank lines around it
             yield "".join(lines[:first] + lines[end:]).rstrip("\n") + "\n"
+
+
+def _leads_to(heading: str, place: tuple[str, ...]) -> bool:
+    """Whether it is the table's, or that of one above or below it."""
+    try:
+        return not _without(tomllib.loads(heading), place)
+    except tomllib.TOMLDecodeError:  # a line of a list or a text
+        return False
 
 
 def save(path: Path, text: str) -> None:

@@ -68,11 +68,9 @@ def _check_settings(home: Home) -> None:
     settings = config.load(home, {})
     if names := sorted(config.variables(os.environ)):
         say(f"The service will not see this shell's {', '.join(names)}. Put what it needs in {home.config}.")
-    for problem in filter(None, (server.filled.problem for server in settings.mcp.values())):
-        say(f"The service has none of this shell's variables, and will not start while {problem.message}")
-        say(
-            f"Give it an EnvironmentFile with `systemctl --user edit {label_of(home, os.environ)}`, or write the value."
-        )
+    if problems := [server.filled.problem.message for server in settings.mcp.values() if server.filled.problem]:
+        say(f"The service has none of this shell's variables, and cannot start like this: {' '.join(problems)}")
+        say(f"Give it an EnvironmentFile with `systemctl --user edit {label_of(home, os.environ)}`.")
     if settings.model.provider == "local":
         from ..supervisor.ops import local
 

@@ -25,7 +25,7 @@ that names its line and the nearest known key.
 
 It is TOML of up to 1 MiB, in UTF-8, Windows-1252, or UTF-16 with a mark. A path may start with `~` or `$HOME`;
 a relative one starts at the home. `--profile NAME` reads `profiles/NAME/config.toml` instead, and inherits nothing
-from the home's own file.
+from the home's own file. Only in the settings of [an MCP server](mcp.md) is `${{VAR}}` taken from the environment.
 
 ## The environment
 
