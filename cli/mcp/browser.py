@@ -1,6 +1,7 @@
 """The person's part of a login: a link out, and the answer back, from their browser or pasted."""
 
 import asyncio
+import logging
 import os
 import socket
 import subprocess
@@ -32,7 +33,8 @@ async def log_in(home: Home, server: Server, *, open_browser: bool, timeout_s: f
     with _listen(server.login_port) as listener:
         pending = await interactive.begin(home, server, listener.getsockname()[1])
         answer = _Answer(pending)
-        pages = web.Server(answer.serve, access_log=None, max_line_size=MAX_ADDRESS_BYTES)
+        quiet = logging.Logger("login", logging.CRITICAL)  # or whatever is not HTTP would print a traceback
+        pages = web.Server(answer.serve, logger=quiet, access_log=None, max_line_size=MAX_ADDRESS_BYTES)
         runner = web.ServerRunner(pages, shutdown_timeout=GOODBYE_S)
         await runner.setup()
         outcome = "The login was stopped."

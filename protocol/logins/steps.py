@@ -56,4 +56,5 @@ def reason_of(error: OAuthError) -> str:
     The server's `error_description` is not in it: some quote the token that they were sent.
     """
     sentences = [sentence for sentence in str(error).split(". ") if "ServerSettings" not in sentence]
-    return one_line(". ".join(sentences))[:MAX_REASON]
+    cause = f": {error.__cause__}" if isinstance(error.__cause__, httpx2.ConnectError) else ""
+    return one_line(". ".join(sentences) + cause)[:MAX_REASON]

@@ -38,9 +38,8 @@ def permissions(home: Home, settings: Settings | None) -> list[Finding]:
     key_files = [model.api_key_file for model in (settings.model, *settings.models.values())] if settings else []
     key_files += [secret.file for secret in settings.secrets.values()] if settings else []
     key_files += [channel.token_file for channel in settings.channels.values()] if settings else []
-    for path in dict.fromkeys(
-        [home.root / "http.token", *home.routines.glob("*.secret"), *map(Path, filter(None, key_files))]
-    ):
+    own = [home.root / "http.token", *home.routines.glob("*.secret"), *home.logins.glob("*.json")]
+    for path in dict.fromkeys([*own, *map(Path, filter(None, key_files))]):
         found += _exposed(path, 0o044)
     well = "Only you can use the home and its keys." if os.path.exists(home.root) else "The home can be created."
     return found or [Finding("permissions", "ok", well)]

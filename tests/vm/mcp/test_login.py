@@ -5,11 +5,13 @@ import signal
 import socket
 import stat
 import tarfile
+from urllib.parse import urlsplit
 
 import pytest
 from starlette.responses import JSONResponse
 
 from perdure.protocol.logins import store
+from perdure.supervisor.ops.doctor.files import permissions
 from tests.rig.waiting import wait_for
 from tests.vm.mcp.oauth_server import OAuthServer, browse, log_in, start_login
 
@@ -34,6 +36,9 @@ def test_a_login_needs_no_stack_is_private_survives_a_backup_and_ends_with_logou
     with tarfile.open(archive) as tar:
         assert tar.getmember(f"home/logins/{file.name}").mode == 0o600
 
+    file.chmod(0o644)
+    assert f"chmod 600 {file}" in str(permissions(stack.home, None))
+
     assert stack.json("mcp", "logout", server.url) == {"server": server.url, "removed": True}
     assert not file.exists()
     assert stack.cli("mcp", "logout", "tracker").stdout == "There was no login to tracker.\n"
@@ -45,6 +50,9 @@ def test_a_pasted_address_finishes_a_login_and_a_wrong_state_does_not_end_the_wa
     page = browse(address.replace("state=", "state=x"))
     assert page.status_code == 400 and "does not answer this login" in page.text
     assert browse(address.partition("?")[0] + "/favicon.ico").status_code == 404
+    with socket.create_connection(("127.0.0.1", urlsplit(address).port)) as stray:
+        stray.sendall(b"GET /\0 nonsense\r\n\r\n")
+        assert b" 400 " in stray.recv(100)
     done = stack.finish(command, input=f"\n{command.link[:40]}\n\xff\n '{address}' \n".encode())
     assert done.stderr.count("does not answer this login") == 3
     assert done.stdout == f"Logged in to {server.url}.\n" and server.requests["token"] == 1

@@ -219,14 +219,15 @@ async def test_a_refresh_that_is_never_answered_gives_up_its_lock(user, server, 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_a_call_that_is_cancelled_during_a_refresh_is_never_sent(user, server, mode):
     async with user.connect(mode=mode) as client:
+        assert await count(client) == 1  # so the handshake is over, and the next call begins the refresh
         user.age(7200)
         server.faults["token"] = "hang"
         call = asyncio.create_task(count(client))
         await until(lambda: server.requests["token"])
         call.cancel()
-        server.faults.clear()
         await asyncio.wait([call])
-        assert await count(client) == 1 and server.refreshes == 1
+        server.faults.clear()
+        assert [await count(client), await count(client)] == [2, 3] and server.refreshes == 1
 
 
 async def test_a_disk_that_cannot_be_written_does_not_spend_the_refresh_token(user, server):
@@ -330,3 +331,13 @@ async def test_a_login_passes_over_a_flood_where_it_has_another_way_to_look(user
     server.faults |= {"mcp": "flood", "resource": "flood"}
     await user.log_in()
     assert user.login.stamp != before.stamp
+
+
+async def test_an_authorization_server_that_is_down_is_named_and_costs_no_login(user, server):
+    user.age(7200)
+    before = user.login
+    server.__exit__()
+    async with user.http() as http:
+        with pytest.raises(RefreshFailed, match=f"A request to {server.origin} failed: .*onnect"):
+            await http.post(server.url, json={})
+    assert user.login == before
