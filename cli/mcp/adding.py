@@ -119,9 +119,7 @@ def _table(words: tuple[str, ...], env: tuple[str, ...], cwd: str | None, header
     if words[0].lstrip().startswith("{"):
         raise click.UsageError("Give JSON in a file, or on stdin with --file -.")
     if any(re.fullmatch(r"[^:]*:\s*(Bearer\s*)?", header) for header in headers):
-        raise click.BadParameter(
-            "It has no value. A ${VAR} needs single quotes, or the shell takes it.", param_hint="--header"
-        )
+        raise click.UsageError("A --header has no value. A ${VAR} needs single quotes, or the shell takes it.")
     if len(words) == 1 and (headers or (_ADDRESS.match(words[0]) and not os.path.exists(words[0]))):
         if env or cwd:
             raise click.UsageError("--env and --cwd are for a command. A URL takes --header.")
@@ -164,9 +162,7 @@ def _own_table(place: forms.Place, table: forms.Table, label: str, notes: list[s
     if bool(server.command) == bool(server.url):
         raise PerdureError("invalid_settings", f"{name!r} in {label} needs either command or url.", "Give exactly one.")
     if server.url and not (_URL.fullmatch(server.url) or "url" in server.filled.written):
-        raise PerdureError(
-            "invalid_settings", f"The url of {name!r} is not an address.", "Begin it with https:// or http://."
-        )
+        raise PerdureError("invalid_settings", f"The url of {name!r} is no address.", "Begin it with http(s)://.")
     if problem := server.filled.problem:
         if problem.type != UNSET:
             raise PerdureError.of(problem)
@@ -184,7 +180,7 @@ def _to_write(settings: list[Given], server: Server, notes: list[str]) -> forms.
         if (key := given.key.name) in server.filled.written:
             own[key] = server.filled.written[key]
         else:
-            own[key] = server.command if key == "command" else given.parsed()  # a command starts at its cwd
+            own[key] = given.value if key == "command" and server.cwd else given.parsed()  # which starts at the cwd
     if "args" in own and not server.cwd:
         own["args"] = [_from_any_folder(argument, notes) for argument in own["args"]]
     return own

@@ -40,10 +40,9 @@ def read_server(settings: Iterable[Given], environ: Mapping[str, str]) -> Server
             values[key.name] = _with_home(key.name, given.parsed())
             continue
         is_text = key.type not in (float, int, bool)
-        unfilled = given.parsed() if is_text else given.value  # first, so that no variable can split or end a list
-        written[key.name] = (
-            given.value if key.type is str else unfilled
-        )  # a path is made absolute only once it is whole
+        # A list is made out first, so that no variable can split it. A path is made absolute only once it is whole.
+        unfilled = given.parsed() if is_text else given.value
+        written[key.name] = given.value if key.type is str else unfilled
         try:
             value = _each_text(_with_home(key.name, written[key.name]), _Filler(given, environ, taken))
         except PerdureError as error:

@@ -7,7 +7,7 @@ import pytest
 
 from perdure.cli.mcp import server_file
 from perdure.protocol.errors import PerdureError
-from tests.rig import wait_for
+from tests.rig import calls, says, wait_for
 
 MINE = "# Mine\n[limits]\nmax_rounds   = 7  # enough\n"
 DESK = {"command": "npx", "args": ["-y", "https://example.com/a,]"]}
@@ -45,7 +45,7 @@ def test_servers_are_added_and_removed_and_the_users_text_stays(stack):
     [
         (["a", "npx", "-y", "desk"], "put -- before"),
         (["--", "npx", "-y", "desk"], "Give a NAME"),
-        (["a", "example.com/mcp"], "https://"),
+        (["a", "example.com/mcp"], "is no address"),
         (["a", "https://example.com/mcp", "--header", "Authorization: Bearer "], "single quotes"),
         (["a", "--", "serve", "${workspaceFolder}"], "only an editor"),
     ],
@@ -149,6 +149,20 @@ def test_a_shell_without_the_variable_uses_and_stops_a_stack_that_has_it(stack, 
     assert stack.status().pid == supervisor
     for command in (["status"], ["sessions", "list"], ["logs"], ["down"]):
         stack.cli(*command)
+
+
+def test_a_question_is_answered_from_a_shell_without_the_variable_though_the_stack_was_stopped(stack, model):
+    stack.configure(NEEDS_TOKEN)
+    stack.set(tools_approval="ask")
+    model.script(calls("run", {"command": "true"}), says("done"))
+    stack.env["DESK_TOKEN"] = "hunter2"
+    stack.run("hi", "--detach")
+    wait_for(lambda: stack.state().open_turn.open_question)
+    del stack.env["DESK_TOKEN"]
+    stack.cli("down")
+    stack.cli("answer", "a", "allow")
+    wait_for(lambda: stack.state().open_turn is None)
+    assert "DESK_TOKEN" in stack.cli("run", "more", code=1).stderr
 
 
 def test_a_secret_that_lands_in_an_argument_reaches_the_server_and_no_log(stack):
