@@ -21,9 +21,8 @@ class Answer:
         self._chat = chat
         self._head = {"id": f"chatcmpl-{id}", "created": int(created), "model": chat.model or MODEL}
 
-    def whole(self, text: str, finish: str, usage: Totals | None, notices: str = "") -> dict[str, Any]:
-        message = {"role": "assistant", "content": text} | ({"reasoning_content": notices} if notices else {})
-        choice = {"index": 0, "message": message, "finish_reason": finish}
+    def whole(self, said: Delta, finish: str, usage: Totals | None) -> dict[str, Any]:
+        choice = {"index": 0, "message": {"role": "assistant", **said}, "finish_reason": finish}
         return {**self._head, "object": "chat.completion", "choices": [choice], **_usage(usage)}
 
     def chunk(self, delta: Delta, finish: str | None = None, usage: Totals | None = None) -> bytes:

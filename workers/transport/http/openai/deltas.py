@@ -1,11 +1,12 @@
 """A turn's events as the two kinds of text that a chat client shows.
 
 `content` is the model's words, and an aside for what the user must not miss. Calls and retries go in
-`reasoning_content`, which clients fold away.
+`reasoning_content`, which clients fold away. For a program that asked for JSON, `content` is the checked value alone.
 """
 
 import re
 
+from .....protocol.errors import Problem
 from .....protocol.messages.events import Ended, Logged, Said
 from .....protocol.session import records as r
 from .....protocol.text import one_line
@@ -34,6 +35,16 @@ class Deltas:
         if isinstance(event, Ended) and event.end.stop_reason in ("cancelled", "max_turn_requests", "refusal"):
             return self._aside(_why_it_stopped(event))
         return {}
+
+    def whole(self, ended: Ended) -> Delta:
+        """The answer to a request that is not streamed."""
+        if ended.end.stop_reason != "refusal":
+            return {"content": ended.text}
+        return {"content": f"{ended.text}\n\n{ASIDE}{_why_it_stopped(ended)}".lstrip()}
+
+    def problem(self, ended: Ended) -> Problem | None:
+        """What the client gets in place of an ending, if anything."""
+        return ended.end.problem
 
     def _said(self, said: Said) -> Delta:
         if said.lane == "thought":
@@ -79,11 +90,29 @@ class Deltas:
         return {field: gap + text}
 
 
-def whole_text(ended: Ended) -> str:
-    """The answer to a request that is not streamed."""
-    if ended.end.stop_reason != "refusal":
-        return ended.text
-    return f"{ended.text}\n\n{ASIDE}{_why_it_stopped(ended)}".lstrip()
+class JsonDeltas(Deltas):
+    """Any of the model's words may belong to an attempt that the schema refuses, so none is shown as it comes."""
+
+    def tell(self, event: Message) -> Delta:
+        if isinstance(event, Ended):
+            return self.whole(event) if event.output or event.end.stop_reason == "refusal" else {}
+        if isinstance(event, Said) and event.lane == "text":
+            return {}
+        return super().tell(event)
+
+    def whole(self, ended: Ended) -> Delta:
+        if ended.end.stop_reason == "refusal":
+            return {"content": "", "refusal": describe(ended)}
+        return {"content": ended.output}
+
+    def problem(self, ended: Ended) -> Problem | None:
+        """No finish reason says that a turn was cancelled, and `stop` would promise a value."""
+        if ended.end.stop_reason == "cancelled":
+            return Problem("cancelled", "The turn was cancelled before it had an answer.", "Send the request again.")
+        return ended.end.problem
+
+    def _aside(self, text: str) -> Delta:
+        return self._note(text)
 
 
 def _is_long(park: r.Park) -> bool:

@@ -67,7 +67,7 @@ def _family(chat: Chat) -> str:
     if chat.id or chat.key:
         return derived_id("chat", chat.id) if chat.id else derived_id("key", chat.key)
     # The SDKs retry by themselves and send no key, so the request itself has to find its first attempt.
-    asked = chat.model, chat.system, chat.history, chat.prompt, chat.pictures, chat.speaker
+    asked = chat.model, chat.system, chat.history, chat.prompt, chat.pictures, chat.speaker, chat.schema
     return derived_id("request", sha256(msgspec.msgpack.encode(asked)).hexdigest())
 
 
@@ -125,6 +125,7 @@ def _repeats_last_turn(chat: Chat, outline: Outline) -> bool:
     *earlier, last = outline.turns
     return (
         same_prompt(chat.prompt, last)
+        and chat.schema == last.schema
         and [sha256(picture.data).hexdigest() for picture in chat.pictures] == last.images
         and agreement(chat, earlier) == Agreement(len(chat.history), len(earlier))
     )
@@ -203,4 +204,4 @@ async def _align(server: HttpServer, chat: Chat, key: str, unused: str, branches
 
 
 def _turn(chat: Chat, session: str, key: str, revision: str | None = None) -> Turn:
-    return Turn(session, key, chat.prompt, chat.pictures, chat.speaker, revision)
+    return Turn(session, key, chat.prompt, chat.pictures, chat.speaker, revision, schema=chat.schema)

@@ -1,11 +1,13 @@
 """A client's history set beside a session's, to find how far they agree."""
 
 import re
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 from msgspec import Struct
 
 from .....protocol.session import records as r
+from .....protocol.session.output import json_in
 from .....protocol.settings.redact import PLACEHOLDER
 from .....protocol.views.transcript import transcript
 from .request import Chat, Exchange
@@ -27,6 +29,7 @@ class Gist(Struct, frozen=True, kw_only=True):
     prompt: Unwrapped
     was_wrapped: bool
     images: list[str]  # the names of their blobs
+    schema: str
     streamed: str  # every round's words, less white space
     answers: set[str]  # each form in which a client may have got the whole answer, likewise
     made_calls: bool
@@ -34,11 +37,14 @@ class Gist(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, user: r.User, records: list[r.AnyRecord]) -> Self:
-        """A stream shows every round and a plain response the last."""
+        """A stream shows every round, a plain response the last, and either under a schema only its JSON."""
         spoken = (record for record in records if not isinstance(record, r.Check))
         said = [message for message in transcript(spoken) if message.role == "assistant"]
         streamed = _squash("\n".join(message.content for message in said))
         replies = [_squash(message.content) for message in said if not message.partial]
+        answers = {streamed, "".join(replies), *replies[-1:]}
+        if user.schema:
+            answers.add(_squash(_output_in(said[-1].content if said else "")))
         prompt = unwrap(user.content)
         return cls(
             number=user.turn,
@@ -46,8 +52,9 @@ class Gist(Struct, frozen=True, kw_only=True):
             prompt=prompt,
             was_wrapped=prompt.words != user.content.strip(),
             images=[image.blob for image in user.images],
+            schema=user.schema,
             streamed=streamed,
-            answers={streamed, "".join(replies), *replies[-1:]},
+            answers=answers,
             made_calls=any(message.calls for message in said),
             end=next((record for record in records if isinstance(record, r.End)), None),
         )
@@ -111,6 +118,12 @@ def _unmasks(given: str, logged: str, placeholder: str = PLACEHOLDER) -> bool:
             return False
         at = found + len(part)
     return given[at + 1 :].endswith(others[-1])
+
+
+def _output_in(reply: str) -> str:
+    with suppress(ValueError):
+        return json_in(reply)
+    return ""
 
 
 def model_words(answer: str) -> str:

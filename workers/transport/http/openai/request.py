@@ -1,12 +1,14 @@
 """A chat completion request, reduced to what an agent needs. Sampling options and the client's tools are ignored."""
 
-from typing import Literal
+import asyncio
+from typing import Any, Literal
 from urllib.parse import unquote
 
 from aiohttp import web
 from msgspec import Struct
 
 from .....protocol.messages.loop import MAX_LABEL_CHARACTERS, Picture, check_prompt
+from .....protocol.session.output import schema_text
 from ..bodies import invalid, read_body, read_label, read_picture
 
 MAX_MESSAGES = 20_000
@@ -46,12 +48,25 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
+class NamedSchema(Struct):
+    """Its name is ignored, and so is `strict`: every answer is checked."""
+
+    schema: dict[str, Any] | None = None
+    description: str | None = None
+
+
+class ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+
+
 class Completion(Struct):
     messages: list[ChatMessage]
     model: str | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: int | None = None
+    response_format: ResponseFormat | None = None
     user: str | dict[str, object] | None = None  # Open WebUI sends its pipelines an object
 
 
@@ -78,6 +93,7 @@ class Chat(Struct, kw_only=True):
     prompt: str
     pictures: list[Picture]
     speaker: str | None
+    schema: str  # that the answer must fit; "" for text
 
     @property
     def is_summarised(self) -> bool:
@@ -119,7 +135,23 @@ async def read_chat(request: web.Request) -> Chat:
         prompt=last.text,
         pictures=pictures,
         speaker=_speaker(named or last.name or (body.user.get("name") if isinstance(body.user, dict) else body.user)),
+        schema=await asyncio.to_thread(_schema, body.response_format) if body.response_format else "",
     )
+
+
+def _schema(wanted: ResponseFormat) -> str:
+    """It blocks."""
+    if wanted.type == "text":
+        return ""
+    if wanted.type == "json_object":
+        return schema_text({"type": "object"})
+    named = wanted.json_schema
+    if named is None or named.schema is None:
+        hint = 'Send {"type": "json_schema", "json_schema": {"name": NAME, "schema": SCHEMA}}.'
+        raise invalid("`response_format` has the type json_schema and no `json_schema.schema`.", hint)
+    if named.schema and named.description:
+        return schema_text({"description": named.description} | named.schema)
+    return schema_text(named.schema)
 
 
 def _header(request: web.Request, name: str) -> str:

@@ -10,8 +10,9 @@ from aiohttp import web
 
 from .....protocol.errors import PerdureError
 from .....protocol.messages.events import Ended, Logged
+from .....protocol.messages.loop import require_schema
 from .....protocol.paths import new_key
-from .....protocol.session.records import Notice, Question
+from .....protocol.session.records import Notice, Question, User
 from .....protocol.session.usage import Totals
 from .....protocol.wire.frames import Message
 from .. import sse
@@ -21,7 +22,7 @@ from ..server import SERVER, HttpServer
 from .answer import MODEL, Answer, outcome
 from .background import background_answer
 from .chats import CHATS, Delivery
-from .deltas import Deltas, whole_text
+from .deltas import Delta, Deltas, JsonDeltas
 from .find_session import place
 from .request import Chat, read_chat
 
@@ -61,7 +62,7 @@ def _respond_at_once(chat: Chat, text: str) -> web.Response:
     if chat.stream:
         body = answer.chunk({"role": "assistant", "content": text}) + answer.closing("stop", None)
         return web.Response(body=body, content_type="text/event-stream")
-    return json_response(answer.whole(text, "stop", Totals()))
+    return json_response(answer.whole({"content": text}, "stop", Totals()))
 
 
 async def _respond(
@@ -70,17 +71,20 @@ async def _respond(
     chat = delivery.chat
     session = delivery.turn.session
     opening = first.record if isinstance(first, Logged) else None
+    if isinstance(opening, User):
+        require_schema(chat.schema, opening)
     answer = Answer(chat, f"{session}-{opening.turn if opening else 0}", opening.time if opening else time.time())
     headers = {"X-Perdure-Session": session}
     console = f"http://127.0.0.1:{request.get_extra_info('sockname', ('', 0))[1]}/#/sessions/{session}"
+    deltas = JsonDeltas(console) if chat.schema else Deltas(console)
     if chat.stream:
-        return await sse.stream(request, _chunks(answer, Deltas(console), delivery, first, rest), headers)
+        return await sse.stream(request, _chunks(answer, deltas, delivery, first, rest), headers)
     ended, notices = await _await_ending(session, console, first, rest)
     await delivery.prepare()
-    if ended.end.problem:
-        response = error_response(ended.end.problem, final=True)
+    if problem := deltas.problem(ended):
+        response = error_response(problem, final=True)
     else:
-        response = json_response(answer.whole(whole_text(ended), *outcome(ended), notices))
+        response = json_response(answer.whole(deltas.whole(ended) | notices, *outcome(ended)))
     response.headers.update(headers)
     with suppress(ConnectionError):
         await response.prepare(request)
@@ -91,7 +95,7 @@ async def _respond(
 
 async def _await_ending(
     session: str, console: str, event: Message, rest: AsyncGenerator[Message, None]
-) -> tuple[Ended, str]:
+) -> tuple[Ended, Delta]:
     """With the turn's notices, for a request that is not streamed."""
     deltas = Deltas(console)
     notices = ""
@@ -102,7 +106,7 @@ async def _await_ending(
             about = {"session": session, "turn": event.record.turn}
             log.warning("A request that is not streamed waits for a permission at %s", console, extra=about)
         event = await anext(rest)
-    return event, notices
+    return event, {"reasoning_content": notices} if notices else {}
 
 
 async def _chunks(
@@ -116,8 +120,8 @@ async def _chunks(
             break
         event = await anext(rest)
     await delivery.prepare()
-    if event.end.problem:
-        raise PerdureError.of(event.end.problem)
+    if problem := deltas.problem(event):
+        raise PerdureError.of(problem)
     yield answer.closing(*outcome(event))
     await delivery.confirm()  # reached only once that has been written
 
