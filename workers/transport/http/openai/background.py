@@ -24,11 +24,11 @@ _TEMPLATES = {
     "image_prompt_generation": r"\bimage generation\b",
     "autocomplete_generation": r"\bautocompletion\b",
 }
-# How the templates that quote no `<chat_history>` begin, in the system message if they have one.
+# How the templates that quote no `<chat_history>` begin, as the prompt or as the system message.
 _OPENINGS = {
     "context_compaction": "### Task:\nSummarize the conversation history that will be compacted",
-    "memory_review": "You are Open WebUI's private memory reviewer.",
-    "function_calling": "Available Tools: [",
+    "memory_review": "You are Open WebUI's private memory reviewer",
+    "function_calling": "Available Tools: .*\n\nYour task is to choose",
     "emoji_generation": "Your task is to reflect the speaker's likely facial expression",
     "moa_response_generation": "You have been provided with a set of responses from various models",
 }
@@ -65,7 +65,7 @@ def _recognise(chat: Chat) -> str:
     if chat.history:
         return ""
     for task, start in _OPENINGS.items():
-        if chat.id and (chat.prompt.startswith(start) or (chat.system or "").startswith(start)):
+        if chat.id and (re.match(start, chat.prompt) or re.match(start, chat.system or "")):
             return task
     if chat.stream or not chat.prompt.startswith("### Task:"):
         return ""

@@ -8,7 +8,7 @@ import re
 from msgspec import Struct
 
 _FILES = re.compile(r"^<attached_files>\n((?:<file .*/>\n)+)</attached_files>$", re.MULTILINE)
-_FILE_NAME = re.compile(r' name="(.*)"/>$', re.MULTILINE)
+_FILE_NAME = re.compile(r' name="([^"]*)"/>$', re.MULTILINE)
 
 
 class Unwrapped(Struct, frozen=True):
