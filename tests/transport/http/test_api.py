@@ -190,5 +190,6 @@ def test_metrics_count_a_turn_and_a_restart(web):
     assert set(re.findall(r"perdure_\w+", ALERTS.read_text())) <= set(declared)
     assert "SIGKILL" in web.ok("/api/logs?text=sigkill&limit=1")["lines"][0]["text"]
     assert web.ok("/api/logs?worker=nobody")["lines"] == []
-    assert {line["event"] for line in web.ok("/api/logs?event=worker_died,retry")["lines"]} == {"worker_died"}
+    events = {line["event"] for line in web.ok("/api/logs?event=worker_died,retry")["lines"]}
+    assert events - {"retry"} == {"worker_died"}  # other files' tests retry on this stack
     assert web.request("/api/logs?event=worker_dead").status == 400
