@@ -30,7 +30,7 @@ LAYERS = {
     "protocol.wire": WIRE,
     "protocol.messages": WIRE,
     "protocol.store": WIRE,
-    "protocol.views": STORE,
+    "protocol.views": f"{STORE} protocol.logins.__init__ protocol.logins.store",
     "protocol.logins": STORE,
     "protocol.client": VIEWS,
     **dict.fromkeys(["workers.__init__", *SHARED.split()], WORKER),

@@ -4,6 +4,7 @@ import click
 
 from .adding import add, remove
 from .login import login, logout
+from .read import list_, test
 
 
 @click.group()
@@ -11,7 +12,5 @@ def mcp() -> None:
     """Add MCP servers, log in to them, and see what they offer."""
 
 
-mcp.add_command(add)
-mcp.add_command(remove)
-mcp.add_command(login)
-mcp.add_command(logout)
+for command in (add, list_, test, login, logout, remove):
+    mcp.add_command(command)

@@ -37,7 +37,7 @@ def login(home: Home, name: str, no_browser: bool, timeout_s: int, as_json: bool
     from .browser import log_in
 
     server = _server(home, name)
-    if "authorization" in map(str.lower, server.headers):
+    if not server.takes_login:
         message = "This server is sent an Authorization header from its settings, so a login would not be used."
         raise PerdureError("invalid_request", message, f"Remove that header from {home.config} first.")
     try:

@@ -152,7 +152,8 @@ def _reasons(turns: list[OpenTurn]) -> Iterator[str]:
     for id, park in reasons.items():
         yield one_line(f"{id} waits for {awaited(park)}")
     yield from (hint for awaits, hint in _HINTS.items() if any(park.awaits == awaits for park in reasons.values()))
-    if any(map(key_advice, reasons.values())):
+    yield from dict.fromkeys(f"{key_advice(park)} The turn then goes on." for park in reasons.values() if park.login)
+    if any(key_advice(park) for park in reasons.values() if not park.login):
         yield f"A key is missing. {GIVE_KEY}"
 
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ..views.spending import Spending
     from .channels import AsyncChannels
     from .routines import AsyncRoutines
+    from .servers import AsyncServers
 
 CLOSED = Problem("closed", "The client was closed while this request was open.", "What it set going goes on.")
 
@@ -93,6 +94,13 @@ class AsyncPerdure:
         from .channels import AsyncChannels
 
         return AsyncChannels(self)
+
+    @property
+    def servers(self) -> "AsyncServers":
+        """The MCP servers of the settings: how each is doing, and a test of one."""
+        from .servers import AsyncServers
+
+        return AsyncServers(self)
 
     def _environment(self) -> dict[str, str]:
         """What commands get of this client's variables."""

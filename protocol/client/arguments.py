@@ -1,6 +1,7 @@
 """Checks of the arguments that a program gives the client."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from types import UnionType
 from typing import Any
 
@@ -32,4 +33,19 @@ def rules_of(given: Rules | Mapping[str, Sequence[str]]) -> Rules:
 
 
 def servers_of(given: Mapping[str, Server | Mapping[str, Any]], environ: Mapping[str, str]) -> dict[str, Server]:
-    return msgspec.convert(msgspec.to_builtins(given), dict[str, Server])
+    """A table is read as one in config.toml is, but its relative paths start at the current folder."""
+    from ..settings.mcp import forms, variables
+
+    servers = {}
+    for name, table in given.items():
+        check_types(str, **{"the name of a server": name})
+        check_types(Server | Mapping, **{f"the server {name!r}": table})
+        if not isinstance(table, Server):
+            settings = forms.translate(("servers", name), dict(table), lambda place: "given to the client", Path())
+            table = variables.read_server(settings, environ)
+        if table.filled.problem:
+            raise PerdureError.of(table.filled.problem)
+        if bool(table.command) == bool(table.url):
+            raise PerdureError("invalid_request", f"The server {name[:80]!r} needs either command or url.")
+        servers[name] = table
+    return servers

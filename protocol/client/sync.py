@@ -22,6 +22,7 @@ from .stack import Stack
 if TYPE_CHECKING:
     from .channels import Channels
     from .routines import Routines
+    from .servers import Servers
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -142,6 +143,13 @@ class Perdure:
         from .channels import Channels
 
         return Channels(self._inner.channels)
+
+    @property
+    def servers(self) -> "Servers":
+        """The MCP servers of the settings: how each is doing, and a test of one."""
+        from .servers import Servers
+
+        return Servers(self._inner.servers)
 
     def session(
         self,

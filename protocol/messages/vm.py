@@ -4,9 +4,11 @@ A call takes three steps. `Prepare` has no effect but to get a machine ready. Th
 with the epoch that it was told, and sends `Execute`, as often as it must. `Release` follows the `result` record.
 """
 
+from typing import Literal
+
 from msgspec import Struct
 
-from ..session.records import Diff, Tool
+from ..session.records import Diff, Login, Tool
 from ..settings import Backend, Server
 from ..wire.frames import Message
 from .calls import Invocation
@@ -30,12 +32,13 @@ class Prepare(Message, frozen=True):
 
 
 class Prepared(Message, frozen=True):
-    epoch: str  # of the machine; for `fetch`, of the proxy; for an MCP tool, of this vm worker
+    epoch: str  # of the machine; for `fetch`, of the proxy; for an MCP tool, of the MCP host
     backend: Backend | None  # never "auto"; None for a call that needs no machine
     screen: bool = False
     ask: str = ""  # why the approval mode "auto" asks about this call; "" if it does not
     notice: str = ""  # for the user, shown at most once a turn
     is_confined: bool = False  # it reaches only the hosts that are allowed
+    login: Login | None = None  # that the call needs first
 
 
 class Preview(Message, frozen=True):
@@ -110,3 +113,51 @@ class ListTools(Message, frozen=True):
 class ToolList(Message, frozen=True):
     tools: list[Tool]  # sorted by name
     notices: list[str] = []  # why a server or a tool is missing
+    instructions: dict[str, str] = {}  # of each server that has some, by the prefix of its tools
+    unlisted: list[str] = []  # the prefixes of the servers that could not be asked
+    logins: list[Login] = []  # of those among them whose login has expired
+
+    def joined(self, other: "ToolList") -> "ToolList":
+        return ToolList(
+            self.tools + other.tools,
+            self.notices + other.notices,
+            self.instructions | other.instructions,
+            self.unlisted + other.unlisted,
+            self.logins + other.logins,
+        )
+
+
+class AwaitLogin(Message, frozen=True):
+    """-> Ok, once there is another login than the one that was refused, or the server no longer needs one"""
+
+    owner: Owner
+    login: Login
+
+
+class TryServer(Message, frozen=True):
+    """Have a server of the settings list its tools now, whatever happened before. -> ServerTried"""
+
+    name: str
+    restart: bool = False
+
+
+class ServerTried(Message, frozen=True):
+    server: str
+    tools: list[Tool]
+    instructions: str
+    notices: list[str]
+    seconds: float
+
+
+class SurveyServers(Message, frozen=True):
+    """How the servers of the settings are doing. None is started. -> ServerStates"""
+
+
+class ServerState(Struct, frozen=True):
+    state: Literal["running", "stopped", "failing", "needs login", "disabled"]
+    tools: int | None = None  # None until it has listed them
+    problem: str = ""
+
+
+class ServerStates(Message, frozen=True):
+    servers: dict[str, ServerState]  # by name; one that is missing is stopped

@@ -68,11 +68,11 @@ def apply(state: State, entry: r.Entry) -> None:
         _spend_on_day(state, request, cost)
     if turn and turn.lost_prompt and isinstance(entry, r.Request | r.Reply | r.CallRecord):
         _count_as_begun(state, turn)
-    surroundings = state.history.surroundings
+    baseline = state.history.surroundings, state.history.loaded
     if turn:
         _advance_turn(state, turn, entry)
     _advance_session(state, entry)
-    if state.history.surroundings != surroundings:
+    if (state.history.surroundings, state.history.loaded) != baseline:
         _set_tools(state, state.tools)
 
 
@@ -428,7 +428,7 @@ def _change(state: State, change: r.Change) -> None:
 
 def _set_tools(state: State, tools: list[r.Tool]) -> None:
     state.tools = tools
-    state.baseline_tokens = estimate_tokens(state.system) + len(msgspec.json.encode(tools)) // 4
+    state.baseline_tokens = estimate_tokens(state.system) + len(msgspec.json.encode(state.shown_tools)) // 4
 
 
 def _rewind(state: State, rewind: r.Rewind) -> None:

@@ -55,6 +55,7 @@ class History(Struct, omit_defaults=True):
     surroundings: str = ""  # the topics as they stand in the system prompt; notes have told it of later changes
     stamps: dict[str, str] = {}  # of the files that it last read or wrote, by real path
     job_lines: dict[str, int] = {}  # how much of each job's output it has seen
+    loaded: list[str] = []  # the deferred tools that it is shown, oldest first
 
     def add(self, message: User | Steer | Reply) -> None:
         tokens = self._count(message)
@@ -93,6 +94,8 @@ class History(Struct, omit_defaults=True):
             self.job_lines[str(result.facts["job"])] = result.facts.get("lines", 0)
         if result.plan is not None:
             self.plan = result.plan
+        if result.loaded is not None:
+            self.loaded = result.loaded
         if not self.exchanges or self.exchanges[-1].message.seq != result.reply:
             self.tokens -= tokens  # its reply was damaged, so the model is never sent it
             return

@@ -19,7 +19,7 @@ Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
 Remedy = Literal[
     "retry", "refresh", "drop_images", "compact", "shorten", "fall_back", "wait", "wait_for_key", "give_up", "none"
 ]
-Awaited = Literal["time", "permission", "model", "key", "child", "job"]
+Awaited = Literal["time", "permission", "model", "key", "child", "job", "login"]
 Trigger = Literal["schedule", "webhook", "manual"]
 Rejected = Literal["prompt", "images", "reasoning"]
 
@@ -33,6 +33,16 @@ class Tool(Value, frozen=True):
     description: str
     parameters: dict[str, Any]  # a JSON Schema
     read_only: bool = False  # as its MCP server says
+    deferred: bool = False  # one of many, which the model is shown only once it has looked for it
+
+
+class Login(Value, frozen=True):
+    """An MCP server that takes no request until a person has logged in."""
+
+    server: str
+    reason: str
+    stamp: str = ""  # of the login that it refused, if there was one
+    url: str = ""  # if it is a session's own, which the settings do not name
 
 
 class Call(Value, frozen=True):
@@ -350,6 +360,7 @@ class Result(CallRecord, frozen=True, kw_only=True):
     plan: list[Task] | None = None  # the whole plan, if this call changed it
     spent: Totals | None = None  # by a child session
     stamps: dict[str, str] = {}  # of each file as the model now knows it, by its real path
+    loaded: list[str] | None = None  # all the deferred tools that the model is shown, if this call changed them
 
 
 class Snapshot(Record, frozen=True, kw_only=True):
@@ -398,6 +409,7 @@ class Park(Record, frozen=True, kw_only=True):
     child: str = ""  # the session whose news ends the wait
     others: list[str] = []  # more of those
     job: int = 0  # whose end does
+    login: Login | None = None  # that the turn needs, or one of its children
 
 
 class Wake(Record, frozen=True, kw_only=True):

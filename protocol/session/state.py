@@ -225,6 +225,13 @@ class State(Struct, omit_defaults=True):
         return "\n\n".join(filter(None, (self.start.system if self.start else "", self.history.surroundings)))
 
     @property
+    def shown_tools(self) -> list[Tool]:
+        """Those that a request holds. The model may call the other deferred ones too, if it knows how."""
+        deferred = {tool.name: tool for tool in self.tools if tool.deferred}
+        loaded = (deferred[name] for name in self.history.loaded if name in deferred)
+        return [*(tool for tool in self.tools if not tool.deferred), *loaded] if deferred else self.tools
+
+    @property
     def open_turn(self) -> Turn | None:
         return self.turn if self.turn and self.turn.end is None else None
 

@@ -50,6 +50,7 @@ class BuiltIn(Struct, frozen=True):
     arguments: type[Arguments] = Arguments
     lean: bool = False  # offered to a very small model too
     needs_skills: bool = False  # offered only to a session that has some
+    needs_deferred: bool = False  # offered only to a session that has deferred tools
     bookkeeping: bool = False  # about the work and no part of it
     echoes: bool = False  # its result only repeats the model, and brings in nothing from outside
     takes_words: bool = False  # its subject is prose, which the process log leaves out
@@ -148,6 +149,18 @@ class AboutJob(Arguments, frozen=True):
 class ReadOn(Arguments, frozen=True):
     result: Annotated[str, "Its id."]
     offset: Annotated[int | None, "Characters to skip."] = None
+
+
+@_tool(
+    "find_tools",
+    "loop",
+    "search",
+    "Load more tools, by their names or by what they do. You can then call them.",
+    needs_deferred=True,
+    takes_words=True,
+)
+class FindTools(Arguments, frozen=True):
+    query: Annotated[str, "Names or keywords."]
 
 
 @_tool("plan", "loop", "think", "Set your list of tasks.", bookkeeping=True, echoes=True, takes_words=True)
@@ -273,7 +286,7 @@ class TypeText(Arguments, frozen=True):
 SCREEN_TOOLS = tuple(name for name, tool in TOOLS.items() if tool.runner == "screen")
 BOOKKEEPING = tuple(name for name, tool in TOOLS.items() if tool.bookkeeping)
 # They reach nothing but what the session has already, so they need no permission.
-NEVER_ASKED = (*BOOKKEEPING, Wait.tool_name, AboutJob.tool_name, ReadOn.tool_name)
+NEVER_ASKED = (*BOOKKEEPING, Wait.tool_name, AboutJob.tool_name, ReadOn.tool_name, FindTools.tool_name)
 
 
 def uses(call: Call, arguments: type[Arguments]) -> bool:

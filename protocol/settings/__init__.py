@@ -131,6 +131,10 @@ class Server(Section, frozen=True):
     ] = 0
     filled: Filled = Filled()  # no setting, and so it has no description
 
+    @property
+    def takes_login(self) -> bool:
+        return bool(self.url) and "authorization" not in map(str.lower, self.headers)
+
 
 class Tools(Section, frozen=True):
     approval: Annotated[

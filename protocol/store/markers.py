@@ -24,6 +24,7 @@ _DOING: dict[Awaited, str] = {
     "permission": "permission",
     "model": "retry",
     "key": "retry",
+    "login": "retry",
 }
 
 

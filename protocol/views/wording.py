@@ -3,12 +3,13 @@
 They may quote a model, a tool or a server, so a front end must still keep them from being read as markup.
 """
 
+import shlex
 from datetime import datetime
 from typing import TYPE_CHECKING, assert_never
 
 from msgspec.structs import replace
 
-from ..errors import PerdureError
+from ..errors import PerdureError, Problem
 from ..messages.events import Ended, Event, Logged, Said
 from ..messages.jobs import Job
 from ..messages.snapshots import Changes
@@ -40,6 +41,7 @@ AWAITED: dict[r.Awaited, str] = {
     "key": "a key",
     "child": "its helper",
     "job": "a job",
+    "login": "a login",
 }
 UNFINISHED = {"max_tokens": "cut off", "refusal": "refused", "partial": "partial"}  # of a reply, by how it stopped
 STANDING: dict[r.Verdict, str] = {"allow_always": "always", "deny_always": "never"}
@@ -230,13 +232,20 @@ def describe_wait(park: r.Park, now: float | None = None) -> str:
 
 
 def advise_on_wait(park: r.Park, now: float | None = None) -> str:
-    """Likewise, with what to do where a key is missing."""
+    """Likewise, with what to do where a key or a login is missing."""
     return f"{describe_wait(park, now)} {key_advice(park)}".rstrip()
 
 
 def key_advice(park: r.Park) -> str:
     """A key file or command is tried again by itself, and the wait's own words say what is wrong with it."""
+    if park.login:
+        return login_problem(park.login).hint
     return GIVE_KEY if park.awaits == "key" and not park.until else ""
+
+
+def login_problem(login: r.Login) -> Problem:
+    message = f"The MCP server {login.server!r} needs a login: {login.reason}."
+    return Problem("mcp_login", message, f"Run `perdure mcp login {shlex.quote(login.url or login.server)}`.")
 
 
 def clock_time(time: float, beside: float) -> str:
@@ -295,7 +304,7 @@ def _what_and_which(park: r.Park) -> tuple[str, str]:
 
 def _describe_park(park: r.Park) -> str:
     """A question and a delegated task have been told of already."""
-    if park.awaits in ("key", "job") or (park.awaits == "child" and park.about):
+    if park.awaits in ("key", "job", "login") or (park.awaits == "child" and park.about):
         return advise_on_wait(park)
     notable = park.awaits == "time" or (park.awaits == "model" and park.until - park.time >= NOTABLE_WAIT_S)
     return describe_wait(replace(park, about="")) if notable else ""

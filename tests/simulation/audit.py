@@ -177,7 +177,7 @@ def _no_call_started_twice(world, id, log):
     replies = {reply.seq: reply for reply in _of(log, r.Reply) if reply.request or isinstance(reply, r.Check)}
     if log.is_copy:
         return
-    lost = {(one.reply, one.index) for one in _of(log, r.Dispatch) if one.epoch in world.dead_proxies}
+    lost = {(one.reply, one.index) for one in _of(log, r.Dispatch) if one.epoch in world.dead_hosts}
     for result in (result for result in _of(log, r.Result) if result.reply in replies):
         call, name = f"{log[0].uid}-{result.reply}-{result.index}", replies[result.reply].calls[result.index].name
         ran = world.effects[call]
@@ -185,13 +185,13 @@ def _no_call_started_twice(world, id, log):
             yield f"P3: call {call} started {ran} times"
         said = result.text.partition("\n")[0] if world.disk_failed or world.lost_guest else result.text  # less notes
         own = said if "job" in result.facts else f"did {call}"
-        if name in (*IN_MACHINE, "fetch") and result.status == "ok" and (ran, said) != (1, own):
+        if (name in (*IN_MACHINE, "fetch") or "__" in name) and result.status == "ok" and (ran, said) != (1, own):
             yield f"P3: call {call} has a result that is not its own"
         if ran and (result.status in ("denied", "error") or "not run" in result.text) and result.status != "unknown":
             yield f"P3: call {call} ran, and the model was told that it did not"
         may_be_unknown = world.lost_guest or world.disk_failed or (result.reply, result.index) in lost
         if result.status == "unknown" and not may_be_unknown:
-            yield f"P3: call {call} is unknown although its {'proxy' if name == 'fetch' else 'machine'} survived"
+            yield f"P3: call {call} is unknown although its machine, proxy or MCP host survived"
 
 
 def _facts_are_stored_once(world, logs, ledger):

@@ -60,7 +60,7 @@ def _on_time(world, id, park, ending):
     timed_out = (
         getattr(ending, "verdict", "") == "expired"
         or getattr(ending, "text", "").startswith("Waited")
-        or (isinstance(ending, r.Wake) and not ending.early and not park.job)
+        or (isinstance(ending, r.Wake) and not ending.early and not (park.job or park.login))
     )
     if timed_out and not park.child and took_s < length_s - 0.005 and fault != "clock_ahead":
         yield f"P9: the wait of record {park.seq} of {id} ended after {took_s:.3f} of {length_s:.3f} s"

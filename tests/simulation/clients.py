@@ -34,6 +34,8 @@ RULED_ROUNDS += ("make build", "download build,build make", "browse publish,fetc
 RULED_VERDICTS = ("allow", "allow", "allow_always", "allow_always", "allow_always", "deny_always", "deny", None)
 # In a world that has routines:
 SCHEDULING_ROUNDS = ("schedule", "schedule", "schedule run wait", "schedule,schedule", "run wait")
+# In a world that has MCP servers:
+SERVER_ROUNDS = ("post", "post post", "look,look,post", "read,look run,post", "find lend", "errand", "errand,look post")
 FORGETFUL = 0.15  # the share of a turn's answers, dispatches and parks at which its client takes an answer back
 EXCUSES = {"storage", "session_busy", "no_such_run", "simulated", "compression_snapshot_stale", "invalid_request"}
 EXCUSES |= {"overloaded", "withdrawn", "not_queued", "needs_answer"}
@@ -91,6 +93,8 @@ class Client:
     def _choice_of_rounds(self):
         if self._world.schedule.has_routines:
             return SCHEDULING_ROUNDS
+        if self._world.schedule.has_servers:
+            return SERVER_ROUNDS
         return RULED_ROUNDS if self._world.has_rules else ROUNDS
 
     async def _take_turn(self, prompt, whim):
@@ -98,11 +102,11 @@ class Client:
         key, after = prompt.split()[0], self._random.randrange(1, 6)
         pictures = [m.Picture("image/png", self._random.choice((b"png", b"damaged")))] * (self._random.random() < 0.1)
         turn = m.Turn(self.session, key, prompt, pictures, check="test" * (whim == "check"), notify=self._notify)
-        if self._random.random() < 0.15:
+        if self._world.schedule.has_servers and self._random.random() < 0.3:
             turn = replace(turn, schema='{"type":"string"}')
         if self._world.has_rules:
             turn = replace(turn, allow_all=self._random.random() < 0.25, **self._world.client_rules)
-        if whim == "detach":
+        if whim == "detach" or (self._world.schedule.has_servers and not whim):
             return await self._detach(turn)
         run = ""
         try:

@@ -53,6 +53,11 @@ ARGUMENTS = {
     "job": lambda name: {"number": 1, "stop": name.endswith("1")},
     "schedule": lambda name: {"prompt": f"asked-by-{name} run;", "at": "in 2s"},
     "recite": lambda name: {"command": name + "-and-so-on" * 45},  # its question has several parts in a chat
+    "post": lambda name: {"note": name},
+    "look": lambda name: {"note": name},
+    "find": lambda name: {"query": "book7"},
+    "lend": lambda name: {"to": name},
+    "errand": lambda name: {"task": f"child-of-{name} post look,look"},
     "bogus": lambda name: {},
     "make": lambda name: {"command": f"make build {name}"},  # one standing answer holds for all of these
     "erase": lambda name: {"command": f"cd src && rm -r {name}"},
@@ -67,7 +72,8 @@ ARGUMENTS = {
 }
 TOOL_NAMES = {"read": "read_file", "start": "run", "join": "wait", "write": "write_file", "edit": "edit_file"}
 TOOL_NAMES |= dict.fromkeys(("make", "erase", "push", "download", "recite"), "run")
-TOOL_NAMES |= {"browse": "fetch", "build": "delegate", "publish": "delegate"}
+TOOL_NAMES |= {"browse": "fetch", "build": "delegate", "publish": "delegate", "errand": "delegate"}
+TOOL_NAMES |= {"post": "desk__post", "look": "desk__look", "find": "find_tools", "lend": "library__book7"}
 
 
 @dataclass

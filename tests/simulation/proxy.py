@@ -1,4 +1,4 @@
-"""A proxy that outlives the workers and can die, with the real ledger, and the real client of it on a fake wire."""
+"""A process that outlives the workers and can die, with the real ledger, and its real client on a fake wire."""
 
 import asyncio
 from types import SimpleNamespace
@@ -10,8 +10,11 @@ from perdure.workers.vm.proxy_client import ProxyClient
 FATAL = 0.1  # the share of fetches in the midst of which it dies, since a schedule's one fault seldom lands there
 
 
-class Proxy:
-    def __init__(self, world):
+class Process:
+    """The proxy or the MCP host."""
+
+    def __init__(self, world, package):
+        self._package = package
         self.epoch, self.alive, self._world = world.token(), True, world
         self.ledger = Ledger({"status": "cancelled", "text": "never started"}, {"status": "unknown", "text": "spent"})
         self.changed = asyncio.Event()
@@ -39,32 +42,36 @@ class Proxy:
         if self.alive:
             self.alive = False
             self.changed.set()
-            world.dead_proxies.add(self.epoch)
-            world.proxy = Proxy(world) if world.random.random() < 0.5 else None
+            world.dead_hosts.add(self.epoch)
+            world.hosts[self._package] = Process(world, self._package) if world.random.random() < 0.5 else None
 
 
-class Client(ProxyClient):
-    """Only the finding and the starting of the process are replaced."""
+class Simulated:
+    """For a `HostProcess`. Only the finding and the starting of the process are replaced."""
 
     def __init__(self, world, process):
-        super().__init__(SimpleNamespace(home=world.home))
+        super().__init__(SimpleNamespace(home=world.home, settings=world.settings))
         self._world, self._send = world, lambda: world.point(process, "send")
 
     async def _attach(self):
         self._send()
-        proxy = self._world.proxy
+        proxy = self._world.hosts.get(self.package)
         self._connection = proxy and Connection(proxy, self._send)
         self._epoch = proxy.epoch if proxy else self._epoch
         return self._connection
 
     def _start(self):
-        self._world.proxy = Proxy(self._world)
+        self._world.hosts[self.package] = Process(self._world, self.package)
 
     async def _greet(self, within_s):
         await asyncio.sleep(0.01)
         if not await self._attach():
             raise Lost("died")
         return self._connection
+
+
+class Client(Simulated, ProxyClient):
+    pass
 
 
 class Connection:

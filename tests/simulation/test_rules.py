@@ -134,7 +134,7 @@ def test_a_fetch_that_is_given_up_while_its_proxy_lives_is_caught(monkeypatch):
         return UNKNOWN
 
     monkeypatch.setattr(proxy.Client, "execute", execute)
-    assert is_caught("although its proxy survived")
+    assert is_caught("proxy or MCP host survived")
 
 
 RARE = {

@@ -32,7 +32,7 @@ from perdure.workers.server import Server
 from perdure.workers.vm.dispatch import Dispatcher
 from perdure.workers.vm.jobs import Jobs
 
-from . import proxy
+from . import proxy, servers
 from .clock import Loop, Process
 from .disk import Disk, Medium
 from .machines import Guest, Machines, Workspaces
@@ -64,6 +64,11 @@ class Schedule(NamedTuple):
     @property
     def has_channels(self):
         return self.seed % 10 == 8
+
+    @property
+    def has_servers(self):
+        """And turns with a schema."""
+        return self.seed % 10 == 4
 
     @property
     def has_traces(self):
@@ -121,7 +126,10 @@ class World:
         self.downtime_s = DOWNTIME_S
         self._down_until = 0.0
         self.starts, self.previews = {}, {}  # by call; and by digest, each call and its diff
-        self.proxy, self.dead_proxies = None, set()
+        self.hosts, self.dead_hosts = {}, set()  # the proxy and the MCP host, by package; and their epochs
+        self.login = servers.Login(self)
+        if schedule.has_servers:
+            self.settings = replace(self.settings, mcp={"desk": servers.SETTINGS})
         self.has_rules = schedule.seed % 3 == 0  # the others take the way of a stack that has none
         self.is_confined = self.has_rules and self.random.random() < 0.8
         self.client_rules = {}
@@ -232,8 +240,8 @@ class World:
             self._kill_guests()
             self.guests = {uid: Guest(self) for uid in self.guests}
             self.workers["vm"].kill()
-        elif fault == "proxy" and self.proxy:  # alone, or with the worker that is at work
-            self.proxy.kill()
+        elif fault == "proxy" and any(self.hosts.values()):  # alone, or with the worker that is at work
+            self._kill_hosts()
             if self.random.random() < 0.5:
                 process.kill()
         else:
@@ -269,8 +277,11 @@ class World:
         self.lost_guest = True
         for guest in self.guests.values():
             guest.kill()
-        if self.proxy:
-            self.proxy.kill()
+        self._kill_hosts()
+
+    def _kill_hosts(self):
+        for host in filter(None, list(self.hosts.values())):
+            host.kill()
 
     def _serve(self, process):
         def spawn(work):
@@ -333,7 +344,8 @@ class World:
         machines = Machines(self, process)
         known = Jobs(HOME, disk, machines, spawn, self.now, list)
         known.recover()
-        dispatcher = Dispatcher(machines, _NoServers(), proxy.Client(self, process), known)
+        mcp = servers.Client(self, process)
+        dispatcher = Dispatcher(machines, mcp, proxy.Client(self, process), known)
 
         async def release(request, caller):
             await dispatcher.release(request)
@@ -345,6 +357,8 @@ class World:
             vm.Execute: lambda request, caller: dispatcher.execute(request, caller.hint),
             vm.Interrupt: lambda request, caller: dispatcher.interrupt(request),
             vm.Release: release,
+            vm.ListTools: lambda request, caller: mcp.list_tools(request),
+            vm.AwaitLogin: lambda request, caller: mcp.await_login(request),
             vm.Retire: _ok,
             vm.Dismiss: _ok,
             jobs.LookAtJob: lambda request, caller: known.look(request),
@@ -370,11 +384,6 @@ class World:
             memory.SessionUpdated: updated,
             memory.TurnEnded: ended,
         }
-
-
-class _NoServers:
-    def release(self, call_id):
-        pass
 
 
 async def _ok(request, caller):

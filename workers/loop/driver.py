@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any, assert_never
 
@@ -10,7 +10,7 @@ from ...protocol.errors import PerdureError, Problem
 from ...protocol.session import records as r
 from ...protocol.session.state import Turn
 from . import changes
-from .decide import briefing, permissions, recovery
+from .decide import recovery
 from .decide.steps import (
     Append,
     AskModel,
@@ -24,10 +24,10 @@ from .decide.steps import (
     early_ending,
     next_steps,
 )
+from .equipment import Equipment
 from .model.caller import ModelCaller
 from .routines.service import Routines
 from .sessions.session import Session
-from .sessions.surroundings import Place
 from .suspects import Suspects
 from .tools.delegation import Delegation
 from .tools.runner import CallRunner
@@ -59,6 +59,7 @@ class Driver:
         family = partial(delegation.shared_budget, session, self.settings)
         self._model = ModelCaller(world, self.settings, session, turn, family)
         self._calls = CallRunner(world, self.settings, session, turn, delegation, routines)
+        self._equipment = Equipment(world, self.settings, session, turn, delegation, self._model.window)
         self._scope: asyncio.Timeout | None = None
 
     async def drive(self) -> None:
@@ -81,12 +82,12 @@ class Driver:
 
     async def _take(self, step: Step) -> None:
         match step:
-            case AskModel(first):
+            case AskModel(first, relist):
                 self._doing = "model"
-                if first:
-                    await self._brief()
-                    await self._calls.update_tools()
-                await self._model.ask()
+                if first or relist:
+                    await self._equipment.update(brief=first)
+                if not self.turn.parked:
+                    await self._model.ask()
             case BeginCalls(calls):
                 self._doing = f"tool {calls[0].call.name}"
                 await self._calls.begin(calls)
@@ -124,21 +125,6 @@ class Driver:
         for task in tasks:
             if task in done:
                 task.result()
-
-    async def _brief(self) -> None:
-        world = self._world
-        state = self.session.state
-        backend = permissions.backend_of(self.turn, self.settings)
-        place = Place(
-            self.session.id,
-            self.session.start.workspace,
-            backend="host" if (backend, state.backend) == ("auto", "host") else backend,
-            path=state.environment.get("PATH", ""),
-            is_first=not state.history.topics,
-        )
-        async with world.slow_work if place.is_first else nullcontext():  # the first runs git
-            found = await asyncio.to_thread(world.surroundings, world.home, self.settings, place, world.now())
-        self.session.extend(briefing.records(state, self.turn, found, lean=self.settings.model.lean))
 
     @property
     def doing(self) -> str:

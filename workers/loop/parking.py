@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from ...protocol.messages.jobs import AwaitJob
 from ...protocol.messages.loop import OpenTurn
+from ...protocol.messages.vm import AwaitLogin
 from ...protocol.store import markers
 from ...protocol.store.markers import Parked
 from ...protocol.store.reader import session_ids
@@ -37,7 +38,7 @@ class Parking:
         self._parked: dict[str, Parked] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._due: set[str] = set()
-        self._awaited: dict[str, Pending] = {}  # the open request for each job that is waited for
+        self._awaited: dict[str, Pending] = {}  # the open request for each job or login that is waited for
         self._watch: asyncio.TimerHandle | None = None
         self._unread: set[str] = set()  # whose markers are still to be read
         self._read = asyncio.Event()
@@ -74,9 +75,8 @@ class Parking:
             self._inherit(id, replace(parked, queued=len(session.state.inbox)))
         else:
             self._add(id, Parked(turn.parked, turn.user.time, len(session.state.inbox)))
-        if turn and turn.parked and turn.parked.job and id not in self._awaited and id not in self._due:
-            request = AwaitJob(session.owner.uid, turn.parked.job)
-            self._awaited[id] = self._world.vm.link.send(request, lambda answer, final: self._job_ended(id))
+        if (request := _awaiting(session)) and id not in self._awaited and id not in self._due:
+            self._awaited[id] = self._world.vm.link.send(request, lambda answer, final: self._has_come(id))
 
     def forget(self, id: str) -> None:
         if awaited := self._awaited.pop(id, None):
@@ -121,7 +121,7 @@ class Parking:
             self._timers[id] = self._loop.call_at(due, self._fall_due, id, context=self._context)
             self._watch_clock()
 
-    def _job_ended(self, id: str) -> None:
+    def _has_come(self, id: str) -> None:
         self._awaited.pop(id, None)
         self._fall_due(id)
 
@@ -161,6 +161,14 @@ class Parking:
     def _take_over(self, id: str, parked: Parked | None) -> None:
         if parked and id in self._unread:  # or else the session has been opened, and knows better
             self._inherit(id, parked)
-        if parked is None or parked.park.child or parked.park.job:  # whose news only an open session gets
+        if parked is None or parked.park.child or parked.park.job or parked.park.login:  # for an open session only
             self._on_due(id)
         self._unread.discard(id)
+
+
+def _awaiting(session: Session) -> AwaitJob | AwaitLogin | None:
+    """The request whose answer ends the wait, where it is the vm worker that knows."""
+    park = session.state.parked
+    if park and park.job:
+        return AwaitJob(session.owner.uid, park.job)
+    return AwaitLogin(session.owner, park.login) if park and park.awaits == "login" and park.login else None

@@ -219,8 +219,10 @@ class Scheduler:
         self._reopening.later(session.id, problem, told_turn=session.state.turns if session.followers else 0)
 
     def _may_be_news(self, parent: str, record: r.AnyRecord) -> bool:
-        """A child's reply is, if its parent has been saying that it waits for its model."""
-        if isinstance(record, r.Reply):
+        """A child's reply or dispatch is, if its parent has been saying that it waits for its model or a login."""
+        if isinstance(record, r.Park):
+            return record.login is not None
+        if isinstance(record, r.Reply | r.Dispatch):
             return parent in self._parking and bool(self._parking[parent].park.about)
         return isinstance(record, r.Question | r.Answer | r.Miss | r.End)
 

@@ -16,7 +16,7 @@ from .jobs import Jobs
 
 
 class Runner(Protocol):
-    """What runs calls outside every machine: the proxy, and MCP servers, whose epoch is the vm worker's own."""
+    """What runs calls outside every machine: the proxy, and the MCP host."""
 
     async def prepare(self, request: Prepare) -> Prepared: ...
     async def execute(self, request: Execute) -> Outcome: ...

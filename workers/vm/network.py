@@ -20,8 +20,9 @@ from . import grants, hints
 from .backends.base import MachineDriver, Spec
 from .connection import Connection
 from .guest.network import CHANNEL_S
+from .host_process import START_S
 from .interface import Lost
-from .proxy_client import START_S, ProxyClient
+from .proxy_client import ProxyClient
 
 PORT = 15128  # on a machine's own loopback
 STANDING = "standing"  # in place of a call's id, among the grants

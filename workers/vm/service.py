@@ -18,8 +18,9 @@ from ..server import Caller, Handlers
 from .activity import Recorder
 from .backends import MachineDrivers
 from .dispatch import Dispatcher
+from .host_process import HostProcess
 from .jobs import Jobs
-from .mcp import Servers
+from .mcp_client import McpClient
 from .operations import MachineCommands
 from .pool import Pool
 from .proxy_client import ProxyClient
@@ -32,7 +33,7 @@ class Service:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._drivers = MachineDrivers(worker.home)
-        self._servers = Servers(worker)
+        self._servers = McpClient(worker)
         self.recorder = Recorder(worker)
         self._proxy = ProxyClient(worker)
         self.pool = Pool(worker, self._drivers, self._proxy, self.recorder.end)
@@ -44,7 +45,8 @@ class Service:
         self.pool.recover()
         self._jobs.recover()
         self._worker.spawn(self._sweep())
-        self._worker.spawn(self._watch_proxy())
+        self._worker.spawn(_watch(self._proxy))
+        self._worker.spawn(_watch(self._servers))
         self._worker.on_settings.append(self._settings_changed)
         self._worker.spawn(self._snapshots.keep_pruning())
         return {
@@ -57,6 +59,9 @@ class Service:
             vm.Retire: self._retire,
             vm.KeepServers: lambda request, caller: self._servers.keep(request),
             vm.ListTools: lambda request, caller: self._servers.list_tools(request),
+            vm.AwaitLogin: lambda request, caller: self._servers.await_login(request),
+            vm.TryServer: lambda request, caller: self._servers.try_server(request),
+            vm.SurveyServers: lambda request, caller: self._servers.survey(request),
             jobs.LookAtJob: self._look_at_job,
             jobs.AwaitJob: lambda request, caller: self._jobs.wait(request),
             jobs.ListJobs: lambda request, caller: self._jobs.list_jobs(request),
@@ -67,11 +72,11 @@ class Service:
         }
 
     async def stop(self) -> None:
-        """Machines live through a restart. `perdure down`, which allows no time to drain, ends them itself."""
+        """Machines and servers live through a restart. `perdure down` allows no time to drain, and ends them itself."""
         if not self._worker.drain_s:
             for owner in self.recorder.quiet(0):
                 self.recorder.end(owner, "was stopped with the stack")
-        await asyncio.gather(self.recorder.flush(), self._servers.close())
+        await self.recorder.flush()
 
     async def _prepare(self, request: vm.Prepare, caller: Caller) -> vm.Prepared:
         prepared = await self._dispatcher.prepare(request)
@@ -116,12 +121,7 @@ class Service:
 
     def _settings_changed(self) -> None:
         self._worker.spawn(self._proxy.update())
-
-    async def _watch_proxy(self) -> None:
-        await self._proxy.update()
-        while True:
-            await asyncio.sleep(SWEEP_S)
-            await self._proxy.check()
+        self._worker.spawn(self._servers.update())
 
     async def _sweep(self) -> None:
         while True:
@@ -130,6 +130,13 @@ class Service:
             for owner in self.recorder.quiet(self._worker.settings.machine.idle_s):
                 if not self.pool.has(owner):
                     self.recorder.end(owner, "was idle")
+
+
+async def _watch(process: HostProcess) -> None:
+    await process.update()
+    while True:
+        await asyncio.sleep(SWEEP_S)
+        await process.check()
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""`Servers` in the test's own process, with real servers: for the cases that involve no other worker."""
+"""The host and its client in the test's own process, with real servers: for the cases that involve no other worker."""
 
 import asyncio
 import itertools
@@ -8,11 +8,12 @@ import pytest
 
 from perdure.protocol.messages.calls import Invocation
 from perdure.protocol.messages.vm import Execute, KeepServers, ListTools, Owner, Prepare
-from perdure.protocol.paths import Home
+from perdure.protocol.paths import Home, socket_address
 from perdure.protocol.settings import Settings
 from perdure.protocol.wire import frames
 from perdure.workers.runtime import Worker
-from perdure.workers.vm.mcp import Servers
+from perdure.workers.vm.mcp.service import Host
+from perdure.workers.vm.mcp_client import McpClient
 from tests.vm.mcp.toys import Toy
 
 
@@ -34,7 +35,8 @@ class Vm:
         home = Home(folder / "home")
         home.create()
         self.run, self.worker = runner.run, HarmlessWorker(home)
-        self.servers = Servers(self.worker)
+        self.host = self._listener = None
+        self.restart()
         self.owner = Owner("session", "uid", str(folder))
         self._ids = itertools.count()
 
@@ -42,12 +44,8 @@ class Vm:
         self.run(self.servers.keep(KeepServers(self.owner, servers)))
 
     def configure(self, settings):
-        async def apply():
-            self.worker.settings = settings
-            for callback in self.worker.on_settings:
-                callback()
-
-        self.run(apply())
+        self.worker.settings = settings
+        self.run(self.servers.update())
 
     def list(self, owner=None):
         return _through_a_frame(self.run(self.servers.list_tools(ListTools(owner or self.owner))))
@@ -78,8 +76,17 @@ class Vm:
             self.run(asyncio.sleep(0.02))
 
     def restart(self):
-        self.run(self.servers.close())
-        self.servers = Servers(self.worker)
+        """Both the host and the worker."""
+        self.close()
+        self.host = Host(worker := HarmlessWorker(self.worker.home))
+        worker.crashes = self.worker.crashes
+        self._listener = self.run(asyncio.start_unix_server(self.host.serve, socket_address(worker.home.socket("mcp"))))
+        self.servers = McpClient(self.worker)
+
+    def close(self):
+        if self.host:
+            self._listener.close()
+            self.run(self.host.close())
 
 
 def _through_a_frame(message):
@@ -91,7 +98,7 @@ def vm(tmp_path):
     with asyncio.Runner() as runner:
         vm = Vm(tmp_path, runner)
         yield vm
-        vm.run(vm.servers.close())
+        vm.close()
     assert vm.worker.crashes == []
 
 

@@ -26,7 +26,7 @@ def test_a_call_outlives_its_request_and_runs_once(vm, toy):
     assert toy.noted("call") == ["wait"] and not toy.noted("cancelled")
 
 
-def test_a_call_of_another_life_of_the_worker_is_unknown_and_not_run(vm, toy):
+def test_a_call_of_another_life_of_the_host_is_unknown_and_not_run(vm, toy):
     vm.keep(toy=toy.settings())
     request = vm.prepare("toy__echo")
     vm.restart()
@@ -106,13 +106,3 @@ def test_a_server_sees_its_own_secrets_and_nobody_else_does(vm, toy, monkeypatch
     assert (seen["PATH"], seen["cwd"]) == (os.environ["PATH"], vm.owner.workspace) and "OPENAI_API_KEY" not in seen
     vm.until(lambda: "my token is [masked: API_TOKEN]" in caplog.text)
     assert "hush" not in caplog.text
-
-
-def test_an_orderly_stop_lets_a_call_finish(vm, toy):
-    vm.keep(toy=toy.settings())
-    waiting = vm.begin(vm.prepare("toy__wait"))
-    vm.until(lambda: toy.noted("call"))
-    vm.worker.drain_s = 60
-    waiting.get_loop().call_later(0.3, toy.set, "go")
-    vm.restart()
-    assert waiting.result().status == "ok" and not toy.alive()

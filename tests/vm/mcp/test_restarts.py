@@ -6,7 +6,7 @@ import pytest
 
 from perdure.protocol.errors import PerdureError
 from perdure.protocol.messages.vm import Owner
-from perdure.protocol.settings import Machine, Model, Server, Settings
+from perdure.protocol.settings import Machine, Server, Settings
 from tests.vm.mcp.toys import Toy
 
 
@@ -73,27 +73,11 @@ def test_odd_tools_are_renamed_or_left_out_and_calls_are_mapped_back(vm, tmp_pat
     assert "listed twice" in twice and "'bad' is left out" in bad and "without a name" in nameless
 
 
-@pytest.mark.parametrize(  # no request is made
-    "settings",
-    [
-        Settings(model=Model(base_url="https://api.openai.com/v1")),
-        Settings(models={"spare": Model(base_url="https://mine.openai.azure.com/openai/v1")}),
-    ],
-)
-def test_the_largest_server_gives_way_where_a_provider_limits_tools(vm, toy, tmp_path, settings):
-    vm.configure(settings)
-    tools = [{"name": f"t{n}", "description": "x" * 2000} for n in range(150)]
-    vm.keep(toy=toy.settings(), big=Toy(tmp_path / "big", tools=tools).settings())
-    found = vm.list()
-    assert 100 < len(found.tools) < 128 and "toy__wait" in vm.names() and "left out" in found.notices[0]
-    assert max(len(tool.description) for tool in found.tools) == 1024
-
-
 def test_a_list_of_huge_tools_is_cut_short(vm, tmp_path):
-    tools = [{"name": f"t{n}", "inputSchema": {"description": "x" * 60_000}} for n in range(30)]
+    tools = [{"name": f"t{n}", "inputSchema": {"description": "x" * 60_000}} for n in range(50)]
     vm.keep(big=Toy(tmp_path / "big", tools=tools).settings())
     found = vm.list()
-    assert len(found.tools) == 18 and "Only its first 18" in found.notices[0]
+    assert len(found.tools) == 35 and "Only its first 35" in found.notices[0]
 
 
 def test_retiring_a_session_leaves_no_process_and_no_settings(vm, tmp_path):

@@ -1,6 +1,7 @@
 """An MCP server for tests: `toy.py FOLDER [QUIRK...]`. It notes what happens to it in FOLDER/diary.
 
 A file `tools.json` in FOLDER replaces its list of tools, and a file `mute` keeps it from answering `initialize`.
+`answers.json` has, for a method, the results to give in turn. The last is repeated, and null is no answer at all.
 """
 
 import json
@@ -10,13 +11,15 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 FOLDER, QUIRKS = Path(sys.argv[1]), sys.argv[2:]
 TOOLS = ["echo", "env", "exit", "flood", "freeze", "grow", "noise", "raw", "wait"]
 STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(300)"
-PAGE = 4
+PAGE = 100 if "large-pages" in QUIRKS else 4
+ASKED = Counter()
 output = threading.Lock()
 
 
@@ -43,6 +46,11 @@ def listed(cursor):
     return {"tools": tools[start : start + PAGE], "nextCursor": str(start + PAGE) if more else None}
 
 
+def babble():
+    while True:
+        write(b'{"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}\n' * 100)
+
+
 def called(name, arguments):
     note("call", name)
     if name == "env":
@@ -56,6 +64,8 @@ def called(name, arguments):
     if name == "grow":
         TOOLS.append("grown")
         write(b'{"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}\n')
+    if name == "babble":
+        threading.Thread(target=babble, daemon=True).start()
     if name == "noise":
         write(bytes.fromhex(arguments["hex"]) * arguments.get("times", 1))
     if name == "raw":
@@ -71,7 +81,13 @@ def answer(request):
         note("cancelled")
     if "id" not in request or (method == "initialize" and (FOLDER / "mute").exists()):
         return None
-    if method == "initialize":
+    note("request", json.dumps({"method": method, **params})[:2000])
+    given = json.loads(path.read_text()) if (path := FOLDER / "answers.json").exists() else {}
+    if method in given:
+        ASKED[method] += 1
+        if (result := given[method][: ASKED[method]][-1]) is None:
+            return None
+    elif method == "initialize" and "modern" not in QUIRKS:
         result = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "toy", "version": "1"}}
     elif method == "tools/list":
         result = listed(params.get("cursor"))

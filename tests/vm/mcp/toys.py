@@ -29,6 +29,17 @@ class Toy:
     def alive(self):
         return [pid for pid in map(int, self.noted("pid")) if _is_alive(pid)]
 
+    def answers(self, **results):
+        """`tools_call=[...]` are the results of `tools/call`."""
+        self.set("answers.json", json.dumps({method.replace("_", "/"): some for method, some in results.items()}))
+
+    def requests(self, method):
+        return [request for request in map(json.loads, self.noted("request")) if request["method"] == method]
+
+    def table(self, name="toy"):
+        """For config.toml."""
+        return f"[mcp.{name}]\ncommand = {json.dumps(sys.executable)}\nargs = {json.dumps(self.args)}\nstart_s = 60\n"
+
     def set(self, name, text=""):
         (self.folder / name).write_text(text)
 

@@ -1,13 +1,14 @@
 """Which tools a session is offered, and the result of a call that brings none of its own."""
 
 import re
+from collections.abc import Sequence
 
 from ....protocol.errors import PerdureError, Problem
 from ....protocol.messages.vm import Prepared
 from ....protocol.rules.judgement import hosts_of
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, State, Turn
-from ....protocol.session.tools import TOOLS, arguments_of, is_edit, refuse_unknown_arguments
+from ....protocol.session.tools import TOOLS, BuiltIn, arguments_of, is_edit, refuse_unknown_arguments
 from ....protocol.settings import Settings
 from ....protocol.settings.redact import PLACEHOLDER
 from ..model.context import UNKNOWN
@@ -29,15 +30,22 @@ _SERVERS_MASK = re.compile(r"\[masked: [\w-]+\]")
 NOTHING_PREPARED = Prepared(epoch="", backend=None)
 
 
-def offered_tools(settings: Settings, *, has_skills: bool) -> list[r.Tool]:
-    """The built-in ones. Those of MCP servers follow them."""
-    if settings.model.lean:
-        return [entry.tool for entry in TOOLS.values() if entry.lean]
-    return [
-        entry.tool
-        for entry in TOOLS.values()
-        if (settings.machine.desktop or entry.runner != "screen") and (has_skills or not entry.needs_skills)
-    ]
+def offered_tools(settings: Settings, *, has_skills: bool, of_servers: Sequence[r.Tool] = ()) -> list[r.Tool]:
+    """The built-in ones, and then those of MCP servers."""
+
+    def is_offered(entry: BuiltIn) -> bool:
+        if entry.needs_deferred:
+            return any(tool.deferred for tool in of_servers)
+        if settings.model.lean:
+            return entry.lean
+        return (settings.machine.desktop or entry.runner != "screen") and (has_skills or not entry.needs_skills)
+
+    return [*(entry.tool for entry in TOOLS.values() if is_offered(entry)), *of_servers]
+
+
+def has_called_a_server(turn: Turn) -> bool:
+    """In its latest reply. A server may add tools on being asked to."""
+    return bool(turn.reply and any(call.name not in TOOLS for call in turn.reply.calls))
 
 
 def has_skills(state: State) -> bool:
@@ -64,9 +72,8 @@ def unusable(state: State, call: OpenCall) -> r.Result | None:
     """The result of a call of a tool that was not offered, or with arguments that its tool does not take."""
     offered = {tool.name: tool for tool in state.tools}
     if call.call.name not in offered:
-        return result_of(
-            call, "error", f"There is no tool {call.call.name[:80]!r}.\nThe tools are: {', '.join(offered)}."
-        )
+        shown = ", ".join(tool.name for tool in state.shown_tools)
+        return result_of(call, "error", f"There is no tool {call.call.name[:80]!r}.\nThe tools are: {shown}.")
     try:
         refuse_unknown_arguments(call.call, offered[call.call.name])
         arguments = str(arguments_of(call.call))

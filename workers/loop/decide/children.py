@@ -41,8 +41,12 @@ def follow(parent: State, children: list[Child], now: float) -> Move | r.Park:
     for decide in (_answer, _result, _relay):
         if move := next(filter(None, (decide(parent, child) for child in children)), None):
             return move
+    ids = [child.id for child in children]
+    for child in children:
+        if (park := child.state.parked) and park.login:
+            return waiting.for_child(children[0].call, ids, f"{child.id} needs a login {park.about}", park.login)
     stalled = next((f"{child.id} {STALLED}" for child in children if _is_stalled(child.state)), "")
-    return waiting.for_child(children[0].call, [child.id for child in children], stalled)
+    return waiting.for_child(children[0].call, ids, stalled)
 
 
 def has_news(parent: State, children: list[Child]) -> bool:

@@ -120,7 +120,9 @@ def _closed_by(turn: Turn, record: r.AnyRecord) -> list[r.Question]:
 
 
 def _begins_outage(turn: Turn, record: r.AnyRecord) -> bool:
-    """Once every model has been tried, and not again at each later try."""
+    """Once every model has been tried, and not again at each later try. A login is only tried when it is new."""
+    if isinstance(record, r.Park) and record.login:
+        return True
     if not (isinstance(record, r.Park) and record.awaits in ("model", "key")):
         return False
     delay, outage = turn.round.delay, turn.round.outage

@@ -95,12 +95,16 @@ def admit(
     if prepared.notice and prepared.notice not in turn.notices and not turn.backend:
         records.append(r.Notice(text=prepared.notice))
     if call.answer is None and (question := _question(state, turn, call, judgement, prepared, policy, now)):
-        reading = any(one.dispatch and not uses(one.call, Delegate) for one in turn.open_calls)
-        return records if reading else [*records, question]
+        return records if is_reading(turn) else [*records, question]
     dispatch = r.Dispatch(
         reply=call.reply, index=call.index, epoch=prepared.epoch, backend=prepared.backend, screen=prepared.screen
     )
     return [*records, dispatch]
+
+
+def is_reading(turn: Turn) -> bool:
+    """For a turn that is about to begin a call: only reads and delegates can be under way then."""
+    return any(one.dispatch and not uses(one.call, Delegate) for one in turn.open_calls)
 
 
 def showing(question: r.Question, seen: Previewed) -> r.Question:

@@ -32,6 +32,7 @@ NO_REASON = "The provider gave no reason."
 
 class AskModel(Struct, frozen=True):
     first: bool = False  # of its turn, so the model is briefed and its tools are brought up to date before it
+    relist: bool = False  # only the tools are
 
 
 class BeginCalls(Struct, frozen=True):
@@ -102,7 +103,8 @@ def _steps(state: State, turn: Turn, settings: Settings, now: float, failure: Pr
             return [EndTurn(record) if isinstance(record, r.End) else Append([record])]
         if turn.rounds >= settings.limits.max_rounds and not turn.unread:
             return [EndTurn(r.End(outcome="done", stop_reason="max_turn_requests"))]
-    return [AskModel(first=state.request is None or state.request.seq < turn.user.seq)]
+    first = state.request is None or state.request.seq < turn.user.seq
+    return [AskModel(first, relist=not turn.round.asked and calls.has_called_a_server(turn))]
 
 
 def _advance_calls(state: State, turn: Turn, settings: Settings, now: float) -> list[Step]:

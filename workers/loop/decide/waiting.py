@@ -10,7 +10,7 @@ from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, Turn
 from ....protocol.session.tools import Wait, arguments_of
 from ....protocol.text import fine_span
-from ....protocol.views.wording import brief, describe_call
+from ....protocol.views.wording import brief, describe_call, login_problem
 from . import permissions
 from .calls import result_of
 
@@ -57,9 +57,22 @@ def for_key(why: str, now: float) -> r.Park:
     return r.Park(awaits="key", since=round(now, 3), about=brief(why))
 
 
-def for_child(call: OpenCall, children: list[str], about: str) -> r.Park:
+def for_login(login: r.Login, now: float) -> r.Park:
+    about = brief(f"to the MCP server {login.server!r}, as {login.reason}")
+    return r.Park(awaits="login", since=round(now, 3), about=about, login=login)
+
+
+def for_child(call: OpenCall, children: list[str], about: str, login: r.Login | None = None) -> r.Park:
     assert call.dispatch
-    return r.Park(awaits="child", since=call.dispatch.time, about=about, child=children[0], others=children[1:])
+    park = r.Park(awaits="child", since=call.dispatch.time, about=about, child=children[0], others=children[1:])
+    return replace(park, login=login)
+
+
+def without_login(turn: Turn, call: OpenCall, login: r.Login, now: float) -> list[r.AnyRecord]:
+    """A person who is watching is told at once. Like a question, the wait comes after the reads that have begun."""
+    if not turn.user.unattended:
+        return [result_of(call, "error", f"{login_problem(login)} Nothing was run.")]
+    return [] if permissions.is_reading(turn) else [for_login(login, now)]
 
 
 def is_interrupted(turn: Turn) -> bool:

@@ -67,6 +67,15 @@ class ModelCaller:
             else:
                 await self._get_summary(attempt, asked)
 
+    async def window(self) -> int:
+        """In tokens. Where the model cannot be had, `ask` says why, and the last that was known will do."""
+        state = self._session.state
+        try:
+            model = self._world.models.get(models.configure(self._settings, models.in_use(state, self._settings)))
+            return (await model.window()).cheap
+        except PerdureError:
+            return state.request.window if state.request else 0
+
     @property
     def _is_watched(self) -> bool:
         return self._session.followers > 0

@@ -150,7 +150,7 @@ class Prefix:
         return Prefix(old.made_for, exchanges, old.count + len(added), parts, ids, old.system, users_turn)
 
     def body(self, state: State, model: Model, max_output_tokens: int) -> bytes:
-        tools = [tool if "<" not in tool.description else _inert_tool(tool) for tool in state.tools]
+        tools = [tool if "<" not in tool.description else _inert_tool(tool) for tool in state.shown_tools]
         return model.body(self.system, tools, self.parts, max_output_tokens)
 
     def _reusable(self, state: State, model: Model) -> "Prefix":

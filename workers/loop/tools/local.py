@@ -5,7 +5,8 @@ from typing import NamedTuple
 from ....protocol.errors import PerdureError
 from ....protocol.session.records import Task
 from ....protocol.session.state import State
-from ....protocol.session.tools import Arguments, SetPlan, SetTask
+from ....protocol.session.tools import Arguments, FindTools, SetPlan, SetTask
+from ..decide import server_tools
 
 MAX_TASKS = 100
 MAX_TASK_CHARACTERS = 1000
@@ -14,6 +15,7 @@ MAX_TASK_CHARACTERS = 1000
 class Done(NamedTuple):
     text: str
     plan: list[Task] | None = None  # the whole plan, if the call changed it
+    loaded: list[str] | None = None  # likewise
 
 
 def run_locally(arguments: Arguments, state: State) -> Done:
@@ -22,6 +24,10 @@ def run_locally(arguments: Arguments, state: State) -> Done:
             return _new_plan(_set_plan(state.history.plan, tasks))
         case SetTask():
             return _new_plan(_set_task(state.history.plan, arguments))
+        case FindTools(query):
+            window = state.request.window if state.request else 0
+            text, loaded = server_tools.find(query, state.tools, state.history.loaded, window)
+            return Done(text, loaded=loaded)
         case _:
             raise PerdureError("invalid_request", f"The loop worker has no tool {arguments.tool_name!r}.")
 

@@ -13,7 +13,7 @@ from ....protocol.errors import PerdureError
 from ....protocol.messages.calls import Invocation, Outcome, Output
 from ....protocol.messages.jobs import JobList, JobReport, ListJobs, LookAtJob
 from ....protocol.messages.memory import Consult
-from ....protocol.messages.vm import Execute, Interrupt, ListTools, Prepare, Prepared, Preview, Previewed, ToolList
+from ....protocol.messages.vm import Execute, Interrupt, Prepare, Prepared, Preview, Previewed
 from ....protocol.rules.parts import Place
 from ....protocol.session import records as r
 from ....protocol.session.state import OpenCall, Turn
@@ -33,7 +33,8 @@ from ....protocol.session.tools import (
 from ....protocol.settings import Settings
 from ....protocol.settings.redact import PLACEHOLDER, marks_of
 from ....protocol.wire.link import expect
-from ..decide import calls, jobs, permissions, snapshots
+from .. import changes
+from ..decide import calls, jobs, permissions, snapshots, waiting
 from ..model.context import UNKNOWN, as_it_was
 from ..routines import asking
 from ..routines.service import Routines
@@ -61,22 +62,6 @@ class CallRunner:
         self._session = session
         self._turn = turn
         self._delegation = delegation
-
-    async def update_tools(self) -> None:
-        """Bring the session's tools in line with the settings and its MCP servers. A child keeps its parent's."""
-        session = self._session
-        state = self._session.state
-        if session.start.parent:
-            return
-        tools = calls.offered_tools(self._settings, has_skills=calls.has_skills(state))
-        if state.servers or self._settings.mcp:
-            await session.synced()
-            listed = await self._world.vm.call(ListTools(session.owner, state.tools), ToolList)
-            tools += listed.tools
-            session.extend(r.Notice(text=text) for text in listed.notices if text not in session.server_notices)
-            session.server_notices = listed.notices
-        if tools != state.tools:
-            session.append(r.Change(tools=tools))
 
     async def begin(self, due: list[OpenCall]) -> None:
         session = self._session
@@ -142,6 +127,11 @@ class CallRunner:
         if refusal := permissions.forbidden(call, await self._policy()):
             return [refusal]
         prepared = await self._prepare(call)
+        if prepared.login:
+            records = waiting.without_login(self._turn, call, prepared.login, self._world.now())
+            if records and self._turn.user.unattended and snapshots.is_due_at_pause(self._turn):
+                await changes.take_snapshot(self._world, self._session, closes=True)
+            return records
 
         async def admit() -> list[r.AnyRecord]:
             policy = await self._policy()
@@ -214,7 +204,7 @@ class CallRunner:
                 return calls.result_of(call, "ok", await results.read_on(self._session, self._turn, arguments))
             case _:
                 done = run_locally(arguments, self._session.state)
-                return replace(calls.result_of(call, "ok", done.text), plan=done.plan)
+                return replace(calls.result_of(call, "ok", done.text), plan=done.plan, loaded=done.loaded)
 
     async def _look_at_job(self, call: OpenCall, number: int | None, *, stop: bool) -> r.Result | r.Park:
         session = self._session

@@ -24,16 +24,17 @@ _STATUSES = {
     401: "unauthorized",
     402: "budget_exceeded",
     403: "forbidden",
-    404: "not_found no_such_session no_such_model no_such_job no_such_rule no_such_routine no_such_channel",
+    404: "not_found no_such_session no_such_model no_such_job no_such_rule no_such_routine no_such_channel "
+    "no_such_server",
     405: "method_not_allowed",
     408: "too_slow",
     409: "session_busy session_exists no_such_run no_such_question compression_snapshot_stale "
-    "not_queued withdrawn needs_answer nothing_to_undo no_snapshot routine_exists routine_busy",
+    "not_queued withdrawn needs_answer nothing_to_undo no_snapshot routine_exists routine_busy server_busy",
     413: "too_large",
     422: "check_failed",
     429: "too_many",
     500: "internal invalid_settings newer_format crash_loop",
-    502: "channel_failed",
+    502: "channel_failed mcp_unavailable mcp_login",
     503: "overloaded unavailable stack_stuck",
     507: "storage",
 }

@@ -13,7 +13,8 @@ R = TypeVar("R")
 class Ledger(Generic[R]):
     """An id moves one way, through running, finished and spent, and may skip any of them. No I/O and no locks."""
 
-    def __init__(self, never_started: R, forgotten: R) -> None:
+    def __init__(self, never_started: R, forgotten: R, max_results: int = MAX_RESULTS) -> None:
+        self._max_results = max_results
         self._never_started = never_started
         self._forgotten = forgotten
         self._running: set[str] = set()
@@ -31,7 +32,7 @@ class Ledger(Generic[R]):
         if id in self._running:
             self._running.remove(id)
             self._results[id] = result
-        if len(self._results) > MAX_RESULTS:
+        if len(self._results) > self._max_results:
             self.release(next(iter(self._results)))
 
     def bar(self, id: str) -> None:

@@ -1,82 +1,63 @@
-"""The calls of one life of the vm worker. Each starts at most once, and its outcome waits for whoever asks."""
+"""The host's calls: each runs once, in a task of its own, and its outcome goes to whoever asks for it."""
 
 import asyncio
-from collections import OrderedDict
+import time
 from collections.abc import Awaitable, Callable
 
 from ....protocol.errors import PerdureError
 from ....protocol.messages.calls import Outcome
-from ....protocol.messages.vm import Execute, Interrupt
-from ....protocol.paths import new_key
 from ...runtime import Worker
+from ..guest.ledger import Ledger
 
-MAX_KEPT = 4096  # outcomes whose Release, a mere hint, has not come
-MAX_RELEASED = 65536
+MAX_RESULTS = 4096  # more than a guest keeps, since these are of all sessions
 
-_CAUTION = "The outcome is unknown: the call may or may not have run. Check before you repeat it."
-_RESTARTED = Outcome("unknown", f"Perdure was restarted during this call to an MCP server. {_CAUTION}")
-_FORGOTTEN = Outcome("unknown", f"The result of this call is no longer kept. {_CAUTION}")
+_FORGOTTEN = Outcome("unknown", "The outcome is unknown: the call may have taken effect, but is forgotten.")
 _STOPPED = Outcome("cancelled", "The call was cancelled, and its MCP server was told. It may have run in part.")
 _NEVER_STARTED = Outcome("cancelled", "The call was cancelled before it started.")
 
 
 class Calls:
     def __init__(self, worker: Worker) -> None:
-        self.epoch = new_key()
         self._worker = worker
+        self._ledger = Ledger(_NEVER_STARTED, _FORGOTTEN, MAX_RESULTS)
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._kept: OrderedDict[str, Outcome] = OrderedDict()
-        self._released: OrderedDict[str, None] = OrderedDict()  # so that a late copy of Execute starts nothing
+        self._finished_at = time.monotonic()
 
-    async def execute(self, request: Execute, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
-        if request.epoch != self.epoch:
-            return _RESTARTED
-        call = request.call.id
-        if not self._known(call):
-            task = self._running[call] = self._worker.spawn(self._run(call, work))
-            task.add_done_callback(lambda _: self._running.pop(call))
-        return await self._outcome(call)
+    async def execute(self, id: str, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        if self._ledger.admit(id):
+            task = self._running[id] = self._worker.spawn(self._run(id, work))
+            task.add_done_callback(lambda _: self._ended(id))
+        return await self._outcome(id)
 
-    async def interrupt(self, request: Interrupt) -> Outcome:
-        if request.epoch != self.epoch:
-            return _RESTARTED
-        call = request.call.id
-        if not self._known(call):
-            self._keep(call, _NEVER_STARTED)
-        elif call in self._running and call not in self._kept:
-            self._keep(call, _STOPPED)
-            self._running[call].cancel()
-        return await self._outcome(call)
+    async def interrupt(self, id: str) -> Outcome:
+        self._ledger.bar(id)
+        self._ledger.finish(id, _STOPPED)
+        self._stop(id)
+        return await self._outcome(id)
 
-    def release(self, call: str) -> None:
+    def release(self, id: str) -> None:
         """The log holds its result, so nobody waits for a call that is still running."""
-        if self._known(call):
-            self._kept.pop(call, None)
-            self._released[call] = None
-            if call in self._running:
-                self._running[call].cancel()
-            if len(self._released) > MAX_RELEASED:
-                self._released.popitem(last=False)
+        self._ledger.release(id)
+        self._stop(id)
 
-    async def drain(self, timeout_s: float) -> None:
-        if self._running:
-            await asyncio.wait(self._running.values(), timeout=timeout_s)
+    def idle_s(self) -> float:
+        return 0.0 if self._running else time.monotonic() - self._finished_at
 
-    def _known(self, call: str) -> bool:
-        return call in self._running or call in self._kept or call in self._released
-
-    async def _run(self, call: str, work: Callable[[], Awaitable[Outcome]]) -> None:
+    async def _run(self, id: str, work: Callable[[], Awaitable[Outcome]]) -> None:
         try:
-            self._keep(call, await work())
+            self._ledger.finish(id, await work())
         except PerdureError as error:
-            self._keep(call, Outcome("error", str(error.problem)))
+            self._ledger.finish(id, Outcome("error", str(error.problem)))
 
-    async def _outcome(self, call: str) -> Outcome:
-        if call in self._running and call not in self._kept:
-            await asyncio.wait([self._running[call]])  # unlike awaiting the task, this leaves it running if cancelled
-        return self._kept.get(call, _FORGOTTEN)
+    def _ended(self, id: str) -> None:
+        del self._running[id]
+        self._finished_at = time.monotonic()
 
-    def _keep(self, call: str, outcome: Outcome) -> None:
-        self._kept.setdefault(call, outcome)
-        if len(self._kept) > MAX_KEPT:
-            self.release(next(iter(self._kept)))
+    def _stop(self, id: str) -> None:
+        if id in self._running:
+            self._running[id].cancel()
+
+    async def _outcome(self, id: str) -> Outcome:
+        while (outcome := self._ledger.result(id)) is None:
+            await asyncio.wait([self._running[id]])  # unlike awaiting the task, this does not raise if it is cancelled
+        return outcome

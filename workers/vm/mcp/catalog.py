@@ -3,15 +3,18 @@
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
+from ....protocol.messages.vm import ToolList
 from ....protocol.session.records import Tool
 from ....protocol.text import clip, one_line
-from . import names, schemas
+from . import names, resources, schemas
 from .masking import Mask
 
-MAX_TOOLS = 512
+MAX_TOOLS = 1024
 MAX_DESCRIPTION = 8000
-MAX_CATALOG_BYTES = 1024 * 1024  # more would fill a model's context, and a few such servers a frame
+MAX_INSTRUCTIONS = 8000
+MAX_CATALOG_BYTES = 2 * 1024 * 1024  # a session's log holds them all
 MAX_NOTICES = 10
 
 
@@ -19,15 +22,21 @@ class Entry(NamedTuple):
     tool: Tool
     name: str  # the server's own
     arguments: dict[str, str]  # likewise, by alias
+    method: str = "tools/call"
 
 
 class Catalog:
-    def __init__(self, server: str, mask: Mask) -> None:
+    """`earlier` is the same server's last, whose schemas need not be checked again."""
+
+    def __init__(self, server: str, mask: Mask, earlier: "Catalog | None" = None) -> None:
         self.entries: dict[str, Entry] = {}  # by alias
         self.notices: list[str] = []
         self._server = server
         self._mask = mask
         self._bytes = 0
+        self._instructions = ""
+        self._adapted: dict[bytes, schemas.Schema] = {}  # by the digest of the original
+        self._adapted_earlier = earlier._adapted if earlier else {}
 
     @property
     def full(self) -> bool:
@@ -46,7 +55,7 @@ class Catalog:
                 self.note(f"The tool {name[:100]!r} is listed twice; the first is offered.")
             else:
                 try:
-                    schema = schemas.adapt(item.get("inputSchema"))
+                    schema = self._adapt(item.get("inputSchema"))
                 except schemas.Unusable as why:
                     self.note(f"The tool {name[:100]!r} is left out, because its schema {why}.")
                 else:
@@ -54,10 +63,28 @@ class Catalog:
                     usable.append({"name": name, "inputSchema": schema})
         return usable
 
+    def add_instructions(self, text: str) -> None:
+        self._instructions = clip(self._mask(text).strip(), MAX_INSTRUCTIONS)
+
+    def add_resource_tools(self) -> None:
+        """A tool of the server's own keeps its name."""
+        for method, tool in resources.TOOLS.items():
+            alias = names.alias(self._server, tool.name)
+            self.entries.setdefault(alias, Entry(replace(tool, name=alias), tool.name, {}, method))
+
+    def listing(self) -> ToolList:
+        instructions = {names.prefix(self._server): self._instructions} if self._instructions else {}
+        return ToolList([entry.tool for entry in self.entries.values()], self.notices, instructions)
+
     def note(self, text: str) -> None:
         notice = one_line(self._mask(f"MCP server {self._server!r}: {text}"))
         if notice not in self.notices and len(self.notices) < MAX_NOTICES:
             self.notices.append(notice)
+
+    def _adapt(self, schema: Any) -> schemas.Schema:
+        digest = schemas.digest(schema)
+        self._adapted[digest] = self._adapted_earlier.get(digest) or schemas.adapt(schema)
+        return self._adapted[digest]
 
     def _offer(self, name: str, description: Any, schema: schemas.Schema, read_only: bool) -> None:
         text = clip(self._mask(description if isinstance(description, str) else name), MAX_DESCRIPTION)

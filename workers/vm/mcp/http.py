@@ -9,6 +9,8 @@ import anyio
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
+from ....protocol.logins.oauth import StoredLogin
+from ....protocol.paths import Home
 from ....protocol.settings import Server
 from ....protocol.text import replace_lone_surrogates
 from .results import MAX_MESSAGE_BYTES
@@ -18,8 +20,10 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Http:
-    def __init__(self, settings: Server) -> None:
+    def __init__(self, settings: Server, home: Home) -> None:
         self._settings = settings
+        self._home = home
+        self.has_session = False  # without one, the server has nobody to tell of a change
         self.trouble = ""  # about the latest request: the `mcp` package does not pass a status on
         self.broken = asyncio.Event()
 
@@ -47,6 +51,7 @@ class Http:
         headers["Accept-Encoding"] = "identity"  # so that the bound counts what is kept in memory
         return httpx2.AsyncClient(
             headers=headers,
+            auth=StoredLogin(self._home, self._settings) if self._settings.takes_login else None,
             timeout=httpx2.Timeout(None, connect=self._settings.start_s),
             event_hooks={"response": [self._watch]},
             trust_env=httpx2.URL(self._settings.url).host not in LOOPBACK,  # a proxy has a loopback of its own
@@ -55,6 +60,7 @@ class Http:
     async def _watch(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self.trouble = f"it answered HTTP {response.status_code}" if response.is_error else ""
+            self.has_session |= "mcp-session-id" in response.headers
         if response.headers.get("content-encoding", "identity").lower() != "identity":
             raise httpx2.DecodingError("it compressed its answer, although it was asked not to")
         assert isinstance(response.stream, httpx2.AsyncByteStream)

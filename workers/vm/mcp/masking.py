@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from urllib.parse import parse_qsl, urlsplit
 
 from ....protocol.settings import Server
@@ -23,6 +24,10 @@ class Mask:
         for text in (settings.url, *settings.args, *settings.env.values()):
             secrets += [("password", password) for password in _URL_PASSWORD.findall(text)]
         self._names: dict[str, str] = {}
+        self.learn(secrets)
+
+    def learn(self, secrets: Iterable[tuple[str, str]]) -> None:
+        """Each with its name."""
         for name, value in secrets:
             secret = _SCHEME.sub("", value.strip())
             for form in (secret, json.dumps(secret)[1:-1], *secret.splitlines()):  # stderr is masked line by line

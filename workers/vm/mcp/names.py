@@ -27,6 +27,11 @@ def alias(server: str, tool: str) -> str:
     return start + (tool if len(tool) <= room and not _ODD.search(tool) else _respelled(tool, room))
 
 
+def prefix_of(tool: str) -> str:
+    """Of an alias. "" for the name of a built-in tool."""
+    return tool.partition(SEPARATOR)[0] if SEPARATOR in tool else ""
+
+
 def argument_alias(name: str) -> str:
     return name if _ARGUMENT.fullmatch(name) else _respelled(name, MAX_NAME)
 

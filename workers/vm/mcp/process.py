@@ -1,8 +1,9 @@
 """A server's process and all that it starts.
 
-They share a process group with a watchdog, a shell that waits on a pipe from this worker and kills the group when the
+They share a process group with a watchdog, a shell that waits on a pipe from the host and kills the group when the
 pipe closes. That works when nothing else of the stack is left alive, and it keeps the group's id from being reused. A
-process that leaves the group is known by its environment: by MARK here, and by OWNER to the supervisor.
+process that leaves the group is known by its environment: by MARK here, and by the host's own marks to the vm worker
+and to `perdure down`.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ import psutil
 from ....protocol import system
 from ....protocol.paths import new_key
 from ....protocol.settings import Server
+from ..backends.base import EPOCH
 from ..backends.environment import allowed
 
 MARK = "PERDURE_MCP_SERVER"
@@ -46,7 +48,7 @@ class Process(asyncio.SubprocessProtocol):
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG], stdin=subprocess.PIPE, env={}, cwd=folder, process_group=0
         )
-        marks = {MARK: self._mark, system.OWNER: os.environ.get(system.OWNER, "")}
+        marks = {MARK: self._mark} | {name: os.environ[name] for name in (system.GUEST, EPOCH) if name in os.environ}
         await asyncio.get_running_loop().subprocess_exec(
             lambda: self,
             os.path.expanduser(settings.command),

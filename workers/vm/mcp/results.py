@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from ....protocol.messages.calls import Outcome
@@ -13,16 +14,17 @@ MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 MAX_TEXT = 30_000
 MAX_OVERFLOW = 2_000_000  # characters
 MAX_PICTURES = 8
+MAX_PICTURES_BYTES = 12 * 1024 * 1024  # with the overflow, an outcome then fits a frame of the guest's wire
 
 
-def outcome_of(result: dict[str, Any], mask: Mask) -> Outcome:
+def outcome_of(result: dict[str, Any], mask: Mask, notes: Sequence[str] = ()) -> Outcome:
     content = result.get("content") or []
     pictures: list[Picture] = []
     texts = [_render(block, pictures) for block in (content if isinstance(content, list) else [content])]
     structured = result.get("structuredContent")
     if structured is not None and not any(_repeats(text, structured) for text in texts):
         texts.append(_json(structured))
-    text = mask("\n".join(filter(None, texts))) or "[no output]"
+    text = mask("\n".join(filter(None, [*texts, *notes]))) or "[no output]"
     overflow = clip(text, MAX_OVERFLOW).encode() if len(text) > MAX_TEXT else b""
     return Outcome("error" if result.get("isError") else "ok", clip(text, MAX_TEXT), pictures, overflow)
 
@@ -52,8 +54,10 @@ def _binary(what: str, encoded: str, declared: Any, pictures: list[Picture]) -> 
     if (mime := picture_type(data)) is None:
         kind = declared if isinstance(declared, str) else "an unknown type"
         return f"[{what} left out: {len(data)} bytes of {kind}; only PNG, JPEG, GIF and WebP can be shown]"
-    if len(data) > MAX_IMAGE_BYTES or len(pictures) >= MAX_PICTURES:
-        return f"[{what} left out: a result holds at most {MAX_PICTURES} images of {MAX_IMAGE_BYTES} bytes each]"
+    room = min(MAX_IMAGE_BYTES, MAX_PICTURES_BYTES - sum(len(picture.data) for picture in pictures))
+    if len(data) > room or len(pictures) >= MAX_PICTURES:
+        most = f"{MAX_PICTURES} images of {MAX_IMAGE_BYTES} bytes each, and {MAX_PICTURES_BYTES} in all"
+        return f"[{what} left out: a result holds at most {most}]"
     pictures.append(Picture(mime=mime, data=data))
     return f"[{what}]"
 

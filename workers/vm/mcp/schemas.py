@@ -1,6 +1,7 @@
 """A tool's input schema, in a form that providers accept. One that they refuse would fail every request."""
 
 import json
+from hashlib import sha256
 from typing import Any
 from urllib.parse import unquote
 
@@ -42,6 +43,13 @@ def adapt(schema: Any) -> Schema:
         if "$ref" in part:
             _resolve(adapted, part["$ref"])
     return adapted
+
+
+def digest(schema: Any) -> bytes:
+    try:
+        return sha256(json.dumps(schema).encode()).digest()
+    except (ValueError, RecursionError):
+        raise Unusable(f"is nested more than {MAX_DEPTH} deep") from None
 
 
 def _storable(schema: Any) -> Any:

@@ -55,7 +55,7 @@ class ServerOutput:
                 self.add_line(line)
             if flooded or len(pending) > MAX_PENDING_BYTES:
                 pending = pending[:MAX_PENDING_BYTES]
-                await asyncio.sleep(FLOOD_PAUSE_S)  # a flood must not take the whole worker
+                await asyncio.sleep(FLOOD_PAUSE_S)  # a flood must not take the whole host
         self.add_line(pending)
 
     def _shown(self, line: bytes) -> str:

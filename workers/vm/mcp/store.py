@@ -1,20 +1,23 @@
-"""The settings of each session's own servers. They hold credentials, so they lie in 0600 files outside the log."""
+"""What is kept of MCP servers outside the logs."""
 
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 
 from ....protocol.errors import PerdureError, storage_error
-from ....protocol.paths import check_name
+from ....protocol.messages.vm import ToolList
+from ....protocol.paths import Home, check_name
 from ....protocol.settings import Server
 from ....protocol.store.disk import LocalDisk, write_whole
 
 
 class Store:
-    """Every method blocks."""
+    """The settings of each session's own servers, which hold credentials, in 0600 files. Every method blocks."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, home: Home) -> None:
+        self._folder = home.machines / "mcp"
         self._disk = LocalDisk()
 
     def load(self, uid: str) -> dict[str, Server]:
@@ -42,3 +45,24 @@ class Store:
 
     def _path(self, uid: str) -> Path:
         return self._folder / f"{check_name(uid, 'session uid')}.json"
+
+
+class LastListing:
+    """The tools of a server that has a login, so that when that expires only the turns that call one have to wait.
+
+    It is only a cache. Both methods block.
+    """
+
+    def __init__(self, home: Home, name: str, url: str) -> None:
+        self._path = home.machines / "mcp-tools" / f"{sha256(f'{name} {url}'.encode()).hexdigest()[:32]}.json"
+
+    def load(self) -> ToolList | None:
+        with suppress(OSError, ValueError, RecursionError):
+            return msgspec.json.decode(self._path.read_bytes(), type=ToolList)
+        return None
+
+    def save(self, listing: ToolList) -> None:
+        disk = LocalDisk()
+        with suppress(OSError):
+            disk.make_folder(self._path.parent)
+            write_whole(disk, self._path, msgspec.json.encode(listing))

@@ -3,10 +3,10 @@
 from aiohttp import web
 
 from ..bodies import json_response
-from . import channels, events, jobs, listing, logs, routines, rules, sessions, stack, usage, workspace
+from . import channels, events, jobs, listing, logs, routines, rules, servers, sessions, stack, usage, workspace
 from .endpoints import describe
 
-_PARTS = listing, sessions, events, workspace, jobs, routines, channels, rules, stack, usage, logs
+_PARTS = listing, sessions, events, workspace, jobs, routines, channels, servers, rules, stack, usage, logs
 ENDPOINTS = [endpoint for part in _PARTS for endpoint in part.endpoints]
 
 

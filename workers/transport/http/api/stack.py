@@ -24,7 +24,7 @@ from .endpoints import Endpoints
 MAX_FOLDERS = 200
 
 # What needs a person comes first, and what waits on purpose last. None stands for a turn that runs.
-_ORDER: list[Awaited | None] = ["permission", "key", "model", None, "child", "job", "time"]
+_ORDER: list[Awaited | None] = ["permission", "key", "login", "model", None, "child", "job", "time"]
 
 endpoints = Endpoints()
 

@@ -26,7 +26,12 @@ const TONES = {
 };
 
 /** @type {Partial<Record<api.Park["awaits"], State>>} */
-const WAITS = { permission: ["warn", "needs you"], key: ["warn", "needs a key"], model: ["warn", "waiting"] };
+const WAITS = {
+  permission: ["warn", "needs you"],
+  key: ["warn", "needs a key"],
+  login: ["warn", "needs a login"],
+  model: ["warn", "waiting"],
+};
 
 /** @param {keyof typeof TONES} state @param {Pick<api.Park, "awaits"> | null} [waiting] @returns {State} */
 export function stateOf(state, waiting) {

@@ -128,9 +128,9 @@ class Overview {
   }
 }
 
-/** Whether its turn lacks a key, or has been or will be without its model for long. @param {api.Listed} session */
+/** Whether its turn lacks a key or a login, or is without its model for long. @param {api.Listed} session */
 function isStuck({ waiting }) {
-  if (waiting?.awaits !== "model") return waiting?.awaits === "key";
+  if (waiting?.awaits !== "model") return waiting?.awaits === "key" || Boolean(waiting?.login);
   return Math.max(waiting.until ?? 0, Date.now() / 1000) - waiting.since > LONG_OUTAGE_S;
 }
 
