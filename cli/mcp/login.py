@@ -84,7 +84,7 @@ def _server(home: Home, name: str) -> Server:
             message = f"The MCP server {name!r} is a program, and only one on HTTP has a login."
             raise PerdureError("invalid_request", message, f"Give it its credentials in the env of [mcp.{name}].")
         return servers[name]
-    if name.lower().startswith(("http://", "https://")):
+    if name.lower().startswith(("http://", "https://")) and name.isprintable():
         return next((server for server in servers.values() if server.url == name), Server(url=name))
     on_http = ", ".join(known for known, server in servers.items() if server.url)
     hint = f"Give one of {on_http}, or a URL." if on_http else "Give a name under [mcp] in config.toml, or a URL."

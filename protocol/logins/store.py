@@ -89,7 +89,7 @@ async def lock(home: Home, url: str, *, wait_s: float = LOCK_WAIT_S) -> File:
 
 def path_of(home: Home, url: str) -> Path:
     """A hash, since a URL can be long and can hold a key."""
-    return home.logins / f"{hashlib.sha256(url.encode(errors='surrogatepass')).hexdigest()[:32]}.json"
+    return home.logins / f"{hashlib.sha256(url.encode()).hexdigest()[:32]}.json"
 
 
 def _failed(verb: str, path: Path, error: OSError) -> PerdureError:

@@ -110,6 +110,7 @@ def test_what_cannot_be_logged_in_to_is_explained(stack):
             "open": "did not ask for a login",
             "files": "only one on HTTP has a login",
             "keyed": "a login would not be used",
+            f"{server.url}\udcff": "There is no MCP server",
             "opne": "There is no MCP server 'opne'.\nGive one of open, keyed, or a URL.",
         }.items():
             assert said in stack.cli("mcp", "login", name, code=1).stderr
