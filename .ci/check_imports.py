@@ -16,7 +16,7 @@ WIRE = f"{SESSION} protocol.wire protocol.messages"
 STORE = f"{WIRE} protocol.store"
 VIEWS = f"{STORE} protocol.views"
 SHARED = "workers.route workers.runtime workers.server workers.commits workers.open_log workers.remarks"
-WORKER = f"{VIEWS} {SHARED}"
+WORKER = f"{VIEWS} protocol.commands {SHARED}"
 # What the modules under each name may import, besides each other. The longest name that fits decides.
 LAYERS = {
     "protocol": "",
@@ -33,6 +33,7 @@ LAYERS = {
     "protocol.views": f"{STORE} protocol.logins.__init__ protocol.logins.store",
     "protocol.logins": STORE,
     "protocol.client": VIEWS,
+    "protocol.commands": VIEWS,
     **dict.fromkeys(["workers.__init__", *SHARED.split()], WORKER),
     **{f"workers.{name}": WORKER for name in ("loop", "memory", "transport")},
     "workers.vm": f"{WORKER} protocol.logins",

@@ -70,7 +70,9 @@ class Choices(Struct):
 @click.option("--no-test", is_flag=True, help="Send no test request, and download nothing.")
 @click.option("--yes", is_flag=True, help="Download a local model without asking.")
 @timeout_option
-def init(key_stdin: bool, force: bool, no_test: bool, yes: bool, timeout_s: int, **options: Any) -> None:
+def init(
+    key_stdin: bool, force: bool, no_test: bool, yes: bool, timeout_s: int, for_editor: bool = False, **options: Any
+) -> None:
     """Write a commented config.toml for a provider, and try it with one request.
 
     On a terminal it asks what it needs; in a script, give --provider. The key itself is never written to config.toml.
@@ -80,13 +82,14 @@ def init(key_stdin: bool, force: bool, no_test: bool, yes: bool, timeout_s: int,
     choices = Choices(**options, key=None)
     interactive = choices.provider is None
     if interactive and not has_terminal():
-        raise click.UsageError(f"There is no terminal to ask on. Add --provider with one of {', '.join(PRESETS)}.")
+        remedy = "Run `perdure init`, and add" if for_editor else "Add"
+        raise click.UsageError(f"There is no terminal to ask on. {remedy} --provider with one of {', '.join(PRESETS)}.")
     if os.path.lexists(home.config) and not force and not (interactive and confirmer(False)(f"Replace {home.config}?")):
         raise PerdureError("config_exists", f"{home.config} exists, and was left as it is.", "Edit it, or add --force.")
     if key_stdin:
         choices.key = read_secret("Key", "--key-stdin")
     if interactive:
-        _ask(choices)
+        _ask(choices, for_editor=for_editor)
     _check(choices)
     if choices.preset.provider != "local" and not choices.model:
         choices.model = _choose_model(
@@ -103,7 +106,8 @@ def init(key_stdin: bool, force: bool, no_test: bool, yes: bool, timeout_s: int,
         except PerdureError as error:
             hint = f"{error.problem.hint}\nThe settings are kept. `{command} doctor` tries them again."
             raise PerdureError(error.problem.type, str(error), hint) from error
-    say(f"Next: `{command} chat` to talk to it, or `{command} doctor` to check tool calling and the sandbox.")
+    talk = "go back to the editor" if for_editor else f"`{command} chat`"
+    say(f"Next: {talk} to talk to it, or `{command} doctor` to check tool calling and the sandbox.")
 
 
 def _test(settings: Settings, key_variable: str, *, yes: bool, timeout_s: int) -> None:
@@ -120,7 +124,7 @@ def _test(settings: Settings, key_variable: str, *, yes: bool, timeout_s: int) -
         say(f"{finding.message} {finding.remedy}".rstrip())
 
 
-def _ask(choices: Choices) -> None:
+def _ask(choices: Choices, *, for_editor: bool) -> None:
     for number, (name, preset) in enumerate(PRESETS.items(), 1):
         say(f"{number:2}  {name:11} {preset.title}")
     at_hand = next((name for name, preset in PRESETS.items() if os.environ.get(preset.key_variable)), None)
@@ -130,8 +134,16 @@ def _ask(choices: Choices) -> None:
         return
     if not (choices.base_url or preset.key_variable):
         choices.base_url = click.prompt("URL", preset.base_url, value_proc=_url, err=True)
+    if not choices.keys:
+        _ask_for_key(choices, for_editor=for_editor)
+
+
+def _ask_for_key(choices: Choices, *, for_editor: bool) -> None:
+    """An editor's terminal has the variables of the user's shell, and the agent that the editor starts may not."""
     variable = choices.variable
-    if choices.keys or (os.environ.get(variable) and click.confirm(f"Use the key in ${variable}?", True, err=True)):
+    question = f"Keep the key in ${variable} in a private file?" if for_editor else f"Use the key in ${variable}?"
+    if os.environ.get(variable) and click.confirm(question, True, err=True):
+        choices.key = os.environ[variable].strip() if for_editor else None
         return
     otherwise = f"to use ${variable}" if variable else "for none"
     say(f"Paste the key to keep it in a private file, or press Enter {otherwise}.")

@@ -126,9 +126,18 @@ def perdure(ctx: click.Context, profile: str | None) -> None:
 
 
 @click.command()
+@click.argument("set_up", metavar="[init]", type=click.Choice(["init"]), required=False)
 @click.pass_context
-def acp(ctx: click.Context) -> None:
-    """Speak the Agent Client Protocol on stdio, for an editor. Starts the stack if needed."""
-    from .acp.relay import main
+def acp(ctx: click.Context, set_up: str | None) -> None:
+    """Speak the Agent Client Protocol on stdio, for an editor. Starts the stack if needed.
 
-    main(ctx.find_root().params["profile"])
+    `perdure acp init` is what an editor runs in a terminal to have a model set up.
+    """
+    if set_up:
+        from .init import init
+
+        ctx.invoke(init, for_editor=True)
+    else:
+        from .acp.relay import main
+
+        main(ctx.find_root().params["profile"])

@@ -8,7 +8,7 @@ from typing import Any
 
 # Each old module, and the modules that now hold its names. Where two have a name, the later one gives it.
 MOVED = {
-    "protocol.acp": ["protocol.wire.jsonrpc"],
+    "protocol.acp": ["protocol.wire.handshake", "protocol.wire.jsonrpc"],
     "protocol.billing": ["protocol.session.billing"],
     "protocol.catalog": ["protocol.views.listing"],
     "protocol.concealing": ["protocol.settings.redact"],

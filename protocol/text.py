@@ -51,12 +51,12 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[len(text) - half :]}"
 
 
-def fenced(body: str) -> str:
+def fenced(body: str, language: str = "") -> str:
     """As a Markdown code block that nothing in `body` can close."""
     fence = "```"
     while fence in body:
         fence *= 2
-    return f"{fence}\n{body}\n{fence}"
+    return f"{fence}{language}\n{body}\n{fence}"
 
 
 def printable(text: str) -> str:

@@ -18,7 +18,7 @@ from ...protocol.client.stack import Terms
 from ...protocol.errors import PerdureError, Problem
 from ...protocol.messages.relay import Ask, Choose, Dialect, Lines, Located, Place, Watch
 from ...protocol.paths import new_key
-from ...protocol.wire import jsonrpc
+from ...protocol.wire import handshake, jsonrpc
 from ...protocol.wire.frames import Failure, Message
 from ...protocol.wire.link import Link, Pending
 
@@ -45,11 +45,11 @@ class Track:
 class Multiplexer:
     def __init__(self, link: Link, write: Callable[[bytes], None], clock: Callable[[], float] = time.monotonic) -> None:
         self.unanswered = 0
+        self.dialect = Dialect()
         self.environment: dict[str, str] = {}  # for the commands of this client's turns
         self._link = link
         self._write = write
         self._clock = clock
-        self._dialect = Dialect()
         self._tracks: dict[str, Track] = {}  # the one used longest ago first
         self._active: dict[Track, Pending] = {}  # for a track's first ask, or else its Watch
         self._resting: dict[Track, float] = {}  # each with the time from which to watch it, earliest first
@@ -60,11 +60,11 @@ class Multiplexer:
         if self.unanswered >= MAX_ASKS:
             raise PerdureError("overloaded", f"{MAX_ASKS} requests are already open.", "Wait for their answers.")
         if method == "initialize":
-            self._dialect = jsonrpc.negotiate(params)
+            self.dialect = handshake.negotiate(params)
         session = jsonrpc.session_of(params)
         track = self._track(session) if session else Track("")
         environment = self.environment if method == "session/prompt" else {}
-        ask = Ask(new_key(), id, method, params, terms.approval, terms.backend, environment, dialect=self._dialect)
+        ask = Ask(new_key(), id, method, params, terms.approval, terms.backend, environment, dialect=self.dialect)
         self._enqueue(track, replace(ask, deny=list(terms.deny), ask=list(terms.ask)))
 
     def respond(self, id: bytes, result: bytes) -> None:
@@ -123,7 +123,7 @@ class Multiplexer:
             self._link.abandon(pending)
 
     def _watch(self, track: Track) -> None:
-        self._send(track, Watch(dialect=self._dialect, place=track.place))
+        self._send(track, Watch(dialect=self.dialect, place=track.place))
 
     def _send(self, track: Track, message: Message) -> None:
         self._active[track] = Pending(message, partial(self._received, track))
@@ -152,7 +152,7 @@ class Multiplexer:
             track.asks.popleft()
             self.unanswered -= 1
         if goes_on and not track.asks:
-            self._active[track].message = Watch(dialect=self._dialect, place=track.place)
+            self._active[track].message = Watch(dialect=self.dialect, place=track.place)
         else:
             self._next(track)
 
@@ -180,7 +180,7 @@ class Multiplexer:
             self._write(jsonrpc.error(ask.id, problem) if isinstance(ask := track.asks[0], Ask) else b"")
             self._served(track, goes_on=False)
         elif place := track.place:  # a Watch is not tried again until the client next asks for something
-            self._write(jsonrpc.failed_turn(self._dialect, place, problem))
+            self._write(jsonrpc.failed_turn(self.dialect, place, problem))
             self._move(track, replace(place, prompt=None, question=""))
             self._pause(track)
             del self._tracks[track.session]

@@ -8,11 +8,12 @@ from contextlib import suppress
 
 from ...protocol.client.stack import Terms
 from ...protocol.errors import PerdureError, Problem
+from ...protocol.messages.relay import Dialect
 from ...protocol.paths import Home
 from ...protocol.settings import Limits
 from ...protocol.settings.environment import of_terminal
 from ...protocol.text import printable, well_formed
-from ...protocol.wire import jsonrpc
+from ...protocol.wire import handshake, jsonrpc
 from ...protocol.wire.blocking import Client
 from ...supervisor.ops.stack import ManagedStack
 from .multiplexer import Multiplexer
@@ -32,8 +33,10 @@ class Connection:
         try:
             self._terms = stack.attach(_say, worker="transport")
             self._stopped = False
-        except PerdureError:
+        except PerdureError as error:
             stack.leave()
+            if error.problem.type == "no_local_model":  # which is the provider until another is chosen
+                raise PerdureError.of(handshake.NOT_SET_UP) from error
             raise
         self.client = Client(stack.home, "transport", stack.tend)
         self.multiplexer = Multiplexer(self.client.link, stdio.write)
@@ -60,6 +63,7 @@ class Relay:
         self._profile = profile
         self._stdio = stdio
         self._connection: Connection | None = None
+        self._dialect = Dialect()  # of an `initialize` that came before there was a connection
         self._readable = False
 
     def run(self) -> bool:
@@ -82,6 +86,7 @@ class Relay:
     def _connect(self) -> Connection:
         if self._connection is None:
             self._connection = Connection(self._profile, self._stdio)
+            self._connection.multiplexer.dialect = self._dialect
             # Only noted, so that what `wait` raises is always about the stack.
             self._connection.client.add_reader(self._stdio.source, self._note_readable)
         return self._connection
@@ -108,12 +113,23 @@ class Relay:
             return
         try:
             if method is not None:
-                connection = self._connect()
-                connection.multiplexer.ask(id, method, body, connection.terms())
+                self._ask(id, method, body)
             elif self._connection:
                 self._connection.multiplexer.respond(id, body)
         except PerdureError as error:
             self._stdio.write(jsonrpc.error(id, error.problem))
+
+    def _ask(self, id: bytes, method: str, params: bytes) -> None:
+        """Without a model there is no stack to answer `initialize`, from which an editor learns how to set one up."""
+        try:
+            connection = self._connect()
+        except PerdureError as error:
+            if method != "initialize" or error.problem != handshake.NOT_SET_UP:
+                raise
+            self._dialect = handshake.negotiate(params)
+            self._stdio.write(handshake.answer(id, params, Home.find(os.environ, self._profile)))
+        else:
+            connection.multiplexer.ask(id, method, params, connection.terms())
 
     def _refuse_images(self, line: bytes) -> None:
         """`line` was over the limit. Unless it is a prompt, that ends the relay."""

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...protocol.client import AsyncPerdure, AsyncSession, Cursor, Event
+from ...protocol.commands import list_queue
 from ...protocol.errors import PerdureError
 from ...protocol.messages.attached import Attached
 from ...protocol.messages.events import Meter
@@ -19,7 +20,7 @@ from ...protocol.session.usage import Totals
 from ...protocol.text import one_line
 from ...protocol.wire.frames import Message
 from ...protocol.wire.link import M
-from . import commands, waits
+from . import commands
 from .mentions import read_mentions
 from .options import Chat
 from .restarts import RestartWatcher
@@ -169,7 +170,7 @@ class Conversation:
         if existed:
             self.note(f"Session {info.session} in {one_line(info.workspace)}. /help lists the keys.")
         if any(number <= cursor.seq for number in self.queued):  # the replay will not show them all
-            self.note(waits.list_queue(info.queue))
+            self.note(list_queue(info.queue))
         return info
 
     async def _keep_current(self) -> None:

@@ -2,11 +2,10 @@
 
 import time
 
-from ...protocol.messages.loop import QueuedPrompt
 from ...protocol.session import records as r
 from ...protocol.session.state import State
 from ...protocol.text import counted
-from ...protocol.views.wording import brief, clock_time, describe_wait
+from ...protocol.views.wording import clock_time, describe_wait
 from .options import Chat
 
 
@@ -20,13 +19,6 @@ def hint(park: r.Park) -> str:
 def waiting(park: r.Park) -> str:
     """As of now, so that a wait that began on another day has its date."""
     return describe_wait(park, time.time())
-
-
-def list_queue(queue: list[QueuedPrompt]) -> str:
-    rows = [f"{one.number} ({clock_time(one.time, time.time())}): {brief(one.content)}" for one in queue]
-    if not rows:
-        return "No prompt is queued. /queue TEXT adds one."
-    return "\n".join([f"{counted(len(rows), 'queued prompt')}. /withdraw NUMBER takes one back.", *rows])
 
 
 def left_for_another(chat: Chat, *, cancelling: bool = False) -> list[str]:

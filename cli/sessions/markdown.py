@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from ...protocol.session.state import State
 from ...protocol.text import counted, one_line
 from ...protocol.views.transcript import Message
-from .text import label_of, usage_line
+from ...protocol.views.wording import describe_usage
+from .text import label_of
 
 
 def markdown(session: str, state: State, messages: list[Message]) -> str:
     blocks = [
         f"# {_literal(state.title or session)}",
-        f"Session `{session}`: {counted(state.turns, 'turn')}; {usage_line(state.usage)}.",
+        f"Session `{session}`: {counted(state.turns, 'turn')}; {describe_usage(state.usage)}.",
     ]
     turn = 0
     for message in messages:

@@ -7,16 +7,13 @@ from click import style
 
 from ...protocol.session.state import State
 from ...protocol.session.tools import subject_of
-from ...protocol.session.usage import Totals
 from ...protocol.text import counted, one_line, printable
 from ...protocol.views.report import LABELS, Report, ReportedCall, bounded
 from ...protocol.views.transcript import Message
 from ...protocol.views.wording import (
     UNFINISHED,
-    describe_cost,
-    describe_estimated,
     describe_record,
-    describe_reported,
+    describe_usage,
     describe_wait,
     file_label,
 )
@@ -37,20 +34,11 @@ def transcript_lines(session: str, state: State, messages: list[Message], *, ful
             yield _turn_heading(turn, message.time)
         yield from _message(message, full)
     turns = counted(state.turns, "turn") + (", the last still open" if state.open_turn else "")
-    yield f"\n{turns}; {usage_line(state.usage)}"
+    yield f"\n{turns}; {describe_usage(state.usage)}"
     if state.parked:
         yield one_line(describe_wait(state.parked, time.time()))
     yield from (one_line(describe_record(queued)) for queued in state.inbox)
     yield style(f"revision {state.revision(session)}", dim=True)
-
-
-def usage_line(usage: Totals) -> str:
-    read = describe_estimated(usage.input_tokens, usage)
-    written = describe_reported(usage.output_tokens, usage)
-    parts = [f"{read} tokens in", f"{written} out", f"cost {describe_cost(usage)}"]
-    if usage.unreported_rounds:
-        parts.append(counted(usage.unreported_rounds, "unreported round"))
-    return ", ".join(parts)
 
 
 def label_of(message: Message) -> str:

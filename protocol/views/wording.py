@@ -16,7 +16,7 @@ from ..messages.snapshots import Changes
 from ..session import records as r
 from ..session.tools import CHECK, TOOLS, arguments_of, subject_of
 from ..session.usage import Totals
-from ..text import one_line, span
+from ..text import counted, one_line, span
 
 if TYPE_CHECKING:  # every client imports this module, and few need the rules
     from ..rules.judgement import Finding
@@ -169,6 +169,15 @@ def describe_spent(usage: Totals) -> str:
     tokens = describe_tokens(usage)
     tokens = "tokens unknown" if tokens == UNKNOWN else f"{tokens} token{'s' * (tokens != '1')}"
     return f"{tokens}, cost {describe_cost(usage)}"
+
+
+def describe_usage(usage: Totals) -> str:
+    read = describe_estimated(usage.input_tokens, usage)
+    written = describe_reported(usage.output_tokens, usage)
+    parts = [f"{read} tokens in", f"{written} out", f"cost {describe_cost(usage)}"]
+    if usage.unreported_rounds:
+        parts.append(counted(usage.unreported_rounds, "unreported round"))
+    return ", ".join(parts)
 
 
 def describe_tokens(usage: Totals) -> str:

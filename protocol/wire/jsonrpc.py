@@ -1,4 +1,4 @@
-"""The part of the Agent Client Protocol that the relay needs as well as the transport: JSON-RPC lines, and dialects."""
+"""The part of the Agent Client Protocol that the relay needs as well as the transport: JSON-RPC lines."""
 
 import re
 from typing import Any, NamedTuple, TypeVar
@@ -16,7 +16,7 @@ T = TypeVar("T")
 NULL = b"null"
 MAX_ID_BYTES = 1024
 MAX_ERROR_CHARACTERS = 8192
-INTERNAL_ERROR = -32603  # for every other type; -32000 would make an editor ask its user to log in
+INTERNAL_ERROR = -32603  # for every other type
 CODES = {
     "parse_error": -32700,
     "invalid_message": -32600,
@@ -26,6 +26,7 @@ CODES = {
     "session_busy": -32602,
     "no_such_run": -32602,
     "needs_answer": -32602,
+    "auth_required": -32000,  # at which an editor offers the set-up
     "no_such_session": -32002,
 }
 
@@ -60,14 +61,6 @@ class _About(Struct, rename="camel"):
     session_id: str = ""
 
 
-class _Hello(Struct, rename="camel"):
-    protocol_version: int
-    info: Any = None
-    capabilities: Any = None
-    client_capabilities: Any = None
-    meta: Any = msgspec.field(default=None, name="_meta")
-
-
 def parse(line: bytes) -> Incoming:
     envelope = _envelope(line)
     id = bytes(envelope.id)
@@ -94,15 +87,6 @@ def session_of(params: bytes) -> str:
         return read_params(params, _About).session_id
     except PerdureError:
         return ""
-
-
-def negotiate(params: bytes) -> Dialect:
-    hello = read_params(params, _Hello)
-    version = min(max(hello.protocol_version, 1), 2)
-    v2 = version == 2 and isinstance(hello.info, dict)
-    holders = _dig(hello.capabilities, "_meta"), _dig(hello.client_capabilities, "_meta"), hello.meta
-    goose = (version == 2 and not v2) or any(_dig(meta, "goose", "customNotifications") for meta in holders)
-    return Dialect(version, v2, goose, v2 or _dig(hello.client_capabilities, "session", "notices") is not None)
 
 
 def result(id: bytes, value: Json) -> bytes:
@@ -156,9 +140,3 @@ def _envelope(line: bytes) -> _Envelope:
 
 def _json(value: Json) -> bytes:
     return escape_line_breaks(_encode(value))
-
-
-def _dig(value: Any, *path: str) -> Any:
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value

@@ -4,13 +4,15 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.rig import calls, says
 
-from .client import PERMISSION, update_of
+from .client import PERMISSION, V1, V2, update_of
 
 
-def asking(acp):
-    session = acp.new()
+def asking(acp, **params):
+    session = acp.new(**params)
     acp.call("session/set_config_option", {"sessionId": session, "configId": "approval", "value": "ask"})
     return session
 
@@ -33,6 +35,30 @@ def test_a_call_is_announced_then_asked_about_then_updated_with_its_diff(connect
     assert question["params"]["toolCall"]["content"][-1] == diff
     assert question["params"]["options"][1]["name"] == "Always allow `write_file poem.txt` in this session"
     assert acp.updates("tool_call_update")[-1]["content"][-1] == diff and not acp.frames("$/cancel_request")
+
+
+@pytest.mark.parametrize("hello", [V1, V2], ids=["v1", "v2"])
+def test_a_change_deep_in_a_large_file_has_its_true_line_numbers(connect, model, tmp_path, hello):
+    (tmp_path / "big").write_text("".join(f"line {number}\n" for number in range(1, 30_001)))
+    model.script(calls("edit_file", {"path": "big", "old": "line 20000\n", "new": "changed\n"}))
+    acp = connect(hello, choice=None)
+    acp.start(session := asking(acp, cwd=str(tmp_path)))
+    asked = acp.question()["params"]
+    shown = asked.get("subject", asked)["toolCall"]["content"][-1]
+    patch = shown["patch" if hello is V2 else "content"]["text"]
+    assert "@@ -19997,7 +19997,7 @@\n line 19997\n line 19998\n line 19999\n-line 20000\n+changed\n" in patch
+    acp.call("session/close", {"sessionId": session})
+
+
+@pytest.mark.parametrize("before", [None, b"", b"old\n", b"\0\xff\0"], ids=["new", "empty", "text", "binary"])
+def test_only_a_file_that_was_not_there_is_shown_as_new(connect, model, tmp_path, before):
+    if before is not None:
+        (tmp_path / "file").write_bytes(before)
+    model.script(calls("read_file", {"path": "file"}), calls("write_file", {"path": "file", "content": "x"}), says("."))
+    acp = connect()
+    acp.prompt(asking(acp, cwd=str(tmp_path)))
+    for call in acp.frames(PERMISSION)[-1]["params"]["toolCall"], acp.updates("tool_call_update")[-1]:
+        assert (call["content"][-1]["oldText"] is None) == (before is None)
 
 
 def test_an_unknown_tool_or_broken_arguments_fail_without_a_question(connect, model):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from perdure.cli.acp.stdio import Stdio
 from perdure.protocol.errors import PerdureError
-from perdure.protocol.wire import jsonrpc
+from perdure.protocol.wire import handshake, jsonrpc
 
 from .strategies import JSON, LINES
 
@@ -71,7 +71,7 @@ def test_any_line_is_a_message_or_gets_a_well_formed_error(line):
 def test_any_capabilities_give_a_dialect(version, info, capabilities):
     hello = {"protocolVersion": version, "info": info, "clientCapabilities": capabilities}
     line = json.dumps({"jsonrpc": "2.0", "method": "initialize", "params": hello}).encode()
-    assert jsonrpc.negotiate(jsonrpc.parse(line).body).version == (2 if version >= 2 else 1)
+    assert handshake.negotiate(jsonrpc.parse(line).body).version == (2 if version >= 2 else 1)
 
 
 @pytest.fixture

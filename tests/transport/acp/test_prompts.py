@@ -39,7 +39,7 @@ def test_a_sessions_frames_lie_between_its_creation_and_its_prompts_result(conne
     session = acp.new()
     assert session.startswith("ses_") and len(acp.seen) == 2 and stack.records(session, "start")
     acp.prompt(session, "Name it", _meta={"speaker": "ada"})
-    assert update_of(acp.seen[2])["title"] == "Name it"
+    assert update_of(acp.seen[2])["availableCommands"] and update_of(acp.seen[3])["title"] == "Name it"
     assert (acp.text(kind="agent_thought_chunk"), acp.text()) == ("hm", "one two")
     assert not acp.updates("user_message_chunk") and stack.records(session, "user")[0]["speaker"] == "ada"
     before = len(acp.seen)

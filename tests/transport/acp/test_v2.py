@@ -40,7 +40,8 @@ def test_resume_replays_on_request_and_always_says_the_state(connect, model):
     second.seen.clear()
     second.load(session, "session/resume", replayFrom={"type": "start"})
     kinds = [update["sessionUpdate"] for update in second.updates()]
-    assert kinds == ["user_message", "agent_message_chunk", "replay_complete", "usage_update", "state_update"]
+    replay = ["user_message", "agent_message_chunk", "replay_complete"]
+    assert kinds == [*replay, "available_commands_update", "usage_update", "state_update"]
     assert update_of(second.seen[0])["messageId"] == accepted["messageId"]
     params = {"sessionId": session, "cwd": second.cwd}
     assert second.ask("session/resume", params | {"replayFrom": {"type": "_later"}})["error"]["code"] == -32602

@@ -13,12 +13,12 @@ from ....protocol.messages import loop as m
 from ....protocol.messages.events import Cursor, Logged
 from ....protocol.messages.relay import Ask, Choose, Lines, Located, Place, Prompt, Watch
 from ....protocol.session import records as r
-from ....protocol.wire import jsonrpc
+from ....protocol.wire import handshake, jsonrpc
 from ....protocol.wire.frames import Message, Ok
 from ....protocol.wire.link import expect
 from ...runtime import Worker
 from ...server import Caller, Handlers
-from . import options
+from . import commands, options
 from . import params as p
 from .content import read_prompt
 from .listing import list_sessions
@@ -37,8 +37,12 @@ class Agent:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._loop = worker.peer("loop")
+        self._peers = {"loop": self._loop, "vm": worker.peer("vm")}
         self._methods: dict[str, tuple[type[p.Params], Method]] = {
             "initialize": (p.Params, self._initialize),
+            "authenticate": (p.Authenticate, self._authenticate),
+            "auth/login": (p.Authenticate, self._authenticate),
+            "auth/logout": (p.Params, self._log_out),
             "session/new": (p.New, self._new),
             "session/list": (p.Listing, self._list),
         }
@@ -101,9 +105,20 @@ class Agent:
         return await self._loop.call(decide, Ok)
 
     async def _initialize(self, ask: Ask, params: p.Params, caller: Caller) -> Lines:
-        return Lines(
-            jsonrpc.result(ask.id, {"protocolVersion": ask.dialect.version, **version_of(ask.dialect).hello()})
-        )
+        return Lines(handshake.answer(ask.id, ask.params, self._worker.home))
+
+    async def _authenticate(self, ask: Ask, params: p.Authenticate, caller: Caller) -> Lines:
+        """Some editors ask after the set-up has run. Had it left no model, the relay would have refused them."""
+        if params.method_id != handshake.SET_UP:
+            raise p.invalid(
+                f"There is no way to authenticate called {params.method_id[:80]!r}.", f"Use {handshake.SET_UP!r}."
+            )
+        return Lines(jsonrpc.result(ask.id, {}))
+
+    async def _log_out(self, ask: Ask, params: p.Params, caller: Caller) -> Lines:
+        """Version 2 requires the method. Success would tell the user that the key is gone."""
+        hint = f"To take the model's key away, edit {self._worker.home.config}."
+        raise p.invalid("Perdure has no login to end: all its clients share one model.", hint)
 
     async def _new(self, ask: Ask, params: p.New, caller: Caller) -> Lines:
         session = f"ses_{ask.key[:16]}"
@@ -114,7 +129,8 @@ class Agent:
         if servers:  # the place stays before this, so that the client hears of a server that failed
             await self._loop.call(m.Configure(session, f"{ask.key}.mcp", servers=servers), m.SessionInfo)
         result = {"sessionId": session, **version_of(ask.dialect).opened(info, self._worker.settings)}
-        return Lines(jsonrpc.result(ask.id, result), replace(_place(info), attached=True))
+        data = jsonrpc.result(ask.id, result) + commands.announce(session, v2=ask.dialect.v2)
+        return Lines(data, replace(_place(info), attached=True))
 
     async def _list(self, ask: Ask, params: p.Listing, caller: Caller) -> Lines:
         return Lines(jsonrpc.result(ask.id, await asyncio.to_thread(list_sessions, self._worker.home, params)))
@@ -134,9 +150,12 @@ class Agent:
             data += await stream.replay(info)
         elif moves:
             await stream.follow("now")  # which tells of the move
+        elif stream.place.turn and not stream.place.attached:
+            data += await stream.open_calls()
         if os.path.realpath(cwd) != os.path.realpath(info.workspace):
             hint = f"To move it, run `perdure sessions move {session}` there while it is idle."
             data += stream.updates.notice(f"This session works in {info.workspace}, not in {cwd}. {hint}")
+        data += commands.announce(session, v2=ask.dialect.v2)
         data += stream.present(info) + jsonrpc.result(
             ask.id, stream.updates.version.opened(info, self._worker.settings)
         )
@@ -152,15 +171,13 @@ class Agent:
             return info
 
     async def _prompt(self, ask: Ask, params: p.Submit, stream: UpdateStream) -> Lines:
+        if command := commands.find(params.prompt):
+            return await commands.Editor(self._worker, self._peers, ask, params, stream).run(*command)
         place = stream.place
         if place.prompt and place.prompt.id:
             hint = "Wait for it, steer it or cancel it."
             raise PerdureError("session_busy", f"A prompt is already running in session {place.session!r}.", hint)
-        key = f"acp:{params.idempotency_key}" if ask.dialect.v2 and params.idempotency_key else ask.key
-        content, pictures = read_prompt(params.prompt)
-        turn = m.Turn(place.session, key, content, pictures, params.speaker, None, ask.approval, ask.backend)
-        turn = replace(turn, output=True, environment=ask.environment, deny=ask.deny, ask=ask.ask)
-        async with aclosing(self._loop.backlog(turn)) as events:
+        async with aclosing(self._loop.backlog(params.turn(ask))) as events:
             first, _ = await anext(events)
             return await self._begin(ask, stream, expect(first, Logged), events)
 
@@ -180,18 +197,18 @@ class Agent:
         return await stream.relay(events)
 
     async def _cancel(self, ask: Ask, params: p.About, stream: UpdateStream) -> Lines:
-        await self._stop_turn(stream)
+        await stream.cancel_turn()
         return Lines(jsonrpc.result(ask.id, {}), stream.place)
 
     async def _close(self, ask: Ask, params: p.About, stream: UpdateStream) -> Lines:
         if stream.place.attached:
-            await self._finish_turn(stream)
+            await stream.finish_turn()
             await self._loop.call(m.Configure(stream.place.session, ask.key, servers={}), m.SessionInfo)
         return Lines(jsonrpc.result(ask.id, {}), replace(stream.place, attached=False))
 
     async def _delete(self, ask: Ask, params: p.About, stream: UpdateStream) -> Lines:
         if stream.place.prompt:  # another client's turn is not ours to stop, and the loop refuses
-            await self._finish_turn(stream)
+            await stream.finish_turn()
         await self._loop.call(m.DeleteSession(stream.place.session, stream.place.uid), Ok)
         return Lines(jsonrpc.result(ask.id, {}), replace(stream.place, attached=False))
 
@@ -221,18 +238,6 @@ class Agent:
         if park and park.seq <= stream.place.cursor.seq:
             await self._loop.call(m.WakeTurn(params.session_id, park.seq), Ok)
         return Lines(jsonrpc.result(ask.id, {}))
-
-    async def _stop_turn(self, stream: UpdateStream) -> int:
-        """Cancel the turn that the client knows of, never a later one, and return its number."""
-        if prompt := stream.place.prompt:
-            stream.move(prompt=replace(prompt, cancelled=True))
-        if turn := prompt.turn if prompt else stream.place.turn:
-            await self._loop.call(m.CancelTurn(stream.place.session, turn), Ok)
-        return turn
-
-    async def _finish_turn(self, stream: UpdateStream) -> None:
-        if await self._stop_turn(stream):
-            await stream.follow("idle")
 
     async def _describe(self, session: str) -> m.SessionInfo:
         return await self._loop.call(m.Describe(session), m.SessionInfo)

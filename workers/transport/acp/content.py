@@ -1,5 +1,6 @@
 """Content blocks: a prompt's on the way in, a record's on the way out."""
 
+import re
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -7,10 +8,13 @@ from msgspec import Struct
 from ....protocol.errors import PerdureError
 from ....protocol.messages.loop import IMAGE_TYPES, MAX_IMAGE_BYTES, Picture, check_prompt
 from ....protocol.session.records import Image
-from ....protocol.text import fenced
+from ....protocol.text import fenced, printable
 from ....protocol.wire.jsonrpc import Json
 
 ReadBlob = Callable[[str], bytes]
+
+_INLINE_MARK = re.compile(r"[\\`*\[<&~|$]|(?<![^\W_])_|_(?![^\W_])")  # `_` is none between letters or digits
+_BLOCK_MARK = re.compile(r"^(\d+(?=[.)])|)([-+=#>.)])")
 
 
 class _Block(Struct, rename="camel", tag_field="type"):
@@ -55,6 +59,12 @@ def read_prompt(blocks: list[Block]) -> tuple[str, list[Picture]]:
 
 def text(text: str) -> Json:
     return {"type": "text", "text": text}
+
+
+def literal(words: str) -> str:
+    """As Markdown that shows these very words, on the same lines. Only what could be markup gets a backslash."""
+    lines = (_INLINE_MARK.sub(r"\\\g<0>", line.strip()) for line in printable(words).split("\n"))
+    return "  \n".join(_BLOCK_MARK.sub(r"\1\\\2", line) for line in lines)
 
 
 def blocks(words: str, images: list[Image], read_blob: ReadBlob) -> list[Json]:

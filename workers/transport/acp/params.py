@@ -7,9 +7,10 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from ....protocol.errors import PerdureError
-from ....protocol.messages.loop import MAX_LABEL_CHARACTERS, MAX_REASON_CHARACTERS
+from ....protocol.messages.loop import MAX_LABEL_CHARACTERS, MAX_REASON_CHARACTERS, Turn
+from ....protocol.messages.relay import Ask
 from ....protocol.settings import Server
-from .content import Block
+from .content import Block, read_prompt
 
 MAX_SERVERS = 64
 
@@ -113,6 +114,29 @@ class Say(About, kw_only=True):
 
 class Submit(Say, kw_only=True):
     idempotency_key: Annotated[str, Meta(min_length=1, max_length=255)] | None = None
+
+    def key(self, ask: Ask) -> str:
+        return f"acp:{self.idempotency_key}" if ask.dialect.v2 and self.idempotency_key else ask.key
+
+    def turn(self, ask: Ask) -> Turn:
+        content, pictures = read_prompt(self.prompt)
+        return Turn(
+            self.session_id,
+            self.key(ask),
+            content,
+            pictures,
+            self.speaker,
+            approval=ask.approval,
+            backend=ask.backend,
+            environment=ask.environment,
+            deny=ask.deny,
+            ask=ask.ask,
+            output=True,
+        )
+
+
+class Authenticate(Params):
+    method_id: str
 
 
 class Steer(Say, kw_only=True):

@@ -2,20 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from contextlib import aclosing
 from typing import Any
 
 from msgspec.structs import replace
 
 from ....protocol.messages.events import Cursor, Ended, Event, Logged, Said
-from ....protocol.messages.loop import Describe, Follow, SessionInfo, Until
+from ....protocol.messages.loop import CancelTurn, Describe, Follow, SessionInfo, Until
 from ....protocol.messages.relay import Dialect, Lines, Place
 from ....protocol.session import records as r
 from ....protocol.store.reader import Log
-from ....protocol.views.wording import advise_on_wait, describe_record
+from ....protocol.views.wording import advise_on_wait, describe, describe_record
 from ....protocol.wire import jsonrpc
-from ....protocol.wire.frames import Message
+from ....protocol.wire.frames import Message, Ok
 from ....protocol.wire.peer import Peer
 from ...runtime import Worker
 from ...server import Caller
@@ -69,6 +69,21 @@ class UpdateStream:
                 if until == "idle" and not (self.place.prompt or self.place.turn):
                     return  # without waiting for a turn that another client has begun since
 
+    async def catch_up(self, told: Container[str]) -> bytes:
+        """The frames of what has happened, less the notices that were `told` already. None of them is sent here.
+
+        It stops at a batch, and at a question, which the relay must see come and go. A Watch tells the rest.
+        """
+        data = b""
+        question = self.place.question
+        async with aclosing(self._loop.stream(Follow(self.place.session, "now", cursor=self.place.cursor))) as events:
+            async for event in events:
+                if not isinstance(event, Event) or len(data) >= BATCH_BYTES or question != self.place.question:
+                    break
+                frames = await self.tell(event)
+                data += b"" if isinstance(event, Logged) and describe(event) in told else frames
+        return data
+
     async def replay(self, info: SessionInfo) -> bytes:
         """Send the conversation so far, and return the last of it.
 
@@ -102,11 +117,44 @@ class UpdateStream:
             if queued.number <= place.cursor.seq:  # a later one will come live
                 record = r.Queued(seq=queued.number, prompt=r.User(content=queued.content))
                 data += updates.notice(describe_record(record), "info")
+        data += updates.version.state(place.session, "running" if place.turn else "idle")  # unless a wait says more
         if (park := info.waiting) and park.seq <= place.cursor.seq:
             data += updates.waiting(park, advise_on_wait(park, time.time()))
         if info.question and info.question.seq <= place.cursor.seq:
-            return data + updates.ask(info.question)
-        return data + updates.version.state(place.session, "running" if place.turn else "idle")
+            data += updates.ask(info.question)
+        return data
+
+    async def open_calls(self) -> bytes:
+        """For a client that joins a turn without a replay, since it could not place an update of an unknown call."""
+        frames: dict[str, bytes] = {}
+        async with aclosing(self._loop.stream(Follow(self.place.session, "now"))) as events:
+            async for event in events:
+                if not isinstance(event, Event) or event.cursor.seq > self.place.cursor.seq:
+                    break
+                match event:
+                    case Logged(record=r.Reply() as reply):
+                        frames = {call.id: self.updates.announce(reply, call) for call in reply.calls}
+                    case Logged(record=r.Dispatch() as dispatch, call=r.Call() as call) if call.id in frames:
+                        frames[call.id] += self.updates.started(dispatch, call)
+                    case Logged(record=r.Result(), call=r.Call() as call):
+                        frames.pop(call.id, None)
+                    case _:
+                        pass
+        return b"".join(frames.values())
+
+    async def cancel_turn(self) -> int:
+        """The one that the client knows of, never a later one. Returns its number, or 0."""
+        if prompt := self.place.prompt:
+            self.move(prompt=replace(prompt, cancelled=True))
+        if turn := prompt.turn if prompt else self.place.turn:
+            await self._loop.call(CancelTurn(self.place.session, turn), Ok)
+        return turn
+
+    async def finish_turn(self) -> int:
+        """Likewise, and tell the client of its end."""
+        if turn := await self.cancel_turn():
+            await self.follow("idle")
+        return turn
 
     async def _pass_on(self, event: Message, more: bool) -> None:
         """A question never waits: the relay must see it come and go, to take it back from the client."""

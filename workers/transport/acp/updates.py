@@ -66,7 +66,15 @@ class Updates:
 
     def waiting(self, park: r.Park, words: str) -> bytes:
         told = self.notice(waits.with_hint(words, park, self._session), "info") if words else b""
-        return told + self._update("session_info_update", _meta=waits.meta(park))
+        state = self.version.state(self._session, "requires_action") if park.awaits == "key" else b""
+        return told + self._update("session_info_update", _meta=waits.meta(park)) + state
+
+    def announce(self, reply: r.Reply, call: r.Call) -> bytes:
+        show = calls.describe_as_check if isinstance(reply, r.Check) else calls.describe
+        return self._update(self.version.new_call, **show(call, self.place.workspace), status="pending")
+
+    def started(self, dispatch: r.Dispatch, call: r.Call) -> bytes:
+        return self._update("tool_call_update", **calls.started(call, dispatch))
 
     def usage(self, meter: Meter | None) -> bytes:
         if meter is None:
@@ -81,7 +89,7 @@ class Updates:
             title, _, rest = text.strip().partition("\n")
             return self._update("notice", severity=severity, title=title, **({"description": rest} if rest else {}))
         id = f"notice_{self.place.cursor.seq}"
-        return self._update("agent_thought_chunk", messageId=id, content=content.text(f"{text}\n"))
+        return self._update("agent_thought_chunk", messageId=id, content=content.text(f"{content.literal(text)}\n"))
 
     def ask(self, question: r.Question, call: r.Call | None = None) -> bytes:
         """The id names the question, so its answer needs no memory here; and it differs from the one it replaces."""
@@ -96,8 +104,6 @@ class Updates:
         reason = f"{question.reason} Answer by {clock_time(question.expires, question.time)}."
         change = question.diff
         proposal = subject_of(about) if change else whole_call(about).removeprefix(f"{about.name} ")
-        if change and change.line > 1:
-            reason += f" The change is shown from line {change.line} of the file."
         description = f"{reason}\n\n{fenced(printable(proposal))}".lstrip()
         params = self.version.permission(shown, description, change, workspace)
         options = [
@@ -140,11 +146,9 @@ class Updates:
                 return self._user(record)
             case r.Reply():
                 self.place = replace(self.place, message=record.seq)
-                show = calls.describe_as_check if isinstance(record, r.Check) else calls.describe
-                shown = (show(call, self.place.workspace) for call in record.calls)
-                return b"".join(self._update(self.version.new_call, **call, status="pending") for call in shown)
+                return b"".join(self.announce(record, call) for call in record.calls)
             case r.Dispatch() if event.call:
-                return self._update("tool_call_update", **calls.started(event.call, record))
+                return self.started(record, event.call)
             case r.Result() if event.call:
                 return self._result(record, event.call)
             case r.Undone():  # or a replay would show edits that no longer stand
@@ -178,7 +182,8 @@ class Updates:
 
     def _wait_ended(self, event: Logged) -> bytes:
         ended = waits.may_end_a_wait(event.record, event.call)
-        return self._update("session_info_update", _meta=waits.meta(None)) if ended else b""
+        told = self._update("session_info_update", _meta=waits.meta(None)) if ended else b""
+        return told + (self.version.state(self._session, "running") if isinstance(event.record, r.Wake) else b"")
 
     def _user(self, record: r.User | r.Steer) -> bytes:
         blocks = content.blocks(record.content, record.images, self._read_blob)

@@ -1,13 +1,13 @@
 """The shapes in which ACP's two versions differ. What is said, and when, is decided in `updates`."""
 
-from functools import cache
-
 from ....protocol.messages.loop import SessionInfo
 from ....protocol.messages.relay import Dialect
 from ....protocol.session.records import Diff, Status, Task
 from ....protocol.settings import Settings
+from ....protocol.text import fenced
+from ....protocol.views import diffs
 from ....protocol.wire.jsonrpc import Json, update
-from . import calls, options, waits
+from . import calls, content, options
 
 
 class V1:
@@ -15,16 +15,6 @@ class V1:
 
     option_id = "id"
     new_call = "tool_call"
-
-    def hello(self) -> Json:
-        capabilities = {
-            "loadSession": True,
-            "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
-            "mcpCapabilities": {"http": True, "sse": False},
-            "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, **_SESSION},
-            "_meta": waits.CAPABILITIES,
-        }
-        return {"agentInfo": _agent(), "agentCapabilities": capabilities, "authMethods": []}
 
     def opened(self, info: SessionInfo, settings: Settings) -> Json:
         return {**self.config(info, settings), "modes": options.modes(info)}
@@ -48,20 +38,19 @@ class V1:
         return "completed" if status == "ok" else "failed"
 
     def diff(self, diff: Diff, workspace: str) -> Json:
+        """This shape cannot say where its texts begin, so a part of a large file is shown as a patch."""
+        if diff.line > 1:
+            return {"type": "content", "content": content.text(fenced("\n".join(diffs.shown_patch(diff)), "diff"))}
         return {"type": "diff", "path": calls.located(diff.path, workspace), "oldText": diff.old, "newText": diff.new}
 
     def permission(self, call: Json, description: str, change: Diff | None, workspace: str) -> Json:
-        content = {"type": "content", "content": {"type": "text", "text": description}}
-        return {"toolCall": {**call, "content": [content, self.diff(change, workspace)] if change else [content]}}
+        words = {"type": "content", "content": content.text(description)}
+        return {"toolCall": {**call, "content": [words, self.diff(change, workspace)] if change else [words]}}
 
 
 class V2(V1):
     option_id = "configId"
     new_call = "tool_call_update"
-
-    def hello(self) -> Json:
-        session = {"prompt": {"image": {}, "embeddedContext": {}}, "mcp": {"stdio": {}, "http": {}}, **_SESSION}
-        return {"info": _agent(), "capabilities": {"session": session, "_meta": waits.CAPABILITIES}}
 
     def opened(self, info: SessionInfo, settings: Settings) -> Json:
         return self.config(info, settings)
@@ -94,19 +83,11 @@ class V2(V1):
         return {"title": call["title"], "description": description, "subject": {"type": "tool_call", "toolCall": call}}
 
 
-_SESSION: Json = {"delete": {}, "systemPrompt": {"mode": {"override": {}}}}
 _VERSIONS = {False: V1(), True: V2()}
 
 
 def version_of(dialect: Dialect) -> V1:
     return _VERSIONS[dialect.v2]
-
-
-@cache
-def _agent() -> Json:
-    from importlib.metadata import version
-
-    return {"name": "perdure", "title": "Perdure", "version": version("perdure")}
 
 
 def _entries(tasks: list[Task]) -> list[Json]:

@@ -7,7 +7,6 @@ from ....protocol.session.tools import Delegate, Wait, uses
 from ....protocol.wire.jsonrpc import Json
 
 WAKE = "_perdure/session/wake"
-CAPABILITIES: Json = {"perdure": {"waiting": True, "wake": True}}
 YEAR_10000 = 253_402_300_800  # a setting can put the end of a wait beyond any date
 
 
@@ -29,7 +28,7 @@ def meta(park: r.Park | None) -> Json:
 def with_hint(words: str, park: r.Park, session: str) -> str:
     """An editor has no button for an extension, so its user is given the command."""
     can_wake = park.awaits in ("time", "model", "job")
-    return f"{words} To go on now: `perdure wake {session}`." if can_wake else words
+    return f"{words} To go on now: /wake, or `perdure wake {session}`." if can_wake else words
 
 
 def may_end_a_wait(record: r.AnyRecord, call: r.Call | None) -> bool:
