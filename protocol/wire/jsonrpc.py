@@ -98,9 +98,9 @@ def error(id: bytes, problem: Problem) -> bytes:
 
 
 def error_object(problem: Problem) -> Json:
-    """The hint is in the message too, because editors show nothing else."""
+    """The hint is in the message too, because most editors show nothing else. Toad shows only `details`."""
     message = f"{problem.message[:MAX_ERROR_CHARACTERS]} {problem.hint}".strip()
-    data = {"type": problem.type, "hint": problem.hint}
+    data = {"type": problem.type, "hint": problem.hint, "details": message}
     return {"code": CODES.get(problem.type, INTERNAL_ERROR), "message": message, "data": data}
 
 

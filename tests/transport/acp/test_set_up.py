@@ -34,7 +34,7 @@ def test_an_editor_is_sent_to_the_set_up_and_its_connection_then_works(connect, 
     log_in = "auth/login" if dialect == "v2" else "authenticate"
     chosen = {"methodId": method.get("id") or method["methodId"]}
     for refused in acp.ask("session/new", {"cwd": acp.cwd, "mcpServers": []}), acp.ask(log_in, chosen):
-        assert refused["error"]["code"] == -32000 and "perdure init" in refused["error"]["message"]
+        assert refused["error"]["code"] == -32000 and "perdure init" in refused["error"]["data"]["details"]
     assert method["type"] == "terminal" and bare.status() is None
     with Terminal(bare, "acp", *method["args"]) as terminal:
         for question, answer in {"Provider": "vllm", "URL": model.url, "Key (not": API_KEY, "Model": "mine"}.items():
