@@ -43,7 +43,7 @@ def memory() -> None:
 def search(
     home: Home, query: str, limit: int, speaker: str | None, session: str | None, workspace: Path | None, as_json: bool
 ) -> None:
-    """Find messages by keywords or by a question, which may name a speaker and a date."""
+    """Find messages, commands and changed files, by keywords or by a question that may name a speaker and a date."""
     if session and not home.session(session).is_dir():
         from ..protocol.views.listing import not_found
 
@@ -140,7 +140,7 @@ def _shown(hit: m.Hit) -> str:
     def aside(text: str) -> list[str]:
         return [click.style(f"  {one_line(textwrap.shorten(text, 110, placeholder='…'))}", dim=True)] if text else []
 
-    heading = one_line(f"{hit.session}  turn {hit.turn}  {_day(hit.time)}  {hit.speaker or hit.role}")
+    heading = one_line(f"{hit.session}  turn {hit.turn}  {_day(hit.time)}  {hit.speaker or hit.label}")
     text = textwrap.indent(printable(hit.text), "> ", lambda line: True)
     return "\n".join([click.style(heading, bold=True), *aside(hit.before), text, *aside(hit.after)])
 

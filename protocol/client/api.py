@@ -182,7 +182,7 @@ class AsyncPerdure:
         return (await self.request(ListJobs(), JobList, "vm")).jobs
 
     async def search(self, query: str, limit: int = 10) -> list[Hit]:
-        """Find messages of any session, by keywords or by a question."""
+        """Find messages, commands and changed files of any session, by keywords or by a question."""
         return (await self.request(SearchMemory(well_formed(query), limit), Hits, "memory")).hits
 
     async def check_rules(self, command: str, *, tool: str = "run", session: str | None = None) -> "Explanation":

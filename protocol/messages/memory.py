@@ -48,15 +48,23 @@ class MemoryNotice(Message, frozen=True):
 
 
 class Hit(Struct, frozen=True):
+    """A message, a command that was called for, or a file that was changed or was to be."""
+
     session: str
     turn: int
-    role: Literal["user", "assistant"]
+    role: Literal["user", "assistant", "command", "file"]
     speaker: str | None
     time: float
-    text: str  # one message, or the passage that matched if the message is long
+    text: str  # one message, or the passage that matched if it is long; or the command; or the file's path
     before: str  # the end of the message before it
     after: str  # the start of the message after it
     score: float  # comparable within one search only
+    outcome: str = ""  # of a command or a change, such as "exit 0", "changed" or "denied, so not done"
+    exit_code: int | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.role} ({self.outcome})" if self.outcome else self.role
 
 
 class Hits(Message, frozen=True):
@@ -65,7 +73,7 @@ class Hits(Message, frozen=True):
 
 
 class FindSessions(Message, frozen=True):
-    """Those that have every word, in their id and title or in one message. -> SessionMatches"""
+    """Those that have every word, in their id and title or in one message, command or path. -> SessionMatches"""
 
     text: str
     limit: int

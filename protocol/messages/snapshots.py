@@ -1,9 +1,6 @@
 """What turns have changed in a workspace. Clients ask the loop, which has the log, and the loop asks the vm worker."""
 
-from typing import Literal
-
-from msgspec import Struct
-
+from ..session.records import ChangedFile as ChangedFile
 from ..session.records import Span, Undone
 from ..wire.frames import Message
 from .vm import Owner
@@ -25,11 +22,6 @@ class UndoTurn(Message, frozen=True):
     redo: bool = False  # bring them back instead: those of this turn, or of the last that was undone
 
 
-class ChangedFile(Struct, frozen=True):
-    path: str  # from the workspace
-    change: Literal["added", "changed", "deleted"]
-
-
 class Changes(Message, frozen=True, omit_defaults=False):
     patch: str = ""  # a unified diff
     files: list[ChangedFile] = []
@@ -45,11 +37,14 @@ class TakeSnapshot(Message, frozen=True):
     """-> Taken, or the error `no_snapshot`"""
 
     owner: Owner
+    since: str = ""  # an earlier snapshot, to name the files that differ from it
 
 
 class Taken(Message, frozen=True):
     id: str  # the same for the same files
     file_time_ns: int = 0  # just before it, by the clock that dates files
+    files: list[ChangedFile] = []  # these two are as in a `snapshot` record
+    unnamed: int = 0
 
 
 class CompareSnapshots(Message, frozen=True):

@@ -131,6 +131,11 @@ class Span(Value, frozen=True):
     began_ns: int = 0  # by the clock that dates files
 
 
+class ChangedFile(Value, frozen=True):
+    path: str  # from the workspace
+    change: Literal["added", "changed", "deleted"]
+
+
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
     seq: int = 0  # counts from 1 through all segments
     time: float = 0.0  # seconds since 1970
@@ -370,6 +375,8 @@ class Snapshot(Record, frozen=True, kw_only=True):
     id: str = ""
     file_time_ns: int = 0  # when it was taken, by the clock that dates files
     problem: str = ""  # why there is none
+    files: list[ChangedFile] = []  # that differ from the snapshot that opened the span. The log outlasts both
+    unnamed: int = 0  # how many more do
 
 
 class Undo(Record, frozen=True, kw_only=True):

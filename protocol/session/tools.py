@@ -230,7 +230,7 @@ class Forget(Arguments, frozen=True):
     id: Annotated[str, "As it is listed."]
 
 
-@_tool("recall", "memory", "search", "Search earlier conversations.", takes_words=True)
+@_tool("recall", "memory", "search", "Search earlier messages, commands and changed files.", takes_words=True)
 class Recall(Arguments, frozen=True):
     query: Annotated[str, "Keywords or a question."]
 

@@ -1,7 +1,9 @@
 """How much of the evidence a search finds in conversations.txt, with each idea of the ranking turned off in turn."""
 
 import asyncio
+import json
 import re
+import shutil
 import sqlite3
 import tempfile
 from datetime import UTC, datetime
@@ -9,6 +11,7 @@ from pathlib import Path
 from statistics import mean
 
 from perdure.protocol.paths import Home
+from perdure.protocol.session.records import Call, Reply
 from perdure.protocol.store.reader import Log, session_ids
 from perdure.protocol.views.transcript import transcript
 from perdure.workers.memory.search.ranking import Weights
@@ -59,6 +62,13 @@ def add_strangers(home):
                 log.say(f"{text} ", "", f"{message.speaker}z{letter}")  # the space tells it from the evidence
 
 
+def add_commands(home, messages):
+    """The worst that commands can do: each message's words are in one too."""
+    log = Writer(home, "commands")
+    for text in messages:
+        log.add(Reply(calls=[Call("c", "run", json.dumps({"command": f'git commit -m "{text}"'}))]))
+
+
 def report(name, questions, results):
     pairs = list(zip(questions, results, strict=True))
     shares = (mean(len(wanted & set(found[:depth])) / len(wanted) for (_, wanted), found in pairs) for depth in DEPTHS)
@@ -81,10 +91,13 @@ async def measure(home, questions, embeddings, rankings):
             print(f"({notice})")
 
 
-async def compare(home, questions):
+async def compare(home, messages, questions):
     ablations = {f"  without {idea}": weights for idea, weights in WITHOUT.items()}
     await measure(home, questions, "off", {"Perdure": Weights(), **ablations})
     await measure(home, questions, "on", {"  with embeddings": Weights()})
+    add_commands(home, messages)
+    await measure(home, questions, "off", {"With each message as a command": Weights()})
+    shutil.rmtree(home.session("commands"))
     add_strangers(home)
     await measure(home, questions, "off", {"Among nine copies by others": Weights()})
     await measure(home, questions, "on", {"  with embeddings": Weights()})
@@ -98,4 +111,4 @@ def main() -> None:
         print("The targets (70% in the top 10, 75% with embeddings) are for a larger, public set, not measured here.")
         print(" " * 32 + "".join(f"{f'top {depth}':>8}" for depth in DEPTHS))
         report("plain FTS5", questions, plain_fts5(messages, questions))
-        asyncio.run(compare(home, questions))
+        asyncio.run(compare(home, messages, questions))

@@ -1,6 +1,7 @@
 """Index time, index size and search time at 10,000 and 100,000 messages, by words alone, inside one process."""
 
 import asyncio
+import json
 import random
 import string
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from perdure.protocol.paths import Home
+from perdure.protocol.session import records as r
 from perdure.workers.memory.search.english import STOP_WORDS
 from tests.memory.finding import searching
 from tests.memory.logs import DAY, NOON, Writer
@@ -42,6 +44,14 @@ def write(home, language, messages):
             log.say(language.text(5, 30), language.text(10, 60), language.random.choice(["Ada", "Bo", "Cy"]))
 
 
+def write_commands(home, language, commands):
+    for number in range(commands // SESSION_MESSAGES):
+        log = Writer(home, f"s{number}", time=NOON + number * DAY).add(r.User(content="Go."))
+        for _ in range(SESSION_MESSAGES):
+            log.add(r.Reply(calls=[r.Call("c", "run", json.dumps({"command": language.text(2, 12)}))]))
+            log.add(r.Result(reply=log.seq, index=0, status="ok", text="", facts={"exit_code": 0}))
+
+
 async def measure(home, language):
     async with searching(home) as searcher:
         began = time.perf_counter()
@@ -58,16 +68,20 @@ async def measure(home, language):
 
 
 def main() -> None:
-    for vocabulary, name in ((30_000, "30,000 words"), (100, "100 words, every one common")):
+    for fill, vocabulary, name in (
+        (write, 30_000, "messages of 30,000 words"),
+        (write, 100, "messages of 100 words, every one common"),
+        (write_commands, 30_000, "commands of 30,000 words"),
+    ):
         figures = []
         for size in SIZES:
             with tempfile.TemporaryDirectory() as folder:
                 home, language = Home(Path(folder)), Language(vocabulary)
-                write(home, language, size)
+                fill(home, language, size)
                 index_s, size_mb, times_ms = asyncio.run(measure(home, language))
             figures.append((index_s, size_mb))
             print(
-                f"{size:>7,} messages of {name}: indexed in {index_s:.1f} s, {size_mb:.0f} MB; search median "
+                f"{size:>7,} {name}: indexed in {index_s:.1f} s, {size_mb:.0f} MB; search median "
                 f"{median(times_ms):.1f} ms (target: under {TARGET_MS}), p95 {quantiles(times_ms, n=20)[-1]:.1f} ms"
             )
         time_growth, size_growth = (large / small for small, large in zip(*figures, strict=True))

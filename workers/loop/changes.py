@@ -23,10 +23,11 @@ COMPARE_S = 10.0  # that a report waits to hear which files were changed
 async def take_snapshot(world: World, session: Session, *, closes: bool) -> None:
     """Taking one changes nothing, so it needs no sync before it. A turn goes on without one."""
     turn = session.state.open_turn
+    since = turn.snapshot.id if closes and turn and turn.snapshot else ""
     try:
         async with asyncio.timeout(CANCELLED_S if turn and turn.cancelled else None):
-            taken = await world.vm.call(m.TakeSnapshot(session.owner), m.Taken)
-        record = r.Snapshot(closes=closes, id=taken.id, file_time_ns=taken.file_time_ns)
+            taken = await world.vm.call(m.TakeSnapshot(session.owner, since), m.Taken)
+        record = r.Snapshot(closes=closes, **asdict(taken))
     except TimeoutError:
         record = r.Snapshot(closes=closes, problem="The vm worker did not answer in time.")
     except PerdureError as error:

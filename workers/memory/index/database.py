@@ -2,13 +2,13 @@
 
 A passage's id says where it stands: session, then sitting (a stretch of talk with no long pause), then place. So a
 message's neighbours are id ± 1, a session is a range, and ranking needs no join. No id is used twice.
+Commands and changed files are beside them, in the tables of actions.py.
 """
 
 import logging
 import os
 import sqlite3
 from collections.abc import Iterator
-from hashlib import blake2b
 from pathlib import Path
 
 import msgspec
@@ -18,9 +18,10 @@ from ....protocol.paths import Home, is_name
 from ....protocol.session import records as r
 from ....protocol.session.fold import title_of
 from ..search import words
-from . import tail
+from ..search.words import speaker_tag, tag
+from . import actions, tail
 
-VERSION = 100 * r.FORMAT + 2  # raise it with any change to the schema or to words.py
+VERSION = 100 * r.FORMAT + 3  # raise it with any change to the schema or to words.py
 SITTING_BITS = 6
 SESSION_BITS = 32
 PAUSE_S = 3 * 3600
@@ -32,7 +33,7 @@ ASKED = " §q "  # among a passage's terms, what comes before those of its quest
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE sessions (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, workspace TEXT, label TEXT,
+    number INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, workspace TEXT, folder TEXT, label TEXT,
     cursor BLOB, last_id INT, last_time REAL
 );
 CREATE TABLE passages (id INTEGER PRIMARY KEY, seq INT, turn INT, time REAL, role TEXT, speaker TEXT, terms, text);
@@ -46,21 +47,13 @@ CREATE TRIGGER removal AFTER DELETE ON passages BEGIN
     DELETE FROM vectors WHERE id = old.id;
     DELETE FROM unembedded WHERE id = old.id;
 END;
+{actions.SCHEMA}
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
 log = logging.getLogger(__name__)
 _decode_cursor = msgspec.msgpack.Decoder(tail.Cursor).decode
-
-
-def tag(kind: str, value: str) -> str:
-    """A term that no text gives, by which FTS5 itself narrows a search to a workspace, speaker or name."""
-    return f"§{kind}{blake2b(value.encode(errors='replace'), digest_size=8).hexdigest()}"
-
-
-def speaker_tag(speaker: str) -> str:
-    return tag("s", " ".join(words.words(speaker)) or speaker)
 
 
 def ids_of(number: int) -> tuple[int, int]:
@@ -139,18 +132,19 @@ class Index:
 
     def _drop(self, number: int) -> None:
         self.db.execute("DELETE FROM passages WHERE id BETWEEN ? AND ?", ids_of(number))
+        self.db.execute("DELETE FROM actions WHERE session = ?", (number,))
         self.db.execute("DELETE FROM sessions WHERE number = ?", (number,))
 
     def _add(self, session: str, records: list[r.AnyRecord]) -> int:
         start = records[0].workspace if records and isinstance(records[0], r.Start) else ""
         workspace = os.path.realpath(start) if os.path.isabs(start) and "\0" not in start else ""
-        row = session, tag("w", workspace), session.casefold()
-        self.db.execute("INSERT INTO sessions (name, workspace, label) VALUES (?, ?, ?)", row)
+        row = session, tag("w", workspace), workspace, session.casefold()
+        self.db.execute("INSERT INTO sessions (name, workspace, folder, label) VALUES (?, ?, ?, ?)", row)
         return self.value("SELECT last_insert_rowid()")
 
     def _take(self, number: int, piece: tail.Piece) -> None:
-        place = "SELECT workspace, coalesce(last_id, ?), last_time FROM sessions WHERE number = ?"
-        workspace, id, time = self.db.execute(place, (ids_of(number)[0] - 1, number)).fetchone()
+        place = "SELECT workspace, folder, coalesce(last_id, ?), last_time FROM sessions WHERE number = ?"
+        workspace, folder, id, time = self.db.execute(place, (ids_of(number)[0] - 1, number)).fetchone()
         for record in piece.records:
             if label := _label(record):
                 self.db.execute("UPDATE sessions SET label = label || ? WHERE number = ?", (label.casefold(), number))
@@ -163,8 +157,11 @@ class Index:
                 time = message.time
                 for passage in _passages(message.text):
                     self._insert(id := id + 1, workspace, message, passage)
-        moved = "UPDATE sessions SET cursor = ?, last_id = ?, last_time = ? WHERE number = ?"
-        self.db.execute(moved, (msgspec.msgpack.encode(piece.cursor), id, time, number))
+            elif isinstance(record, r.Change):
+                folder = record.workspace or folder
+            actions.ActionWriter(self.db, number, workspace, folder).take(record, id)
+        moved = "UPDATE sessions SET cursor = ?, folder = ?, last_id = ?, last_time = ? WHERE number = ?"
+        self.db.execute(moved, (msgspec.msgpack.encode(piece.cursor), folder, id, time, number))
 
     def _insert(self, id: int, workspace: str, message: tail.Said, passage: str) -> None:
         told, asked = words.split_questions(passage)

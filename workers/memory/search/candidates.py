@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from ....protocol.errors import no_such_session
 from ....protocol.messages.memory import Hit
-from ..index.database import SESSION_BITS, SITTING_BITS, Index, ids_of, speaker_tag, tag
+from ..index.database import SESSION_BITS, SITTING_BITS, Index, ids_of
 from . import query as queries
 from .query import Query
 from .ranking import Clue, Evidence, Ranking, Weights
+from .words import speaker_tag, tag
 
 MAX_POSTINGS = 1000  # read for one term; a more common one counts through the passages that have other terms too
 MAX_COMMON = 5  # such terms in a conjunction
@@ -152,7 +153,8 @@ class Search:
                 continue
             floor = floor or (WEAKEST * score if self.query.is_question else 0.0)
             speaker = None if self._scope.asker else speaker
-            hits[session, seq] = Hit(session, turn, role, speaker, time, text, *self._context(id), round(score, 3))
+            context = neighbours(self._index, id >> SESSION_BITS, id - 1, id + 1)
+            hits[session, seq] = Hit(session, turn, role, speaker, time, text, *context, round(score, 3))
         return list(hits.values())
 
     def _admits(self, session: str, turn: int, workspace: str, speaker: str | None) -> bool:
@@ -160,16 +162,6 @@ class Search:
         if scope.speaker is not None and (speaker is None or speaker_tag(speaker) != speaker_tag(scope.speaker)):
             return False
         return self._tags in ([], [workspace]) and scope.session in (None, session) and scope.asker != (session, turn)
-
-    def _context(self, id: int) -> tuple[str, str]:
-        first, last = ids_of(id >> SESSION_BITS)
-        select = "SELECT text FROM passages WHERE id BETWEEN ? AND ? ORDER BY id {} LIMIT 1"
-        (before,) = self._index.db.execute(select.format("DESC"), (first, id - 1)).fetchone() or ("",)
-        (after,) = self._index.db.execute(select.format("ASC"), (id + 1, last)).fetchone() or ("",)
-        return (
-            before if len(before) <= CONTEXT_CHARACTERS else f"…{before[-CONTEXT_CHARACTERS:]}",
-            after if len(after) <= CONTEXT_CHARACTERS else f"{after[:CONTEXT_CHARACTERS]}…",
-        )
 
     def _postings(self, terms: list[str], limit: int) -> list[int]:
         """The passages in scope that have all of `terms`, those indexed last first."""
@@ -192,3 +184,15 @@ class Search:
         if not (number := self._index.value("SELECT coalesce(max(number), 0) FROM sessions WHERE name = ?", session)):
             raise no_such_session(session)
         return number
+
+
+def neighbours(index: Index, session: int, up_to: int, on_from: int) -> tuple[str, str]:
+    """The end of a session's last passage up to one id, and the start of its first from another."""
+    first, last = ids_of(session)
+    select = "SELECT text FROM passages WHERE id BETWEEN ? AND ? ORDER BY id {} LIMIT 1"
+    (before,) = index.db.execute(select.format("DESC"), (first, up_to)).fetchone() or ("",)
+    (after,) = index.db.execute(select.format("ASC"), (on_from, last)).fetchone() or ("",)
+    return (
+        before if len(before) <= CONTEXT_CHARACTERS else f"…{before[-CONTEXT_CHARACTERS:]}",
+        after if len(after) <= CONTEXT_CHARACTERS else f"{after[:CONTEXT_CHARACTERS]}…",
+    )

@@ -15,6 +15,18 @@ STOP_WORDS = frozenset(
 )
 
 # Words that frame a question about a conversation, and that the message sought would seldom use.
+# Words that ask for a command or for a changed file, for a list of either, and others that such a question has.
+RUNNING = "command commands exec execute executed executes invoke invoked launch launched ran run running runs"
+CHANGING = """
+    added change changed changes changing created deleted edit edited editing edits file files modified modify overwrote
+    removed rewrote touched updated write written wrote
+"""
+LISTS = ("commands", "files")
+AROUND_ACTIONS = """
+    add agent already code create delete exit fail failed first happened last latest recently remove session sessions
+    succeed succeeded time touch turn
+"""
+
 FRAMING = """
     according ago answer ask attitude based compare consider conversation currently describe discuss etc example
     experience express feel get give go happen include involve kind like likely long make mention often opinion

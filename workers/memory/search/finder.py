@@ -5,10 +5,11 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from ....protocol.messages.memory import Hits
+from ....protocol.messages.memory import Hit, Hits
 from ..index.database import Index
 from ..index.indexer import Indexer, Rebuilding
 from . import query
+from .actions import ActionSearch
 from .candidates import Scope, Search
 from .embeddings import Embeddings, Tell
 from .ranking import Weights
@@ -29,6 +30,11 @@ class Finder(NamedTuple):
         def search(index: Index) -> Search:
             return Search(index, text, scope, time.time(), self.weights)
 
+        def hits(index: Index) -> list[Hit]:
+            messages = search(index)
+            actions = ActionSearch(index, text, scope, time.time(), is_question=messages.query.is_question)
+            return actions.among(messages.hits(limit, near), limit)
+
         near: dict[int, float] = {}
         if not (complete := await self.indexer.catch_up(patience_s)):
             await tell("The index is still catching up with the logs, so some messages may be missing.")
@@ -39,4 +45,4 @@ class Finder(NamedTuple):
                     near = await self.embeddings.nearest(asked.gist, asked.is_question, sessions)
             except TimeoutError:
                 await tell("Ranking by words alone: the embedding model did not answer in time.")
-        return Hits(await self.indexer.use(lambda index: search(index).hits(limit, near)), complete)
+        return Hits(await self.indexer.use(hits), complete)

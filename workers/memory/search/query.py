@@ -6,9 +6,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ....protocol.errors import PerdureError
-from ..index.database import speaker_tag, tag
 from . import dates, english
-from .words import runs, stem, words
+from .words import runs, speaker_tag, stem, tag, words
 
 MAX_CHARACTERS = 2000
 MAX_TERMS = 32

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
+from hashlib import blake2b
 
 from Stemmer import Stemmer
 
@@ -65,6 +66,15 @@ def terms(text: str) -> str:
     """A text's terms in order, with spaces between."""
     chunks = (_cached(chunk) if len(chunk) <= MAX_TERM_CHARACTERS else _terms(chunk) for chunk in text.split())
     return " ".join(filter(None, chunks))
+
+
+def tag(kind: str, value: str) -> str:
+    """A term that no text gives, by which FTS5 itself narrows a search to a workspace, speaker or name."""
+    return f"§{kind}{blake2b(value.encode(errors='replace'), digest_size=8).hexdigest()}"
+
+
+def speaker_tag(speaker: str) -> str:
+    return tag("s", " ".join(words(speaker)) or speaker)
 
 
 def content_terms(text: str) -> set[str]:

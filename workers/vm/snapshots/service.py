@@ -4,8 +4,10 @@ import asyncio
 import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from heapq import nsmallest
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -14,16 +16,18 @@ from ....protocol.errors import PerdureError
 from ....protocol.messages import snapshots as m
 from ....protocol.messages.vm import Owner
 from ....protocol.paths import check_name
+from ....protocol.session.records import Span
 from ....protocol.store.git import GitFailed
 from ....protocol.text import one_line, well_formed
 from ...runtime import Worker
 from ..interface import missing_workspace
 from .changes import History, Step
 from .revert import revert
-from .store import Store, TooLarge, key_of
+from .store import Store, TooLarge, folders_of, key_of
 
 MAX_PATCH_BYTES = 8 * 2**20
 MAX_FILES = 10_000  # that a comparison lists
+MAX_LOGGED = 500  # files that a snapshot's record names
 MAX_NAMED = 50  # files in each list of an undo, and uncovered ones
 MAX_NAME_CHARACTERS = 400
 TOO_LARGE_S = 600.0  # before such a workspace is looked through again
@@ -44,7 +48,14 @@ class Snapshots:
         self._too_large: dict[Path, tuple[float, str]] = {}
 
     async def take(self, request: m.TakeSnapshot) -> m.Taken:
-        return await self._in_workspace(request.owner, self._take)
+        def work(workspace: Path, uid: str) -> m.Taken:
+            taken = self._take(workspace, uid)
+            if request.since not in ("", taken.id):
+                with suppress(PerdureError, TimeoutError):  # the snapshot is of use without the names
+                    return _with_files(taken, History(self._stores, [Span(request.since, taken.id)]))
+            return taken
+
+        return await self._in_workspace(request.owner, work)
 
     async def compare(self, request: m.CompareSnapshots) -> m.Changes:
         return await self._in_workspace(request.owner, lambda *_: _compare(History(self._stores, request.spans)))
@@ -128,6 +139,15 @@ def _compare(history: History) -> m.Changes:
         notices.append(f"Only the first {MAX_FILES:,} of {len(history.steps):,} files are listed.")
     files = [_changed_file(path, steps) for path, steps in list(history.steps.items())[:MAX_FILES]]
     return m.Changes(patch.decode(errors="replace"), files, _named(history.uncovered), notices)
+
+
+def _with_files(taken: m.Taken, history: History) -> m.Taken:
+    """Files of the folders with the fewest changes come first, so that a build's output does not hide an edit."""
+    counts = Counter(folder for path in history.steps for folder in folders_of(path))
+    short = (path for path in history.steps if len(path) <= MAX_NAME_CHARACTERS)
+    paths = nsmallest(MAX_LOGGED, short, lambda path: [counts[folder] for folder in folders_of(path)])
+    files = [_changed_file(path, history.steps[path]) for path in sorted(paths)]
+    return m.Taken(taken.id, taken.file_time_ns, files, len(history.steps) - len(files))
 
 
 def _changed_file(path: str, steps: list[Step]) -> m.ChangedFile:

@@ -76,7 +76,7 @@ async def list_sessions(request: web.Request, query: Paging) -> listing.Page:
 
 @endpoints.on("GET", "/search")
 async def search_sessions(request: web.Request, query: Search) -> Findings:
-    """Find the sessions that have every word of `text` in their title and id, or in one message."""
+    """Find the sessions that have every word of `text` in their title and id, or in one message, command or path."""
     server = request.app[SERVER]
     answer = await server.ask_memory(FindSessions(query.text, query.limit), SessionMatches)
     matches = {match.session: match for match in answer.matches}

@@ -41,7 +41,7 @@ class SessionList {
   constructor(visit) {
     const { query, signal, stack } = visit;
     this.#visit = visit;
-    const attributes = { type: "search", placeholder: "Search titles and messages", value: query.get("search") };
+    const attributes = { type: "search", placeholder: "Search what was said and done", value: query.get("search") };
     this.#search = h("input.wide", { "aria-label": "Search", "data-main-field": true, ...attributes });
     this.#state = select("State", STATES, query.get("state") ?? "");
     this.node = page("Sessions", [this.#state, this.#search], this.#list, this.#note, this.#older);
@@ -87,7 +87,7 @@ class SessionList {
   #showFound({ found, complete }) {
     const states = this.#state.value.split(",").filter(Boolean);
     const fitting = found.filter(({ session }) => !states.length || states.includes(session.state));
-    let note = fitting.length ? "" : "No session has all of these words in its title or in one message.";
+    let note = fitting.length ? "" : "No session has all of these words in its title, a message, a command or a path.";
     if (found.length === MAX_FOUND) note = `More than these fit. The search stops at ${MAX_FOUND}, so add a word.`;
     this.#show(fitting, complete ? note : "The index is catching up with the logs, so there may be more.");
   }
