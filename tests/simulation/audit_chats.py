@@ -149,11 +149,11 @@ def _answers_were_meant(chats, clients):
         keys = {one.key for one in shown if one.sending.chat == act.incoming.chat and one.key in chats.dues}
         heard = chats.heard.get(act.incoming.key)
         if heard and isinstance(answer := heard.action, cr.Answer):
-            if answer.question in keys or (act.kind == "bare" and _is_within_skew(chats, act, heard)):
-                due = chats.dues[answer.question]
+            due = chats.dues.get(answer.question)
+            if due and (answer.question in keys or (act.kind == "bare" and _is_within_skew(chats, act, heard))):
                 meant.add((due.folder.name, due.record.seq, act.verdict))
             else:
-                yield f"{_named(act)} was taken to answer {chats.dues.get(answer.question)}, which it did not mean"
+                yield f"{_named(act)} was taken to answer {due}, which it did not mean"
     for id, log in chats.logs.items():
         own = {record.seq for record in log if isinstance(record, r.Question) and not record.relayed}
         for answer in (record for record in log if isinstance(record, r.Answer) and record.verdict != "expired"):
