@@ -39,7 +39,7 @@ class MirrorScheduler:
         self._home = home
         self._settings = settings
         self._thread = ThreadPoolExecutor(1, "honcho")
-        self._hints: set[str] = set()
+        self._hints: dict[str, None] = {}
         self._work = asyncio.Event()
         self._reconfigured = asyncio.Event()
         # The thread's own, which the event loop only looks at.
@@ -53,7 +53,7 @@ class MirrorScheduler:
 
     def hint(self, session: str) -> None:
         if self._settings().honcho.base_url:
-            self._hints.add(session)
+            self._hints[session] = None
             self._work.set()
 
     def reconsider(self) -> None:
@@ -89,8 +89,8 @@ class MirrorScheduler:
     async def _deliver(self) -> None:
         while (server := self._settings().honcho).base_url:
             self._work.clear()
-            self._hinted |= dict.fromkeys(self._hints)  # the thread is idle
-            self._hints = set()
+            self._hinted |= self._hints  # the thread is idle
+            self._hints = {}
             await asyncio.get_running_loop().run_in_executor(self._thread, self._slice, server)
             if not (self._hinted or self._backlog):
                 return
