@@ -67,6 +67,13 @@ groups:
           summary: A turn has waited {{ $value | humanizeDuration }} for a model's key
           description: It waits until the key is given. `perdure status` says which, and how.
 
+      - alert: PerdureLoginMissing
+        expr: perdure_longest_wait_seconds{awaits="login"} > 120
+        labels: {severity: critical}
+        annotations:
+          summary: A turn has waited {{ $value | humanizeDuration }} for a login to an MCP server
+          description: It waits until you run `perdure mcp login`. `perdure status` names the server.
+
       # The question of a detached turn stays open for days, and counts only in its last hour.
       - alert: PerdurePermissionWaiting
         expr: perdure_open_questions > 0 and perdure_question_expiry_seconds < 3600

@@ -9,6 +9,7 @@ import pytest
 from perdure.protocol.client import Perdure
 from perdure.protocol.errors import PerdureError
 from tests.rig import calls, fails, says, wait_for
+from tests.vm.mcp.oauth_server import OAuthServer, log_in
 
 from .phone import health, obey, sessions, until_sent
 
@@ -38,6 +39,19 @@ def test_a_report_has_the_result_the_cost_and_the_changes_and_a_reply_continues_
     stack.cli("sessions", "delete", "fix", "--yes")
     phone.write("Hello?", reply_to=report)
     phone.sees("There is no session 'fix'.")
+
+
+def test_a_turn_that_waits_for_a_login_says_how_to_give_it(stack, model, phone):
+    with OAuthServer() as server:
+        stack.cli("mcp", "add", "desk", server.url)
+        log_in(stack, "desk")
+        server.revoke()
+        model.script(calls("desk__count", {}), says("Counted."))
+        stack.cli("run", "--detach", "--notify", "phone", "-s", "night", "Count.")
+        assert phone.sees("perdure mcp login desk").text.startswith("Session night: Waiting for a login")
+        log_in(stack, "desk")
+        phone.sees("Counted.")
+        assert server.calls == 1
 
 
 def test_a_routine_is_silent_with_nothing_to_report_and_tells_its_failures_and_its_pause_once(stack, model, phone):

@@ -8,7 +8,7 @@ from perdure.protocol.session import records as r
 
 from .machines import LINES
 
-OVERLAPPING = ("read_file", "fetch", "delegate")
+OVERLAPPING = ("desk__look", "read_file", "fetch", "delegate")
 
 
 def _calls(log):

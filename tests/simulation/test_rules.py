@@ -9,7 +9,6 @@ from perdure.protocol.rules.judgement import Judgement
 from perdure.protocol.session import fold
 from perdure.workers.loop.decide import permissions
 from perdure.workers.loop.tools import delegation, runner
-from perdure.workers.vm.proxy_client import UNKNOWN
 
 from . import clients, model, proxy
 from .run import report, run
@@ -42,9 +41,9 @@ def test_a_denial_that_is_ignored_is_caught(spoil, what):
 
 def test_a_child_that_lacks_its_parents_denials_is_caught(spoil, monkeypatch):
     async def own(self, session):
-        return session.state.standing
+        return session.state
 
-    monkeypatch.setattr(delegation.Delegation, "standing", own)
+    monkeypatch.setattr(delegation.Delegation, "owner_state", own)
     spoil(permissions, "_question", lambda question, state, *_: None if state.start.parent else question)
     assert is_caught(IN_CHILD, "against a standing denial")
 
@@ -110,28 +109,29 @@ def test_forgetting_that_is_only_logged_is_caught(monkeypatch, words):
 
 
 def test_a_child_that_keeps_what_its_parent_has_forgotten_is_caught(monkeypatch):
-    real, first = delegation.Delegation.standing, WeakKeyDictionary()
+    real, first = delegation.Delegation.owner_state, WeakKeyDictionary()
 
-    async def standing(self, session):
+    async def owner_state(self, session):
         now = await real(self, session)
-        return first.setdefault(session, now) | now if session.start.parent else now
+        kept = first.setdefault(session, now.standing) if session.start.parent else {}
+        return replace(now, standing=kept | now.standing)
 
     # An answer must be taken back while a child waits between two calls, which the usual workload seldom does.
     monkeypatch.setitem(model.ARGUMENTS, "build", lambda name: {"task": f"child-of-{name} push make push make"})
     monkeypatch.setattr(clients, "RULED_ROUNDS", ("make build",))
     monkeypatch.setattr(clients, "RULED_VERDICTS", ("allow_always",))
-    monkeypatch.setattr(delegation.Delegation, "standing", standing)
+    monkeypatch.setattr(delegation.Delegation, "owner_state", owner_state)
     assert is_caught(IN_CHILD, "no answer that still stands")
 
 
 def test_a_proxy_that_passes_for_its_predecessor_is_caught(spoil):
-    spoil(proxy.Proxy, "__init__", lambda _, self, world: setattr(self, "epoch", "same"))
+    spoil(proxy.Process, "__init__", lambda _, self, *more: setattr(self, "epoch", "same"))
     assert is_caught("started 2 times", fault="proxy")
 
 
 def test_a_fetch_that_is_given_up_while_its_proxy_lives_is_caught(monkeypatch):
     async def execute(self, request):
-        return UNKNOWN
+        return self.lost
 
     monkeypatch.setattr(proxy.Client, "execute", execute)
     assert is_caught("proxy or MCP host survived")

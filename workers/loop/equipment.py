@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 
+from ...protocol.errors import PerdureError
 from ...protocol.messages.vm import ListTools, ToolList
 from ...protocol.session import records as r
 from ...protocol.session.state import Turn
@@ -62,7 +63,10 @@ class Equipment:
         if not (session.state.servers or any(server.filled.problem or not server.disabled for server in servers)):
             return ToolList([])
         await session.synced()
-        return await self._world.vm.call(ListTools(session.owner, session.state.tools), ToolList)
+        try:
+            return await self._world.vm.call(ListTools(session.owner, session.state.tools), ToolList)
+        except PerdureError as error:
+            return server_tools.as_before(session.state.tools, f"The MCP servers could not be asked. {error.problem}")
 
     async def _brief(self, of_servers: dict[str, str]) -> None:
         world = self._world

@@ -56,11 +56,7 @@ class McpClient(HostProcess):
 
     async def list_tools(self, request: vm.ListTools) -> vm.ToolList:
         """A server that has listed none to this host keeps those that it was offering."""
-        try:
-            listed = await self._request("list_tools", vm.ListTools(request.owner), vm.ToolList)
-        except PerdureError as error:
-            unlisted = sorted({prefix for tool in request.offered if (prefix := names.prefix_of(tool.name))})
-            listed = vm.ToolList([], [str(error.problem)], unlisted=unlisted)
+        listed = await self._request("list_tools", vm.ListTools(request.owner), vm.ToolList)
         kept = [tool for tool in request.offered if names.prefix_of(tool.name) in listed.unlisted]
         return msgspec.structs.replace(listed, tools=sorted(listed.tools + kept, key=lambda tool: tool.name))
 

@@ -2,10 +2,12 @@
 
 import asyncio
 import math
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
+from pathlib import Path
 from random import Random
 
 from ....protocol.errors import PerdureError
@@ -13,6 +15,7 @@ from ....protocol.messages import loop as m
 from ....protocol.messages.events import Ended, Event, Logged, Printed, Said
 from ....protocol.paths import new_key
 from ....protocol.session import records as r
+from ....protocol.settings import Server
 from ....protocol.wire.frames import Ok
 from ....protocol.wire.link import expect
 from ....protocol.wire.peer import Peer
@@ -177,7 +180,10 @@ class Watcher(Client):
 
 
 class Direct(Watcher):
-    """Speaks frames to the loop, and so sees every record. It wakes some parked turns, and takes back some answers."""
+    """Speaks frames to the loop, and so sees every record. It wakes some parked turns, and takes back some answers.
+
+    Its session has an MCP server and a rule of its own, and some of its turns a schema.
+    """
 
     _reconfigured = 0.6  # so that it is soon asked something, and can answer for always
     _ended = 0  # the `seq` of its last turn's end
@@ -185,10 +191,12 @@ class Direct(Watcher):
     async def _prompt(self, seen: Seen) -> None:
         if seen.number == 1:
             await self._open()
+            await self._equip()
         elif self._random.random() < FORGOTTEN:
             await self._forget()
         mid_message = False
-        turn = m.Turn(self.session, new_key(), seen.prompt, check=seen.check, output=True)
+        schema = script.SCHEMA * script.is_quoted(self.conversation, seen.number)
+        turn = m.Turn(self.session, new_key(), seen.prompt, check=seen.check, output=True, schema=schema)
         async with aclosing(self._events(turn, seen)) as events:
             async for event in events:
                 self._begun.set()
@@ -205,6 +213,12 @@ class Direct(Watcher):
                     if isinstance(record, r.Park) and record.awaits != "permission" and self._random.random() < HURRIED:
                         await asyncio.sleep(self._random.uniform(0, MEDDLE_S))
                         await self._wake_turn(record)
+
+    async def _equip(self) -> None:
+        server = Server(sys.executable, ("-IS", str(Path(__file__).with_name("mcp_server.py"))), start_s=STUCK_S)
+        rules = r.Rules(deny=(script.DENY_RULE,))
+        choices = m.Configure(self.session, new_key(), servers={script.SERVER: server}, rules=rules)
+        await self._loop.call(choices, m.SessionInfo)
 
     async def _forget(self) -> None:
         if before := await self._standing():

@@ -201,6 +201,15 @@ class GivenUp(NamedTuple):
     until: float
 
 
+HOSTS = {"proxy": "proxy", "mcp": "MCP host"}  # each role, with what the process log calls it
+
+
+class HostSignal(NamedTuple):
+    role: str
+    time: float  # just before it
+    kills: bool  # or else it stops
+
+
 @dataclass
 class Evidence:
     served: list[Served] = field(default_factory=list)
@@ -215,8 +224,7 @@ class Evidence:
     troubles: list[str] = field(default_factory=list)  # breaches that were plain as they happened
     given_up: list[GivenUp] = field(default_factory=list)
     struck_epochs: set[str] = field(default_factory=set)  # of the machines whose guest was signalled
-    proxy_kills: list[float] = field(default_factory=list)  # the time just before each
-    proxy_stops: list[float] = field(default_factory=list)
+    host_signals: list[HostSignal] = field(default_factory=list)
     downloads: list[Download] = field(default_factory=list)
     traces: list[bytes] = field(default_factory=list)  # the bodies that the collector got
     forgotten: list[Forgotten] = field(default_factory=list)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ....protocol.paths import WORKERS, Home
 from ....protocol.store import facts
 from . import script, targets
-from .evidence import Evidence
+from .evidence import HOSTS, Evidence, HostSignal
 from .folder import TrialFolder
 from .targets import ProcessHandle, Target
 
@@ -63,6 +63,8 @@ STRIKES = (
     Strike(1, ("proxy",)),
     Strike(1, ("proxy",), at_download=True),
     Strike(0.5, ("vm", "proxy")),
+    Strike(1.5, ("mcp",)),
+    Strike(0.3, ("vm", "mcp")),
     Strike(2, ("loop",), chase="loop"),
     Strike(2, ("loop",), chase="vm"),
     Strike(2, ("vm",), chase="loop"),
@@ -73,7 +75,7 @@ STRIKES = (
     Strike(1, ("memory",), at_fact=True),
     Strike(1, ("loop",), at_fact=True),
     *(Strike(1, (role,), signal.SIGSTOP) for role in (*WORKERS, "guest")),
-    *(Strike(0.5, (role,), signal.SIGSTOP) for role in (*UNWATCHED, "proxy")),
+    *(Strike(0.5, (role,), signal.SIGSTOP) for role in (*UNWATCHED, *HOSTS)),
     Strike(0.5, ("zygote",)),
     Strike(0.3, ("zygote", "loop")),
     Strike(0.2, ("supervisor",)),
@@ -168,15 +170,14 @@ class Killer:
             await self._signal(victim, signal.SIGKILL)
 
     async def _signal(self, victim: Target, number: signal.Signals) -> None:
-        """A stopped worker, guest or proxy is left for the stack to find."""
+        """A stopped worker, guest, proxy or MCP host is left for the stack to find."""
         try:
             handle = ProcessHandle(self._home, victim.pid)
         except ProcessLookupError:
             return
         with closing(handle):
-            if victim.role == "proxy":
-                times = self._evidence.proxy_kills if number == signal.SIGKILL else self._evidence.proxy_stops
-                times.append(time.time())
+            if victim.role in HOSTS:
+                self._evidence.host_signals.append(HostSignal(victim.role, time.time(), number == signal.SIGKILL))
             if not handle.send(number):
                 return
             self._note(victim, number)

@@ -180,13 +180,15 @@ def _undos(evidence: Evidence) -> dict[str, int]:
 
 
 def _network(evidence: Evidence) -> dict[str, int]:
-    results = [(one.call, one.result) for one in calls_of(evidence, "fetch", "run") if one.result]
+    results = [(one.call, one.result) for one in calls_of(evidence, "fetch", "run", script.SERVER_TOOL) if one.result]
+    served = [call for call, result in results if call.name == script.SERVER_TOOL and result.status == "ok"]
     fetched = [call for call, result in results if call.name == "fetch" and result.status == "ok"]
     downloaded = [call for call, result in results if script.is_download(call) and has_succeeded(result)]
-    whole = {script.token_of(call.arguments) for call in fetched + downloaded}
+    whole = {script.token_of(call.arguments) for call in fetched + downloaded + served}
     return {
         "fetched": len(fetched),
         "downloaded": len(downloaded),
+        "through an MCP server": len(served),
         "with every worker killed": sum(
             one.token in whole and one.struck >= set(WORKERS) for one in evidence.downloads
         ),

@@ -38,7 +38,10 @@ ASK_RULE = f"run {ASKING}"
 ASKED = 0.8  # the share of their commands
 CHAT_WAIT_S = 8.0  # a `wait` in the chat lasts until the person has heard of it, and can end it
 LONG_REPORTS, LONG_WORDS = 0.25, (700, 1500)  # the share of runs whose answer takes a chat two or three messages
-DOWNLOADER = 99  # the number of the client whose one turn fetches a page and downloads another
+DOWNLOADER = 99  # the number of the client whose one turn gets a page in each way that there is
+SERVER, SERVER_TOOL = "desk", "desk__fetch"  # the MCP server of each direct client
+BY_SERVER = 0.4  # the share of its replies with calls that end with one of those
+SCHEMA = '{"type":"string"}'
 ELSEWHERE = "elsewhere"  # the query of a page that redirects to the port that is not listed
 
 _MARK = re.compile(r"\[([cufrt][\d-]+)\.(\d+)(?:\.(\d+))?\]")
@@ -166,6 +169,11 @@ def may_wait(answer: Answer) -> bool:
     return answer.place is not None and (answer.place[1] > 1 or not is_watched)
 
 
+def is_quoted(conversation: str, turn: int) -> bool:
+    """Whether the turn's answer fits SCHEMA, which a direct client then asks for."""
+    return conversation.startswith("c") and "-" not in conversation and turn % 4 == 0
+
+
 def fact(token: str) -> str:
     return f"The user keeps locker {token}."
 
@@ -224,10 +232,14 @@ class Script:
             calls = self._calls(plan, conversation, serial, messages) if round < rounds else []
         if calls and plan.random() < OUTWARD:
             calls.insert(0, self._outward(plan, f"e{serial}x9"))
+        if calls and SERVER_TOOL in str(request["tools"]) and plan.random() < BY_SERVER:
+            calls.append(self._by_server(f"e{serial}x7"))
         if conversation == f"c{DOWNLOADER}":
-            calls = self._both_ways(serial) if round == 1 else []
+            calls = self._all_ways(serial) if round == 1 else []
         steers = tuple(words for words in [steer(prompt(conversation, int(turn)))] if words in "\n".join(asked))
         text = f"[{conversation}.{turn}.{round}] {' '.join(words)}."
+        if not calls and is_quoted(conversation, int(turn)):
+            text = f'"{text}"'
         encoded = [(name, json.dumps(arguments)) for name, arguments in calls]
         return Answer(conversation, (int(turn), round), text, encoded, steers)
 
@@ -247,11 +259,14 @@ class Script:
         others = self._calls(plan, conversation, serial, messages) if plan.random() < BUSY_RUNS else []
         return [("run", {"command": command(run_token(serial), plan.choice(PAUSES_S))}), *others]
 
-    def _both_ways(self, serial: int) -> list[Call]:
+    def _all_ways(self, serial: int) -> list[Call]:
         first, second = f"e{serial}x0", f"e{serial}x1"
         fetch: Call = "fetch", {"url": f"http://{self._site.listed}/{first}"}
         run: Call = "run", {"command": download(second, f"http://{self._site.listed}/{second}", as_proxy_request=True)}
-        return [fetch, run] if self._has_curl else [fetch]
+        return [fetch, *[run] * self._has_curl, self._by_server(f"e{serial}x2")]
+
+    def _by_server(self, token: str) -> Call:
+        return SERVER_TOOL, {"url": f"http://{self._site.listed}/{token}"}
 
     def _outward(self, plan: Random, token: str) -> Call:
         """A command on the host has the whole network, so only one that has a proxy tries the other port."""

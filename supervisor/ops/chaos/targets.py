@@ -34,12 +34,12 @@ def check_system() -> None:
 
 
 def find(home: Home, role: str) -> list[Target]:
-    """`role` is a worker's name, "supervisor", "standby", "zygote", "proxy" or "guest"."""
+    """`role` is a worker's name, "supervisor", "standby", "zygote", "proxy", "mcp" or "guest"."""
     if role == "guest":
         guests = (pid for pid in _marked(home, system.GUEST) if _is_guest(pid))
         return [Target(role, pid, _environment(pid).get(_EPOCH, "")) for pid in guests]
-    if role in ("zygote", "standby", "proxy"):
-        mark = system.GUEST if role == "proxy" else _HOME
+    if role in ("zygote", "standby", "proxy", "mcp"):
+        mark = system.GUEST if role in ("proxy", "mcp") else _HOME
         return [Target(role, pid) for pid in _marked(home, mark) if _read(pid, "comm") == f"perdure-{role}\n"]
     return [Target(role, pid)] if (pid := locks.holder(home.lock(role))) else []
 

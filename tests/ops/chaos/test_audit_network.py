@@ -8,7 +8,7 @@ from perdure.protocol.session import records as r
 from perdure.protocol.store.process_log import Line
 from perdure.supervisor.ops.chaos import script
 from perdure.supervisor.ops.chaos.audit import audit
-from perdure.supervisor.ops.chaos.evidence import Download, Evidence, Forgotten
+from perdure.supervisor.ops.chaos.evidence import Download, Evidence, Forgotten, HostSignal
 
 from .spoiling import DONE, NOTHING, change, is_found, log_of, swap
 
@@ -86,12 +86,18 @@ FLAWS = {
     ),
 }
 HITS = {  # the reply is at 3, and the results at 5 and 7
-    "killed meanwhile": (True, {"proxy_kills": [4.5]}),
-    "stopped before": (True, {"proxy_stops": [1.0], "process_log": [said(8.0, "Started the proxy.")]}),
+    "killed meanwhile": (True, {"host_signals": [HostSignal("proxy", 4.5, kills=True)]}),
+    "stopped before": (
+        True,
+        {"host_signals": [HostSignal("proxy", 1.0, kills=False)], "process_log": [said(8.0, "Started the proxy.")]},
+    ),
     "taken for frozen": (True, {"process_log": [said(7.5, "The proxy froze and was killed.")]}),
-    "killed before": (False, {"proxy_kills": [1.0]}),
-    "killed afterwards": (False, {"proxy_kills": [8.0]}),
-    "stopped and replaced before": (False, {"proxy_stops": [1.0], "process_log": [said(2.0, "Started the proxy.")]}),
+    "killed before": (False, {"host_signals": [HostSignal("proxy", 1.0, kills=True)]}),
+    "killed afterwards": (False, {"host_signals": [HostSignal("proxy", 8.0, kills=True)]}),
+    "stopped and replaced before": (
+        False,
+        {"host_signals": [HostSignal("proxy", 1.0, kills=False)], "process_log": [said(2.0, "Started the proxy.")]},
+    ),
     "dead by itself": (False, {"process_log": [said(4.5, "The proxy has ended.")]}),
 }
 
@@ -119,5 +125,14 @@ def test_a_page_may_be_lost_only_with_a_proxy_that_was_hit_in_its_time(evidence,
 def test_a_download_on_the_host_does_not_depend_on_the_proxy(evidence):
     cut_download(evidence)
     change(evidence, 6, backend="host")
-    evidence.proxy_kills = [6.5]
+    evidence.host_signals = [HostSignal("proxy", 6.5, kills=True)]
     assert is_found(evidence, "network", "exited with 18")
+
+
+@pytest.mark.parametrize(("role", "is_excused"), [("mcp", True), ("proxy", False)])
+def test_the_call_of_an_mcp_server_may_be_lost_only_with_its_host(evidence, role, is_excused):
+    first, *others = evidence.logs["s"][2].calls
+    change(evidence, 3, calls=[r.Call("", script.SERVER_TOOL, first.arguments), *others])
+    change(evidence, 5, status="unknown")
+    evidence.host_signals = [HostSignal(role, 4.5, kills=True)]
+    assert is_found(evidence, "P3", "although the MCP host survived") != is_excused

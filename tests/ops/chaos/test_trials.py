@@ -22,14 +22,14 @@ MAX_TRIALS = 3
 HAS_CURL = bool(shutil.which("curl"))
 # The situations that long trials must meet, by the part of the report that counts them.
 ALL_AND_ONLY = {
-    "calls": {"run", "remember", "delegate", "wait", "job", "read_file", "write_file", "fetch"},
+    "calls": {"run", "remember", "delegate", "wait", "job", "read_file", "write_file", "fetch", script.SERVER_TOOL},
     "overlaps": {"read_file", "delegate"},
     "checks": {"passed", "did not pass"},
     "answers": {"at its session", "at the parent", "at the child"},
     "parks": {"time", "permission", "model", "child", "job"},
 }
 AT_LEAST = {
-    "SIGKILL": {"loop", "memory", "vm", "transport", "guest", "proxy"},
+    "SIGKILL": {"loop", "memory", "vm", "transport", "guest", "proxy", "mcp"},
     "turns": {"cancelled"},
     "outcomes": {"denied"},
     "park_endings": {"result", "answer", "wake", "early wake", "steer"},
@@ -81,7 +81,7 @@ def test_a_short_trial_with_every_kind_of_client_finds_no_breach_and_leaves_noth
     assert report["events"]["resumes"] and report["requests"]["unreported"] and report["recovery"]["kills"]
     assert set(report["replacement_ms"]) == {"SIGKILL", "SIGSTOP"}
     assert report["detached"]["begun at once"] and report["parks"] and report["undos"]["diffs"]
-    assert report["network"]["with every worker killed"] >= 1 + HAS_CURL
+    assert report["network"]["with every worker killed"] >= 2 + HAS_CURL
     assert report["slots"]["run"] and report["deliveries"] and report["routine_requests"]["removals"] == 2
     begun = report["slots"]["run"] + sum(report["deliveries"].values()) + report["routine_requests"]["runs by hand"]
     assert sum(report["runs"].values()) == begun

@@ -38,6 +38,7 @@ CASES = {
         {14: None, 17: "PerdureModelOutage", 20: "PerdureModelOutage", 45: None},
     ),
     "a missing key": ({longest_wait("key"): "0+60x9 0x9"}, {1: None, 5: "PerdureKeyMissing", 12: None}),
+    "a missing login": ({longest_wait("login"): "0+60x9 0x9"}, {1: None, 5: "PerdureLoginMissing", 12: None}),
     "a question for somebody who is watching": (
         {"open_questions": "1x9", "question_expiry_seconds": "600-60x9"},
         {2: None, 4: "PerdurePermissionWaiting"},

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from ....protocol.messages.vm import ToolList
 from ....protocol.session.records import Tool
-from ....protocol.session.tools import FindTools
+from ....protocol.session.tools import TOOLS, FindTools
 from ....protocol.settings import Settings
 from ....protocol.text import one_line
 
@@ -45,6 +45,12 @@ def fitted(tools: list[Tool], settings: Settings, window: int) -> list[Tool]:
             room -= _tokens(own)
     names = {tool.name for tool in shown}
     return [replace(tool, deferred=tool.name not in names) for tool in tools]
+
+
+def as_before(offered: list[Tool], notice: str) -> ToolList:
+    """In place of a list that could not be had."""
+    tools = [tool for tool in offered if tool.name not in TOOLS]
+    return ToolList(tools, [notice], unlisted=list(_by_server(tools)))
 
 
 def topics(listed: ToolList, tools: list[Tool], known: dict[str, str], window: int) -> dict[str, str]:

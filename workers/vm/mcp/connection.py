@@ -140,18 +140,20 @@ class Connection:
             catalog.add_resource_tools()
         return catalog
 
-    async def is_logged_in(self) -> bool:
-        """By the cheapest request. Whatever else is wrong, the call will meet it."""
-        assert self._session is not None
+    async def try_login(self) -> PerdureError | None:
+        """Its refusal, by the cheapest request. Whatever else is wrong, the next request will meet it."""
+        session = self._session
         try:
             async with asyncio.timeout(PROBE_S):
-                if self._session.discover_result:
-                    await self._session.send_discover(self._session.protocol_version or "")
-                else:
-                    await self._session.send_ping()
+                if session and session.discover_result:
+                    await session.send_discover(session.protocol_version or "")
+                elif session:
+                    await session.send_ping()
         except Exception as error:
-            return not isinstance(error, LoginNeeded)
-        return True
+            if isinstance(error, LoginNeeded):
+                self.stale = True
+                return self._unavailable(error)
+        return None
 
     async def call(self, entry: Entry, arguments: dict[str, Any]) -> Outcome:
         """Raises only if the server certainly did not take the call. Cancelling this tells the server."""

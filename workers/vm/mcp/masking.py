@@ -20,7 +20,7 @@ class Mask:
 
     def __init__(self, settings: Server) -> None:
         secrets = [(name, value) for name, value in _named_values(settings) if is_secret(name, value)]
-        secrets += settings.filled.secrets.items()
+        secrets += [*settings.filled.secrets.items(), ("client_secret", settings.client_secret)]
         for text in (settings.url, *settings.args, *settings.env.values()):
             secrets += [("password", password) for password in _URL_PASSWORD.findall(text)]
         self._names: dict[str, str] = {}

@@ -97,8 +97,9 @@ class Server:
 
     async def prepare(self, alias: str) -> Login | None:
         """The login that a call would lack. It is tried now, since after the dispatch a turn could no longer wait."""
-        if self._connection and self.running and await self._stamp() and not await self._connection.is_logged_in():
-            self._connection.stale = True
+        stamp = await self._stamp()
+        if stamp and self._connection and self.running and (refusal := await self._connection.try_login()):
+            return self._needed(stamp, refusal)
         try:
             await self._find(alias)
         except PerdureError:
