@@ -85,7 +85,8 @@ def init(
         remedy = "Run `perdure init`, and add" if for_editor else "Add"
         raise click.UsageError(f"There is no terminal to ask on. {remedy} --provider with one of {', '.join(PRESETS)}.")
     if os.path.lexists(home.config) and not force and not (interactive and confirmer(False)(f"Replace {home.config}?")):
-        raise PerdureError("config_exists", f"{home.config} exists, and was left as it is.", "Edit it, or add --force.")
+        hint = "Edit it, or run the set-up again and replace it." if for_editor else "Edit it, or add --force."
+        raise PerdureError("config_exists", f"{home.config} exists, and was left as it is.", hint)
     if key_stdin:
         choices.key = read_secret("Key", "--key-stdin")
     if interactive:

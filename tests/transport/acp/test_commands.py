@@ -103,6 +103,8 @@ def test_a_mistake_is_answered_in_a_sentence_and_an_attachment_makes_no_turn(con
         assert sentence in finish(acp, session, command) and acp.seen[-1]["result"]["_meta"]["perdure"]["error"]
     open_file = {"type": "resource_link", "uri": "file:///a.py", "name": "a.py"}
     assert "So far" in finish(acp, session, [*words("/usage"), open_file]) and not model.requests
+    assert len(finish(acp, session, "/model " + "x" * 100_000)) < 10_000
+    assert acp.prompt(session, "/forget " + "x" * (9 << 20))["error"]["data"]["type"] == "too_large"
     assert acp.prompt("nobody", "/usage")["error"]["code"] == -32002
 
 

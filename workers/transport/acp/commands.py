@@ -1,7 +1,7 @@
 """Slash commands from an editor. One arrives as a prompt and is answered like one, but it leaves no turn in the log.
 
-All its frames go in the request's final answer. So if the transport dies first, the relay asks again with the same key
-from the same place, and the command means the same turn and makes no second change.
+The client's place does not move until the command has had its effect. So if the transport dies before the answer, the
+relay asks again with the same key from the same place: the command means the same turn, and makes no second change.
 """
 
 import asyncio
@@ -17,9 +17,10 @@ from ....protocol import commands as shared
 from ....protocol.commands import Row
 from ....protocol.errors import PerdureError
 from ....protocol.messages.events import Logged
+from ....protocol.messages.loop import check_prompt_size
 from ....protocol.messages.relay import Ask, Lines, Prompt
 from ....protocol.session import records as r
-from ....protocol.text import counted, fenced, one_line, printable
+from ....protocol.text import clip, counted, fenced, one_line, printable
 from ....protocol.views.wording import advise_on_wait, describe_record, describe_usage
 from ....protocol.wire import jsonrpc
 from ....protocol.wire.frames import Message
@@ -79,12 +80,14 @@ class Editor:
             self, worker.home, worker.settings, place.session, key, place.cursor.seq, stream=self._stream
         )
         meta: Json = {}
+        check_prompt_size(len(argument.encode()))
         try:
             await COMMANDS[name].run(context, name, argument)
         except PerdureError as error:
             if error.problem.type in _ERRORS:
                 raise
-            self.note(one_line(f"{error.problem.message.rstrip('.')}. {error.problem.hint}".strip()))
+            message = clip(error.problem.message.rstrip("."), jsonrpc.MAX_ERROR_CHARACTERS)
+            self.note(one_line(f"{message}. {error.problem.hint}".strip()))
             meta = {"_meta": {"perdure": {"error": jsonrpc.error_object(error.problem)}}}
         self._stream.move(attached=True)
         return self._as_turn(self._begun) if self._begun else await self._answer(key, meta)
