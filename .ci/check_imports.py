@@ -37,6 +37,7 @@ LAYERS = {
     **dict.fromkeys(["workers.__init__", *SHARED.split()], WORKER),
     **{f"workers.{name}": WORKER for name in ("loop", "memory", "transport")},
     "workers.vm": f"{WORKER} protocol.logins",
+    "workers.loop.service": f"{WORKER} workers.loop protocol.logins",
     "workers.vm.guest": "",
     "supervisor": f"{STORE} protocol.__init__",
     "supervisor.standby": f"{STORE} protocol.client.stack protocol.__init__",
@@ -59,7 +60,7 @@ PURE = """protocol.session workers.loop.decide protocol.errors protocol.text pro
 PURE_LIBRARIES = """bisect codecs copyreg dataclasses datetime functools hashlib itertools json math
     msgpack msgspec re types typing urllib.parse webencodings zlib
     contextlib fnmatch ipaddress posixpath shlex tree_sitter tree_sitter_bash cronsim zoneinfo difflib dateutil
-    abc collections io operator jsonschema referencing"""
+    abc collections io operator jsonschema referencing graphlib"""
 IMPURE_CALLS = {"open", "print", "input", "__import__", "now", "today", "utcnow"}
 
 

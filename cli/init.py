@@ -2,12 +2,14 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import click
+import tomli_w
 from msgspec import Struct, convert
 
 from ..protocol.errors import PerdureError
@@ -84,7 +86,9 @@ def init(
     if interactive and not has_terminal():
         remedy = "Run `perdure init`, and add" if for_editor else "Add"
         raise click.UsageError(f"There is no terminal to ask on. {remedy} --provider with one of {', '.join(PRESETS)}.")
-    if os.path.lexists(home.config) and not force and not (interactive and confirmer(False)(f"Replace {home.config}?")):
+    kept = _without_a_model(home) if for_editor else ""
+    is_in_the_way = os.path.lexists(home.config) and not (force or kept)
+    if is_in_the_way and not (interactive and confirmer(False)(f"Replace {home.config}?")):
         hint = "Edit it, or run the set-up again and replace it." if for_editor else "Edit it, or add --force."
         raise PerdureError("config_exists", f"{home.config} exists, and was left as it is.", hint)
     if key_stdin:
@@ -96,7 +100,8 @@ def init(
         choices.model = _choose_model(
             choices, interactive=interactive, offline=no_test and not interactive, timeout_s=timeout_s
         )
-    _write(home, config_text(_model_table(choices)), choices.key)
+    table = _model_table(choices)
+    _write(home, f"{kept.rstrip()}\n\n{tomli_w.dumps({'model': table})}" if kept else config_text(table), choices.key)
     settings, sources = config.explain(home, os.environ)
     if overriding := sorted(source for source in sources.values() if source.startswith("PERDURE_MODEL_")):
         say(f"In this shell, the file is overridden by {', '.join(overriding)}.")
@@ -109,6 +114,14 @@ def init(
             raise PerdureError(error.problem.type, str(error), hint) from error
     talk = "go back to the editor" if for_editor else f"`{command} chat`"
     say(f"Next: {talk} to talk to it, or `{command} doctor` to check tool calling and the sandbox.")
+
+
+def _without_a_model(home: Home) -> str:
+    """The text of a config.toml that lacks only that, as after `perdure mcp add`. Otherwise ""."""
+    with suppress(PerdureError):
+        text, tables = config.read(home.config)
+        return "" if "model" in tables else text
+    return ""
 
 
 def _test(settings: Settings, key_variable: str, *, yes: bool, timeout_s: int) -> None:

@@ -1,6 +1,7 @@
 """`run`, and the commands for a turn that is already running: `attach`, `steer`, `answer`, `wake` and `cancel`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import click
 
@@ -71,7 +72,7 @@ def run(
     if detach and events:
         raise click.UsageError("--detach prints no events. Use --json, and then `perdure attach ID --events`.")
     id = session or new_session_id()
-    try:
+    with _errors_printed(id, form := _form(as_json, events)):
         content, files = read_prompt(prompt, paths)
         m.check_labels(id, speaker=speaker)
         if until is not None:
@@ -91,15 +92,7 @@ def run(
             _show_submitted(opened.submit(content, allow_all=yes, **options), as_json=as_json)
         else:
             say(f"session {id}", dim=True)
-            Follower(perdure, opened, yes=yes, form=_form(as_json, events)).take_turn(content, **options)
-    except TurnFailed:  # its result has been printed
-        raise
-    except PerdureError as error:
-        if events:
-            emit_event(id, {"kind": "error", "error": error.problem})
-        elif as_json:
-            emit_json({"session": id, "error": error.problem})
-        raise
+            Follower(perdure, opened, yes=yes, form=form).take_turn(content, **options)
 
 
 @click.command()
@@ -113,14 +106,15 @@ def attach(home: Home, session: str, yes: bool, as_json: bool, events: bool) -> 
 
     It goes on with the queued prompts. The exit code is that of the last turn.
     """
-    log = listing.open_log(home, session)
-    if (latest := log.state().turn) is None:
-        raise PerdureError("no_such_run", f"Session {session!r} has had no turn.", "Start one with `perdure run`.")
-    if latest.user.queued:
-        _warn_of_earlier_turns(log.entries(), latest.user.turn)
-    perdure = client_of(home)
-    follower = Follower(perdure, perdure.session(session, create=False), yes=yes, form=_form(as_json, events))
-    follower.conclude(follower.watch(Cursor(latest.user.seq - 1)))
+    with _errors_printed(session, form := _form(as_json, events)):
+        log = listing.open_log(home, session)
+        if (latest := log.state().turn) is None:
+            raise PerdureError("no_such_run", f"Session {session!r} has had no turn.", "Start one with `perdure run`.")
+        if latest.user.queued:
+            _warn_of_earlier_turns(log.entries(), latest.user.turn)
+        perdure = client_of(home)
+        follower = Follower(perdure, perdure.session(session, create=False), yes=yes, form=form)
+        follower.conclude(follower.watch(Cursor(latest.user.seq - 1)))
 
 
 @click.command()
@@ -206,6 +200,21 @@ def cancel(home: Home, session: str) -> None:
             if state.inbox:
                 say(f"{counted(len(state.inbox), 'queued prompt')} will follow. See `perdure queue list {session}`.")
             return
+
+
+@contextmanager
+def _errors_printed(session: str, form: Form) -> Iterator[None]:
+    """For the program that reads stdout. A turn that failed has printed its own result."""
+    try:
+        yield
+    except TurnFailed:
+        raise
+    except PerdureError as error:
+        if form == "events":
+            emit_event(session, {"kind": "error", "error": error.problem})
+        elif form == "json":
+            emit_json({"session": session, "error": error.problem})
+        raise
 
 
 def _form(as_json: bool, events: bool) -> Form:

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Protocol, TypeVar
 
+from msgspec.structs import asdict
+
 from .errors import PerdureError
 from .messages import loop as m
 from .messages.jobs import JobList, JobReport, ListJobs, LookAtJob
@@ -86,6 +88,7 @@ class Row(Generic[C_contra]):
     action: Callable[[C_contra, str], Awaitable[None]]
     argument: str  # as /help shows it; "" if it takes none
     summary: str
+    takes_words: bool = False  # any other takes one at most
 
     def usage(self, name: str) -> str:
         return f"{name} {self.argument}".rstrip()
@@ -163,8 +166,11 @@ async def _approval(context: Context, typed: str) -> None:
 
 
 async def _rules(context: Context, _: str) -> None:
-    if standing := (await context.info()).standing:
-        context.host.table([(STANDING[verdict], one_line(rule)) for rule, verdict in standing.items()])
+    info = await context.info()
+    standing = info.standing
+    rows = [(action, one_line(rule)) for action, rules in asdict(info.rules).items() for rule in rules]
+    if rows := rows + [(STANDING[verdict], one_line(rule)) for rule, verdict in standing.items()]:
+        context.host.table(rows)
     context.host.note(
         f"The session has {counted(len(standing), 'standing answer')}. `perdure rules list` shows the settings'."
     )
@@ -266,14 +272,14 @@ def _number(typed: str) -> int:
 
 
 COMMANDS: dict[str, Row[Context]] = {
-    "/queue": Row(_queue, "[TEXT]", "Send TEXT once the turn has ended, or list the queued prompts."),
+    "/queue": Row(_queue, "[TEXT]", "Send TEXT once the turn has ended, or list the queued prompts.", takes_words=True),
     "/withdraw": Row(_withdraw, "NUMBER", "Take a prompt out of the queue."),
     "/wake": Row(_wake, "", "Have a waiting turn go on now."),
     "/cancel": Row(_cancel, "", "Stop the turn. A queued prompt then begins."),
     "/model": Row(_model, "[NAME]", "Show the model, or use [models.NAME]; `default` is [model]."),
     "/approval": Row(_approval, "[MODE]", "Show when calls ask, or set it: ask, auto or allow."),
     "/rules": Row(_rules, "", "List the session's answers of `always` and `never`."),
-    "/forget": Row(_forget, "RULE", "Take back an answer that /rules lists, or `all`."),
+    "/forget": Row(_forget, "RULE", "Take back an answer that /rules lists, or `all`.", takes_words=True),
     "/compact": Row(_compact, "", "Summarise the context now."),
     "/rewind": Row(_rewind, "TURN", "Forget the turns after this one. Files stay as they are."),
     "/diff": Row(_diff, "[TURN]", "Show what the session, or one turn, changed in the workspace."),

@@ -10,7 +10,7 @@ from ...protocol.client.stack import Terms
 from ...protocol.errors import PerdureError, Problem
 from ...protocol.messages.relay import Dialect
 from ...protocol.paths import Home
-from ...protocol.settings import Limits
+from ...protocol.settings import Limits, Local
 from ...protocol.settings.environment import of_terminal
 from ...protocol.text import printable, well_formed
 from ...protocol.wire import handshake, jsonrpc
@@ -35,7 +35,7 @@ class Connection:
             self._stopped = False
         except PerdureError as error:
             stack.leave()
-            if error.problem.type == "no_local_model":  # which is the provider until another is chosen
+            if error.problem.type == "no_local_model" and stack.settings.local == Local():  # so none has been chosen
                 raise PerdureError.of(handshake.NOT_SET_UP) from error
             raise
         self.client = Client(stack.home, "transport", stack.tend)

@@ -28,6 +28,7 @@ _URL = re.compile(r"https?://[^/\s]+\S*", re.IGNORECASE)
 
 class _Add(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["has dashes"] = "--" in args
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
@@ -68,6 +69,8 @@ def add(
     if file is None:
         if not (name and words) or words[0].startswith("-"):
             raise click.UsageError("Give a NAME and a URL, a NAME and a command after --, or --file.")
+        if words[1:] and (env or cwd or header) and not click.get_current_context().meta["has dashes"]:
+            raise click.UsageError("It is not clear which options are the server's own. Put -- before its command.")
         label = "the command line"
         found: forms.Servers = {name: (("mcp", name), _table(words, env, cwd, header))}
     else:

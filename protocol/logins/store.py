@@ -43,6 +43,15 @@ def secrets(home: Home, url: str) -> list[str]:
     return []
 
 
+def all_secrets(home: Home) -> set[str]:
+    """Of every login, also one to a server that the settings do not name."""
+    found: set[str] = set()
+    for path in home.logins.glob("*.json"):
+        with suppress(OSError, ValueError, RecursionError):
+            found.update(msgspec.json.decode(path.read_bytes(), type=Login).secrets)
+    return found
+
+
 def load(home: Home, url: str) -> Login | None:
     """A damaged file counts as no login, since a new login is the remedy for both."""
     path = path_of(home, url)

@@ -18,6 +18,11 @@ class Dialect(Struct, frozen=True, omit_defaults=True):
     goose: bool = False  # usage goes out as goose's notification
     notices: bool = False
 
+    @property
+    def has_commands(self) -> bool:
+        """Buzz's harness passes on what anyone in a room writes, who must not thereby change the approval mode."""
+        return self.v2 or self.version == 1
+
 
 class Prompt(Struct, frozen=True, omit_defaults=True):
     """A turn that this client began, and has not yet seen end."""

@@ -128,7 +128,7 @@ class ToolList(Message, frozen=True):
 
 
 class AwaitLogin(Message, frozen=True):
-    """-> Ok, once there is another login than the one that was refused, or the server no longer needs one"""
+    """-> Ok, once there is a new login, or the server takes the old one after all, or no longer needs one"""
 
     owner: Owner
     login: Login

@@ -5,6 +5,7 @@ Both travel as text, since JSON has numbers that a frame cannot hold.
 
 import json
 import re
+from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
 from ..errors import PerdureError
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 MAX_SCHEMA_CHARACTERS = 64 * 1024
 
 _BLOCK = re.compile(r"^ {0,3}```[^\n]*\n(.*?)^ {0,3}```", re.DOTALL | re.MULTILINE)
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _EXAMPLE = 'A schema looks like {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}.'
 
 
@@ -49,7 +51,7 @@ def check_schema(text: str) -> None:
     except ValueError as error:
         raise _invalid(f"is not JSON: {error}") from None
     except RecursionError:
-        raise _invalid("is nested too deeply, or refers to itself without end") from None
+        raise _invalid("is nested too deeply") from None
 
 
 def _check(schema: Any) -> None:
@@ -67,22 +69,38 @@ def _check(schema: Any) -> None:
     if schema and not schema.keys() & dialect.VALIDATORS.keys():  # an example of an answer, or a wrapper
         raise _invalid("has no keyword such as type or properties at its top, so it would allow anything")
     resource = Resource.from_contents(schema, default_specification=DRAFT202012)
-    _check_references(resource, Registry().resolver_with_root(resource))
-    dialect(schema, registry=Registry()).is_valid(None)  # which shows a reference that leads only to itself
+    leads_to: dict[int, list[int]] = {}
+    _follow(resource, Registry().resolver_with_root(resource), dialect, leads_to)
+    try:
+        TopologicalSorter(leads_to).prepare()
+    except CycleError:
+        raise _invalid("refers to itself without end") from None
 
 
-def _check_references(part: "Resource[Any]", resolver: "Resolver[Any]") -> None:
-    """Nothing is fetched."""
+def _follow(part: "Resource[Any]", resolver: "Resolver[Any]", dialect: Any, leads_to: dict[int, list[int]]) -> None:
+    """Notes, by `id`, the schemas that each applies to the very same value. Nothing is fetched."""
+    from jsonschema import SchemaError
+    from referencing import Resource
     from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import specification_with
 
-    for keyword in ("$ref", "$dynamicRef"):
-        if isinstance(part.contents, dict) and (reference := part.contents.get(keyword)):
-            try:
-                resolver.lookup(str(reference))
-            except (Unresolvable, TypeError, ValueError):
-                raise _invalid(f"refers to {str(reference)[:200]}, which is not a part of it") from None
+    schema = part.contents
+    if not isinstance(schema, dict) or id(schema) in leads_to:
+        return
+    lists = (schema[key] if isinstance(schema[key], list) else [schema[key]] for key in _IN_PLACE if key in schema)
+    leads_to[id(schema)] = [id(inner) for some in lists for inner in some]
     for inner in part.subresources():
-        _check_references(inner, resolver.in_subresource(inner))
+        _follow(inner, resolver.in_subresource(inner), dialect, leads_to)
+    for reference in filter(None, map(schema.get, ("$ref", "$dynamicRef"))):
+        try:
+            target = resolver.lookup(str(reference))
+            if id(target.contents) not in leads_to:
+                dialect.check_schema(target.contents)
+        except (Unresolvable, SchemaError, TypeError, ValueError):
+            raise _invalid(f"refers to {str(reference)[:200]}, which is not a part of it, or no schema") from None
+        leads_to[id(schema)].append(id(target.contents))
+        kind = specification_with(dialect.META_SCHEMA["$schema"])
+        _follow(Resource.from_contents(target.contents, kind), target.resolver, dialect, leads_to)
 
 
 def _compact(value: object) -> str:

@@ -253,7 +253,7 @@ def key_advice(park: r.Park) -> str:
 
 
 def login_problem(login: r.Login) -> Problem:
-    message = f"The MCP server {login.server!r} needs a login: {login.reason}."
+    message = f"The MCP server {login.server!r} is not available: {login.reason}."
     return Problem("mcp_login", message, f"Run `perdure mcp login {shlex.quote(login.url or login.server)}`.")
 
 

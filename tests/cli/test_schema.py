@@ -9,6 +9,7 @@ from perdure.protocol.session.output import json_in, schema_text
 from tests.rig import Hold, calls, says, text_of, wait_for
 
 VERDICT = {"type": "object", "properties": {"broken": {"type": "boolean"}}, "required": ["broken"]}
+DOUBLING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)} | {"40": {}}
 
 
 def saved(stack, schema=VERDICT, encoding="utf-8"):
@@ -61,12 +62,12 @@ def test_repairs_stay_bounded_and_the_schema_holds_through_a_kill(stack, model):
 def test_a_pattern_that_never_ends_holds_up_no_other_turn_and_can_be_cancelled(stack, model):
     model.script(says(json.dumps("a" * 60 + "!")), says("Hello."))
     child = stack.start("Go.", "--schema", saved(stack, {"type": "string", "pattern": "^(a+)+$"}))
-    wait_for(lambda: any("list_faults" in " ".join(one.cmdline()) for one in stack.processes()), "the check")
+    wait_for(lambda: stack.running("list_faults"), "the check")
     assert stack.run("Hello?", session="b")["text"] == "Hello."
     stack.cli("cancel", "a")
     result = stack.result(child, code=1)
     assert (result["stop_reason"], result["usage"]["total_tokens"]) == ("cancelled", 15)
-    wait_for(lambda: not any("list_faults" in " ".join(one.cmdline()) for one in stack.processes()), "its end")
+    wait_for(lambda: not stack.running("list_faults"), "its end")
 
 
 @pytest.mark.parametrize(
@@ -93,6 +94,8 @@ def test_a_bad_schema_is_refused_before_anything_starts(stack, model, text, word
         ({"items": {"$ref": "#/$defs/gone"}}, "not a part of it"),
         ({"items": {"$ref": "https://example.com/schema.json"}}, "not a part of it"),
         ({"$ref": "#"}, "without end"),
+        ({"properties": {"a": {"anyOf": [{"$ref": "#/properties/a"}]}}}, "without end"),
+        ({"type": "array", "items": {"$ref": "#/type"}}, "no schema"),
         ({"$schema": 7}, "$schema"),
         ({"maximum": float("nan")}, "cannot be written as JSON"),
         ({"enum": {1, 2}}, "cannot be written as JSON"),
@@ -112,6 +115,8 @@ def test_a_schema_that_cannot_check_anything_says_why(schema, words):
         {"$defs": {"tree": {"items": {"$ref": "#/$defs/tree"}}}, "$ref": "#/$defs/tree"},
         {"$schema": "http://json-schema.org/draft-04/schema#", "minimum": 0, "exclusiveMinimum": True},
         {"properties": {"$ref": {"type": "string"}}},
+        {"items": {"$ref": "#/components/Pet"}, "components": {"Pet": {"type": "string"}}},
+        {"allOf": [{"$ref": "#/$defs/0"}], "$defs": DOUBLING},
     ],
 )
 def test_a_sound_schema_is_kept_as_it_is(schema):
@@ -144,6 +149,7 @@ def test_events_are_lines_of_json_each_once_through_a_kill(stack, model):
     assert json.loads(stack.cli("attach", "a", "--events").stdout.splitlines()[-1]) == events[-1]
 
 
-def test_an_error_before_the_turn_is_an_event_too(stack):
-    (line,) = stack.cli("run", "-s", "a", "--resume", "--events", "Go.", code=1).stdout.splitlines()
+@pytest.mark.parametrize("command", [("run", "-s", "a", "--resume", "Go."), ("attach", "a")])
+def test_an_error_before_the_turn_is_an_event_too(stack, command):
+    (line,) = stack.cli(*command, "--events", code=1).stdout.splitlines()
     assert (json.loads(line)["kind"], json.loads(line)["error"]["type"]) == ("error", "no_such_session")

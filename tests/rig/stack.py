@@ -144,6 +144,14 @@ class Stack:
                     found.append(process)
         return found
 
+    def running(self, module):
+        """Those of its processes that have this in their command line."""
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                found += [process] * (module in " ".join(process.cmdline()))
+        return found
+
     def close(self):
         for child in self._children:
             child.kill()

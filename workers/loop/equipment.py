@@ -49,7 +49,7 @@ class Equipment:
             return
         session.extend(r.Notice(text=text) for text in listed.notices if text not in session.server_notices)
         session.server_notices = listed.notices
-        window = await self._window() if listed.tools else 0
+        window = await self._window() if listed.tools or listed.instructions else 0
         of_servers = server_tools.fitted(listed.tools, self._settings, window) if listed.tools else []
         if brief:
             await self._brief(server_tools.topics(listed, of_servers, state.history.topics, window))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ...protocol import system
+from ...protocol.logins import store as logins
 from ...protocol.paths import new_key
 from ...protocol.settings import config
 from ...protocol.settings.redact import worth_masking
@@ -57,6 +58,7 @@ async def serve(worker: Worker) -> AsyncIterator[Handlers]:
         environ=os.environ,
         check_workspace=baseline.check_workspace,
         zone=host_zone,
+        read_tokens=lambda: logins.all_secrets(worker.home),
     )
 
     def learn_secrets() -> None:

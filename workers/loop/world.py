@@ -50,7 +50,9 @@ class World:
     environ: Mapping[str, str]
     check_workspace: Callable[[str], None]  # it blocks
     zone: Callable[[], str]  # the host's, or ""; it blocks
-    secrets: set[str] = field(default_factory=set)  # every one that this process has known
+    read_tokens: Callable[[], set[str]] = set  # of the logins to MCP servers; it blocks
+    tokens: set[str] = field(default_factory=set)  # the latest of those
+    secrets: set[str] = field(default_factory=set)  # every one that this process has known, less old tokens
     metrics: Metrics = field(default_factory=Metrics)
     slow_work: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SLOW_THREADS))
     scripts: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(SCRIPTS))
@@ -66,6 +68,16 @@ class World:
             settings = self.settings()
             if settings.secrets:
                 self.secrets.update(worth_masking(await asyncio.to_thread(secrets_in_files, settings)))
+            if settings.mcp or state.servers:
+                await self._learn_tokens()
             model = self.models.get(configure(settings, in_use(state, settings)))
             await model.read_key()
             self.secrets.update(worth_masking(model.secrets))
+
+    async def _learn_tokens(self) -> None:
+        """They are replaced every hour or so, and would pile up."""
+        latest = set(worth_masking(await asyncio.to_thread(self.read_tokens)))
+        self.secrets.difference_update(self.tokens - latest)
+        self.secrets.update(latest)
+        self.tokens.clear()
+        self.tokens.update(latest)

@@ -23,6 +23,7 @@ from ...protocol.paths import socket_address
 from ...protocol.settings import Settings
 from ..runtime import Worker
 from .backends.base import EPOCH, kill_marked, last_words
+from .backends.environment import allowed
 from .connection import Connection
 from .interface import Lost
 
@@ -116,7 +117,7 @@ class HostProcess(ABC):
         settings = self._worker.settings
         self._connection = self._connection or await self._connect()
         needed = msgspec.to_builtins(self._needed(settings))
-        self._epoch = await self._connection.ask("hello", within_s, settings=needed)
+        self._epoch = await self._connection.ask("hello", within_s, settings=needed, environment=allowed(()))
         return self._connection
 
     async def _connect(self) -> Connection:

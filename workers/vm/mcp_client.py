@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from contextlib import suppress
 from math import inf
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from ...protocol.logins import store as logins
 from ...protocol.messages import vm
 from ...protocol.messages.calls import Outcome
 from ...protocol.messages.remarks import Remark
+from ...protocol.session.records import Login
 from ...protocol.settings import Server, Settings
 from ...protocol.wire.frames import Failure, Message, Ok
 from ...protocol.wire.link import expect
@@ -25,6 +27,7 @@ from .mcp import names
 from .mcp.store import Store
 
 LOGIN_LOOK_S = 1.0
+FIRST_RETRY_S, MAX_RETRY_S = 5.0, 1800.0
 NO_DEADLINE = inf  # the host keeps each server to that server's own, and is itself watched by pings
 
 M = TypeVar("M", bound=Message)
@@ -44,6 +47,8 @@ class McpClient(HostProcess):
         super().__init__(worker)
         self._store = Store(worker.home)
         self._saving = asyncio.Lock()
+        self._watches: dict[tuple[Login, str], asyncio.Task[None]] = {}
+        self._watchers: Counter[tuple[Login, str]] = Counter()
 
     async def keep(self, request: vm.KeepServers) -> Ok:
         if error := await asyncio.shield(self._worker.spawn(self._replace(request.owner, request.servers))):
@@ -81,9 +86,29 @@ class McpClient(HostProcess):
         return await self._request("survey", request, vm.ServerStates) if await self._find() else vm.ServerStates({})
 
     async def await_login(self, request: vm.AwaitLogin) -> Ok:
+        """The turns that wait for the same login share one watch, which ends with the last of them."""
+        key = request.login, request.owner.uid if request.login.url else ""
+        if key not in self._watches:
+            self._watches[key] = self._worker.spawn(self._watch_login(request))
+        self._watchers[key] += 1
+        try:
+            await asyncio.wait([self._watches[key]])
+        finally:
+            self._watchers -= Counter([key])
+            if key not in self._watchers:
+                self._watches.pop(key).cancel()
+        return Ok()
+
+    async def _watch_login(self, request: vm.AwaitLogin) -> None:
+        """The old one is tried again too, ever more seldom, since a server may refuse it by mistake."""
+        waited_s, retry_s = 0.0, FIRST_RETRY_S
         while await asyncio.to_thread(self._is_unchanged, request):
             await asyncio.sleep(LOGIN_LOOK_S)
-        return Ok()
+            if (waited_s := waited_s + LOGIN_LOOK_S) >= retry_s:
+                waited_s, retry_s = 0.0, min(2 * retry_s, MAX_RETRY_S)
+                with suppress(PerdureError):
+                    await self._request("retry_login", request, Ok)
+                    return
 
     def _is_unchanged(self, request: vm.AwaitLogin) -> bool:
         servers = self._worker.settings.mcp
@@ -92,7 +117,7 @@ class McpClient(HostProcess):
         server = servers.get(request.login.server)
         if server is None or server.disabled or not server.takes_login:
             return False
-        return logins.stamp(self._worker.home, server.url) == request.login.stamp
+        return logins.stamp(self._worker.home, server.url) in ("", request.login.stamp)
 
     async def _request(self, op: str, request: Message, kind: type[M]) -> M:
         """None of these has an effect, so one that meets the end of a host is put to the next."""

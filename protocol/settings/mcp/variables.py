@@ -7,7 +7,7 @@ whoever is about to need it.
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from ..schema import Given
 UNSET = "unset_variable"
 
 # The last form is opencode's.
-_REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}|\$\{|\{(env:\w+)\}")
+_REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}|\{(env:\w+)\}")
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?", re.ASCII | re.DOTALL)
 _TILDE = re.compile(r"^(-[\w-]+=)?~(?=/|$)")
 _OF_AN_EDITOR = ("workspaceFolder", "workspaceRoot", "input:")
@@ -32,8 +32,9 @@ def read_server(settings: Iterable[Given], environ: Mapping[str, str]) -> Server
     written: dict[str, Any] = {}
     taken: dict[str, str] = {}
     problems: list[Problem] = []
-    for given in sorted(settings, key=lambda given: given.key.name != "cwd"):
+    for given in sorted(settings, key=lambda given: given.key.name not in ("cwd", "env")):
         key = given.key
+        own = _own_variables(values, written) if key.name == "args" else ()
         if key.name == "command" and values.get("cwd"):
             given = given._replace(folder=given.folder / values["cwd"])
         if not _has_reference(given.value):
@@ -44,7 +45,7 @@ def read_server(settings: Iterable[Given], environ: Mapping[str, str]) -> Server
         unfilled = given.parsed() if is_text else given.value
         written[key.name] = given.value if key.type is str else unfilled
         try:
-            value = _each_text(_with_home(key.name, written[key.name]), _Filler(given, environ, taken))
+            value = _each_text(_with_home(key.name, written[key.name]), _Filler(given, environ, taken, own))
         except PerdureError as error:
             problems.append(error.problem)
             if is_text:
@@ -62,10 +63,16 @@ def _has_reference(value: Any) -> bool:
     return any(isinstance(item, str) and _REFERENCE.search(item) for item in items)
 
 
+def _own_variables(values: dict[str, Any], written: dict[str, Any]) -> list[str]:
+    """Those that `env` spells out. In `args`, they are for the server to fill in, as a shell or a bridge does."""
+    return [name for name, value in written.get("env", values.get("env", {})).items() if not _has_reference(value)]
+
+
 class _Filler:
     """Call it on each text of one setting. It adds the variables that it uses to `taken`."""
 
-    def __init__(self, given: Given, environ: Mapping[str, str], taken: dict[str, str]) -> None:
+    def __init__(self, given: Given, environ: Mapping[str, str], taken: dict[str, str], own: Collection[str]) -> None:
+        self._own = own
         self._given = given
         self._environ = environ
         self._taken = taken
@@ -83,15 +90,15 @@ class _Filler:
         if inside.startswith(_OF_AN_EDITOR) and inside not in self._environ:
             hint = "Write the value itself, or ${VAR} for a variable of the environment."
             raise self._error(reference, f"has {shown}, which only an editor can fill in", hint)
-        if not (variable := _VARIABLE.fullmatch(inside)):
-            hint = "Write ${VAR} or ${VAR:-default}, or $${ for a plain ${."
-            raise self._error(reference, f"has {shown}, which names no variable", hint)
+        if not (variable := _VARIABLE.fullmatch(inside)) or variable[1] in self._own:
+            return reference[0]  # a part of a password, or a shell's own, such as ${PWD##*/}
         name, default = variable[1], variable[2]
         if (value := self._environ.get(name, "")).strip():
             self._taken[name] = value.strip()
             return value
         if default is None:
             hint = f"Export {name} where Perdure is started. To do without the server, give it disabled = true."
+            hint += " For a shell to fill it in, write $${." * (self._given.key.name == "args")
             state = "empty" if name in self._environ else "not set"
             raise self._error(reference, f"needs the variable {name}, which is {state}", hint, UNSET)
         return default

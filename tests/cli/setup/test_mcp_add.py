@@ -44,6 +44,7 @@ def test_servers_are_added_and_removed_and_the_users_text_stays(stack):
     ("words", "advice"),
     [
         (["a", "npx", "-y", "desk"], "put -- before"),
+        (["a", "docker", "run", "-e", "A=1", "image"], "Put -- before"),
         (["--", "npx", "-y", "desk"], "Give a NAME"),
         (["a", "example.com/mcp"], "is no address"),
         (["a", "https://example.com/mcp", "--header", "Authorization: Bearer "], "single quotes"),

@@ -76,5 +76,11 @@ def test_the_names_of_deferred_tools_are_told_as_far_as_there_is_room():
 
 
 def test_a_server_that_could_not_be_asked_keeps_its_instructions():
-    known = topics(ToolList([], instructions={"a": "Be brief.", "b": "Be kind."}), [], {}, 0)
-    assert list(topics(ToolList([], unlisted=["a", "c"]), [], known, 0).items()) == list(known.items())[:1]
+    known = topics(ToolList([], instructions={"a": "Be brief.", "b": "Be kind."}), [], {}, 8000)
+    assert list(topics(ToolList([], unlisted=["a", "c"]), [], known, 8000).items()) == list(known.items())[:1]
+
+
+@pytest.mark.parametrize(("window", "most"), [(8000, 2200), (200_000, 33_000)])
+def test_the_instructions_of_all_servers_share_a_part_of_the_window(window, most):
+    told = topics(ToolList([], instructions=dict.fromkeys("abcd", "x" * 8000)), [], {}, window)
+    assert most / 2 < len("".join(told.values())) < most

@@ -127,6 +127,7 @@ def test_a_block_of_the_wrong_shape_is_told_so(read, toml, advice):
         ("${env:A} {env:A}", "x y x y"),
         ("${A:-z} ${EMPTY:-z} ${UNSET:-}.", "x y z ."),
         ("$${A} $A $$ {A}", "${A} $A $$ {A}"),
+        ("p${A ${PWD##*/}", "p${A ${PWD##*/}"),
         ("${INNER}", "~/${A}"),
         ("${userHome}/a", "/home/me/a"),
     ],
@@ -154,7 +155,6 @@ def test_a_setting_from_the_environment_is_handed_to_the_stack_as_it_was_written
         ("${EMPTY}", "the variable EMPTY, which is empty"),
         ("${input:key}", "only an editor"),
         ("${workspaceFolder}/a", "only an editor"),
-        ("${A", "$${ for a plain"),
     ],
 )
 def test_a_variable_that_cannot_be_filled_in_turns_its_server_off_and_is_named(read, written, fault):
@@ -189,3 +189,8 @@ def test_a_home_without_a_server_does_not_import_these_modules(read):
         "config.load(Home(pathlib.Path(sys.argv[1])), {}); print(*sys.modules)"
     )
     assert b"settings.mcp" not in subprocess.check_output([sys.executable, "-c", code, read.home.root])
+
+
+def test_a_variable_that_a_server_is_given_is_left_for_it_to_fill_in(read):
+    table = 'command = "sh"\nargs = ["${OWN}", "${OWN:-prod}", "${PASSED}"]\nenv = { OWN = "a", PASSED = "${PASSED}" }'
+    assert server(read, table, OWN="b", PASSED="c").args == ("${OWN}", "${OWN:-prod}", "c")

@@ -11,12 +11,12 @@ from markdown_it import MarkdownIt
 from perdure.workers.transport.acp.content import literal
 from tests.rig import Hold, calls, says, wait_for
 
-from .client import V1, V2, update_of, words
+from .client import BUZZ, V1, V2, update_of, words
 from .test_calls import asking
-from .test_projects import DIALECTS
 from .test_waits import AN_HOUR, told, waiting
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+DIALECTS = pytest.mark.parametrize("hello", [V1, V2], ids=["v1", "v2"])
 
 
 def finish(acp, session, prompt, **params):
@@ -82,10 +82,28 @@ def test_compact_summarises_and_status_and_usage_give_the_figures(connect, stack
     assert f"- Session: {session}\n" in status and "Idle, after 1 turn." in status and "of 1,000,000 tokens" in status
 
 
-@pytest.mark.parametrize("text", ["/etc/hosts is wrong", "/tmp", "/undo.txt", " /undo", "say /undo", "/"])
+@pytest.mark.parametrize(
+    "text", ["/etc/hosts is wrong", "/status returns 500", "/tmp", "/undo.txt", " /undo", "say /undo", "/"]
+)
 def test_what_only_looks_like_a_command_goes_to_the_model(connect, model, text):
     acp = connect()
     assert finish(acp, acp.new(), text) == "ok" and model.last_text().endswith(text)
+
+
+def test_what_a_harness_passes_on_is_no_command(connect, model):
+    acp = connect(BUZZ)
+    session = acp.new()
+    assert finish(acp, session, "/approval allow") == "ok" and model.last_text() == "/approval allow"
+    acp.load(session)
+    assert not acp.updates("available_commands_update")
+
+
+def test_a_command_may_come_in_several_blocks(connect, model):
+    acp = connect()
+    assert "has no turn 7" in finish(acp, session := acp.new(), [*words("/diff"), *words(" 7")])
+    link = {"type": "resource_link", "uri": "file:///a.py", "name": "a.py"}
+    assert finish(acp, session, [*words("/queue "), link, *words(" Explain this.")]) == "ok"
+    assert model.last_text().startswith("Explain this.") and "a.py" in model.last_text()
 
 
 def test_a_mistake_is_answered_in_a_sentence_and_an_attachment_makes_no_turn(connect, model):
@@ -94,7 +112,7 @@ def test_a_mistake_is_answered_in_a_sentence_and_an_attachment_makes_no_turn(con
     mistakes = {
         "/rewind": "Write it as: /rewind TURN.",
         "/undo last": "Write it as: /undo \\[TURN].",
-        "/compact\nand keep the plan": "Write it as: /compact.",
+        "/compact\nnow": "Write it as: /compact.",
         "/diff 7": "has no turn 7",
         "/model *big*": "\\*big\\*",
         "/stop 3": "no job 3",

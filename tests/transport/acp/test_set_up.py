@@ -28,6 +28,9 @@ def bare(own_stack):
 
 @pytest.mark.parametrize("dialect", CAN_RUN_IT)
 def test_an_editor_is_sent_to_the_set_up_and_its_connection_then_works(connect, bare, model, dialect):
+    bare.configure(mine := '[tools]\ndeny = ["run rm *"]  # mine\n' * (dialect == "v2"))
+    if not mine:
+        bare.home.config.unlink()
     acp = connect(None, bare, stderr=subprocess.DEVNULL)
     acp.check = checker(2 if dialect == "v2" else 1)
     (method,) = acp.call("initialize", CAN_RUN_IT[dialect])["authMethods"]
@@ -41,6 +44,7 @@ def test_an_editor_is_sent_to_the_set_up_and_its_connection_then_works(connect, 
             terminal.see(question)
             terminal.type(f"{answer}\r")
         assert "back to the editor" in terminal.finish()
+    assert bare.home.config.read_text().startswith(mine)
     assert acp.call(log_in, chosen) == {} and acp.ask(log_in, {"methodId": "other"})["error"]["code"] == -32602
     accepted = acp.prompt(acp.new())["result"]
     assert acp.until(acp.text) == "ok" and model.requests[-1]["model"] == "mine"

@@ -113,3 +113,9 @@ def test_a_chat_that_its_client_has_summarised_goes_on_with_all_that_the_session
     session = chat.session
     chat.ask(*remembered, "next", system=SUMMARY)
     assert (chat.session, sent(web)) == (session, [*said[:kept], "next"])
+
+
+def test_an_edit_of_a_message_that_only_looks_as_if_it_had_retrieved_text_reaches_the_model(web, chat):
+    chat.ask('Translate <source id="1">apple</source>')
+    chat.ask(edited := 'Translate <source id="1">pear</source>', "ok", "Again.")
+    assert sent(web)[0] == edited

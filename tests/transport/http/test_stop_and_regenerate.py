@@ -6,8 +6,8 @@ import pytest
 
 from tests.rig import Hold, calls, fails, says, wait_for
 
-from .chats import WebChat, sent
-from .web import DAY_S, Web, free_port
+from .chats import PATH, WebChat, messages, sent
+from .web import DAY_S, Web, free_port, unique
 
 
 @pytest.fixture
@@ -118,3 +118,15 @@ def test_neither_a_new_port_nor_a_restart_is_taken_for_stop(stack, model):
         stack.cli("restart", "transport")
     hold.release()
     assert (wait_for(chat.outcomes), chat.ask("one"), len(model.requests)) == (["done"], "Slow and sure", 1)
+
+
+def test_another_client_that_hangs_up_finds_its_turn_again(web):
+    web.model.script(says("Slow", hold := Hold(), " and sure"))
+    request = PATH, {"messages": messages("one"), "stream": True}
+    headers = {"X_OpenWebUI_Chat_Id": unique(), "User_Agent": "curl/8.5.0"}
+    with closing(web.stream(*request, **headers)) as first:
+        first.until(lambda event: "Slow" in str(event.data))
+    wait_for(lambda: web.scrape()["perdure_http_streams",] == 0)
+    second = web.stream(*request, **headers)
+    hold.release()
+    assert words(second) == "Slow and sure" and len(web.model.requests) == 1

@@ -120,3 +120,41 @@ def test_a_server_that_hangs_over_an_expired_list_keeps_the_last(vm, modern):
     modern.answers(server_discover=[DISCOVERED], tools_list=[listing("a", ttl_ms=0), None])
     vm.keep(new=modern.settings(start_s=3600))
     assert vm.names() == vm.names() == ["new__a"] and len(modern.requests("tools/list")) == 2
+
+
+def test_a_server_that_is_slow_to_list_a_new_tool_keeps_its_process_and_its_other_tools(vm, toy):
+    vm.keep(toy=toy.settings())
+    before = vm.names()
+    toy.set("ponder")
+    vm.call("toy__grow")
+    assert vm.names() == vm.names() == before and vm.call("toy__echo").status == "ok"
+    (toy.folder / "ponder").unlink()
+    vm.until(lambda: "toy__grown" in vm.names())
+    assert len(toy.noted("pid")) == 1
+
+
+def test_a_new_tool_is_found_while_another_call_runs(vm, toy):
+    vm.keep(toy=toy.settings())
+    vm.begin(vm.prepare("toy__wait"))
+    vm.until(lambda: toy.noted("call"))
+    vm.call("toy__grow")
+    assert "toy__grown" in vm.names()
+
+
+def test_a_flood_of_requests_is_answered_only_so_far(vm, tmp_path):
+    toy = Toy(tmp_path / "toy", tools=[{"name": "pester"}])
+    vm.keep(toy=toy.settings())
+    assert vm.call("toy__pester").status == vm.call("toy__pester").status == "ok"
+    vm.until(lambda: len(toy.noted("pong")) >= 100)
+    assert len(toy.noted("pong")) == 100
+
+
+@pytest.mark.parametrize(
+    "arguments", [("--api-key", "hush-hush-1234"), ("--token=hush-hush-1234",), ("-H", "Authorization: hush-hush-1234")]
+)
+def test_a_secret_among_the_arguments_is_masked_in_schemas_too(vm, tmp_path, arguments):
+    schema = {"properties": {"key": {"enum": ["hush-hush-1234", "north-by-north"]}}}
+    toy = Toy(tmp_path / "toy", *arguments, "--region", "north-by-north", tools=[{"name": "a", "inputSchema": schema}])
+    vm.keep(toy=toy.settings())
+    masked, plain = vm.list().tools[0].parameters["properties"]["key"]["enum"]
+    assert masked.startswith("[masked: ") and plain == "north-by-north"

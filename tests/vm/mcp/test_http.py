@@ -24,7 +24,7 @@ def remote(request, tmp_path):
 def test_a_server_on_http_gets_its_headers_and_a_refusal_is_explained(vm, remote):
     vm.keep(good=Server(url=remote.url, headers={"Authorization": TOKEN}), bad=Server(url=remote.url))
     [notice] = vm.list().notices
-    assert "'bad'" in notice and "needs a login" in notice
+    assert "'bad'" in notice and "perdure mcp login http://" in notice
     assert vm.call("good__echo", word="open-sesame-123").text == 'echo {"word": "[masked: Authorization]"}'
     odd = json.dumps({"content": [{"type": "text", "text": "\ud800 \\ud800 \U0001f600"}]})
     assert vm.call("good__raw", result=odd).text == "\ufffd \\ud800 \U0001f600"

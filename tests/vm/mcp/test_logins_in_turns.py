@@ -1,9 +1,12 @@
 """What a turn does about a server behind OAuth."""
 
 import json
+import shutil
 
 import pytest
+from starlette.responses import Response
 
+from perdure.protocol.settings import Server
 from tests.rig import calls, says, text_of, wait_for
 from tests.vm.mcp.oauth_server import OAuthServer, log_in
 
@@ -37,9 +40,9 @@ def test_a_token_is_refreshed_unseen_and_a_watched_turn_is_told_of_a_missing_log
     assert stack.run("count")["text"] == "2" and server.refreshes == 1
 
     token = server.authorizations[-1].removeprefix("Bearer ")
-    model.script(calls("desk__echo", {"text": token}), says("done"))
-    stack.run("echo")
-    assert model.last_text() == "[masked: token]" and token not in stack.process_log()
+    model.script(calls("run", {"command": f"cat {stack.home.logins}/*"}), says("done"))
+    stack.run("peek")
+    assert "refresh_token" in model.last_text() and token not in json.dumps(stack.records()) + stack.process_log()
 
     model.respond = count_once
     server.revoke()
@@ -63,6 +66,7 @@ def test_an_unattended_turn_waits_for_a_login_through_a_restart_and_only_if_it_c
     assert stack.json("attach", "other")["text"] == "idle" and "desk__count" in json.dumps(model.requests[-1])
     assert "needs a login" in parked(stack, "boss").about
     stack.kill("loop", "vm")
+    stack.cli("mcp", "logout", "desk")
     log_in(stack, "desk")
     assert {stack.json("attach", session)["text"][0] for session in ("night", "boss")} == {"2", "3"}
     assert server.calls == 3 and len(stack.records("night", "park")) == 1
@@ -88,3 +92,22 @@ def test_an_authorization_server_that_is_down_costs_the_call_and_not_the_login(s
     assert "could not be renewed" in stack.json("attach", "b")["text"]
     server.faults.clear()
     assert stack.run("count")["text"] == "2"
+
+
+def test_a_refusal_that_passes_ends_the_wait_with_no_new_login(stack, model, server):
+    model.respond = count_once
+    log_in(stack, "desk")
+    stack.run("count")
+    server.faults["mcp"] = Response(status_code=401)
+    stack.cli("run", "--detach", "-s", "b", "count")
+    parked(stack, "b")
+    server.faults.clear()
+    assert stack.json("attach", "b")["text"] == "2"
+
+
+def test_a_token_that_its_server_repeats_is_masked(vm, stack, server):
+    log_in(stack, "desk")
+    shutil.copytree(stack.home.logins, vm.worker.home.logins)
+    vm.keep(desk=Server(url=server.url))
+    assert vm.names()
+    assert vm.call("desk__echo", text=server.authorizations[-1]).text == "Bearer [masked: token]"

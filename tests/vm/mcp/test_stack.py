@@ -42,7 +42,7 @@ def test_a_clients_server_is_asked_about_and_its_call_survives_the_loop(stack, m
 
 
 def host_of(stack):
-    return next(process for process in stack.processes() if process.name() == "perdure-mcp")
+    return stack.running("workers.vm.mcp")[0]
 
 
 def test_a_call_outlives_every_worker_and_a_restart_on_the_same_server(stack, model, acp, toy):

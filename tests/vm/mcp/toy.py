@@ -1,6 +1,7 @@
 """An MCP server for tests: `toy.py FOLDER [QUIRK...]`. It notes what happens to it in FOLDER/diary.
 
 A file `tools.json` in FOLDER replaces its list of tools, and a file `mute` keeps it from answering `initialize`.
+It lists its tools only while there is no file `ponder`.
 `answers.json` has, for a method, the results to give in turn. The last is repeated, and null is no answer at all.
 """
 
@@ -39,6 +40,8 @@ def text(words):
 
 
 def listed(cursor):
+    while (FOLDER / "ponder").exists():
+        time.sleep(0.02)
     given = FOLDER / "tools.json"
     tools = json.loads(given.read_text()) if given.exists() else [{"name": name, "inputSchema": {}} for name in TOOLS]
     start = int(cursor or 0)
@@ -66,6 +69,8 @@ def called(name, arguments):
         write(b'{"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}\n')
     if name == "babble":
         threading.Thread(target=babble, daemon=True).start()
+    if name == "pester":
+        write(b"".join(b'{"jsonrpc": "2.0", "id": "p%d", "method": "ping"}\n' % n for n in range(1000)))
     if name == "noise":
         write(bytes.fromhex(arguments["hex"]) * arguments.get("times", 1))
     if name == "raw":
@@ -79,6 +84,8 @@ def answer(request):
     method, params = request.get("method"), request.get("params") or {}
     if method == "notifications/cancelled":
         note("cancelled")
+    if method is None:
+        return note("pong")
     if "id" not in request or (method == "initialize" and (FOLDER / "mute").exists()):
         return None
     note("request", json.dumps({"method": method, **params})[:2000])
@@ -108,7 +115,7 @@ def reply(request):
 def serve_stdio():
     for line in sys.stdin:
         request = json.loads(line)
-        if (request.get("params") or {}).get("name") == "wait":
+        if (request.get("params") or {}).get("name") == "wait" or request.get("method") == "tools/list":
             threading.Thread(target=reply, args=[request], daemon=True).start()
         else:
             reply(request)

@@ -69,4 +69,4 @@ def held(hold, first=b"first ", rest=b"last"):
 
 
 def proxies(stack):
-    return [process for process in stack.processes() if process.name() == "perdure-proxy"]
+    return stack.running("workers.vm.proxy")

@@ -16,13 +16,14 @@ from ....protocol.messages.vm import ToolList
 from ....protocol.session.records import Tool
 from ....protocol.session.tools import TOOLS, FindTools
 from ....protocol.settings import Settings
-from ....protocol.text import one_line
+from ....protocol.text import clip, one_line
 
 SHARE = 0.1  # of the window, for the tools that are always shown, and again for those that were loaded
 MAX_TOKENS = 16_000  # likewise
 MAX_SHOWN, MAX_LOADED = 64, 32  # with the built-in tools, fewer than the 128 that OpenAI takes
 MAX_FOUND = 8
 NAMES_SHARE = 0.2  # of that room, for the names of the deferred ones
+INSTRUCTIONS_SHARE = 0.5  # likewise, for those of all servers
 OPENAI_DESCRIPTION = 1024  # characters; some of its models refuse a whole request for more
 NAME_WEIGHT = 3
 
@@ -57,7 +58,8 @@ def topics(listed: ToolList, tools: list[Tool], known: dict[str, str], window: i
     """For the briefing. `known` has the topics so far, which stand for those of a server that could not be asked."""
     kept = (_INSTRUCTIONS + prefix for prefix in listed.unlisted)
     found = {name: known[name] for name in kept if name in known}
-    for prefix, text in listed.instructions.items():
+    for prefix, whole in listed.instructions.items():
+        text = clip(whole, int(4 * INSTRUCTIONS_SHARE * _room(window)) // len(listed.instructions))
         found[_INSTRUCTIONS + prefix] = f"The MCP server of the tools {prefix}__* says this of their use:\n{text}"
     if deferred := _by_server([tool for tool in tools if tool.deferred]):
         characters = int(4 * NAMES_SHARE * _room(window)) // len(deferred)

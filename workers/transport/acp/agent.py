@@ -129,7 +129,7 @@ class Agent:
         if servers:  # the place stays before this, so that the client hears of a server that failed
             await self._loop.call(m.Configure(session, f"{ask.key}.mcp", servers=servers), m.SessionInfo)
         result = {"sessionId": session, **version_of(ask.dialect).opened(info, self._worker.settings)}
-        data = jsonrpc.result(ask.id, result) + commands.announce(session, v2=ask.dialect.v2)
+        data = jsonrpc.result(ask.id, result) + commands.announce(session, ask.dialect)
         return Lines(data, replace(_place(info), attached=True))
 
     async def _list(self, ask: Ask, params: p.Listing, caller: Caller) -> Lines:
@@ -155,7 +155,7 @@ class Agent:
         if os.path.realpath(cwd) != os.path.realpath(info.workspace):
             hint = f"To move it, run `perdure sessions move {session}` there while it is idle."
             data += stream.updates.notice(f"This session works in {info.workspace}, not in {cwd}. {hint}")
-        data += commands.announce(session, v2=ask.dialect.v2)
+        data += commands.announce(session, ask.dialect)
         data += stream.present(info) + jsonrpc.result(
             ask.id, stream.updates.version.opened(info, self._worker.settings)
         )
@@ -171,7 +171,7 @@ class Agent:
             return info
 
     async def _prompt(self, ask: Ask, params: p.Submit, stream: UpdateStream) -> Lines:
-        if command := commands.find(params.prompt):
+        if ask.dialect.has_commands and (command := commands.find(params.prompt)):
             return await commands.Editor(self._worker, self._peers, ask, params, stream).run(*command)
         place = stream.place
         if place.prompt and place.prompt.id:

@@ -18,7 +18,7 @@ from ....protocol.commands import Row
 from ....protocol.errors import PerdureError
 from ....protocol.messages.events import Logged
 from ....protocol.messages.loop import check_prompt_size
-from ....protocol.messages.relay import Ask, Lines, Prompt
+from ....protocol.messages.relay import Ask, Dialect, Lines, Prompt
 from ....protocol.session import records as r
 from ....protocol.text import clip, counted, fenced, one_line, printable
 from ....protocol.views.wording import advise_on_wait, describe_record, describe_usage
@@ -40,14 +40,22 @@ _ERRORS = ("session_busy", "no_such_session")
 
 
 def find(prompt: list[content.Block]) -> tuple[str, str] | None:
-    """The name and the argument. Any other word after a slash may be a folder, so it is left to the model."""
+    """The name and the argument. Any other word after a slash may be a folder, so it is left to the model.
+
+    So is a sentence that only begins like a command, such as "/status returns 500".
+    """
     if not (prompt and isinstance(prompt[0], content.TextBlock)):
         return None
-    found = shared.split(prompt[0].text)
-    return found if found and found[0] in COMMANDS else None
+    found = shared.split("".join(block.text for block in prompt if isinstance(block, content.TextBlock)))
+    if found is None or found[0] not in COMMANDS:
+        return None
+    return found if len(found[1].split()) < 2 or COMMANDS[found[0]].takes_words else None
 
 
-def announce(session: str, *, v2: bool) -> bytes:
+def announce(session: str, dialect: Dialect) -> bytes:
+    if not dialect.has_commands:
+        return b""
+    v2 = dialect.v2
     commands = []
     for name, row in COMMANDS.items():
         command: Json = {"name": name.removeprefix("/"), "description": row.summary}
@@ -96,7 +104,8 @@ class Editor:
         return await self._peers[worker].call(message, kind)
 
     async def enqueue(self, typed: str) -> None:
-        prompt = replace(self._params, prompt=[content.TextBlock(typed), *self._params.prompt[1:]])
+        attached = (block for block in self._params.prompt if not isinstance(block, content.TextBlock))
+        prompt = replace(self._params, prompt=[content.TextBlock(typed), *attached])
         async with aclosing(self._peers["loop"].stream(replace(prompt.turn(self._ask), queue=True))) as events:
             record = expect(await anext(events), Logged).record
         place = self._stream.place

@@ -1,5 +1,6 @@
 """A server's tools as the model is offered them."""
 
+import asyncio
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,6 +19,9 @@ MAX_CATALOG_BYTES = 2 * 1024 * 1024  # a session's log holds them all
 MAX_NOTICES = 10
 
 
+Checked = dict[bytes, schemas.Schema]  # by the digest of the original, the longest unused first
+
+
 class Entry(NamedTuple):
     tool: Tool
     name: str  # the server's own
@@ -26,24 +30,31 @@ class Entry(NamedTuple):
 
 
 class Catalog:
-    """`earlier` is the same server's last, whose schemas need not be checked again."""
+    """`checked` outlasts it, so that no later list checks the same schema again, even if this one is never finished."""
 
-    def __init__(self, server: str, mask: Mask, earlier: "Catalog | None" = None) -> None:
+    def __init__(self, server: str, mask: Mask, checked: Checked | None = None) -> None:
         self.entries: dict[str, Entry] = {}  # by alias
         self.notices: list[str] = []
         self._server = server
         self._mask = mask
         self._bytes = 0
         self._instructions = ""
-        self._adapted: dict[bytes, schemas.Schema] = {}  # by the digest of the original
-        self._adapted_earlier = earlier._adapted if earlier else {}
+        self._checked = {} if checked is None else checked
 
     @property
     def full(self) -> bool:
         return len(self.entries) >= MAX_TOOLS or self._bytes >= MAX_CATALOG_BYTES
 
+    async def add_page(self, listed: list[Any]) -> list[dict[str, Any]]:
+        """Other servers have their turn after each tool. In a thread, the work could not be given up."""
+        usable = []
+        for item in listed[: 2 * MAX_TOOLS]:
+            usable += self.add([item])
+            await asyncio.sleep(0)
+        return usable
+
     def add(self, listed: list[Any]) -> list[dict[str, Any]]:
-        """Take one page of a list. Returns its usable tools, in the protocol's form."""
+        """Returns the usable ones, in the protocol's form."""
         usable = []
         for item in listed:
             if self.full:
@@ -83,8 +94,11 @@ class Catalog:
 
     def _adapt(self, schema: Any) -> schemas.Schema:
         digest = schemas.digest(schema)
-        self._adapted[digest] = self._adapted_earlier.get(digest) or schemas.adapt(schema)
-        return self._adapted[digest]
+        adapted = self._checked.pop(digest, None) or self._mask.within(schemas.adapt(schema))
+        self._checked[digest] = adapted
+        if len(self._checked) > MAX_TOOLS:
+            del self._checked[next(iter(self._checked))]
+        return adapted
 
     def _offer(self, name: str, description: Any, schema: schemas.Schema, read_only: bool) -> None:
         text = clip(self._mask(description if isinstance(description, str) else name), MAX_DESCRIPTION)

@@ -27,9 +27,10 @@ from ....protocol.paths import Home
 from ....protocol.settings import Server
 from ....protocol.text import clip, one_line
 from . import inputs, resources
-from .catalog import MAX_TOOLS, Catalog, Entry
+from .catalog import MAX_TOOLS, Catalog, Checked, Entry
 from .http import Http
 from .masking import Mask
+from .pacing import Paced
 from .results import MAX_TEXT, outcome_of
 from .server_output import ServerOutput
 from .stdio import UNREADABLE, Stdio
@@ -62,7 +63,7 @@ class _Lenient(JSONRPCDispatcher[Any]):
     ) -> dict[str, Any]:
         result = await super().send_raw_request(method, params, opts, **more)
         if method == "tools/list" and isinstance(result.get("tools"), list):
-            usable = await asyncio.to_thread(_filling.get().add, result["tools"])
+            usable = await _filling.get().add_page(result["tools"])
             return {key: value for key, value in result.items() if value is not None} | {"tools": usable}
         if method == "tools/call" or method.startswith("resources/"):
             raise _Unread(result)
@@ -73,7 +74,8 @@ class Connection:
     """`run` holds the server for as long as it lives. The client's contexts must begin and end in that one task."""
 
     def __init__(self, name: str, settings: Server, folder: Path, home: Home) -> None:
-        self.stale = True  # its tools should be listed, which also shows whether it still answers
+        self.stale = True  # its tools should be listed
+        self.is_suspect = False  # a call got no answer, and the next list is to show whether it still gives any
         self.fresh_until = inf  # by the monotonic clock, for a server that may not say when its tools change
         self._home = home
         self._name = name
@@ -94,9 +96,9 @@ class Connection:
 
     async def run(self) -> None:
         try:
-            async with self._transport.open() as streams:
+            async with self._transport.open() as (incoming, outgoing):
                 session = ClientSession(
-                    dispatcher=_Lenient(*streams),
+                    dispatcher=_Lenient(Paced(incoming), outgoing),
                     client_info=_CLIENT,
                     message_handler=self._told,
                     validate_tool_results=False,
@@ -118,16 +120,16 @@ class Connection:
         """Returns once none of its processes is left."""
         await self._ended.wait()
 
-    async def list_tools(self, timeout_s: float, earlier: Catalog | None) -> Catalog:
+    async def list_tools(self, timeout_s: float, checked: Checked) -> Catalog:
         """The first time, this includes waiting for the server to start."""
-        self.stale = False
+        self.stale = self.is_suspect = False
         try:
             async with asyncio.timeout(timeout_s):
                 await self._settled.wait()
                 if (session := self._session) is None:
                     raise self._failure
                 await self._learn_tokens()
-                await self._read_pages(session, catalog := Catalog(self._name, self._mask, earlier))
+                await self._read_pages(session, catalog := Catalog(self._name, self._mask, checked))
         except PerdureError:
             raise
         except TimeoutError:
@@ -163,7 +165,7 @@ class Connection:
             async with asyncio.timeout(self._settings.call_s):
                 result, notes = await inputs.complete(partial(_send, self._session, entry, arguments))
         except asyncio.CancelledError:
-            self.stale = True
+            self.is_suspect = True
             raise
         except SessionNotFoundError:
             self.stop()
@@ -260,10 +262,10 @@ class Connection:
             said = clip(self._mask(error.message), MAX_TEXT)
             if error.code == UNREADABLE:
                 return Outcome("error", f"{server} answered, but too much or not in the protocol's form:\n{said}")
-            self.stale |= bool(self._transport.trouble)
+            self.is_suspect |= bool(self._transport.trouble)
             if not self._transport.trouble or error.code != types.INTERNAL_ERROR:  # that one is a bare HTTP status
                 return Outcome("error", f"{server} answered with error {error.code}: {said}")
-        self.stale = True
+        self.is_suspect = True
         late = isinstance(error, TimeoutError)
         reason = f"it did not answer within {self._settings.call_s:g} s" if late else self._reason(error)
         return Outcome("unknown", f"{server} gave no result: {reason}. The outcome is unknown: the call may have run.")

@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from ....protocol.settings import Server
@@ -12,6 +14,7 @@ from ....protocol.text import well_formed
 MIN_SECRET = 8  # a shorter value, such as "true", would be masked all over ordinary text
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_NAMED_VALUE = re.compile(r"-*([\w-]+)(?:=|: ?)(?!//)(.+)", re.DOTALL)
 _SCHEME = re.compile(r"^(bearer|basic|token) +", re.I)
 
 
@@ -23,6 +26,7 @@ class Mask:
         secrets += [*settings.filled.secrets.items(), ("client_secret", settings.client_secret)]
         for text in (settings.url, *settings.args, *settings.env.values()):
             secrets += [("password", password) for password in _URL_PASSWORD.findall(text)]
+        secrets += [(name, value) for name, value in _options(settings.args) if is_secret(name, value)]
         self._names: dict[str, str] = {}
         self.learn(secrets)
 
@@ -38,6 +42,23 @@ class Mask:
     def __call__(self, text: str) -> str:
         text = well_formed(text)
         return self._pattern.sub(lambda match: f"[masked: {self._names[match[0]]}]", text) if self._names else text
+
+    def within(self, value: Any) -> Any:
+        """In each text of a JSON value."""
+        if isinstance(value, dict):
+            return {key: self.within(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.within(item) for item in value]
+        return self(value) if isinstance(value, str) else value
+
+
+def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """`--name value` and `--name=value`. A value may itself be a header or a variable, as Docker takes one."""
+    for before, argument in pairwise(("", *arguments)):
+        if before.startswith("-") and "=" not in before and not argument.startswith("-"):
+            yield before.lstrip("-"), argument
+        if named := _NAMED_VALUE.fullmatch(argument):
+            yield named[1], named[2]
 
 
 def _named_values(settings: Server) -> list[tuple[str, str]]:

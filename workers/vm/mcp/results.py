@@ -13,6 +13,7 @@ from .masking import Mask
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 MAX_TEXT = 30_000
 MAX_OVERFLOW = 2_000_000  # characters
+MAX_BLOCKS = 10_000
 MAX_PICTURES = 8
 MAX_PICTURES_BYTES = 12 * 1024 * 1024  # with the overflow, an outcome then fits a frame of the guest's wire
 
@@ -20,7 +21,10 @@ MAX_PICTURES_BYTES = 12 * 1024 * 1024  # with the overflow, an outcome then fits
 def outcome_of(result: dict[str, Any], mask: Mask, notes: Sequence[str] = ()) -> Outcome:
     content = result.get("content") or []
     pictures: list[Picture] = []
-    texts = [_render(block, pictures) for block in (content if isinstance(content, list) else [content])]
+    blocks = content if isinstance(content, list) else [content]
+    texts = [_render(block, pictures) for block in blocks[:MAX_BLOCKS]]
+    if len(blocks) > MAX_BLOCKS:
+        texts.append(f"[{len(blocks) - MAX_BLOCKS} more blocks left out]")
     structured = result.get("structuredContent")
     if structured is not None and not any(_repeats(text, structured) for text in texts):
         texts.append(_json(structured))

@@ -1,11 +1,12 @@
 """A tool's input schema, in a form that providers accept. One that they refuse would fail every request."""
 
 import json
+from collections.abc import Container
 from hashlib import sha256
 from typing import Any
 from urllib.parse import unquote
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft7Validator
 
 from ....protocol.text import well_formed
 
@@ -15,8 +16,14 @@ MAX_MERGES = 256
 
 Schema = dict[str, Any]
 
-# Not `check_schema`, which would take patterns for Python's; they are JavaScript's.
-_METASCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA)
+# Not `check_schema`, which would take patterns for Python's; they are JavaScript's. Draft 7's is five times as fast to
+# apply as the latest, and needs only to learn where that has more schemas.
+_DRAFT_7 = Draft7Validator.META_SCHEMA
+_NEWER = {"$defs": "definitions", "dependentSchemas": "definitions", "prefixItems": "allOf"}
+_KEYWORDS = _DRAFT_7["properties"] | {new: _DRAFT_7["properties"][like] for new, like in _NEWER.items()}
+_METASCHEMA = Draft7Validator(
+    {"type": _DRAFT_7["type"], "definitions": _DRAFT_7["definitions"], "properties": _KEYWORDS}
+)
 _CHOICES = ("anyOf", "oneOf")
 _NOT_AT_THE_TOP = {*_CHOICES, "allOf", "$ref", "$schema", "$id", "enum", "const", "not", "if", "then", "else"}
 _HOLD_A_MAP = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
@@ -39,9 +46,9 @@ def adapt(schema: Any) -> Schema:
     if "object" not in adapted.get("type", "object"):
         raise Unusable("does not describe an object")
     adapted["type"] = "object"
-    for part in _parts(adapted):
-        if "$ref" in part:
-            _resolve(adapted, part["$ref"])
+    parts = {id(part): part for part in _parts(adapted)}
+    for reference in dict.fromkeys(part["$ref"] for part in parts.values() if "$ref" in part):
+        _resolve(adapted, parts, reference)
     return adapted
 
 
@@ -96,13 +103,14 @@ def _modernise(schema: Any) -> None:
             part.setdefault("items", {})  # OpenAI refuses an array without
 
 
-def _resolve(root: Schema, reference: str) -> Any:
+def _resolve(root: Schema, parts: Container[int], reference: str) -> Any:
+    """`parts` has the `id` of each schema in the root."""
     start, *steps = unquote(reference).split("/")
     target: Any = root if start == "#" else None
     for step in steps:
         children = {str(i): item for i, item in enumerate(target)} if isinstance(target, list) else target
         target = children.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(children, dict) else None
-    if target is not True and not any(target is part for part in _parts(root)):
+    if target is not True and id(target) not in parts:
         raise Unusable(f"refers to {reference[:200]}, which is not a part of it")
     return target
 
@@ -112,6 +120,7 @@ class _Flattener:
 
     def __init__(self, root: Schema) -> None:
         self._root = root
+        self._parts = set(map(id, _parts(root)))
         self._merges = 0
 
     def flatten(self, schema: Any) -> Schema:
@@ -122,7 +131,7 @@ class _Flattener:
             return {"properties": {}}
         flat = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_TOP}
         flat["properties"] = dict(flat.get("properties", {}))
-        target = [_resolve(self._root, schema["$ref"])] if "$ref" in schema else []
+        target = [_resolve(self._root, self._parts, schema["$ref"])] if "$ref" in schema else []
         for part in [*target, *schema.get("allOf", [])]:
             _merge(flat, [self.flatten(part)])
         for key in _CHOICES:

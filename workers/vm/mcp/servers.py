@@ -12,6 +12,7 @@ from ....protocol import settings
 from ....protocol.errors import PerdureError
 from ....protocol.messages import vm
 from ....protocol.messages.calls import Outcome
+from ....protocol.views.wording import login_problem
 from ....protocol.wire.frames import Ok
 from ...runtime import Worker
 from . import names
@@ -88,6 +89,12 @@ class Servers:
         listed = await server.examine(restart=request.restart)
         instructions = "".join(listed.instructions.values())
         return vm.ServerTried(server.name, listed.tools, instructions, listed.notices, time.monotonic() - began)
+
+    async def retry_login(self, request: vm.AwaitLogin) -> Ok:
+        server = (await self._of(request.owner)).get(names.prefix(request.login.server))
+        if server and await server.lacks_login():
+            raise PerdureError.of(login_problem(request.login))
+        return Ok()
 
     async def survey(self, request: vm.SurveyServers) -> vm.ServerStates:
         return vm.ServerStates({server.name: server.state for server in self._shared.values()})

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -47,6 +48,7 @@ class Host:
             "prepare": _taking(vm.Prepare, self._servers.prepare),
             "reread": _taking(vm.ListTools, self._servers.reread),
             "try_server": _taking(vm.TryServer, self._servers.try_server),
+            "retry_login": _taking(vm.AwaitLogin, self._servers.retry_login),
             "survey": _taking(vm.SurveyServers, self._servers.survey),
         }
 
@@ -80,6 +82,7 @@ class Host:
     async def _hello(self, request: Request) -> str:
         """It comes before every other request."""
         self._used_at = time.monotonic()
+        os.environ.update(request["environment"])  # the stack may have been started again, from another shell
         if (settings := msgspec.convert(request["settings"], Settings)) != self._worker.settings:
             self._worker.settings = settings
             self._servers.follow_settings()

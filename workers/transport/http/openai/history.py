@@ -79,6 +79,8 @@ def agreement(chat: Chat, turns: list[Gist]) -> Agreement:
 
 def same_prompt(given: str, turn: Gist) -> bool:
     prompt = unwrap(given)
+    if prompt.doubtful and prompt.doubtful != turn.prompt.doubtful:
+        return False
     return prompt.files == turn.prompt.files and _unmasks(prompt.words, turn.prompt.words)
 
 
@@ -91,7 +93,10 @@ def _count_in_common(history: list[Exchange], turns: list[Gist]) -> int:
 
 def _recalls_prompt(given: str | None, turn: Gist) -> bool:
     """An old message comes without its retrieved text, and an operator's template may have had more after that."""
-    return given is None or same_prompt(given, turn) or (turn.was_wrapped and unwrap(given).words in turn.prompt.words)
+    if given is None or same_prompt(given, turn):
+        return True
+    prompt = unwrap(given)
+    return turn.was_wrapped and not prompt.doubtful and prompt.words in turn.prompt.words
 
 
 def _recalls_answer(given: str, turn: Gist) -> bool:

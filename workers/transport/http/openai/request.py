@@ -56,7 +56,7 @@ class NamedSchema(Struct):
 
 
 class ResponseFormat(Struct):
-    type: Literal["text", "json_object", "json_schema"]
+    type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: NamedSchema | None = None
 
 
@@ -83,7 +83,7 @@ class Chat(Struct, kw_only=True):
     id: str  # "" if the client sent none; likewise `key` and `task`
     key: str
     task: str
-    from_sdk: bool  # one of OpenAI's own
+    agent: str  # the User-Agent header
     retry: bool  # the SDK says that it is sending this again
     model: str
     stream: bool
@@ -102,8 +102,11 @@ class Chat(Struct, kw_only=True):
 
     @property
     def stops_by_leaving(self) -> bool:
-        """Open WebUI's Stop only closes the connection. An SDK that does so retries, and a key is for coming back."""
-        return bool(self.id) and not (self.key or self.from_sdk)
+        """Open WebUI's Stop only closes the connection. Any other client that does so may mean to come back.
+
+        Open WebUI does not name itself, but it is made with aiohttp, and sends no key.
+        """
+        return bool(self.id) and not self.key and (not self.agent or "aiohttp" in self.agent)
 
 
 async def read_chat(request: web.Request) -> Chat:
@@ -125,7 +128,7 @@ async def read_chat(request: web.Request) -> Chat:
         id=_header(request, "X-OpenWebUI-Chat-Id"),
         key=read_label(request, "Idempotency-Key"),
         task=_header(request, "X-OpenWebUI-Task"),
-        from_sdk="X-Stainless-Lang" in request.headers or "X-Stainless-Retry-Count" in request.headers,
+        agent=request.headers.get("User-Agent", ""),
         retry=request.headers.get("X-Stainless-Retry-Count", "0") != "0",
         model=body.model or "",
         stream=bool(body.stream),

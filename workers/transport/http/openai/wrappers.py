@@ -4,6 +4,7 @@ The model gets the message whole. This is for what goes by the words alone, such
 """
 
 import re
+from zlib import crc32
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ _FILE_NAME = re.compile(r' name="([^"]*)"/>$', re.MULTILINE)
 class Unwrapped(Struct, frozen=True):
     words: str
     files: str  # a tag a line
+    doubtful: int = 0  # a checksum of what was left out, where that may be the user's own text after all
 
     @property
     def subject(self) -> str:
@@ -23,8 +25,10 @@ class Unwrapped(Struct, frozen=True):
 
 def unwrap(prompt: str) -> Unwrapped:
     listed = _FILES.search(prompt)
-    words = _FILES.sub("", _after_retrieved_text(prompt), count=1)
-    return Unwrapped(words.strip(), listed[1] if listed else "")
+    rest = _after_retrieved_text(prompt)
+    is_doubtful = rest != prompt and not prompt.startswith("### Task:")
+    doubtful = crc32(prompt.rpartition("</source>")[0].encode()) if is_doubtful else 0
+    return Unwrapped(_FILES.sub("", rest, count=1).strip(), listed[1] if listed else "", doubtful)
 
 
 def _after_retrieved_text(prompt: str) -> str:
