@@ -66,7 +66,8 @@ class Updates:
 
     def waiting(self, park: r.Park, words: str) -> bytes:
         told = self.notice(waits.with_hint(words, park, self._session), "info") if words else b""
-        state = self.version.state(self._session, "requires_action") if park.awaits == "key" else b""
+        needs_person = park.awaits == "key" or park.login
+        state = self.version.state(self._session, "requires_action") if needs_person else b""
         return told + self._update("session_info_update", _meta=waits.meta(park)) + state
 
     def announce(self, reply: r.Reply, call: r.Call) -> bytes:
