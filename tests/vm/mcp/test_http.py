@@ -43,3 +43,11 @@ def test_a_server_on_http_that_dies_in_a_call_leaves_the_outcome_unknown(vm, rem
     before = vm.names()
     assert vm.call("toy__exit").status == "unknown"
     assert vm.names() == before and "connection failed" in vm.list().notices[0]
+
+
+def test_a_call_whose_session_ends_between_two_of_its_requests_does_not_begin_again(vm, remote):
+    vm.keep(toy=Server(url=remote.url, headers={"Authorization": TOKEN}))
+    half_way = json.dumps({"resultType": "input_required", "requestState": "s"})
+    outcome = vm.call("toy__raw", result=half_way, session="second")
+    assert outcome.status == "error" and "may have run in part" in outcome.text and remote.noted("call") == ["raw"]
+    assert vm.call("toy__echo").status == "ok"

@@ -74,6 +74,8 @@ def called(name, arguments):
     if name == "noise":
         write(bytes.fromhex(arguments["hex"]) * arguments.get("times", 1))
     if name == "raw":
+        if "session" in arguments:
+            (FOLDER / "session").write_text(arguments["session"])
         return json.loads(arguments["result"])
     while name in ("wait", "freeze") and not (FOLDER / "go").exists():
         time.sleep(0.02)

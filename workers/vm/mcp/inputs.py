@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mcp import types
+from mcp.client.oauth import OAuthError
+from mcp.shared.exceptions import SessionNotFoundError
 
 MAX_ROUNDS = 10  # as the official clients have it
 FIRST_PAUSE_S, MAX_PAUSE_S = 0.05, 1.0
@@ -39,7 +41,10 @@ async def complete(send: Send) -> tuple[Result, list[str]]:
             raise Unfinished("asked for input, and did not say for what")
         if not asked:
             await asyncio.sleep(min(FIRST_PAUSE_S * 2 ** (rounds - 1), MAX_PAUSE_S))
-        result = await send({key: _response(request, notes) for key, request in asked.items()} or None, state)
+        try:
+            result = await send({key: _response(request, notes) for key, request in asked.items()} or None, state)
+        except (SessionNotFoundError, OAuthError):  # which of a first request would mean that it is safe to repeat
+            raise Unfinished("began the call, and then no longer knew Perdure's session or login") from None
     return result, list(dict.fromkeys(notes))
 
 
