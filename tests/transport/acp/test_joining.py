@@ -47,7 +47,7 @@ def test_a_wait_and_the_queue_behind_it_are_told_to_all_and_so_is_their_end(conn
     first.start(session := first.new())
     waiting(first, awaited)
     first.until(lambda: awaited != "child" or (waits(first)[-1] or {}).get("about"))  # the helper has begun to wait too
-    during_a_turn(first, session, "/queue *later*")
+    during_a_turn(editor := connect(), session, "/queue *later*")
     others = joiners(connect, hello, session)
     for acp in others:
         assert waits(acp) == waits(first)[-1:] and told(acp).count("Waiting ") == told(acp).count("Queued as") == 1
@@ -59,7 +59,7 @@ def test_a_wait_and_the_queue_behind_it_are_told_to_all_and_so_is_their_end(conn
         acp.until(lambda: acp.text().endswith("next"))  # noqa: B023
         assert waits(acp)[-1] is None and "in_progress" not in statuses(acp).values()
     if awaited == "job":
-        during_a_turn(first, session, "/stop 1")
+        during_a_turn(editor, session, "/stop 1")
 
 
 @DIALECTS
@@ -73,7 +73,7 @@ def test_a_wait_for_a_key_requires_action_until_the_key_is_there(connect, own_st
         acp.until(lambda: "Waiting for a key since" in told(acp))  # noqa: B023
         assert hello is not V2 or acp.until(lambda: states(acp)[-1] == "requires_action")  # noqa: B023
     key.write_text(API_KEY)
-    during_a_turn(first, "a", "/wake")
+    own_stack.cli("wake", "a")
     for acp in clients:
         assert acp.until(acp.text) == "ok" and waits(acp)[-1] is None
         assert hello is not V2 or states(acp)[-1] == "running"

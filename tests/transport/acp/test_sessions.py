@@ -124,7 +124,7 @@ def test_options_change_the_model_and_the_mode_for_every_client(connect, model):
 def test_a_load_from_another_folder_says_where_the_session_works(connect, tmp_path):
     acp = connect()
     acp.load(acp.new(), cwd=str(tmp_path))
-    told = acp.text(kind="agent_thought_chunk")
+    told = acp.text(kind="agent_thought_chunk").replace("\\_", "_")
     assert f"works in {acp.cwd}" in told and "perdure sessions move" in told
 
 

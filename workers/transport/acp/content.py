@@ -13,7 +13,8 @@ from ....protocol.wire.jsonrpc import Json
 
 ReadBlob = Callable[[str], bytes]
 
-_INLINE_MARK = re.compile(r"[\\`*\[<&~|$]|(?<![^\W_])_|_(?![^\W_])")  # `_` is none between letters or digits
+_INLINE_MARK = re.compile(r"[\\`*\[<&~|$]")
+_UNDERSCORE = re.compile(r"(?<![^\W_])_|_(?![^\W_])")  # it is no mark between letters or digits, nor without a second
 _BLOCK_MARK = re.compile(r"^(\d+(?=[.)])|)([-+=#>.)])")
 
 
@@ -63,8 +64,10 @@ def text(text: str) -> Json:
 
 def literal(words: str) -> str:
     """As Markdown that shows these very words, on the same lines. Only what could be markup gets a backslash."""
-    lines = (_INLINE_MARK.sub(r"\\\g<0>", line.strip()) for line in printable(words).split("\n"))
-    return "  \n".join(_BLOCK_MARK.sub(r"\1\\\2", line) for line in lines)
+    escaped = _INLINE_MARK.sub(r"\\\g<0>", printable(words))
+    if len(_UNDERSCORE.findall(escaped)) > 1:
+        escaped = _UNDERSCORE.sub(r"\\_", escaped)
+    return "  \n".join(_BLOCK_MARK.sub(r"\1\\\2", line.strip()) for line in escaped.split("\n"))
 
 
 def blocks(words: str, images: list[Image], read_blob: ReadBlob) -> list[Json]:

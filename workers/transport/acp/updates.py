@@ -65,7 +65,7 @@ class Updates:
         return self._update("session_info_update", **fields, _meta=meta)
 
     def waiting(self, park: r.Park, words: str) -> bytes:
-        told = self.notice(waits.with_hint(words, park, self._session), "info") if words else b""
+        told = self.notice(waits.with_hint(words, park, self._session, self._dialect), "info") if words else b""
         needs_person = park.awaits == "key" or park.login
         state = self.version.state(self._session, "requires_action") if needs_person else b""
         return told + self._update("session_info_update", _meta=waits.meta(park)) + state

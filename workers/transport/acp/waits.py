@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from ....protocol.messages.relay import Dialect
 from ....protocol.session import records as r
 from ....protocol.session.tools import Delegate, Wait, uses
 from ....protocol.wire.jsonrpc import Json
@@ -25,10 +26,11 @@ def meta(park: r.Park | None) -> Json:
     return {"perdure": {"waiting": waiting}}
 
 
-def with_hint(words: str, park: r.Park, session: str) -> str:
+def with_hint(words: str, park: r.Park, session: str, dialect: Dialect) -> str:
     """An editor has no button for an extension, so its user is given the command."""
     can_wake = park.awaits in ("time", "model", "job")
-    return f"{words} To go on now: /wake, or `perdure wake {session}`." if can_wake else words
+    ways = f"{'/wake, or ' * dialect.has_commands}`perdure wake {session}`"
+    return f"{words} To go on now: {ways}." if can_wake else words
 
 
 def may_end_a_wait(record: r.AnyRecord, call: r.Call | None) -> bool:
