@@ -156,8 +156,8 @@ class Follower:
             "call": event.call,
             "meter": event.meter,
             "pending": event.pending,
+            "result": event.result and self._fields(event.result),
         }
-        more["result"] = event.result and self._fields(event.result)
         fields = {"kind": event.kind, "turn": event.turn, "text": event.text}
         emit_event(self._session.id, fields | {name: value for name, value in more.items() if value})
 

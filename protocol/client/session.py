@@ -176,7 +176,7 @@ class AsyncSession:
         wanted = None if servers is None else servers_of(servers, self._perdure.stack.environ)
         request = m.Configure(self.id, new_key(), model, approval, wanted, rules=own)
         info = await self._perdure.request(request, m.SessionInfo)
-        if own and own != Rules() == info.rules:
+        if own not in (None, Rules()) and info.rules == Rules():
             raise PerdureError("invalid_request", "The running stack is too old for rules.", "Run `perdure restart`.")
         return info
 

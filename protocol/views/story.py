@@ -116,9 +116,8 @@ def _parked(park: r.Park) -> _Told:
     helpers = f" {', '.join([park.child, *park.others])}" if park.awaits == "child" else ""
     until = f" until {clock_time(park.until, park.time)}" if park.until else ""
     fields: Fields = {"awaits": park.awaits, "until": park.until or None}
-    level: Level = (
-        "warning" if park.awaits in ("key", "login") else "info"
-    )  # a question and a retry have warned already
+    # A question and a retry have warned already.
+    level: Level = "warning" if park.awaits in ("key", "login") else "info"
     return _Told("parked", f"waiting for {awaited_in_short(park)}{helpers}{until}", fields, level)
 
 

@@ -40,10 +40,11 @@ def fitted(tools: list[Tool], settings: Settings, window: int) -> list[Tool]:
         tools = [_shortened(tool) for tool in tools]
     shown: list[Tool] = []
     room = _room(window)
-    for own in sorted(_by_server(tools).values(), key=_tokens):
-        if _tokens(own) <= room and len(shown) + len(own) <= MAX_SHOWN:
+    sized = [(_tokens(own), own) for own in _by_server(tools).values()]
+    for size, own in sorted(sized, key=lambda pair: pair[0]):
+        if size <= room and len(shown) + len(own) <= MAX_SHOWN:
             shown += own
-            room -= _tokens(own)
+            room -= size
     names = {tool.name for tool in shown}
     return [replace(tool, deferred=tool.name not in names) for tool in tools]
 

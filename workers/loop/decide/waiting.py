@@ -64,8 +64,8 @@ def for_login(login: r.Login, now: float) -> r.Park:
 
 def for_child(call: OpenCall, children: list[str], about: str, login: r.Login | None = None) -> r.Park:
     assert call.dispatch
-    park = r.Park(awaits="child", since=call.dispatch.time, about=about, child=children[0], others=children[1:])
-    return replace(park, login=login)
+    first, others = children[0], children[1:]
+    return r.Park(awaits="child", since=call.dispatch.time, about=about, child=first, others=others, login=login)
 
 
 def without_login(turn: Turn, call: OpenCall, login: r.Login, now: float) -> list[r.AnyRecord]:

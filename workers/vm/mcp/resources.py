@@ -5,7 +5,7 @@ from typing import Any
 from ....protocol.session.records import Tool
 from ....protocol.text import one_line
 
-LIST, TEMPLATES, READ = "resources/list", "resources/templates/list", "resources/read"
+LIST, READ = "resources/list", "resources/read"
 MAX_ABOUT = 500  # characters, of each field of a resource
 
 
