@@ -53,6 +53,8 @@ def _fork_again(role: str, home: Home, supervisor: int, channel: int, output: in
             os.write(channel, control.encode(control.Born(os.getpid())))
             _bind_to(supervisor, role, system.thaw_when_parent_dies)
             importlib.import_module(RUNTIME).main(role, home, socket.socket(fileno=channel))
+    except BrokenPipeError:  # the supervisor has given up waiting for this birth
+        os._exit(1)
     except BaseException:
         traceback.print_exc()
         os._exit(1)

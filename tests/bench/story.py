@@ -20,8 +20,7 @@ if "perdure.supervisor.zygote" in sys.orig_argv:
 
 
 def silence(perdure):
-    (perdure.stack.root / "sitecustomize.py").write_text(_SILENCE)
-    perdure.stack.env["PYTHONPATH"] = str(perdure.stack.root)
+    perdure.stack.before_each_process(_SILENCE)
 
 
 def main() -> None:

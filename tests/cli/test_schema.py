@@ -1,7 +1,10 @@
 """`run --schema` and `run --events`, for programs."""
 
 import json
+import os
+import signal
 
+import psutil
 import pytest
 
 from perdure.protocol.errors import PerdureError
@@ -68,6 +71,31 @@ def test_a_pattern_that_never_ends_holds_up_no_other_turn_and_can_be_cancelled(s
     result = stack.result(child, code=1)
     assert (result["stop_reason"], result["usage"]["total_tokens"]) == ("cancelled", 15)
     wait_for(lambda: not stack.running("list_faults"), "its end")
+
+
+def test_a_check_that_a_killed_loop_leaves_behind_is_not_logged_as_a_crash(stack, model):
+    """The answer is more than a pipe holds, and the supervisor is too late to end the checker that gets half of it."""
+    stack.set(supervisor_hang_s=3600)
+    stack.before_each_process(
+        "import signal, sys\nif 'list_faults' in sys.argv[0]: signal.raise_signal(signal.SIGSTOP)"
+    )
+    answer = "a" * 300_000
+    model.script(*[says(json.dumps(answer))] * 2)
+    child = stack.start("Go.", "--schema", '{"type": "string"}')
+
+    def stopped_checker():
+        return next((one for one in stack.running("list_faults") if one.status() == psutil.STATUS_STOPPED), None)
+
+    checker = wait_for(stopped_checker, "the check")
+    pids = stack.pids()
+    os.kill(pids["supervisor"], signal.SIGSTOP)
+    os.kill(pids["loop"], signal.SIGKILL)
+    checker.resume()
+    wait_for(lambda: not stack.running("list_faults"), "its end")
+    os.kill(pids["supervisor"], signal.SIGCONT)
+    wait_for(stopped_checker, "the second check").resume()
+    assert stack.result(child)["output"] == answer
+    assert "Traceback" not in stack.process_log()
 
 
 @pytest.mark.parametrize(

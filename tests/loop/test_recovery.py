@@ -178,8 +178,7 @@ __import__("sys").meta_path.insert(0, Finder())
 
 
 def test_a_queued_prompt_that_kills_the_loop_before_its_first_request_is_given_up(stack, model):
-    (stack.root / "sitecustomize.py").write_text(POISON)
-    stack.env["PYTHONPATH"] = str(stack.root)
+    stack.before_each_process(POISON)
     model.script(says(hold := Hold(), "fine"))
     stack.cli("run", "--detach", "-s", "a", "go")
     stack.cli("run", "--detach", "--queue", "-s", "a", "poison")

@@ -1,7 +1,10 @@
 """Ranking by meaning. What needs the real model is slow."""
 
 import asyncio
+import os
 import shutil
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -27,6 +30,14 @@ def test_a_model_that_cannot_be_loaded_leaves_search_working_and_auto_tries_none
     for _ in range(AUTO_PASSAGES // 2):
         log.say("filler")
     assert "the embedding model failed" in asyncio.run(notices())[-1]
+
+
+def test_an_encoder_whose_worker_has_gone_leaves_without_a_word(home):
+    command = [sys.executable, "-m", "perdure.workers.memory.search.encoder", "index", home.root / "missing"]
+    unread, answers = os.pipe()
+    os.close(unread)
+    with open(answers, "wb") as stdout:
+        assert subprocess.run(command, input=b"", stdout=stdout, stderr=subprocess.PIPE, check=False).stderr == b""
 
 
 @pytest.mark.slow

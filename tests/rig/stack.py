@@ -56,6 +56,11 @@ class Stack:
         (draft := self.root / "config.draft").write_text(toml)
         draft.replace(self.home.config)
 
+    def before_each_process(self, code):
+        """Python that every process of the stack runs first."""
+        (self.root / "sitecustomize.py").write_text(code)
+        self.env["PYTHONPATH"] = str(self.root)
+
     def spawn(self, *args, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = {"env": self.env, "cwd": self.workspace, **pipes, **options}

@@ -6,6 +6,7 @@ import subprocess
 import time
 from contextlib import closing
 
+import psutil
 import pytest
 
 from perdure.protocol import locks, system
@@ -66,13 +67,34 @@ def test_a_worker_that_is_ready_before_the_supervisor_has_read_of_its_birth_coun
     assert stack.pids()["memory"] != pids["memory"]
 
 
+def test_a_worker_that_is_born_after_the_supervisor_gave_it_up_leaves_without_a_word(stack):
+    trap = stack.root / "stop the next fork"
+    stack.before_each_process(
+        "import os, signal, sys\n"
+        f"def stop(trap={str(trap)!r}):\n"
+        "    if os.path.exists(trap): os.remove(trap); signal.raise_signal(signal.SIGSTOP)\n"
+        "if 'perdure.supervisor.zygote' in sys.orig_argv: os.register_at_fork(after_in_child=stop)\n"
+    )
+    stack.set(supervisor_hang_s=1)
+    stack.cli("up")
+    zygote = stack.pids()["zygote"]
+    trap.touch()
+    stack.kill("memory")
+    wait_for(lambda: stack.pids()["zygote"] != zygote, "the fork to be given up")
+    (late,) = (one for one in stack.running("zygote") if one.status() == psutil.STATUS_STOPPED)
+    late.resume()
+    wait_for(lambda: not late.is_running(), "the worker's birth")
+    wait_for(lambda: len(stack.running("zygote")) == 1 + len(WORKERS), "its end")
+    stack.cli("down")
+    assert "not started" in stack.process_log() and "Traceback" not in stack.process_log()
+
+
 def test_a_hung_worker_says_where_it_hangs(stack):
-    (stack.root / "sitecustomize.py").write_text(
+    stack.before_each_process(
         "import signal, time\n"
         "def stuck_right_here(*_): time.sleep(600)\n"
         "signal.signal(signal.SIGUSR2, stuck_right_here)\n"
     )
-    stack.env["PYTHONPATH"] = str(stack.root)
     stack.set(supervisor_hang_s=1)
     stack.cli("up")
     stack.kill("memory", sign=signal.SIGUSR2)

@@ -2,9 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 
 from ....protocol.session import records as r
 from ....protocol.session.fold import fold
+from ....protocol.store.process_log import Line
+from ....protocol.tracebacks import Tracebacks
 from . import script
 from .audit_calls import results_come_once
 from .audit_chat import chat_is_heard_and_told
@@ -28,6 +31,8 @@ from .logs import (
     lost_epochs,
     of_kind,
 )
+
+QUOTED_CHARACTERS = 1500  # from the end of a crash's traceback
 
 
 def audit(evidence: Evidence) -> list[str]:
@@ -172,8 +177,14 @@ def _processes(evidence: Evidence) -> Iterator[str]:
     for given_up in evidence.given_up:
         if not is_borne_out(evidence, *given_up):
             yield f"P6: a client was told {given_up.message!r}, which the supervisor's log does not bear out"
-    for line in evidence.process_log:
+    for place, line in enumerate(evidence.process_log):
         unasked = line.worker == "supervisor" and " died: " in line.text
         if "Traceback" in line.text or (unasked and not any(how in line.text for how in ("SIGKILL", "not started"))):
-            yield f"crash: {line.worker} (pid {line.pid}) wrote {line.text[-300:]!r}"
+            yield f"crash: {line.worker} (pid {line.pid}) wrote {_complaint(evidence.process_log[place:])!r}"
     yield from (f"leftover: {process} outlived `perdure down`" for process in evidence.leftovers)
+
+
+def _complaint(lines: list[Line]) -> str:
+    """The first line, with the rest of any traceback that it begins."""
+    texts = (line.text for line in lines if line.worker == lines[0].worker)
+    return ("\n".join(takewhile(Tracebacks().have, texts)) or lines[0].text)[-QUOTED_CHARACTERS:]

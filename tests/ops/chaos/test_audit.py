@@ -133,6 +133,14 @@ def test_each_flaw_is_a_breach_of_its_own_promise(evidence, flaw):
     assert promise in {breach.partition(":")[0] for breach in audit(evidence)}
 
 
+def test_a_traceback_is_quoted_with_its_place_and_its_exception(evidence):
+    lines = ["Traceback (most recent call last):", '  File "a.py", line 3', "KeyError: 1", "Started the proxy."]
+    evidence.process_log = [said(text, worker="vm") for text in lines]
+    evidence.process_log.insert(2, said("loop is ready"))
+    (breach,) = audit(evidence)
+    assert breach.endswith(repr("\n".join(lines[:3])))
+
+
 def test_an_unknown_outcome_is_right_only_on_the_machine_that_was_struck(evidence):
     change(evidence, 9, status="unknown")
     evidence.struck_epochs = {"second"}

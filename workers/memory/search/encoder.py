@@ -87,7 +87,10 @@ def _pack(vector: Vector) -> str:
 
 
 def _answer(**fields: Any) -> None:
-    print(json.dumps(fields), flush=True)
+    try:
+        print(json.dumps(fields), flush=True)
+    except BrokenPipeError:  # the worker has died. An ordinary exit would flush again, and complain in the process log
+        os._exit(1)
 
 
 def main(index: str, folder: str) -> None:
