@@ -47,20 +47,15 @@ def all_secrets(home: Home) -> set[str]:
     """Of every login, also one to a server that the settings do not name."""
     found: set[str] = set()
     for path in home.logins.glob("*.json"):
-        with suppress(OSError, ValueError, RecursionError):
-            found.update(msgspec.json.decode(path.read_bytes(), type=Login).secrets)
+        with suppress(PerdureError):
+            if login := _read(path):
+                found.update(login.secrets)
     return found
 
 
 def load(home: Home, url: str) -> Login | None:
     """A damaged file counts as no login, since a new login is the remedy for both."""
-    path = path_of(home, url)
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Login)
-    except (FileNotFoundError, ValueError, RecursionError):
-        return None
-    except OSError as error:
-        raise _failed("read", path, error) from error
+    return _read(path_of(home, url))
 
 
 def save(home: Home, url: str, login: Login) -> None:
@@ -99,6 +94,15 @@ async def lock(home: Home, url: str, *, wait_s: float = LOCK_WAIT_S) -> File:
 def path_of(home: Home, url: str) -> Path:
     """A hash, since a URL can be long and can hold a key."""
     return home.logins / f"{hashlib.sha256(url.encode()).hexdigest()[:32]}.json"
+
+
+def _read(path: Path) -> Login | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Login)
+    except (FileNotFoundError, ValueError, RecursionError):
+        return None
+    except OSError as error:
+        raise _failed("read", path, error) from error
 
 
 def _failed(verb: str, path: Path, error: OSError) -> PerdureError:

@@ -3,13 +3,13 @@
 import re
 import zlib
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from ..session.records import AnyRecord, Damage, Record
 from ..settings.redact import mask
-from ..text import escape_line_breaks
+from ..text import each_text, escape_line_breaks
 
 # A line is its record's JSON with one more field at the end: the CRC-32 of all the bytes before that field.
 _TRAILER = b',"crc":"%08x"}'
@@ -54,17 +54,10 @@ def sealed(record: R, secrets: set[str]) -> tuple[R, bytes]:
     """The record without any secret, and its line."""
     line = encode(record)
     if any(msgspec.json.encode(secret)[1:-1] in line for secret in secrets):
-        record = msgspec.convert(_masked(msgspec.to_builtins(record), secrets), type(record))
+        masked = each_text(msgspec.to_builtins(record), lambda text: mask(text, secrets))
+        record = msgspec.convert(masked, type(record))
         line = encode(record)
     return record, line
-
-
-def _masked(value: Any, secrets: set[str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _masked(item, secrets) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_masked(item, secrets) for item in value]
-    return mask(value, secrets) if isinstance(value, str) else value
 
 
 def read_head(line: bytes) -> Head:

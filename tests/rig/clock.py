@@ -9,8 +9,7 @@ time.time = lambda: real() + float(os.readlink({link!r}))
 def settable_clock(stack):
     """Call it before the first command. Returns a function that takes the offset in seconds."""
     (folder := stack.root / "clock").mkdir()
-    (folder / "sitecustomize.py").write_text(_SHIM.format(link=str(folder / "offset")))
-    stack.env["PYTHONPATH"] = str(folder)
+    stack.before_each_process(_SHIM.format(link=str(folder / "offset")))
 
     def set_offset(seconds):
         (folder / "new").symlink_to(str(seconds))

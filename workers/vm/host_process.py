@@ -23,7 +23,6 @@ from ...protocol.paths import socket_address
 from ...protocol.settings import Settings
 from ..runtime import Worker
 from .backends.base import EPOCH, kill_marked, last_words
-from .backends.environment import allowed
 from .connection import Connection
 from .interface import Lost
 
@@ -49,8 +48,8 @@ class HostProcess(ABC):
         self._lock = asyncio.Lock()
 
     @abstractmethod
-    def _needed(self, settings: Settings) -> Settings:
-        """The part that it is told."""
+    def _greeting(self, settings: Settings) -> dict[str, Any]:
+        """The fields of `hello`, with only the part of the settings that it needs."""
 
     async def ask(self, op: str, within_s: float, **fields: Any) -> Any:
         """Raises PerdureError."""
@@ -116,8 +115,7 @@ class HostProcess(ABC):
     async def _greet(self, within_s: float) -> Connection:
         settings = self._worker.settings
         self._connection = self._connection or await self._connect()
-        needed = msgspec.to_builtins(self._needed(settings))
-        self._epoch = await self._connection.ask("hello", within_s, settings=needed, environment=allowed(()))
+        self._epoch = await self._connection.ask("hello", within_s, **msgspec.to_builtins(self._greeting(settings)))
         return self._connection
 
     async def _connect(self) -> Connection:

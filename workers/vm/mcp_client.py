@@ -20,6 +20,7 @@ from ...protocol.wire.frames import Failure, Message, Ok
 from ...protocol.wire.link import expect
 from .. import remarks
 from ..runtime import Worker
+from .backends.environment import allowed
 from .connection import Connection
 from .host_process import HostProcess
 from .interface import Lost
@@ -140,8 +141,8 @@ class McpClient(HostProcess):
                 await connection.ask("reread", NO_DEADLINE, request=msgspec.to_builtins(vm.ListTools(owner)))
         return None
 
-    def _needed(self, settings: Settings) -> Settings:
-        return Settings(machine=settings.machine, mcp=settings.mcp)
+    def _greeting(self, settings: Settings) -> dict[str, Any]:
+        return {"settings": Settings(machine=settings.machine, mcp=settings.mcp), "environment": allowed(())}
 
     async def _connect(self) -> Connection:
         connection = await super()._connect()

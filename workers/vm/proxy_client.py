@@ -1,5 +1,7 @@
 """The proxy as the vm worker holds it."""
 
+from typing import Any
+
 from ...protocol.messages.calls import Outcome
 from ...protocol.messages.vm import Execute, Interrupt, Prepare, Prepared
 from ...protocol.settings import Settings
@@ -30,5 +32,5 @@ class ProxyClient(HostProcess):
     async def interrupt(self, request: Interrupt) -> Outcome:
         return await self._outcome("interrupt", request, ANSWER_S)
 
-    def _needed(self, settings: Settings) -> Settings:
-        return Settings(machine=settings.machine, secrets=settings.secrets)
+    def _greeting(self, settings: Settings) -> dict[str, Any]:
+        return {"settings": Settings(machine=settings.machine, secrets=settings.secrets)}

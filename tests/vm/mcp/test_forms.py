@@ -83,7 +83,7 @@ def test_a_schema_beyond_repair_is_refused_with_its_reason(schema, why):
 @settings(deadline=None)
 @given(anything, anything)
 def test_whatever_a_server_sends_fits_a_frame(first, second):
-    catalog = Catalog("server", NO_MASK)
+    catalog = Catalog("server", NO_MASK, {})
     catalog.add([first, {"name": "t\ud800", "description": first, "inputSchema": second}])
     outcome = outcome_of({"content": first, "structuredContent": second}, NO_MASK)
     assert catalog.entries or catalog.notices

@@ -17,6 +17,7 @@ from ....protocol.session import records as r
 from ....protocol.session.history import MAX_SHOWN_IMAGES, Exchange, text_for_model
 from ....protocol.session.state import State
 from ....protocol.session.tools import has_succeeded, subject_of
+from ....protocol.text import each_text
 from .interface import AssistantMessage, Fitted, Model, ToolMessage, UserMessage
 
 SUMMARY_HEADING = (
@@ -61,12 +62,6 @@ def inert(text: str) -> str:
 
 def as_it_was(value: Any, state: State) -> Any:
     """The model's words or a call's arguments, less the space in each tag that it was shown inert and has copied."""
-    if isinstance(value, dict):
-        return {name: as_it_was(item, state) for name, item in value.items()}
-    if isinstance(value, list):
-        return [as_it_was(item, state) for item in value]
-    if not isinstance(value, str):
-        return value
 
     @cache
     def was_shown(tag: str) -> bool:
@@ -76,7 +71,7 @@ def as_it_was(value: Any, state: State) -> Any:
         bracket = found[0][0]
         return bracket if was_shown(bracket + (found[1] or found[2])) else found[0]
 
-    return _INERT_TAG.sub(without_space, value)
+    return each_text(value, lambda text: _INERT_TAG.sub(without_space, text))
 
 
 def _made_inert(state: State) -> Iterator[str]:

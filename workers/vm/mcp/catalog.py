@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ....protocol.messages.vm import ToolList
 from ....protocol.session.records import Tool
-from ....protocol.text import clip, one_line
+from ....protocol.text import clip, each_text, one_line
 from . import names, resources, schemas
 from .masking import Mask
 
@@ -32,14 +32,14 @@ class Entry(NamedTuple):
 class Catalog:
     """`checked` outlasts it, so that no later list checks the same schema again, even if this one is never finished."""
 
-    def __init__(self, server: str, mask: Mask, checked: Checked | None = None) -> None:
+    def __init__(self, server: str, mask: Mask, checked: Checked) -> None:
         self.entries: dict[str, Entry] = {}  # by alias
         self.notices: list[str] = []
         self._server = server
         self._mask = mask
         self._bytes = 0
         self._instructions = ""
-        self._checked = {} if checked is None else checked
+        self._checked = checked
 
     @property
     def full(self) -> bool:
@@ -94,7 +94,7 @@ class Catalog:
 
     def _adapt(self, schema: Any) -> schemas.Schema:
         digest = schemas.digest(schema)
-        adapted = self._checked.pop(digest, None) or self._mask.within(schemas.adapt(schema))
+        adapted = self._checked.pop(digest, None) or each_text(schemas.adapt(schema), self._mask)
         self._checked[digest] = adapted
         if len(self._checked) > MAX_TOOLS:
             del self._checked[next(iter(self._checked))]

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from ....protocol.settings import Server
@@ -42,14 +41,6 @@ class Mask:
     def __call__(self, text: str) -> str:
         text = well_formed(text)
         return self._pattern.sub(lambda match: f"[masked: {self._names[match[0]]}]", text) if self._names else text
-
-    def within(self, value: Any) -> Any:
-        """In each text of a JSON value."""
-        if isinstance(value, dict):
-            return {key: self.within(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.within(item) for item in value]
-        return self(value) if isinstance(value, str) else value
 
 
 def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
